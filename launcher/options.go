@@ -1,0 +1,127 @@
+package launcher
+
+import (
+	"io"
+	"os"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/gorun/gorun/hostfile"
+)
+
+// Backend names the program that starts a job's ranks.
+type Backend string
+
+// The backends. The zero value lets NewPlan choose.
+const (
+	Builtin Backend = "built-in"
+	MPI     Backend = "mpirun"
+	Srun    Backend = "srun"
+	Jsrun   Backend = "jsrun"
+)
+
+// Defaults for the Options whose zero value would mean nothing.
+const (
+	DefaultStartTimeout   = 30 * time.Second
+	DefaultHostTimeout    = 60 * time.Second
+	DefaultGrace          = 30 * time.Second
+	DefaultElasticTimeout = 600 * time.Second
+)
+
+// Options is what the user asked for. A zero field means that nothing was said.
+type Options struct {
+	// Command is the program and its arguments, after any NAME=value words.
+	Command []string
+	// Dir is where ranks start; empty means the current directory.
+	Dir string
+	// Environ is the launcher's own environment, as from os.Environ.
+	Environ []string
+	// Env holds NAME=value to set a variable for every rank, or NAME to
+	// forward one that is otherwise withheld. Later entries win.
+	Env []string
+	// Unset names variables that ranks must not inherit.
+	Unset []string
+
+	// NumProc is the number of ranks; zero fills every slot.
+	NumProc int
+	// Hosts overrides the scheduler's allocation and the default, this machine.
+	Hosts   []hostfile.Host
+	Exclude []string
+	// SlotsPerHost replaces each host's slot count. With a discovery script it
+	// serves the hosts that come without one.
+	SlotsPerHost int
+	// SlotPerGPU gives each host as many slots as it has GPUs.
+	SlotPerGPU bool
+	// GPUs are the devices to use on hosts that name none of their own.
+	GPUs []string
+	// Bind is "cores" or "numa" to divide each host's CPUs among its ranks.
+	Bind string
+	// TFConfig sets TF_CONFIG for TensorFlow's multi-worker strategy.
+	TFConfig bool
+	// Interfaces limits the job's traffic to these interface names or subnets.
+	Interfaces []string
+
+	Backend Backend
+	// Mpirun is the mpirun to use instead of the first on PATH.
+	Mpirun                         string
+	MPIArgs, BindingArgs, SrunArgs []string
+	TCP                            bool
+
+	SSHPort      int
+	IdentityFile string
+	// SSHClient is "auto" (or empty), "builtin" or "system".
+	SSHClient string
+	// RemoteShell is a command that takes a host and a command line, as ssh does.
+	RemoteShell []string
+	// AgentPath is a gorun that is already on the workers.
+	AgentPath    string
+	DisableCache bool
+
+	StartTimeout, HostTimeout time.Duration
+	// Grace is the time from TERM to KILL. A negative value means none.
+	Grace time.Duration
+	// Timeout bounds the job, and StallTimeout the time that no rank prints.
+	Timeout, StallTimeout time.Duration
+	MaxRestarts           int
+	// Elastic is nil for a job of fixed size.
+	Elastic *ElasticOptions
+
+	// Prefix is the format of a line's prefix, with {rank}, {local_rank}, {host}
+	// and {stream}. Nil means horovodrun's.
+	Prefix     *string
+	Timestamps bool
+	// ShowRanks limits the console to a list of ranks such as "0,8-15".
+	ShowRanks string
+	OutputDir string
+	// ReportFile receives the job's report as JSON.
+	ReportFile string
+	// Version is gorun's own, for the report.
+	Version string
+}
+
+// ElasticOptions describe a job whose ranks come and go.
+type ElasticOptions struct {
+	// DiscoveryCommand is a shell command that prints the usable hosts. Without
+	// one the job tolerates faults on its fixed hosts.
+	DiscoveryCommand string
+	MinProc, MaxProc int
+	// Timeout bounds each wait for enough slots.
+	Timeout time.Duration
+	// ResetLimit is nil for no limit.
+	ResetLimit *int
+	// CooldownMin and CooldownMax bound a failed host's ban; zero bans it for good.
+	CooldownMin, CooldownMax time.Duration
+}
+
+// Console is a run's connection to its user.
+type Console struct {
+	// Stdin goes to rank 0, and may be nil.
+	Stdin          io.Reader
+	Stdout, Stderr io.Writer
+	// Log receives gorun's own messages: Debug under --verbose, Info for notes,
+	// Warn and Error for trouble.
+	Log zerolog.Logger
+	// Signals delivers the process's signals; see NotifySignals.
+	Signals <-chan os.Signal
+}
