@@ -1,0 +1,134 @@
+package netprobe
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"net"
+	"net/netip"
+	"sync"
+	"syscall"
+	"time"
+)
+
+const (
+	// patience lets TCP repeat a lost SYN three times, at 1, 3 and 7 seconds.
+	patience = 8 * time.Second
+	// linger is how long a silent address is waited for once another has answered.
+	linger = 300 * time.Millisecond
+)
+
+// Request asks an agent to dial some of its peers.
+type Request struct {
+	Targets []Target
+	// Timeout bounds the whole check.
+	Timeout time.Duration
+	// Patient waits for silent addresses even after another has answered.
+	Patient bool
+}
+
+// Target is a peer's Responder. Once the first of its addresses has answered,
+// the others no longer matter.
+type Target struct {
+	Addresses []string
+	Port      int
+	Token     []byte
+}
+
+// Result holds an Outcome for each address of each Target, in their order.
+type Result struct {
+	Outcomes [][]Outcome
+}
+
+// Outcome is what came of dialling one address: one of the constants, or else
+// the reason for a failure.
+type Outcome string
+
+// The outcomes that are not failures for good.
+const (
+	untried Outcome = ""
+	reached Outcome = "reached"
+	outrun  Outcome = "slow to answer"
+)
+
+const (
+	silent   Outcome = "no answer"
+	stranger Outcome = "something else answered"
+)
+
+// Check dials every address in the request at once.
+func Check(ctx context.Context, request Request) Result {
+	ctx, cancel := context.WithTimeout(ctx, request.Timeout)
+	defer cancel()
+	result := Result{Outcomes: make([][]Outcome, len(request.Targets))}
+	var wg sync.WaitGroup
+	for i, target := range request.Targets {
+		wg.Go(func() { result.Outcomes[i] = race(ctx, target, request.Patient, knock) })
+	}
+	wg.Wait()
+	return result
+}
+
+func race(ctx context.Context, target Target, patient bool, try func(context.Context, Target, string) Outcome) []Outcome {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	type finish struct {
+		index   int
+		outcome Outcome
+	}
+	finishes := make(chan finish, len(target.Addresses))
+	for i, address := range target.Addresses {
+		go func() { finishes <- finish{i, try(ctx, target, address)} }()
+	}
+	start := time.Now()
+	outcomes := make([]Outcome, len(target.Addresses))
+	var enough <-chan time.Time
+	for range target.Addresses {
+		select {
+		case f := <-finishes:
+			outcomes[f.index] = f.outcome
+			if outcomes[0] == reached {
+				return outcomes
+			}
+			if f.outcome == reached && enough == nil && !patient {
+				// Where even the first answer was slow, the others get longer too.
+				enough = time.After(linger + time.Since(start))
+			}
+		case <-enough:
+			for i := range outcomes {
+				if outcomes[i] == untried {
+					outcomes[i] = outrun
+				}
+			}
+			return outcomes
+		}
+	}
+	return outcomes
+}
+
+func knock(ctx context.Context, target Target, address string) Outcome {
+	addr, err := netip.ParseAddr(address)
+	if err != nil || len(target.Token) != 2*secretSize {
+		return "malformed request"
+	}
+	conn, err := new(net.Dialer).DialTCP(ctx, "tcp", netip.AddrPort{}, netip.AddrPortFrom(addr, uint16(target.Port)))
+	if errno, ok := errors.AsType[syscall.Errno](err); ok {
+		return Outcome(errno.Error())
+	} else if err != nil {
+		return silent
+	}
+	defer func() { _ = conn.Close() }()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	answer := make([]byte, secretSize)
+	if _, err = conn.Write(target.Token[:secretSize]); err == nil {
+		_, err = io.ReadFull(conn, answer)
+	}
+	switch {
+	case err == nil && bytes.Equal(answer, target.Token[secretSize:]):
+		return reached
+	case ctx.Err() != nil:
+		return silent
+	}
+	return stranger
+}

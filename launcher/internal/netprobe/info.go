@@ -1,0 +1,123 @@
+// Package netprobe owns the choice of the network that a job's ranks talk over.
+//
+// Each agent runs a Responder and reports its addresses. The launcher has the
+// agents dial one another (Check) and picks one proven address for each host
+// (Choose, Join). Neither host names nor the launcher's own addresses play a part.
+package netprobe
+
+import (
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+)
+
+// Info is what a host tells the launcher about its network.
+type Info struct {
+	// Machine is equal for hosts that share a loopback interface.
+	Machine string
+	// Addresses are in the kernel's order, without those no peer could dial.
+	Addresses []Address
+	// Port and Token are the Responder's.
+	Port  int
+	Token []byte
+}
+
+// Address is one address of an interface that is up.
+type Address struct {
+	Interface string
+	// CIDR is the address with its subnet's length, as in "10.0.0.7/24".
+	CIDR string
+	// Speed is the link's, in Mbit/s, or zero if unknown.
+	Speed int
+	Link  Link
+}
+
+// Link says how likely an interface is to be the cluster's network. Less is better.
+type Link int
+
+// The kinds of link.
+const (
+	Hardware Link = iota // a card, or a bond, VLAN or bridge over one
+	Virtual              // such as a container's end of a veth pair
+	Inward               // a bridge for containers, a tunnel, or without carrier
+)
+
+const sysNet = "/sys/class/net"
+
+func localAddresses() ([]Address, error) {
+	interfaces, err := net.Interfaces()
+	if err != nil {
+		return nil, fmt.Errorf("list network interfaces: %w", err)
+	}
+	var all []Address
+	for _, iface := range interfaces {
+		if iface.Flags&net.FlagUp == 0 {
+			continue
+		}
+		addrs, err := iface.Addrs()
+		if err != nil {
+			return nil, fmt.Errorf("list the addresses of %s: %w", iface.Name, err)
+		}
+		for _, addr := range addrs {
+			// A link-local IPv6 address needs a zone, which differs from dialler to dialler.
+			prefix, err := netip.ParsePrefix(addr.String())
+			if err != nil || prefix.Addr().Is6() && prefix.Addr().IsLinkLocalUnicast() {
+				continue
+			}
+			dir := filepath.Join(sysNet, iface.Name)
+			speed, _ := strconv.Atoi(readLine(filepath.Join(dir, "speed")))
+			all = append(all, Address{iface.Name, prefix.String(), max(speed, 0), linkOf(iface.Flags, dir)})
+		}
+	}
+	return all, nil
+}
+
+func linkOf(flags net.Flags, sysDir string) Link {
+	switch {
+	case flags&net.FlagRunning == 0, flags&net.FlagPointToPoint != 0:
+		return Inward
+	case overHardware(sysDir):
+		return Hardware
+	case exists(filepath.Join(sysDir, "bridge")):
+		return Inward
+	}
+	return Virtual
+}
+
+func overHardware(sysDir string) bool {
+	if exists(filepath.Join(sysDir, "device")) {
+		return true
+	}
+	entries, _ := os.ReadDir(sysDir)
+	for _, entry := range entries {
+		if strings.HasPrefix(entry.Name(), "lower_") && overHardware(filepath.Join(sysDir, entry.Name())) {
+			return true
+		}
+	}
+	return false
+}
+
+// machine names this network namespace of this running kernel. Virtual machines
+// restored from one snapshot agree on both, so their addresses tell them apart.
+func machine(addresses []Address) string {
+	namespace, _ := os.Readlink("/proc/self/ns/net")
+	parts := []string{readLine("/proc/sys/kernel/random/boot_id"), namespace}
+	for _, address := range addresses {
+		parts = append(parts, address.CIDR)
+	}
+	return strings.Join(parts, " ")
+}
+
+func readLine(path string) string {
+	data, _ := os.ReadFile(path)
+	return strings.TrimSpace(string(data))
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
