@@ -1,0 +1,84 @@
+package hostinfo
+
+import (
+	"cmp"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// ShareCPUs divides the CPUs that this process may use among ranks, and returns
+// each rank's. With "cores" a rank gets whole physical cores of its own, while
+// there are enough. With "numa" it gets whole NUMA nodes, which neighbouring
+// ranks share where there are fewer nodes than ranks.
+func ShareCPUs(mode string, ranks int) ([][]int, error) {
+	allowed, err := affinity()
+	if err != nil {
+		return nil, fmt.Errorf("read the CPU affinity: %w", err)
+	}
+	return share(topology(os.DirFS("/sys/devices/system/cpu"), allowed), mode, ranks)
+}
+
+// A cpu is a hardware thread. Its core goes by the number of its first thread.
+type cpu struct{ node, core, id int }
+
+// topology returns the CPUs with neighbours next to each other. What sysfs does
+// not tell counts as one node, with one thread to a core.
+func topology(sys fs.FS, allowed []int) []cpu {
+	var cpus []cpu
+	for _, id := range allowed {
+		c := cpu{core: id, id: id}
+		dir := "cpu" + strconv.Itoa(id)
+		_, _ = fmt.Sscanf(readText(sys, dir+"/topology/thread_siblings_list"), "%d", &c.core)
+		if links, _ := fs.Glob(sys, dir+"/node[0-9]*"); len(links) > 0 {
+			c.node, _ = strconv.Atoi(strings.TrimPrefix(path.Base(links[0]), "node"))
+		}
+		cpus = append(cpus, c)
+	}
+	slices.SortFunc(cpus, func(a, b cpu) int { return cmp.Or(a.node-b.node, a.core-b.core, a.id-b.id) })
+	return cpus
+}
+
+func share(cpus []cpu, mode string, ranks int) ([][]int, error) {
+	var units [][]int
+	switch mode {
+	case "numa":
+		units = groupBy(cpus, func(c cpu) int { return c.node })
+	case "cores":
+		if units = groupBy(cpus, func(c cpu) int { return c.core }); len(units) < ranks {
+			units = groupBy(cpus, func(c cpu) int { return c.id })
+		}
+	default:
+		return nil, fmt.Errorf("cannot bind to %q, only to cores or numa", mode)
+	}
+	var unitAt []int
+	for i, unit := range units {
+		unitAt = append(unitAt, slices.Repeat([]int{i}, len(unit))...)
+	}
+	shares := make([][]int, ranks)
+	for rank := range shares {
+		first, end := rank*len(units)/ranks, (rank+1)*len(units)/ranks
+		if len(units) < ranks { // a unit takes ranks in proportion to its CPUs
+			first = unitAt[(2*rank+1)*len(cpus)/(2*ranks)]
+			end = first + 1
+		}
+		shares[rank] = slices.Concat(units[first:end]...)
+		slices.Sort(shares[rank])
+	}
+	return shares, nil
+}
+
+func groupBy(cpus []cpu, key func(cpu) int) [][]int {
+	var groups [][]int
+	for i, c := range cpus {
+		if i == 0 || key(c) != key(cpus[i-1]) {
+			groups = append(groups, nil)
+		}
+		groups[len(groups)-1] = append(groups[len(groups)-1], c.id)
+	}
+	return groups
+}

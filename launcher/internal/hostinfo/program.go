@@ -1,0 +1,200 @@
+// Package hostinfo owns what an agent finds out about its own host: whether
+// the program can start there, its GPUs and CPUs, and the facts that gorun
+// doctor compares between hosts. A launch and the doctor share these checks.
+package hostinfo
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// Problem is a reason why a job cannot start on a host. It does not name the
+// host, so that equal problems fold.
+type Problem struct {
+	What, Remedy string
+}
+
+const (
+	// defaultPath is searched when the environment has no PATH.
+	defaultPath = "/usr/local/bin:/usr/bin:/bin"
+	copyRemedy  = "Copy it there, or keep it on a file system that all hosts share."
+)
+
+// CheckProgram finds the file that argv runs in dir, and reports what is certain
+// to keep it from starting. Whatever is in doubt is left for the run to show.
+// With no argv it checks only the directory.
+func CheckProgram(dir string, argv, env []string) (path string, problems []Problem) {
+	if problem := checkDir(dir); problem != nil {
+		return "", []Problem{*problem}
+	}
+	if len(argv) == 0 {
+		return "", nil
+	}
+	path, problem := findProgram(dir, argv[0], env)
+	if problem != nil {
+		return "", []Problem{*problem}
+	}
+	for _, problem := range []*Problem{checkInterpreter(dir, path, env), checkScript(dir, argv, env)} {
+		if problem != nil {
+			problems = append(problems, *problem)
+		}
+	}
+	return path, problems
+}
+
+func checkDir(dir string) *Problem {
+	err := unix.Access(within(dir, "."), unix.X_OK)
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, fs.ErrNotExist):
+		return &Problem{fmt.Sprintf("directory %s does not exist", dir), "Create or mount it there, or name another with --wdir."}
+	}
+	return &Problem{fmt.Sprintf("cannot enter directory %s: %v", dir, err), "Make it accessible, or name another with --wdir."}
+}
+
+func findProgram(dir, name string, env []string) (string, *Problem) {
+	path := within(dir, name)
+	if !strings.Contains(name, "/") {
+		found := searchPath(dir, name, env)
+		if len(found) == 0 {
+			return "", notOnPath(dir, name, env)
+		}
+		path = found[max(0, slices.IndexFunc(found, executable))]
+	}
+	info, err := os.Stat(path)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		if target, err := os.Readlink(path); err == nil {
+			return "", &Problem{fmt.Sprintf("program %s is a link to %s, which does not exist", shown(path), target), copyRemedy}
+		}
+		return "", &Problem{fmt.Sprintf("program %s does not exist", shown(path)), copyRemedy}
+	case err != nil:
+		return "", &Problem{fmt.Sprintf("cannot run %s: %v", shown(path), errors.Unwrap(err)), "Check the directories that lead to it."}
+	case info.IsDir():
+		return "", &Problem{fmt.Sprintf("program %s is a directory", shown(path)), "Name the file to run."}
+	case executable(path):
+		return path, nil
+	case info.Mode()&0o111 == 0o111:
+		return "", &Problem{fmt.Sprintf("program %s may not be executed", shown(path)), "Move it off its file system, if that is mounted noexec."}
+	}
+	return "", &Problem{fmt.Sprintf("program %s is not executable", shown(path)), "Use chmod +x, or put its interpreter before it."}
+}
+
+func notOnPath(dir, name string, env []string) *Problem {
+	problem := &Problem{fmt.Sprintf("program %q is not on PATH", name), "Install it there, or give its full path."}
+	switch {
+	case isFile(within(dir, name)) && strings.HasSuffix(name, ".py"):
+		problem.Remedy = "To run the file in the working directory, write: python " + name
+	case isFile(within(dir, name)):
+		problem.Remedy = "To run the file in the working directory, write ./" + name
+	case strings.ContainsAny(name, " \t"):
+		problem.Remedy = "Give the program and its arguments as separate words, or use sh -c."
+	case name == "python" && lookPath(dir, "python3", env) != "":
+		problem.Remedy = "Use python3, which is there, or activate your environment first."
+	}
+	return problem
+}
+
+// checkInterpreter follows a #! line, whose faults the kernel reports as if the
+// script itself were missing.
+func checkInterpreter(dir, path string, env []string) *Problem {
+	words := shebang(path)
+	if len(words) == 0 {
+		return nil
+	}
+	missing := words[0]
+	if _, err := os.Stat(within(dir, missing)); !errors.Is(err, fs.ErrNotExist) {
+		if len(words) != 2 || filepath.Base(words[0]) != "env" || strings.ContainsAny(words[1], "=/") ||
+			words[1][0] == '-' || len(searchPath(dir, words[1], env)) > 0 {
+			return nil
+		}
+		missing = words[1]
+	}
+	if strings.HasSuffix(missing, "\r") {
+		return &Problem{fmt.Sprintf("the #! line of %s ends in a carriage return", shown(path)), "Save it with Unix line endings, for example with dos2unix."}
+	}
+	return &Problem{fmt.Sprintf("%s needs the interpreter %s, which is missing", shown(path), missing), "Install it there, or correct the #! line."}
+}
+
+// shebang returns the words of a file's #! line, if it has one.
+func shebang(path string) []string {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil
+	}
+	defer func() { _ = file.Close() }()
+	head, _ := io.ReadAll(io.LimitReader(file, 256)) // all that Linux reads of it
+	line, _, whole := bytes.Cut(head, []byte("\n"))
+	if !whole || !bytes.HasPrefix(line, []byte("#!")) || bytes.IndexByte(line, 0) >= 0 {
+		return nil
+	}
+	return strings.FieldsFunc(string(line[2:]), func(r rune) bool { return r == ' ' || r == '\t' })
+}
+
+// searchPath returns the files of that name on env's PATH, in its order, up to
+// the first that is executable.
+func searchPath(dir, name string, env []string) []string {
+	path, ok := lookupEnv(env, "PATH")
+	if !ok {
+		path = defaultPath
+	}
+	var found []string
+	for entry := range strings.SplitSeq(path, ":") {
+		if file := within(dir, within(entry, name)); isFile(file) {
+			if found = append(found, file); executable(file) {
+				break
+			}
+		}
+	}
+	return found
+}
+
+// lookPath returns the executable of that name on env's PATH, or "".
+func lookPath(dir, name string, env []string) string {
+	if found := searchPath(dir, name, env); len(found) > 0 && executable(found[len(found)-1]) {
+		return found[len(found)-1]
+	}
+	return ""
+}
+
+// within resolves path against dir without cleaning it, since "link/.." is not ".".
+func within(dir, path string) string {
+	if filepath.IsAbs(path) || dir == "" {
+		return path
+	}
+	return strings.TrimSuffix(dir, "/") + "/" + strings.TrimPrefix(path, "./")
+}
+
+func shown(path string) string {
+	if strings.ContainsFunc(path, func(r rune) bool { return r <= ' ' }) {
+		return fmt.Sprintf("%q", path)
+	}
+	return path
+}
+
+func isFile(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && !info.IsDir()
+}
+
+func executable(path string) bool { return unix.Access(path, unix.X_OK) == nil }
+
+// lookupEnv takes a variable's last value, as os/exec does.
+func lookupEnv(env []string, name string) (string, bool) {
+	for _, entry := range slices.Backward(env) {
+		if value, ok := strings.CutPrefix(entry, name+"="); ok {
+			return value, true
+		}
+	}
+	return "", false
+}
