@@ -1,0 +1,53 @@
+package mpidetect
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+// cacheEntry keeps one mpirun's banner between runs, since Open MPI 5 takes
+// longer to print it than gorun takes to start a job. The zero value keeps nothing.
+type cacheEntry struct {
+	file string
+	// stamp is a digest of all that the banner depends on.
+	stamp string
+}
+
+func (s System) cacheEntry(mpirun string) cacheEntry {
+	root := cmp.Or(s.getenv("XDG_CACHE_HOME"), filepath.Join(s.getenv("HOME"), ".cache"))
+	// A script's answer can depend on anything.
+	if s.DisableCache || !filepath.IsAbs(root) || !isELF(mpirun) {
+		return cacheEntry{}
+	}
+	real := resolve(mpirun)
+	facts := []any{real, s.getenv("LD_LIBRARY_PATH"), s.getenv("LD_PRELOAD"), s.getenv("OPAL_PREFIX")}
+	for _, path := range []string{real, filepath.Dir(real), filepath.Join(real, "../../lib")} {
+		if info, err := os.Stat(path); err == nil {
+			facts = append(facts, info.Size(), info.ModTime().UnixNano())
+		}
+	}
+	return cacheEntry{
+		file:  filepath.Join(root, "gorun", fmt.Sprintf("mpirun-%.8x", sha256.Sum256([]byte(mpirun)))),
+		stamp: fmt.Sprintf("\n%x\n", sha256.Sum256(fmt.Appendln(nil, facts...))),
+	}
+}
+
+// read returns "" unless the entry is current. The stamp comes last, so a file
+// that is being written, or was cut short, does not match.
+func (e cacheEntry) read() string {
+	if banner, ok := strings.CutSuffix(readText(e.file, 2*maxBanner), e.stamp); ok {
+		return banner
+	}
+	return ""
+}
+
+// write ignores errors: a read-only home costs only the next probe.
+func (e cacheEntry) write(banner string) {
+	if e.file != "" && os.MkdirAll(filepath.Dir(e.file), 0o700) == nil {
+		_ = os.WriteFile(e.file, []byte(banner+e.stamp), 0o600)
+	}
+}

@@ -1,0 +1,59 @@
+package mpidetect
+
+import (
+	"bytes"
+	"regexp"
+	"slices"
+)
+
+// Family names an MPI implementation.
+type Family string
+
+// dialects lists every implementation. The first match wins, so one that
+// derives from another, and may quote its name, comes before it.
+func dialects() []*dialect {
+	return []*dialect{
+		spectrum(),
+		openMPI(),
+		intel(),
+		pals(),
+		mvapich(),
+		mpich(),
+	}
+}
+
+// dialect is all that is particular to one implementation.
+type dialect struct {
+	family Family
+	// banner matches the output of mpirun --version. Its group is the version.
+	banner string
+	// aliases are the names of its mpirun where several MPIs share a directory.
+	aliases []string
+
+	// libraries are patterns for the names of its shared library.
+	libraries []string
+	// signatures are found in the library's read-only data, and staticMark in
+	// that of a program that links it statically.
+	signatures []string
+	staticMark string
+	// pmi1 says that its library is usually built with a PMI-1 client.
+	pmi1 bool
+	// fits says whether one of its launchers can start a program with a library.
+	fits func(*Mpirun, *Library) bool
+}
+
+func findDialect(test func(*dialect) bool) *dialect {
+	all := dialects()
+	if i := slices.IndexFunc(all, test); i >= 0 {
+		return all[i]
+	}
+	return nil
+}
+
+func (d *dialect) bannerPattern() *regexp.Regexp { return regexp.MustCompile(d.banner) }
+
+func (d *dialect) signs(data []byte) bool {
+	return slices.ContainsFunc(d.signatures, func(s string) bool { return bytes.Contains(data, []byte(s)) })
+}
+
+func sameFamily(m *Mpirun, l *Library) bool { return m.Family == l.Family }
