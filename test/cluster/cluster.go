@@ -116,6 +116,7 @@ func New(t T, config Config) *Cluster {
 	c.check(c.each((*Host).writeEtc))
 	c.check(c.setUpSSH())
 	c.installGorun()
+	t.Cleanup(c.reportRaces)
 	return c
 }
 

@@ -91,6 +91,9 @@ func (h *Host) start(spec Cmd) (*Process, error) {
 		}
 	}
 	env := []string{"HOME=" + home, "USER=" + user, "LOGNAME=" + user, "SHELL=" + h.c.shell(), "PATH=" + path}
+	if raceBuild() {
+		env = append(env, "GORACE="+raceOptions)
+	}
 	cmd := &exec.Cmd{
 		Args:  spec.Args,
 		Env:   append(env, spec.Env...),

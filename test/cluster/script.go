@@ -1,9 +1,9 @@
 package cluster
 
 import (
+	"errors"
 	"fmt"
 	"runtime"
-	"slices"
 )
 
 // T is what this package needs of a test. A *testing.T is one.
@@ -20,12 +20,10 @@ func Script(f func(T)) error {
 	s, done := new(script), make(chan struct{})
 	go func() {
 		defer close(done)
+		defer s.cleanUp()
 		f(s)
 	}()
 	<-done
-	for _, cleanup := range slices.Backward(s.cleanups) {
-		cleanup()
-	}
 	return s.err
 }
 
@@ -38,7 +36,14 @@ func (s *script) Helper()                          {}
 func (s *script) Cleanup(f func())                 { s.cleanups = append(s.cleanups, f) }
 func (s *script) Skipf(format string, args ...any) { s.Fatalf(format, args...) }
 
+// cleanUp defers each function, so that one that fails doesn't stop the rest.
+func (s *script) cleanUp() {
+	for _, cleanup := range s.cleanups {
+		defer cleanup()
+	}
+}
+
 func (s *script) Fatalf(format string, args ...any) {
-	s.err = fmt.Errorf(format, args...)
+	s.err = errors.Join(s.err, fmt.Errorf(format, args...))
 	runtime.Goexit()
 }

@@ -108,6 +108,9 @@ func (h *Host) startSSHD(overrides string) error {
 	if !h.c.config.StockKeyExchange {
 		config += "KexAlgorithms curve25519-sha256\n"
 	}
+	if raceBuild() {
+		config += fmt.Sprintf("SetEnv %q\n", "GORACE="+raceOptions)
+	}
 	err := errors.Join(h.write(sshdConfigFile, config, 0o644), h.write(sshdConfigFile+".test", overrides+"\n", 0o644))
 	if err != nil {
 		return err

@@ -98,8 +98,12 @@ var gorunBinary = sync.OnceValues(func() ([]byte, error) {
 	}
 	defer func() { _ = os.RemoveAll(dir) }()
 	path := filepath.Join(dir, "gorun")
-	build := exec.Command("go", "build", "-trimpath", "-buildvcs=false", "-o", path, "./cmd/gorun")
-	build.Dir, build.Env = source, append(os.Environ(), "CGO_ENABLED=0")
+	args, cgo := []string{"build", "-trimpath", "-buildvcs=false", "-o", path}, "CGO_ENABLED=0"
+	if raceBuild() {
+		args, cgo = append(args, "-race", "-tags=netgo,osusergo"), "CGO_ENABLED=1"
+	}
+	build := exec.Command("go", append(args, "./cmd/gorun")...)
+	build.Dir, build.Env = source, append(os.Environ(), cgo)
 	if out, err := build.CombinedOutput(); err != nil {
 		return nil, fmt.Errorf("build gorun: %w\n%s", err, out)
 	}
