@@ -4,15 +4,10 @@ import (
 	"context"
 	"io/fs"
 	"os"
-	"os/exec"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 )
-
-// smiTimeout allows for nvidia-smi loading the driver, which takes seconds for each GPU.
-const smiTimeout = 20 * time.Second
 
 // GPUs returns the devices that a process with this environment could use, as
 // entries for CUDA_VISIBLE_DEVICES, which AMD's runtime obeys too.
@@ -37,7 +32,8 @@ func gpus(root fs.FS, env []string) []string {
 		}
 	}
 	if installed == 0 {
-		installed = len(askSMI(context.Background(), env)) // WSL has no device files
+		models, _ := askSMI(context.Background(), env) // WSL has no device files
+		installed = len(models)
 	}
 	var devices []string
 	for i := range installed {
@@ -90,25 +86,26 @@ func countAMD(root fs.FS) int {
 	return count
 }
 
-// askSMI returns the model of each GPU that nvidia-smi lists.
-func askSMI(ctx context.Context, env []string) []string {
+// askSMI returns the model of each GPU that nvidia-smi lists, and what else it
+// said if it failed. One GPU that has failed does not hide the others.
+func askSMI(ctx context.Context, env []string) (models []string, complaint string) {
 	smi := lookPath("/", "nvidia-smi", env)
 	if smi == "" {
-		return nil
+		return nil, ""
 	}
-	ctx, cancel := context.WithTimeout(ctx, smiTimeout)
-	defer cancel()
-	cmd := exec.CommandContext(ctx, smi, "-L")
-	cmd.Env, cmd.WaitDelay = env, time.Second
-	out, _ := cmd.Output() // one GPU that has failed does not hide the others
-	var models []string
-	for line := range strings.Lines(string(out)) {
+	out, err := command{env: env}.ask(ctx, nil, smi, "-L")
+	for line := range strings.Lines(out) {
 		if _, model, ok := strings.Cut(line, ": "); ok && strings.HasPrefix(line, "GPU ") {
 			model, _, _ = strings.Cut(model, " (UUID")
 			models = append(models, strings.TrimSpace(model))
+		} else if err != nil && complaint == "" {
+			complaint = strings.TrimSpace(line)
 		}
 	}
-	return models
+	if err != nil && complaint == "" {
+		complaint = err.Error()
+	}
+	return models, complaint
 }
 
 func readText(root fs.FS, name string) string {

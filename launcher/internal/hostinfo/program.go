@@ -128,6 +128,9 @@ func checkInterpreter(dir, path string, env []string) *Problem {
 
 // shebang returns the words of a file's #! line, if it has one.
 func shebang(path string) []string {
+	if !isRegular(path) {
+		return nil
+	}
 	file, err := os.Open(path)
 	if err != nil {
 		return nil
