@@ -10,7 +10,6 @@ import (
 	"net"
 	"strconv"
 	"strings"
-	"syscall"
 )
 
 // DialBack connects an agent to the Gang that issued ticket. It tries all the
@@ -47,6 +46,7 @@ func DialBack(ctx context.Context, ticket string) (io.ReadWriteCloser, error) {
 	for len(failures) < len(addresses) {
 		select {
 		case conn := <-reached:
+			outlastOutages(conn.NetConn())
 			hangUp := func() { _ = conn.NetConn().Close() }
 			if _, err := conn.Write([]byte{chosen}); err != nil {
 				hangUp()
@@ -72,18 +72,4 @@ func parseTicket(ticket string) (secret string, addresses []string, err error) {
 		addresses = append(addresses, net.JoinHostPort(name, port))
 	}
 	return secret, addresses, nil
-}
-
-// netCause strips the addresses from a network error.
-func netCause(err error) error {
-	if dns, ok := errors.AsType[*net.DNSError](err); ok {
-		return errors.New(dns.Err)
-	}
-	if errno, ok := errors.AsType[syscall.Errno](err); ok {
-		return errno
-	}
-	if timeout, ok := errors.AsType[net.Error](err); ok && timeout.Timeout() {
-		return errors.New("no answer")
-	}
-	return err
 }

@@ -119,6 +119,7 @@ func (g *Gang) admit(raw net.Conn) {
 		hangUp()
 		return
 	}
+	outlastOutages(raw)
 	route := Route{Via: ViaGang, Address: raw.RemoteAddr().(*net.TCPAddr).IP.String()}
 	select {
 	case g.arrivals <- newStream(route, conn, conn, strings.NewReader(""), hangUp):

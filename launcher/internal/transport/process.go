@@ -25,6 +25,9 @@ func startProcess(route Route, argv, environ []string) (*stream, error) {
 	cmd.Env = environ
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = theirs[0], theirs[1], theirs[2]
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	if route.Via == ViaSystem {
+		dieWithParent(cmd.SysProcAttr)
+	}
 	err := errors.Join(errs[:]...)
 	if err == nil {
 		err = cmd.Start()

@@ -3,6 +3,8 @@ package transport
 import (
 	"bufio"
 	"bytes"
+	"context"
+	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -23,7 +25,10 @@ const (
 	lastWordsWait = 500 * time.Millisecond
 )
 
-var errChatter = fmt.Errorf("it printed over %d MiB of other text", maxChatter>>20)
+var (
+	errChatter = errors.New("it printed over 1 MiB of other text")
+	errEnded   = errors.New("it ended")
+)
 
 // Stream is the connection to one agent. Close interrupts Read and Write, never
 // blocks for long and leaves no process on this machine.
@@ -116,6 +121,13 @@ func (s *stream) Stderr() string {
 	return strings.TrimSpace(strings.ReplaceAll(string(s.tail), "\r", ""))
 }
 
+// forgetStderr drops what start-up files printed, which explains no later failure.
+func (s *stream) forgetStderr() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.tail = nil
+}
+
 // readUntil consumes the output up to and including marker, and returns what
 // came before it, or before the error.
 func (s *stream) readUntil(marker string) (string, error) {
@@ -132,4 +144,20 @@ func (s *stream) readUntil(marker string) (string, error) {
 		}
 	}
 	return "", errChatter
+}
+
+// abandon closes a stream whose far end did not answer as it should, and says
+// why as well as can be told from stdout, stderr and the error of the read.
+func (s *stream) abandon(ctx context.Context, stdout string, err error) error {
+	said := lastWords(stdout + "\n" + s.Stderr())
+	if ctx.Err() != nil {
+		err = errNoAnswer
+	} else if err != errChatter {
+		err = errEnded
+	}
+	s.close()
+	if said == "" || err == errChatter {
+		return err
+	}
+	return fmt.Errorf("%w, after printing: %s", err, said)
 }

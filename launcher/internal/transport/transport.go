@@ -4,88 +4,209 @@
 package transport
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"net"
+	"fmt"
+	"math/rand/v2"
 	"net/netip"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
 	"time"
 
 	"github.com/rs/zerolog"
 
 	"github.com/gorun/gorun/hostfile"
+	"github.com/gorun/gorun/launcher/internal/transport/sshconfig"
+	"github.com/gorun/gorun/launcher/internal/transport/sshtrust"
+)
+
+const (
+	// agentRole is the argument that makes gorun an agent.
+	agentRole = "_agent"
+	// firstPatience bounds the first attempt at a login. It doubles whenever it
+	// runs out, so that a slow host gets through in the end.
+	firstPatience = 10 * time.Second
+	// The pause between attempts grows from firstPause to longestPause.
+	firstPause, longestPause = 50 * time.Millisecond, time.Second
 )
 
 // Config is what the user said about reaching hosts.
 type Config struct {
-	Port                 int
-	IdentityFile, Client string
-	RemoteShell          []string
-	AgentPath            string
-	DisableCache         bool
-	Self                 string
-	Environ              []string
-	Log                  zerolog.Logger
+	// Port is for the hosts that name none; zero leaves it to ssh_config.
+	Port         int
+	IdentityFile string
+	// Client is "auto" (or empty), "builtin" or "system".
+	Client string
+	// RemoteShell replaces SSH. It is run with a host and a command line.
+	RemoteShell []string
+	// AgentPath is a gorun that is already on the hosts.
+	AgentPath string
+	// DisableCache has "ssh -G" run for every host, and the agent's content
+	// verified even where its size and date are right.
+	DisableCache bool
+	// Self is the path of this binary.
+	Self    string
+	Environ []string
+	Log     zerolog.Logger
 }
 
 // Dialer starts agents. It is safe for concurrent use.
-type Dialer struct{ config Config }
+type Dialer struct {
+	config    Config
+	ctx       context.Context // ends at Close
+	cancel    context.CancelFunc
+	ssh       func() string // the system ssh, or empty
+	resolver  func() *sshconfig.Resolver
+	addresses func() []netip.Addr
 
-// DialError says why a host's agent could not be started.
-type DialError struct {
-	Route  Route
-	Step   string
-	Err    error
-	Remedy string
+	keys       sshtrust.Keyring
+	knownHosts sshtrust.KnownHosts
+	jumps      jumpHosts
+	gates      sync.Map // of chan struct{}, by proxy
+	courier    *courier
 }
-
-func (e *DialError) Error() string { return e.Step + ": " + e.Err.Error() }
-func (e *DialError) Unwrap() error { return e.Err }
 
 // New checks config. It contacts no host.
-func New(config Config) (*Dialer, error) { return &Dialer{config}, nil }
+func New(config Config) (*Dialer, error) {
+	d := &Dialer{addresses: sync.OnceValue(ownAddresses)}
+	d.ssh = sync.OnceValue(func() string { return d.lookPath("ssh") })
+	d.resolver = sync.OnceValue(func() *sshconfig.Resolver {
+		return sshconfig.NewResolver(d.ssh(), config.Environ, !config.DisableCache)
+	})
+	var once sync.Once
+	d.knownHosts.Unrecorded = func(err error) {
+		once.Do(func() { config.Log.Warn().Msgf("new host keys are accepted but cannot be recorded: %v", err) })
+	}
+	if err := d.configure(config); err != nil {
+		return nil, err
+	}
+	d.ctx, d.cancel = context.WithCancel(context.Background())
+	d.courier = newCourier(d.config)
+	return d, nil
+}
 
-// Close releases what the streams share.
-func (d *Dialer) Close() {}
+func (d *Dialer) configure(config Config) error {
+	d.config = config
+	switch {
+	case !slices.Contains([]string{"", "auto", "builtin", "system"}, config.Client):
+		return fmt.Errorf("--ssh-client %q: use auto, builtin or system", config.Client)
+	case config.Port < 0 || config.Port > 65535:
+		return fmt.Errorf("SSH port %d: use 1 to 65535", config.Port)
+	case len(config.RemoteShell) == 0:
+		d.config.RemoteShell = nil
+	case d.lookPath(config.RemoteShell[0]) == "":
+		return fmt.Errorf("remote shell %q: no such program, or it is not executable", config.RemoteShell[0])
+	case config.Port != 0 || config.IdentityFile != "" || cmp.Or(config.Client, "auto") != "auto":
+		config.Log.Warn().Msgf("-p, -i and --ssh-client do not apply to the remote shell %s; put its options in --rsh", config.RemoteShell[0])
+	}
+	if config.Client == "system" && d.config.RemoteShell == nil && d.ssh() == "" {
+		return errors.New("--ssh-client system: there is no ssh on PATH; install one, or use the built-in client")
+	}
+	if path := config.IdentityFile; path != "" {
+		if rest, ok := strings.CutPrefix(path, "~/"); ok {
+			path = filepath.Join(d.getenv("HOME"), rest)
+		}
+		path, err := filepath.Abs(path)
+		if err == nil {
+			_, err = os.Stat(path)
+		}
+		if err != nil {
+			return fmt.Errorf("SSH identity file %s: %w", config.IdentityFile, cmp.Or(errors.Unwrap(err), err))
+		}
+		d.config.IdentityFile = path
+	}
+	return nil
+}
 
-// Dial starts host's agent.
+// Close releases what the streams share. Those that go through a jump host end.
+func (d *Dialer) Close() {
+	d.cancel()
+	d.keys.Close()
+	d.courier.close()
+}
+
+// Dial starts host's agent, trying again while the host is not up, until ctx
+// ends. It tells waiting, which may be nil, of anything slow. The stream
+// outlives ctx. An error is a *DialError.
 func (d *Dialer) Dial(ctx context.Context, host hostfile.Host, waiting func(why string)) (Stream, error) {
+	if waiting == nil {
+		waiting = func(string) {}
+	}
+	if strings.HasPrefix(host.Name, "-") || strings.HasPrefix(host.User, "-") {
+		return nil, &DialError{Step: "connecting", Err: errors.New(`a host or user name cannot begin with "-"`)}
+	}
 	if d.IsLocal(host) {
-		return d.Local()
+		return d.local(ctx)
 	}
-	return nil, &DialError{Step: "logging in", Err: errors.ErrUnsupported}
-}
-
-// Local starts an agent on this machine.
-func (d *Dialer) Local() (Stream, error) {
-	s, err := startProcess(Route{Via: ViaLocal}, []string{d.config.Self, "_agent"}, d.config.Environ)
-	if err != nil {
-		return nil, err
-	}
-	if _, err := s.readUntil(Greeting); err != nil {
-		s.close()
-		return nil, err
-	}
-	return s, nil
-}
-
-// IsLocal reports whether host needs no login.
-func (d *Dialer) IsLocal(host hostfile.Host) bool {
-	addr, _ := netip.ParseAddr(host.Name)
-	return host.Name == "localhost" || addr.IsLoopback()
-}
-
-// SSHCommand returns the command that logs in to host by hand.
-func (d *Dialer) SSHCommand(host hostfile.Host) []string { return []string{"ssh", host.Name} }
-
-func ownAddresses() []netip.Addr {
-	var own []netip.Addr
-	addrs, _ := net.InterfaceAddrs() // without them, only loopback is known
-	for _, addr := range addrs {
-		if prefix, err := netip.ParsePrefix(addr.String()); err == nil {
-			own = append(own, prefix.Addr())
+	l := &login{Dialer: d, host: host, patience: firstPatience, system: d.config.Client == "system"}
+	var earlier *DialError
+	for pause := firstPause; ; pause = min(2*pause, longestPause) {
+		s, err := l.attempt(ctx)
+		if err == nil {
+			return l.startAgent(ctx, s, waiting)
+		}
+		if ctx.Err() != nil && earlier != nil {
+			return nil, earlier // the last attempt was cut short, so it shows nothing
+		}
+		if err.next != tryAgain && (err.next != tryAgainInKubernetes || d.getenv("KUBERNETES_SERVICE_HOST") == "") {
+			return nil, err
+		}
+		waiting(err.Error())
+		// A random share spreads out the hosts that one sshd dropped together.
+		if earlier = err; !sleep(ctx, pause/2+rand.N(pause)) {
+			return nil, err
 		}
 	}
-	return own
+}
+
+// SSHCommand returns the command, up to and including the host, that logs in to
+// host by hand. A command line may follow it.
+func (d *Dialer) SSHCommand(host hostfile.Host) []string {
+	if d.config.RemoteShell == nil {
+		return append([]string{"ssh"}, d.target(host).Args()...)
+	}
+	name := host.Name
+	if host.User != "" {
+		name = host.User + "@" + name
+	}
+	return append(slices.Clone(d.config.RemoteShell), name)
+}
+
+func (d *Dialer) target(host hostfile.Host) sshconfig.Target {
+	return sshconfig.Target{Name: host.Name, User: host.User, Port: cmp.Or(host.Port, d.config.Port), IdentityFile: d.config.IdentityFile}
+}
+
+func (d *Dialer) getenv(name string) string {
+	for _, entry := range slices.Backward(d.config.Environ) {
+		if value, ok := strings.CutPrefix(entry, name+"="); ok {
+			return value
+		}
+	}
+	return ""
+}
+
+// lookPath finds a program on the PATH of Config.Environ, or returns "".
+func (d *Dialer) lookPath(name string) string {
+	candidates := []string{name}
+	if !strings.Contains(name, "/") {
+		candidates = nil
+		for _, dir := range filepath.SplitList(d.getenv("PATH")) {
+			if filepath.IsAbs(dir) {
+				candidates = append(candidates, filepath.Join(dir, name))
+			}
+		}
+	}
+	for _, candidate := range candidates {
+		if path, err := exec.LookPath(candidate); err == nil {
+			return path
+		}
+	}
+	return ""
 }
 
 // sleep reports whether d passed before ctx ended.

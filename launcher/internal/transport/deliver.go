@@ -1,0 +1,197 @@
+package transport
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"strings"
+	"sync"
+)
+
+const (
+	copyPrefix = "gorun-"
+	// keptCopies is how many versions stay in a directory. Jobs may still be
+	// running the ones before the newest.
+	keptCopies = 3
+	// A verified copy is given this time of modification, which any later write
+	// would change. So a launch needs no hashing.
+	verifiedTime = 1_000_000_000
+	markVerified = `chmod 500 %[1]s && { TZ=UTC0 touch -m -t 200109090146.40 %[1]s; true; }`
+)
+
+// courier sees to it that hosts have the launcher's binary.
+type courier struct {
+	binary   func() (*binary, error)
+	close    func()
+	distrust bool   // sizes and dates prove nothing
+	launch   string // tells this launch's files from other jobs'
+
+	deliveries sync.Map // of *delivery, by id
+}
+
+// delivery is one host's attempt to fill one directory, which others may share.
+type delivery struct {
+	done chan struct{}
+	// refusal is why the directory is of no use.
+	refusal error
+}
+
+func newCourier(config Config) *courier {
+	// Opened now, since the file may be rebuilt while an elastic job runs.
+	file, err := os.Open(config.Self)
+	return &courier{
+		distrust: config.DisableCache,
+		launch:   rand.Text(),
+		close:    func() { _ = file.Close() },
+		binary: sync.OnceValues(func() (*binary, error) {
+			if err != nil {
+				return nil, err
+			}
+			return describeBinary(file)
+		}),
+	}
+}
+
+// provide returns the path of an agent on sh's host, copying it there if need be.
+func (c *courier) provide(ctx context.Context, sh *shell, waiting func(string)) (string, error) {
+	b, err := c.binary()
+	if err != nil {
+		return "", err
+	}
+	output, err := sh.run(b.surveyScript())
+	if err != nil {
+		return "", err
+	}
+	found := parseSurvey(output)
+	if found.foreign() {
+		return found.installed(fmt.Errorf("the host is %s, and this gorun is for %s/%s", found.system, runtime.GOOS, runtime.GOARCH))
+	}
+	if path := found.ready(b); path != "" && !c.distrust {
+		return path, nil
+	}
+	if found.mayHaveOwn(b) && verify(sh, b, b.path) {
+		return b.path, nil
+	}
+	waiting("copying gorun")
+	var refusals []string
+	for _, dir := range found.places {
+		err := c.deliver(ctx, sh, b, dir)
+		if err == nil || sh.lost != nil {
+			return dir + "/" + b.name, sh.lost
+		}
+		refusals = append(refusals, fmt.Sprintf("%s: %v", dir, err))
+	}
+	return found.installed(fmt.Errorf("no directory can hold a copy (%s)", strings.Join(refusals, "; ")))
+}
+
+// deliver makes dir hold a verified copy. Of the hosts that share dir, the one
+// that first links its id there copies, and the others wait for it.
+func (c *courier) deliver(ctx context.Context, sh *shell, b *binary, dir string) error {
+	id, mine := rand.Text(), &delivery{done: make(chan struct{})}
+	c.deliveries.Store(id, mine)
+	defer close(mine.done)
+	claim, part, final := dir+"/.claim-"+c.launch, dir+"/.part-"+id, dir+"/"+b.name
+
+	if _, err := sh.runf(`(umask 077; mkdir -p %[1]s) &&
+if [ -h %[1]s ] || [ ! -O %[1]s ]; then echo it is a link or belongs to another user; false; else chmod 700 %[1]s; fi`, dir); err != nil {
+		return err
+	}
+	link, _ := sh.runf(`ln -s %s %[2]s 2>/dev/null; ls -ld %[2]s`, id, claim)
+	owner := strings.Trim(link[strings.LastIndexByte(link, ' ')+1:], `"'`)
+	cleanUp := quotef("rm -f %s", part)
+	if other, ok := c.deliveries.Load(owner); owner == id {
+		cleanUp += quotef(" %s", claim)
+	} else if ok {
+		select {
+		case <-other.(*delivery).done:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+		if err := other.(*delivery).refusal; err != nil {
+			return err
+		}
+	}
+	// The traps clean up after a launcher that goes away.
+	_, _ = sh.runf("trap %s 0; trap exit HUP PIPE", cleanUp)
+	defer func() { _, _ = sh.run(cleanUp + "; trap - 0 HUP PIPE") }()
+
+	if c.holds(sh, b, dir) {
+		return nil
+	}
+	err := writeCopy(sh, b, part)
+	if err == nil {
+		// Another job's copy may have arrived, and be running: on NFS, replacing
+		// it would crash that job's agents.
+		if _, err = sh.runf("[ ! -d %[2]s ] && ln %[1]s %[2]s", part, final); err != nil && c.holds(sh, b, dir) {
+			return nil
+		} else if err != nil {
+			_, err = sh.runf("rm -rf %[2]s && mv %[1]s %[2]s", part, final)
+		}
+	}
+	if err == nil {
+		prune(sh, dir, b.name)
+	} else if sh.lost == nil {
+		mine.refusal = err
+	}
+	return err
+}
+
+// holds reports whether dir, which is private, has a true copy of b.
+func (c *courier) holds(sh *shell, b *binary, dir string) bool {
+	path := dir + "/" + b.name
+	output, _ := sh.run(b.surveyScript())
+	found := parseSurvey(output)
+	if found.hasCopy(b, dir) && !c.distrust {
+		return true
+	}
+	if file := found.files[path]; !file.mine || !file.runs || !verify(sh, b, path) {
+		return false
+	}
+	_, err := sh.runf("[ ! -h %[1]s ] && "+markVerified, path)
+	return err == nil
+}
+
+func writeCopy(sh *shell, b *binary, path string) error {
+	if _, err := sh.runf(`head -c 1 /dev/null && true >%[1]s && chmod 700 %[1]s &&
+if [ ! -x %[1]s ]; then echo it is mounted noexec; false; fi`, path); err != nil {
+		return err
+	}
+	if err := sh.upload(path, b.content(), b.info.Size()); err != nil {
+		return err
+	}
+	if !verify(sh, b, path) {
+		return errors.New("the copy arrived damaged")
+	}
+	_, err := sh.runf(markVerified, path)
+	return err
+}
+
+// verify reports whether the file at path has b's content. A host with no tool
+// for SHA-256 sends the file back.
+func verify(sh *shell, b *binary, path string) bool {
+	if output, err := sh.runf("sha256sum <%[1]s || shasum -a 256 <%[1]s", path); err == nil {
+		return strings.Contains(output, b.digest())
+	}
+	sum := sha256.New()
+	return sh.download(path, sum, b.info.Size()) == nil && hex.EncodeToString(sum.Sum(nil)) == b.digest()
+}
+
+// prune removes all but the newest copies, and what crashes left over a day ago.
+func prune(sh *shell, dir, current string) {
+	listing, _ := sh.runf("ls -tc %s", dir)
+	remove := []string{"rm", "-f"}
+	kept := 1
+	for name := range strings.SplitSeq(listing, "\n") {
+		if name != current && len(name) == len(current) && strings.HasPrefix(name, copyPrefix) {
+			if kept++; kept > keptCopies {
+				remove = append(remove, dir+"/"+name)
+			}
+		}
+	}
+	_, _ = sh.run(Quote(remove) + quotef(`; find %s \( -name '.part-*' -o -name '.claim-*' \) -mtime +0 -exec rm -f {} +`, dir))
+}

@@ -1,0 +1,191 @@
+package sshtrust
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/skeema/knownhosts"
+	"golang.org/x/crypto/ssh"
+	xknownhosts "golang.org/x/crypto/ssh/knownhosts"
+
+	"github.com/gorun/gorun/launcher/internal/transport/sshconfig"
+)
+
+// The reasons for refusing a host's key.
+var (
+	ErrChanged = errors.New("the host's key has changed")
+	ErrRevoked = errors.New("the host's key is revoked")
+	ErrUnknown = errors.New("the host's key is not known, and ssh_config sets StrictHostKeyChecking")
+)
+
+// KnownHosts checks and records host keys. It is safe for concurrent use.
+type KnownHosts struct {
+	// Unrecorded is told when a new key is accepted but cannot be written down.
+	Unrecorded func(error)
+
+	mu       sync.Mutex
+	files    map[string]*knownhosts.HostKeyDB // by list of paths
+	accepted map[string]ssh.PublicKey         // in this run, by address
+}
+
+// Check is what is known about one host.
+type Check struct {
+	hosts     *KnownHosts
+	settings  *sshconfig.Settings
+	db        *knownhosts.HostKeyDB
+	address   string
+	keys      []ssh.PublicKey
+	authority bool // a certificate authority vouches for the name
+}
+
+// For looks a host up.
+func (k *KnownHosts) For(s *sshconfig.Settings) (*Check, error) {
+	db, err := k.load(slices.Concat(s.UserKnownHosts, s.GlobalKnownHosts))
+	if err != nil {
+		return nil, err
+	}
+	c := &Check{hosts: k, settings: s, db: db, address: net.JoinHostPort(strings.ToLower(s.Hostname), strconv.Itoa(s.Port))}
+	if s.HostKeyAlias != "" {
+		c.address = net.JoinHostPort(s.HostKeyAlias, "22") // an alias is filed without a port
+	}
+	for _, key := range db.HostKeys(c.address) {
+		if key.Cert {
+			c.authority = true
+		} else {
+			c.keys = append(c.keys, key.PublicKey)
+		}
+	}
+	return c, nil
+}
+
+func (k *KnownHosts) load(paths []string) (*knownhosts.HostKeyDB, error) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.files == nil {
+		k.files, k.accepted = map[string]*knownhosts.HostKeyDB{}, map[string]ssh.PublicKey{}
+	}
+	id := strings.Join(paths, "\x00")
+	if k.files[id] == nil {
+		db, err := knownhosts.NewDB(slices.DeleteFunc(paths, func(path string) bool {
+			_, err := os.Stat(path)
+			return err != nil
+		})...)
+		if err != nil {
+			return nil, err
+		}
+		k.files[id] = db
+	}
+	return k.files[id], nil
+}
+
+// Known reports whether the host has a key or an authority on file.
+func (c *Check) Known() bool { return c.authority || len(c.keys) > 0 }
+
+// Prefer orders host key algorithms so that the host shows what can be checked:
+// a certificate if there is an authority, then a type of key that is on file.
+// Otherwise a host with several keys would seem to have changed.
+func (c *Check) Prefer(algorithms []string) []string {
+	rank := func(algorithm string) int {
+		if strings.Contains(algorithm, "-cert-") {
+			if c.authority {
+				return 0
+			}
+			return 4
+		}
+		if strings.HasPrefix(algorithm, "rsa-sha2-") {
+			algorithm = ssh.KeyAlgoRSA
+		}
+		if slices.ContainsFunc(c.keys, func(key ssh.PublicKey) bool { return key.Type() == algorithm }) {
+			return 1
+		}
+		if algorithm == ssh.KeyAlgoED25519 && c.settings.HostKeyAlgorithms == nil {
+			return 2
+		}
+		return 3
+	}
+	return slices.SortedStableFunc(slices.Values(algorithms), func(a, b string) int { return cmp.Compare(rank(a), rank(b)) })
+}
+
+// Verify accepts or refuses the key that the host showed, and records a new one.
+func (c *Check) Verify(key ssh.PublicKey) error {
+	lookUp := func(key ssh.PublicKey) error { return c.db.HostKeyCallback()(c.address, &net.TCPAddr{}, key) }
+	revoked := func(err error) bool { return errors.As(err, new(*xknownhosts.RevokedError)) }
+	if cert, ok := key.(*ssh.Certificate); ok {
+		allowed := c.settings.CAAlgorithms
+		if (allowed == nil || slices.Contains(allowed, cert.Signature.Format)) && lookUp(cert) == nil {
+			return nil
+		}
+		if revoked(lookUp(cert.SignatureKey)) {
+			return ErrRevoked
+		}
+		key = cert.Key // as ssh does, judge it as a plain key
+	}
+	switch err := lookUp(key); {
+	case err == nil:
+		return nil
+	case revoked(err):
+		return ErrRevoked
+	case len(c.keys) > 0 && c.settings.Checking == sshconfig.Off:
+		return nil
+	case len(c.keys) > 0:
+		if mismatch, ok := errors.AsType[*xknownhosts.KeyError](err); ok && len(mismatch.Want) > 0 {
+			return fmt.Errorf("%w from the one in %s", ErrChanged, mismatch.Want[len(mismatch.Want)-1].Filename)
+		}
+		return ErrChanged
+	case c.settings.Checking == sshconfig.Strict:
+		return ErrUnknown
+	}
+	return c.accept(key)
+}
+
+func (c *Check) accept(key ssh.PublicKey) error {
+	k := c.hosts
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if earlier := k.accepted[c.address]; earlier != nil {
+		if !sameKey(earlier, key) && c.settings.Checking != sshconfig.Off {
+			return ErrChanged
+		}
+		return nil
+	}
+	k.accepted[c.address] = key
+	if len(c.settings.UserKnownHosts) == 0 {
+		return nil
+	}
+	name := knownhosts.Normalize(c.address)
+	if c.settings.HashKnownHosts {
+		name = xknownhosts.HashHostname(name)
+	}
+	if err := appendLine(c.settings.UserKnownHosts[0], name+" "+string(ssh.MarshalAuthorizedKey(key))); err != nil {
+		k.Unrecorded(err)
+	}
+	return nil
+}
+
+// appendLine adds line in one write, so that other jobs' lines stay whole.
+func appendLine(path, line string) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	f, err := os.OpenFile(path, os.O_RDWR|os.O_APPEND|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	last := []byte{'\n'}
+	if info, err := f.Stat(); err == nil && info.Size() > 0 {
+		_, _ = f.ReadAt(last, info.Size()-1)
+	}
+	if last[0] != '\n' {
+		line = "\n" + line
+	}
+	_, err = f.WriteString(line)
+	return errors.Join(err, f.Close())
+}

@@ -1,0 +1,58 @@
+package transport
+
+import (
+	"context"
+	"errors"
+	"strings"
+)
+
+const findingAgent = "putting gorun's agent on the host"
+
+// startAgent turns the shell at the far end of s into the agent.
+func (l *login) startAgent(ctx context.Context, s *stream, waiting func(string)) (Stream, error) {
+	stop := context.AfterFunc(ctx, s.close)
+	defer stop()
+	fail := func(step string, err error, remedy string) (Stream, error) {
+		s.close()
+		return nil, &DialError{Route: s.route, Step: step, Err: err, Remedy: remedy}
+	}
+	sh := &shell{stream: s}
+	path := l.config.AgentPath
+	if s.route.Via == ViaRsh {
+		if _, err := sh.run("true"); err != nil && ctx.Err() == nil {
+			s.close()
+			return l.startDetached(ctx, waiting)
+		}
+	}
+	var err error
+	if path == "" {
+		path, err = l.courier.provide(ctx, sh, waiting)
+	}
+	if sh.lost != nil || ctx.Err() != nil {
+		return fail(findingAgent, s.abandon(ctx, sh.said, sh.lost), "try again; a slow network may need a longer --start-timeout")
+	} else if err != nil {
+		return fail(findingAgent, err, remedyAgent)
+	}
+	l.config.Log.Debug().Msgf("%s: %s, agent %s", l.host.Name, s.route.Via, path)
+	s.forgetStderr()
+	sh.send(execAgent(path) + "\n")
+	if chatter, err := s.readUntil(Greeting); !stop() || err != nil {
+		if err = s.abandon(ctx, chatter, err); errors.Is(err, errNoAnswer) {
+			return fail(startingAgent, err, "a busy host may need a longer --start-timeout")
+		}
+		return fail(startingAgent, err, remedyAgent)
+	}
+	return s, nil
+}
+
+// execAgent returns the command that replaces a shell with the agent at path,
+// which may be a name on PATH or start with "~/".
+func execAgent(path string) string {
+	if rest, ok := strings.CutPrefix(path, "~/"); ok {
+		return quotef(`exec "$HOME"/%s %s`, rest, agentRole)
+	}
+	if strings.HasPrefix(path, "-") {
+		path = "./" + path
+	}
+	return quotef("exec %s %s", path, agentRole)
+}
