@@ -1,0 +1,105 @@
+package main
+
+import (
+	"path/filepath"
+	"strings"
+
+	"github.com/gorun/gorun/test/cluster"
+)
+
+// A row is one comparison, on a cluster of its own.
+type row struct {
+	name, title  string
+	hosts        int
+	privateHomes bool
+	run          func(*bench)
+}
+
+var rows = []row{
+	{name: "local", title: "true, 8 local ranks", run: localStart},
+	{name: "2x4", title: "true, 2 hosts x 4", hosts: 2, run: smallStart},
+	{name: "32x4", title: "true, 32 hosts x 4", hosts: 32, run: largeStart},
+	{name: "copy", title: "true, 32 hosts x 4 that share no home", hosts: 32, privateHomes: true, run: agentCopies},
+	{name: "mpi", title: "true, 32 hosts x 4, through Hydra", hosts: 32, run: delegatedStart},
+	{name: "slurm", title: "true, 2 nodes x 4 in a Slurm allocation", hosts: 2, run: slurmStart},
+	{name: "pmi", title: "an MPICH program's allreduce, 2 hosts x 4", hosts: 2, run: pmiStart},
+	{name: "choice", title: "planning a Horovod job, with and without choosing its backend", run: backendChoice},
+	{name: "output", title: "200 MB of 100-byte lines, 2 hosts x 4", hosts: 2, run: flood},
+	{name: "init", title: "the requests of hvd.init(), 8 hosts x 8", hosts: 8, run: rendezvous},
+	{name: "scale", title: "a job that waits, on 20 and 200 hosts x 8", hosts: 200, run: scale},
+}
+
+func nothing(hosts, slots int) job { return job{hosts: hosts, slots: slots, argv: []string{"true"}} }
+
+func localStart(b *bench) {
+	times := b.race(nothing(0, 8), gorun(), floor, hydra, openMPI, torchrun, horovodrun)
+	b.ratioGoal(times, "gorun", "Hydra", 1)
+	b.ratioGoal(times, "gorun", "horovodrun", 0.05)
+}
+
+func smallStart(b *bench) {
+	times := b.race(nothing(2, 4), gorun(), gorun().firstLaunch(), floor,
+		hydra, hydra.curve25519(), openMPI, openMPI.curve25519(), horovodrun)
+	b.ratioGoal(times, "gorun", "Hydra", 0.4)
+}
+
+func largeStart(b *bench) {
+	times := b.race(nothing(32, 4), gorun(), gorun().firstLaunch(), floor,
+		hydra, hydra.curve25519(), openMPI, openMPI.curve25519(), horovodrun.takesMinutes())
+	b.ratioGoal(times, "gorun", "Hydra", 0.2)
+	b.ratioGoal(times, "gorun", "Hydra, curve25519", 1)
+}
+
+func agentCopies(b *bench) { b.race(nothing(32, 4), gorun(), gorun().firstLaunch()) }
+
+func delegatedStart(b *bench) {
+	j := nothing(32, 4)
+	j.env = pathWith(cluster.Tool(b.t, "mpich5/bin"))
+	b.ratioGoal(b.race(j, gorun("--mpi"), hydra), "gorun --mpi", "Hydra", 0.5)
+}
+
+func slurmStart(b *bench) {
+	b.StartSlurm()
+	// Both launchers start steps in one allocation, so that queueing is not timed.
+	b.Head.Start(cluster.Cmd{Args: []string{"salloc", "--nodes=2", "--ntasks-per-node=4",
+		"sh", "-c", "env | grep ^SLURM_ >allocation; echo allocated; exec sleep infinity"}}).Await("allocated")
+	j := nothing(2, 4)
+	j.env = strings.Split(strings.TrimSpace(b.Head.ReadFile("allocation")), "\n")
+	b.ratioGoal(b.race(j, gorunInSlurm, srun), "gorun", "srun", 1.5)
+}
+
+func pmiStart(b *bench) {
+	mpich := cluster.Tool(b.t, "mpich5")
+	b.Head.Sh(`gcc -O -o allreduce "$1" -I "$2/include" -L "$2/lib" -Wl,-rpath,"$2/lib" -lmpi`,
+		filepath.Join(cluster.Source, "test/bench/testdata/allreduce.c"), mpich)
+	j := job{hosts: 2, slots: 4, argv: []string{"./allreduce"}, line: "8 ranks answered", count: 1,
+		env: []string{"UCX_TLS=tcp,self"}} // test hosts share a kernel but no memory
+	b.race(j, gorun(), hydra, hydra.curve25519())
+}
+
+func backendChoice(b *bench) {
+	horovod := pathWith(cluster.Tool(b.t, "horovod/bin"))
+	plan := func(name string, args ...string) launcher {
+		return launcher{name: name, command: func(*bench, job) cluster.Cmd {
+			return cluster.Cmd{Args: append([]string{"gorun", "--dry-run", "-np", "8"}, args...), Env: horovod}
+		}}
+	}
+	script := filepath.Join(cluster.Source, "examples/horovod_torch.py")
+	times := b.race(job{}, plan("gorun, nothing to choose", "--gloo", "true"),
+		plan("gorun, choosing", "python", script), plan("gorun --disable-cache", "--disable-cache", "python", script))
+	if len(times) == 3 {
+		b.goal("seconds added by choosing", times["gorun, choosing"]-times["gorun, nothing to choose"], 0.05)
+	}
+}
+
+func flood(b *bench) {
+	line := strings.Repeat("123456789", 11)
+	j := job{hosts: 2, slots: 4, argv: []string{"sh", "-c", "yes " + line + " | head -c 25000000"}, line: line, count: 250_000}
+	times := b.race(j, gorun(), floor, hydra, hydra.curve25519(), openMPI, horovodrun.takesMinutes())
+	b.ratioGoal(times, "gorun", "Hydra", 0.5)
+}
+
+func rendezvous(b *bench) {
+	j := job{hosts: 8, slots: 8, argv: []string{b.goProgram("test/e2e/testdata/hvdinit")}, line: "met", count: 1}
+	b.ratioGoal(b.race(j, gorun(), floor, horovodrun.takesMinutes()), "gorun", "floor", 1.3)
+}
