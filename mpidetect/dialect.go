@@ -40,6 +40,13 @@ type dialect struct {
 	pmi1 bool
 	// fits says whether one of its launchers can start a program with a library.
 	fits func(*Mpirun, *Library) bool
+
+	rankVariable  string
+	noRemoteShell bool
+	// command adds gorun's options, which the user's and the task then follow.
+	command func(*Mpirun, *builder) error
+	// network adds one host's variables; all lists every host's interface.
+	network func(b *builder, link Link, all string)
 }
 
 func findDialect(test func(*dialect) bool) *dialect {

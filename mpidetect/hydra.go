@@ -1,5 +1,7 @@
 package mpidetect
 
+import "strings"
+
 // MPICH and MVAPICH share a launcher, Hydra.
 const (
 	MPICH   Family = "MPICH"
@@ -19,6 +21,9 @@ func mpich() *dialect {
 			// Hydra has no PMIx server for a library that was built for nothing else.
 			return (l.Family == MPICH || l.Family == MVAPICH) && (l.PMI1 || !l.PMIx)
 		},
+		rankVariable: "PMI_RANK",
+		command:      hydraCommand,
+		network:      hydraNetwork,
 	}
 }
 
@@ -30,4 +35,38 @@ func mvapich() *dialect {
 	d.libraries = []string{"libmpi.so.0"}
 	d.signatures = []string{"MVAPICH Version", "MVAPICH2 Version"}
 	return d
+}
+
+func hydraCommand(_ *Mpirun, b *builder) error {
+	b.add("-np", b.size(), "-hosts", b.slotList())
+	b.option("-launcher", "ssh")
+	b.option("-launcher-exec", b.RemoteShell)
+	hydraShared(b)
+	return nil
+}
+
+// hydraShared adds what Intel's Hydra and MPICH's have in common.
+func hydraShared(b *builder) {
+	if !b.gave("prepend-rank", "prepend-pattern") {
+		b.option("-l")
+	}
+	// gorun has read the allocation, and its slots may differ from the scheduler's.
+	b.option("-rmk", "user")
+	if b.TCP {
+		b.variable("FI_PROVIDER", "tcp")
+		b.variable("UCX_TLS", "self,sm,tcp")
+	}
+	// Hydra would otherwise pass on all its variables, its own host's too.
+	if names := b.forwarded(); len(names) > 0 && !b.gave("genvall", "genvnone", "envall", "envnone", "envlist") {
+		b.option("-genvlist", strings.Join(names, ","))
+	}
+}
+
+func hydraNetwork(b *builder, link Link, _ string) {
+	b.variable("HYDRA_IFACE", link.Interface)
+	// MPICH 3 refuses to have both an interface and a host name.
+	if !b.hasVariable("MPIR_CVAR_CH3_INTERFACE_HOSTNAME", "MPICH_INTERFACE_HOSTNAME") {
+		b.variable("MPIR_CVAR_NEMESIS_TCP_NETWORK_IFACE", link.Interface)
+	}
+	transportNetwork(b, link)
 }

@@ -1,5 +1,11 @@
 package mpidetect
 
+import (
+	"slices"
+	"strconv"
+	"strings"
+)
+
 // OpenMPI is Open MPI 3, 4 or 5, which HPC-X also is.
 const OpenMPI Family = "Open MPI"
 
@@ -16,5 +22,133 @@ func openMPI() *dialect {
 			known := l.Path != "" && l.needs("libopen-")
 			return sameFamily(m, l) && (!known || l.needs("libopen-rte") == (m.major() < 5))
 		},
+		rankVariable: "OMPI_COMM_WORLD_RANK",
+		command:      openMPICommand,
+		network:      openMPINetwork,
 	}
+}
+
+func openMPICommand(m *Mpirun, b *builder) error {
+	openMPILaunch(b, m.major() >= 5)
+	if len(b.BindingArgs) == 0 {
+		openMPIBinding(b, "none", "slot")
+	}
+	// horovodrun's choice: MPI only coordinates, and leaves InfiniBand to NCCL.
+	b.mca("pml", "ob1")
+	switch {
+	case !b.TCP:
+		b.mca("btl", "^openib")
+	case m.major() >= 5:
+		b.mca("btl", "self,sm,tcp")
+	default:
+		b.mca("btl", "self,vader,tcp")
+	}
+	openMPIForward(b)
+	return nil
+}
+
+// openMPILaunch places the ranks and has every daemon started by our remote
+// shell. Version 5 has a new run-time, PRRTE, which renamed the settings.
+func openMPILaunch(b *builder, prrte bool) {
+	flag, runtime, plm, schedulers := "--mca", "orte", "rsh", "^slurm,lsf,tm,gridengine,alps"
+	if prrte {
+		flag, runtime, plm, schedulers = "--prtemca", "prte", "ssh", "^slurm,lsf,pbs,gridengine"
+	}
+	b.option("--allow-run-as-root")
+	if !b.gave("output") {
+		b.option("--tag-output")
+		if b.Timestamps {
+			b.option("--timestamp-output")
+		}
+	}
+	b.add("-np", b.size())
+	// Before version 5, mpirun's own host gets the first ranks wherever it is
+	// listed, unless the hosts are named rank by rank.
+	if b.StartsMidList && !prrte && len(b.BindingArgs) == 0 && !b.choseMapping() {
+		b.add("-H", b.nameList(1), "--mca", "rmaps", "seq")
+	} else {
+		b.add("-H", b.slotList())
+	}
+	b.option(flag, "plm", plm)
+	b.option(flag, "plm_"+plm+"_agent", b.RemoteShell)
+	b.option(flag, "plm_"+plm+"_no_tree_spawn", "1")
+	// Attached daemons count against this limit, of 128, for as long as they run.
+	if len(b.Hosts) >= 64 {
+		b.option(flag, "plm_"+plm+"_num_concurrent", strconv.Itoa(len(b.Hosts)))
+	}
+	b.option("--leave-session-attached")
+	// gorun has read the allocation, and its slots may differ from the scheduler's.
+	b.option(flag, "ras", schedulers)
+	b.option(flag, runtime+"_keep_fqdn_hostnames", "1")
+
+	if names := strings.Join(b.Interfaces, ","); names != "" && !b.choseNetwork("btl_tcp_if_") {
+		b.variable("OMPI_MCA_btl_tcp_if_include", names)
+	}
+	// Kubeflow sets the first three, for an mpirun that logs in by itself.
+	b.Unset = []string{"OMPI_MCA_orte_default_hostfile", "OMPI_MCA_plm_rsh_agent", "OMPI_MCA_plm_rsh_args",
+		"PRTE_MCA_plm_ssh_args", "PRTE_MCA_prte_default_hostfile"}
+	b.Unset = slices.DeleteFunc(b.Unset, func(name string) bool { return !b.hasVariable(name) })
+}
+
+func openMPIBinding(b *builder, bindTo, mapBy string) {
+	if !b.choseParameter("bind-to", "bind-to-core", "bind-to-socket", "cpu-set", "cpu-list", "cpus-per-proc", "cpus-per-rank", "rankfile", "rf",
+		"hwloc_base_binding_policy", "hwloc_default_binding_policy") && !b.mapsCores() {
+		b.add("--bind-to", bindTo)
+	}
+	if !b.choseMapping() && !slices.Contains(b.Command.Args, "rmaps") {
+		b.add("--map-by", mapBy)
+	}
+}
+
+func openMPIForward(b *builder) {
+	// Open MPI refuses -x beside this list.
+	if b.choseParameter("mca_base_env_list") {
+		return
+	}
+	for _, name := range b.forwarded() {
+		b.add("-x", name)
+	}
+}
+
+func openMPINetwork(b *builder, link Link, all string) {
+	if !b.choseNetwork("btl_tcp_if_") {
+		b.variable("OMPI_MCA_btl_tcp_if_include", link.Interface)
+	}
+	if !b.choseNetwork("oob_tcp_if_") && !b.choseNetwork("prte_if_") {
+		b.variable("OMPI_MCA_oob_tcp_if_include", link.Interface)
+		// PRRTE always copies its variables onto every daemon's command line.
+		b.variable("PRTE_MCA_prte_if_include", all)
+	}
+	b.variable("OMPI_MCA_plm_rsh_pass_environ_mca_params", "0")
+	transportNetwork(b, link)
+}
+
+// mca sets an MCA parameter unless the user did.
+func (b *builder) mca(name, value string) {
+	if !b.choseParameter(name) {
+		b.add("--mca", name, value)
+	}
+}
+
+// choseParameter reports whether the user gave one of these options, or set it
+// as an MCA parameter.
+func (b *builder) choseParameter(names ...string) bool {
+	return slices.ContainsFunc(names, func(name string) bool {
+		return b.gave(name) || b.hasVariable("OMPI_MCA_"+name, "PRTE_MCA_"+name)
+	})
+}
+
+// choseNetwork covers both lists, since Open MPI refuses to have the two.
+func (b *builder) choseNetwork(prefix string) bool {
+	return b.choseParameter(prefix+"include", prefix+"exclude")
+}
+
+func (b *builder) choseMapping() bool {
+	return b.choseParameter("map-by", "bynode", "byslot", "bycore", "npersocket", "rankfile", "rf", "cpus-per-proc", "cpus-per-rank",
+		"rmaps", "rmaps_base_mapping_policy", "rmaps_default_mapping_policy")
+}
+
+// mapsCores reports a mapping such as slot:PE=4, which implies a binding.
+func (b *builder) mapsCores() bool {
+	return slices.ContainsFunc(b.Job.Args, func(arg string) bool { return strings.Contains(strings.ToLower(arg), ":pe=") })
 }

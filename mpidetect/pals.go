@@ -1,14 +1,40 @@
 package mpidetect
 
+import (
+	"errors"
+	"strconv"
+)
+
 // Cray is Cray MPICH, whose launcher is the mpiexec of Cray PALS.
 const Cray Family = "Cray PALS"
 
 func pals() *dialect {
 	return &dialect{
-		family:     Cray,
-		banner:     `(?m)^mpi(?:exec|run) version (\d\S*) revision`,
-		libraries:  []string{"libmpi_cray.so*", "libmpi_gnu*.so*", "libmpi_intel.so*", "libmpi_nvidia.so*", "libmpi_amd.so*", "libmpi_aocc.so*"},
-		signatures: []string{"CRAY MPICH"},
-		fits:       sameFamily,
+		family:        Cray,
+		banner:        `(?m)^mpi(?:exec|run) version (\d\S*) revision`,
+		libraries:     []string{"libmpi_cray.so*", "libmpi_gnu*.so*", "libmpi_intel.so*", "libmpi_nvidia.so*", "libmpi_amd.so*", "libmpi_aocc.so*"},
+		signatures:    []string{"CRAY MPICH"},
+		fits:          sameFamily,
+		rankVariable:  "PALS_RANKID",
+		noRemoteShell: true,
+		command:       palsCommand,
 	}
+}
+
+func palsCommand(_ *Mpirun, b *builder) error {
+	ranks, even := b.ranksPerHost()
+	if !even {
+		return errors.New("the mpiexec of Cray PALS takes one slot count for all hosts; give the hosts equal slots, or use --gloo")
+	}
+	if b.TCP {
+		b.variable("FI_PROVIDER", "tcp")
+	}
+	b.add("-n", b.size(), "--ppn", strconv.Itoa(ranks), "--hosts", b.nameList(ranks))
+	if len(b.BindingArgs) == 0 {
+		b.option("--cpu-bind", "none")
+	}
+	if !b.gave("l") {
+		b.option("--label")
+	}
+	return nil
 }

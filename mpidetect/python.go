@@ -98,7 +98,7 @@ func (s System) inspectPython(python string, args []string) Program {
 		consider("Horovod", loader.neededMPI(extension), h.Evidence)
 	}
 	if evidence := max(imported["mpi4py"], Installed); mpi4py != "" && evidence > p.Evidence {
-		consider("mpi4py", s.mpi4pyLibrary(mpi4py, install.prefix, loader, interpreter), evidence)
+		consider("mpi4py", s.mpi4pyLibrary(mpi4py, install, loader, interpreter), evidence)
 	}
 	return p
 }
@@ -111,19 +111,20 @@ func packageDir(path []string, name string) string {
 }
 
 // mpi4pyLibrary returns the library behind the mpi4py in dir. Its wheels hold
-// one extension for each ABI, and choose by the libmpi that they can load
-// (mpi4py 4.1, _mpiabi.py).
-func (s System) mpi4pyLibrary(dir, prefix string, l loader, interpreter object) *Library {
+// one extension for each ABI, such as MPI.mpich.cpython-312.so, and choose by
+// the libmpi that they can load (mpi4py 4.1, _mpiabi.py).
+func (s System) mpi4pyLibrary(dir string, in installation, l loader, interpreter object) *Library {
 	extensions := list(dir, "MPI.*so")
 	if len(extensions) == 0 {
 		return nil
 	}
-	if !isFile(filepath.Join(dir, "_mpiabi.py")) {
+	if len(list(dir, "MPI.*.*.so")) == 0 {
 		extension, _ := readObject(extensions[0], interpreter.rpath)
 		return l.neededMPI(extension)
 	}
 	names := []string{"libmpi.so", "libmpi.so.12", "libmpi.so.40"}
-	names = slices.Concat(filepath.SplitList(s.getenv("MPI4PY_LIBMPI")), within([]string{filepath.Join(prefix, "lib")}, names...), names)
+	dirs := slices.Concat(s.searchPath("MPI4PY_LIBMPI"), within([]string{in.prefix, in.base}, "lib"))
+	names = slices.Concat(s.searchPath("MPI4PY_LIBMPI"), within(dirs, names...), names)
 	for _, name := range names {
 		if o, ok := l.find(name, interpreter); ok {
 			return identify(filepath.Base(name), o)

@@ -5,10 +5,31 @@ const Spectrum Family = "Spectrum MPI"
 
 func spectrum() *dialect {
 	return &dialect{
-		family:     Spectrum,
-		banner:     `IBM Spectrum MPI\)? *v?(\d\S*|)`,
-		libraries:  []string{"libmpi_ibm.so*"},
-		signatures: []string{"IBM Spectrum MPI"},
-		fits:       sameFamily,
+		family:       Spectrum,
+		banner:       `IBM Spectrum MPI\)? *v?(\d\S*|)`,
+		libraries:    []string{"libmpi_ibm.so*"},
+		signatures:   []string{"IBM Spectrum MPI"},
+		fits:         sameFamily,
+		rankVariable: "OMPI_COMM_WORLD_RANK",
+		command:      spectrumCommand,
+		network:      openMPINetwork,
 	}
+}
+
+// spectrumCommand leaves the transport to Spectrum's own default, PAMI.
+func spectrumCommand(_ *Mpirun, b *builder) error {
+	openMPILaunch(b, false)
+	switch {
+	case len(b.BindingArgs) > 0:
+	case b.Unbound || b.StartsMidList:
+		openMPIBinding(b, "none", "slot")
+	default:
+		openMPIBinding(b, "socket", "socket")
+		b.option("--rank-by", "core")
+	}
+	if b.TCP && !b.gave("TCP") {
+		b.option("-tcp")
+	}
+	openMPIForward(b)
+	return nil
 }
