@@ -108,7 +108,11 @@ func (c *client) watch(scope, key string) *answer {
 	return a
 }
 
-func (c *client) receive(m message) error {
+func (c *client) receive(data []byte) error {
+	m, err := decode(data)
+	if err != nil {
+		return err
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	cached := c.cache[m.Scope][m.Key]

@@ -63,11 +63,7 @@ func (r *Relay) Env() []string {
 
 // Receive handles one message from the store, without blocking.
 func (r *Relay) Receive(data []byte) error {
-	m, err := decode(data)
-	if err != nil {
-		return err
-	}
-	return r.store.receive(m)
+	return r.store.receive(data)
 }
 
 // Close stops the server and drops the requests that it holds.

@@ -19,6 +19,10 @@ type Store struct {
 	// sizes holds the number of members of each planned meeting.
 	sizes          map[string]int
 	used, capacity int
+
+	// hooks is nil unless the job is elastic.
+	hooks  *Hooks
+	asking map[Worker]request
 }
 
 // NewStore returns an empty store that knows of no ranks.
@@ -107,10 +111,18 @@ func (p *Peer) Receive(data []byte) error {
 		return fmt.Errorf("rendezvous message: operation %d is not a request", m.Op)
 	}
 	s := p.store
+	var hook func()
 	s.mu.Lock()
-	defer s.mu.Unlock()
-	if p.send != nil {
+	switch {
+	case p.send == nil:
+	case s.hooks != nil:
+		hook = s.serveElastic(p, m)
+	default:
 		s.serve(p, m)
+	}
+	s.mu.Unlock()
+	if hook != nil {
+		hook()
 	}
 	return nil
 }
