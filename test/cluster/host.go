@@ -140,6 +140,9 @@ func (h *Host) Crash() {
 	<-h.ended
 }
 
+// Crashed reports whether the host has gone.
+func (h *Host) Crashed() bool { return closed(h.ended) }
+
 // Hide makes one of the machine's programs, such as /usr/bin/ssh, unusable on
 // this host: it is no longer found on PATH.
 func (h *Host) Hide(program string) {

@@ -18,11 +18,11 @@ var tempDirs = []string{"/tmp", "/var/tmp", "/dev/shm"}
 // A Proc is a line of a host's process listing.
 type Proc struct {
 	Host        *Host
-	Pid, Parent int // as numbered on the host
+	Pid, Parent int    // as numbered on the host
+	Name        string // the kernel's short one
 	Args        []string
 
-	uid  int
-	name string
+	uid int
 }
 
 func (p Proc) String() string {
@@ -39,7 +39,7 @@ func (p Proc) Signal(sig syscall.Signal) {
 // out sshd's sessions, which outlast a cut link whatever ran in them.
 func (h *Host) Processes() []Proc {
 	return slices.DeleteFunc(h.processes(), func(p Proc) bool {
-		return p.uid != uids[User] || p.name == "sshd" || p.name == "sshd-session"
+		return p.uid != uids[User] || p.Name == "sshd" || p.Name == "sshd-session"
 	})
 }
 
@@ -53,7 +53,7 @@ func (c *Cluster) Processes() []Proc {
 }
 
 func (h *Host) processes() []Proc {
-	if closed(h.ended) {
+	if h.Crashed() {
 		return nil
 	}
 	var procs []Proc
@@ -71,7 +71,7 @@ func (h *Host) processes() []Proc {
 			continue
 		}
 		cmdline, _ := os.ReadFile(dir + "/cmdline")
-		p := Proc{Host: h, name: field("Name"), Args: strings.Split(strings.TrimRight(string(cmdline), "\x00"), "\x00")}
+		p := Proc{Host: h, Name: field("Name"), Args: strings.Split(strings.TrimRight(string(cmdline), "\x00"), "\x00")}
 		p.Pid, _ = strconv.Atoi(field("Pid"))
 		p.Parent, _ = strconv.Atoi(field("PPid"))
 		p.uid, _ = strconv.Atoi(field("Uid"))
@@ -104,7 +104,7 @@ func (c *Cluster) tree() string {
 // TempFiles lists the user's files and directories in the host's temporary
 // directories.
 func (h *Host) TempFiles() []string {
-	if closed(h.ended) {
+	if h.Crashed() {
 		return nil
 	}
 	var names []string

@@ -20,7 +20,7 @@ type Result struct {
 
 // String describes the command and its ending, for a failing test.
 func (r Result) String() string {
-	return fmt.Sprintf("%s ended with status %d\n%s", r.process, r.Status, streams(r.Stdout, r.Stderr))
+	return fmt.Sprintf("%v ended with status %d\n%s", r.process, r.Status, streams(r.Stdout, r.Stderr))
 }
 
 // Want stops the test unless the command ended with that status.
