@@ -21,6 +21,8 @@ type Info struct {
 	Machine string
 	// Addresses are in the kernel's order, without those no peer could dial.
 	Addresses []Address
+	// Fabric says that the host has an InfiniBand, RoCE or Slingshot device.
+	Fabric bool
 	// Port and Token are the Responder's.
 	Port  int
 	Token []byte
@@ -110,6 +112,12 @@ func machine(addresses []Address) string {
 		parts = append(parts, address.CIDR)
 	}
 	return strings.Join(parts, " ")
+}
+
+func hasFabric() bool {
+	infiniband, _ := os.ReadDir("/sys/class/infiniband")
+	slingshot, _ := os.ReadDir("/sys/class/cxi")
+	return len(infiniband)+len(slingshot) > 0
 }
 
 func readLine(path string) string {

@@ -39,6 +39,7 @@ func Listen() (*Responder, error) {
 	r := &Responder{listener: listener, done: make(chan struct{}), info: Info{
 		Machine:   machine(addresses),
 		Addresses: addresses,
+		Fabric:    hasFabric(),
 		Port:      listener.Addr().(*net.TCPAddr).Port,
 		Token:     make([]byte, 2*secretSize),
 	}}
