@@ -75,7 +75,7 @@ func Gather(ctx context.Context, dir string, argv, env []string) Facts {
 func (c command) examineFiles(facts *Facts) {
 	path, problem := findProgram(c.dir, c.argv[0], c.env)
 	if problem == nil {
-		facts.Program, problem = digest(path), checkInterpreter(c.dir, path, c.env)
+		facts.Program, problem = Digest(path), checkInterpreter(c.dir, path, c.env)
 	}
 	if problem != nil {
 		facts.ProgramProblems = []Problem{*problem}
@@ -83,11 +83,12 @@ func (c command) examineFiles(facts *Facts) {
 	if problem := checkScript(c.dir, c.argv, c.env); problem != nil {
 		facts.ScriptProblems = []Problem{*problem}
 	} else if script := scriptPath(c.dir, c.argv, c.env); script != "" {
-		facts.Script = digest(script)
+		facts.Script = Digest(script)
 	}
 }
 
-func digest(path string) *File {
+// Digest reads a file on this host.
+func Digest(path string) *File {
 	result := &File{Path: path}
 	if !isRegular(path) {
 		return result
