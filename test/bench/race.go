@@ -164,8 +164,8 @@ func verify(output io.Reader, j job, l launcher) (broken int, err error) {
 	return max(want-whole, 0), nil
 }
 
-// maxLabel is the longest that a launcher's prefix gets.
-const maxLabel = len("[1,9999]<stdout>:")
+// maxLabel is the most that may precede a line: a prefix, and the rank's number.
+const maxLabel = len("[1,999]<stdout>:rank 999 ")
 
 // column returns one measurement of each sample, sorted.
 func column[S any](samples []S, field func(S) float64) []float64 {

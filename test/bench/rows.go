@@ -100,6 +100,6 @@ func flood(b *bench) {
 }
 
 func rendezvous(b *bench) {
-	j := job{hosts: 8, slots: 8, argv: []string{b.goProgram("test/e2e/testdata/hvdinit")}, line: "met", count: 1}
+	j := job{hosts: 8, slots: 8, argv: []string{b.goProgram("test/hvdinit")}, line: "of 64: initialised", count: 1}
 	b.ratioGoal(b.race(j, gorun(), floor, horovodrun.takesMinutes()), "gorun", "floor", 1.3)
 }

@@ -73,7 +73,7 @@ func runOn(hosts []string, slots int, argv []string) error {
 	var logins errgroup.Group
 	for index, host := range hosts {
 		script := fmt.Sprintf("export HOROVOD_GLOO_RENDEZVOUS_ADDR=%s HOROVOD_GLOO_RENDEZVOUS_PORT=%d HOROVOD_HOSTNAME=%s"+
-			" HOROVOD_SIZE=%d HOROVOD_LOCAL_SIZE=%d HOROVOD_CROSS_RANK=%d HOROVOD_CROSS_SIZE=%d\n",
+			" HOROVOD_GLOO_IFACE=eth0 HOROVOD_SIZE=%d HOROVOD_LOCAL_SIZE=%d HOROVOD_CROSS_RANK=%d HOROVOD_CROSS_SIZE=%d\n",
 			listener.Addr().(*net.TCPAddr).IP, listener.Addr().(*net.TCPAddr).Port, host, len(hosts)*slots, slots, index, len(hosts))
 		for local := range slots {
 			// The benchmark's arguments hold no quotes.
