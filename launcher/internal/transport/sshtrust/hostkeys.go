@@ -32,7 +32,7 @@ type KnownHosts struct {
 	Unrecorded func(error)
 
 	mu       sync.Mutex
-	files    map[string]*knownhosts.HostKeyDB // by list of paths
+	files    map[string]*database // by list of paths
 	accepted map[string]ssh.PublicKey         // in this run, by address
 }
 
@@ -40,7 +40,7 @@ type KnownHosts struct {
 type Check struct {
 	hosts     *KnownHosts
 	settings  *sshconfig.Settings
-	db        *knownhosts.HostKeyDB
+	db        *database
 	address   string
 	keys      []ssh.PublicKey
 	authority bool // a certificate authority vouches for the name
@@ -52,11 +52,17 @@ func (k *KnownHosts) For(s *sshconfig.Settings) (*Check, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Check{hosts: k, settings: s, db: db, address: net.JoinHostPort(strings.ToLower(s.Hostname), strconv.Itoa(s.Port))}
+	name, port := strings.ToLower(s.Hostname), strconv.Itoa(s.Port)
 	if s.HostKeyAlias != "" {
-		c.address = net.JoinHostPort(s.HostKeyAlias, "22") // an alias is filed without a port
+		name, port = strings.ToLower(s.HostKeyAlias), "22" // an alias is filed without a port
 	}
-	for _, key := range db.HostKeys(c.address) {
+	c := &Check{hosts: k, settings: s, db: db, address: net.JoinHostPort(name, port)}
+	keys := db.HostKeys(c.address)
+	if spelling := db.spellings[name]; len(keys) == 0 && spelling != "" {
+		c.address = net.JoinHostPort(spelling, port)
+		keys = db.HostKeys(c.address)
+	}
+	for _, key := range keys {
 		if key.Cert {
 			c.authority = true
 		} else {
@@ -66,24 +72,51 @@ func (k *KnownHosts) For(s *sshconfig.Settings) (*Check, error) {
 	return c, nil
 }
 
-func (k *KnownHosts) load(paths []string) (*knownhosts.HostKeyDB, error) {
+func (k *KnownHosts) load(paths []string) (*database, error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if k.files == nil {
-		k.files, k.accepted = map[string]*knownhosts.HostKeyDB{}, map[string]ssh.PublicKey{}
+		k.files, k.accepted = map[string]*database{}, map[string]ssh.PublicKey{}
 	}
 	id := strings.Join(paths, "\x00")
 	if k.files[id] == nil {
-		db, err := knownhosts.NewDB(slices.DeleteFunc(paths, func(path string) bool {
-			_, err := os.Stat(path)
-			return err != nil
-		})...)
+		db, err := readDatabase(paths)
 		if err != nil {
 			return nil, err
 		}
 		k.files[id] = db
 	}
 	return k.files[id], nil
+}
+
+// database is a set of known_hosts files.
+type database struct {
+	*knownhosts.HostKeyDB
+	// spellings holds the names that the files write with capitals. ssh ignores
+	// case and the library does not, so it would take a changed key for a new one.
+	spellings map[string]string
+}
+
+func readDatabase(paths []string) (db *database, err error) {
+	db = &database{spellings: map[string]string{}}
+	var readable []string
+	for _, path := range paths {
+		text, err := os.ReadFile(path)
+		if err != nil {
+			continue // as ssh does
+		}
+		readable = append(readable, path)
+		for line := range strings.Lines(string(text)) {
+			names, _, _ := strings.Cut(strings.ReplaceAll(strings.TrimSpace(line), "\t", " "), " ")
+			for _, name := range strings.FieldsFunc(names, func(r rune) bool { return strings.ContainsRune(",[]", r) }) {
+				if lower := strings.ToLower(name); lower != name && name[0] != '|' {
+					db.spellings[lower] = name
+				}
+			}
+		}
+	}
+	db.HostKeyDB, err = knownhosts.NewDB(readable...)
+	return db, err
 }
 
 // Known reports whether the host has a key or an authority on file.
