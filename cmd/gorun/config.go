@@ -1,0 +1,237 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/gorun/gorun/launcher"
+)
+
+// configReader applies one of Horovod's YAML files to a request.
+type configReader struct {
+	*request
+	path string
+	// sections maps a section's name and then a key to its flag.
+	sections map[string]map[string]*flag
+}
+
+// readConfig fills in what the flags left unsaid.
+func (r *request) readConfig(path string) {
+	content, err := readText(path)
+	if err != nil {
+		r.fail(fmt.Errorf("--config-file: %w", err))
+		return
+	}
+	c := configReader{r, path, map[string]map[string]*flag{}}
+	for _, f := range r.table.flags() {
+		if section, key, ok := strings.Cut(f.setting.key, "."); ok {
+			if c.sections[section] == nil {
+				c.sections[section] = map[string]*flag{}
+			}
+			c.sections[section][key] = f
+		}
+	}
+	root, err := parseYAML(content)
+	if err != nil {
+		r.fail(fmt.Errorf("%s: %w", path, err))
+		return
+	}
+	for _, e := range c.entries("the file", root, map[*yaml.Node]bool{}) {
+		switch {
+		case e.key.Value == "controller":
+			c.readController(e)
+		case c.sections[e.key.Value] != nil:
+			c.readSection(e)
+		default:
+			c.warnUnknown(e, append(slices.Sorted(maps.Keys(c.sections)), "controller"))
+		}
+	}
+}
+
+// parseYAML returns the file's only document, or nil for an empty file.
+func parseYAML(content string) (*yaml.Node, error) {
+	var root *yaml.Node
+	for decoder := yaml.NewDecoder(strings.NewReader(content)); ; {
+		var document yaml.Node
+		err := decoder.Decode(&document)
+		switch {
+		case errors.Is(err, io.EOF):
+			return root, nil
+		case err != nil:
+			if before, _, ok := strings.Cut("\n"+content, "\n\t"); ok {
+				return nil, fmt.Errorf("line %d is indented with a tab; YAML needs spaces", strings.Count(before, "\n")+1)
+			}
+			return nil, errors.New(strings.TrimPrefix(err.Error(), "yaml: "))
+		case isNull(document.Content[0]):
+		case root != nil:
+			return nil, fmt.Errorf("line %d starts a second document; keep one", document.Line)
+		default:
+			root = document.Content[0]
+		}
+	}
+}
+
+type entry struct{ key, value *yaml.Node }
+
+// entries lists a mapping's keys and values, with aliases and << merges
+// resolved. Visiting each mapping once keeps cycles and bombs harmless.
+func (c configReader) entries(what string, node *yaml.Node, visited map[*yaml.Node]bool) []entry {
+	if node = target(node); isNull(node) || visited[node] {
+		return nil
+	}
+	visited[node] = true
+	if node.Kind != yaml.MappingNode {
+		c.failAt(node, what, fmt.Errorf(`want "key: value" lines, not %s`, describe(node)))
+		return nil
+	}
+	var own, merged []entry
+	for pair := range slices.Chunk(node.Content, 2) {
+		key, value := target(pair[0]), target(pair[1])
+		switch {
+		case key.ShortTag() != "!!merge":
+			own = append(own, entry{key, value})
+		case value.Kind == yaml.SequenceNode:
+			for _, item := range value.Content {
+				merged = append(merged, c.entries("<<", item, visited)...)
+			}
+		default:
+			merged = append(merged, c.entries("<<", value, visited)...)
+		}
+	}
+	// As in horovodrun, a key's last value wins, and any wins over a merged one.
+	slices.Reverse(own)
+	var kept []entry
+	winner := map[string]*yaml.Node{}
+	for i, e := range slices.Concat(own, merged) {
+		if later := winner[e.key.Value]; later == nil {
+			winner[e.key.Value] = e.key
+			kept = append(kept, e)
+		} else if i < len(own) {
+			c.warn("%s:%d: %s is overridden on line %d", c.path, e.key.Line, e.key.Value, later.Line)
+		}
+	}
+	slices.SortStableFunc(kept, func(a, b entry) int { return a.key.Line - b.key.Line })
+	return kept
+}
+
+func (c configReader) readController(e entry) {
+	backends := map[string]launcher.Backend{"gloo": launcher.Builtin, "mpi": launcher.MPI, "srun": launcher.Srun, "jsrun": launcher.Jsrun}
+	backend, known := backends[strings.ToLower(e.value.Value)]
+	switch {
+	case c.options.Backend != "" || isNull(e.value) || e.value.ShortTag() == "!!str" && e.value.Value == "":
+	case known:
+		c.options.Backend = backend
+	default:
+		c.failAt(e.key, "controller", fmt.Errorf("want gloo, mpi, srun or jsrun, not %s", describe(e.value)))
+	}
+}
+
+func (c configReader) readSection(section entry) {
+	flags := c.sections[section.key.Value]
+	entries := c.entries(section.key.Value, section.value, map[*yaml.Node]bool{})
+	for _, e := range entries {
+		f := flags[e.key.Value]
+		if f == nil {
+			c.warnUnknown(e, slices.Sorted(maps.Keys(flags)))
+			continue
+		}
+		if _, overridden := c.tuning[f.setting.variable]; overridden || isNull(e.value) {
+			continue
+		}
+		value, err := f.formatYAML(e.value)
+		if err != nil {
+			c.failAt(e.key, f.setting.key, err)
+		}
+		c.tuning[f.setting.variable] = value
+	}
+	// For horovodrun, any key in this section implies "enabled: true".
+	if section.key.Value == "stall_check" && len(entries) > 0 && c.tuning[stallCheckVariable] == "" {
+		c.tuning[stallCheckVariable] = "0"
+	}
+}
+
+// formatYAML turns a value from the file into the variable's text. Unlike a
+// flag's, a number keeps the type that it was written in.
+func (f *flag) formatYAML(node *yaml.Node) (string, error) {
+	k, tag := f.setting.kind, node.ShortTag()
+	var x float64
+	isNumber := (tag == "!!int" || tag == "!!float") && node.Decode(&x) == nil
+	switch k {
+	case setsOne, setsZero:
+		on := x == 1
+		// Decoding takes YAML 1.1's yes and off too, but also takes them quoted.
+		if isBool := node.Style == 0 && node.Decode(&on) == nil; !isBool && (!isNumber || x != 0 && x != 1) {
+			return "", fmt.Errorf("want true or false, not %s", describe(node))
+		}
+		if on == (k == setsOne) {
+			return "1", nil
+		}
+		return "0", nil
+	case anyText:
+		if f.choices != nil && !slices.Contains(f.choices, strings.ToUpper(node.Value)) {
+			return "", fmt.Errorf("want %s, not %s", alternatives(f.choices), describe(node))
+		}
+		if node.Kind != yaml.ScalarNode || tag == "!!bool" || strings.ContainsRune(node.Value, 0) {
+			return "", fmt.Errorf("want a file name, not %s", describe(node))
+		}
+		return node.Value, nil
+	}
+	scaled := x * float64(k.scale())
+	switch {
+	case !isNumber:
+		return "", fmt.Errorf("want a number, not %s", describe(node))
+	case k.checkRange(x) != nil:
+		return "", k.checkRange(x)
+	case k == wholeNumber && x != math.Trunc(x):
+		return "", fmt.Errorf("want a whole number, not %v", x)
+	case tag == "!!int":
+		return strconv.FormatFloat(scaled, 'f', 0, 64), nil
+	}
+	return pythonFloat(scaled), nil
+}
+
+func (c configReader) warnUnknown(e entry, known []string) {
+	hint := ""
+	if guess := nearest(e.key.Value, known); guess != "" {
+		hint = "; did you mean " + guess + "?"
+	}
+	for _, section := range slices.Sorted(maps.Keys(c.sections)) {
+		if c.sections[section][e.key.Value] != nil {
+			hint = "; it belongs under " + section
+		}
+	}
+	c.warn("%s:%d: ignoring unknown key %q%s", c.path, e.key.Line, e.key.Value, hint)
+}
+
+func (c configReader) failAt(node *yaml.Node, what string, err error) {
+	c.fail(fmt.Errorf("%s:%d: %s: %w", c.path, node.Line, what, err))
+}
+
+func target(node *yaml.Node) *yaml.Node {
+	if node != nil && node.Kind == yaml.AliasNode {
+		return node.Alias
+	}
+	return node
+}
+
+func isNull(node *yaml.Node) bool { return node == nil || node.ShortTag() == "!!null" }
+
+func describe(node *yaml.Node) string {
+	switch {
+	case node.Kind == yaml.MappingNode:
+		return "a mapping"
+	case node.Kind == yaml.SequenceNode:
+		return "a list"
+	case node.Style&(yaml.SingleQuotedStyle|yaml.DoubleQuotedStyle) != 0:
+		return fmt.Sprintf("the quoted text %.40q", node.Value)
+	}
+	return fmt.Sprintf("%.40q", node.Value)
+}

@@ -1,0 +1,181 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/google/shlex"
+)
+
+// The functions that return a func(string) error make a flag's setter.
+
+func constant[T any](to *T, value T) func(string) error {
+	return parsed(to, func(string) (T, error) { return value, nil })
+}
+
+func text(to *string) func(string) error {
+	return parsed(to, func(s string) (string, error) { return s, nil })
+}
+
+func integer(to *int, least, most int) func(string) error {
+	return parsed(to, func(s string) (int, error) { return parseInteger(s, least, most) })
+}
+
+func count(to *int, least int) func(string) error { return integer(to, least, math.MaxInt32) }
+
+// parsed keeps the last value of a repeated flag.
+func parsed[T any](to *T, parse func(string) (T, error)) func(string) error {
+	return func(s string) (err error) {
+		*to, err = parse(s)
+		return err
+	}
+}
+
+// list keeps every value of a repeated flag.
+func list(to *[]string, parse func(string) ([]string, error)) func(string) error {
+	return func(s string) error {
+		items, err := parse(s)
+		*to = append(*to, items...)
+		return err
+	}
+}
+
+// optional is for a field where nil differs from the zero value.
+func optional[T any](to **T, setter func(*T) func(string) error) func(string) error {
+	return func(s string) error {
+		*to = new(T)
+		return setter(*to)(s)
+	}
+}
+
+// digits drops what Python allows in a number and strconv does not.
+func digits(s string) string { return strings.ReplaceAll(strings.TrimSpace(s), "_", "") }
+
+func parseInteger(s string, least, most int) (int, error) {
+	n, err := strconv.Atoi(digits(s))
+	switch {
+	case errors.Is(err, strconv.ErrSyntax):
+		return 0, fmt.Errorf("want a whole number, not %q", s)
+	case n < least:
+		return 0, fmt.Errorf("want %d or more, not %s", least, s)
+	case n > most || err != nil:
+		return 0, fmt.Errorf("want at most %d, not %s", most, s)
+	}
+	return n, nil
+}
+
+func parseReal(s string) (float64, error) {
+	x, err := strconv.ParseFloat(digits(s), 64)
+	if err != nil {
+		return 0, fmt.Errorf("want a number, not %q", s)
+	}
+	return x, nil
+}
+
+func parseDuration(s string) (time.Duration, error) {
+	spelled := digits(s)
+	if seconds, err := parseReal(s); err == nil {
+		spelled = strconv.FormatFloat(seconds, 'f', -1, 64) + "s"
+	}
+	d, err := time.ParseDuration(spelled)
+	if err != nil || d < 0 {
+		return 0, fmt.Errorf("want seconds or a duration such as 90s or 1h30m, not %q", s)
+	}
+	return d, nil
+}
+
+func parsePositiveDuration(s string) (time.Duration, error) {
+	d, err := parseDuration(s)
+	if err == nil && d == 0 {
+		err = errors.New("want a time above 0")
+	}
+	return d, err
+}
+
+// parseGrace makes no grace negative, because zero asks for the default.
+func parseGrace(s string) (time.Duration, error) {
+	d, err := parseDuration(s)
+	if d == 0 {
+		d = -1
+	}
+	return d, err
+}
+
+func byDefault(d time.Duration) string { return fmt.Sprintf(" Default: %.0fs.", d.Seconds()) }
+
+func whole(s string) ([]string, error) { return []string{s}, nil }
+
+func splitCommas(s string) ([]string, error) {
+	return strings.Fields(strings.ReplaceAll(s, ",", " ")), nil
+}
+
+func splitWords(s string) ([]string, error) {
+	words, err := shlex.Split(s)
+	if err != nil {
+		return nil, errors.New("a quote is not closed, or a backslash comes last")
+	}
+	return words, nil
+}
+
+// isName reports whether a shell would take s for a variable's name.
+func isName(s string) bool {
+	for i, c := range s {
+		if c != '_' && (c < 'a' || c > 'z') && (c < 'A' || c > 'Z') && (i == 0 || c < '0' || c > '9') {
+			return false
+		}
+	}
+	return s != ""
+}
+
+func isAssignment(word string) bool {
+	name, _, ok := strings.Cut(word, "=")
+	return ok && isName(name)
+}
+
+// parseExport checks NAME or NAME=value. Its error leaves the value out.
+func parseExport(s string) ([]string, error) {
+	if name, _, _ := strings.Cut(s, "="); !isName(name) {
+		return nil, fmt.Errorf("%q is not a variable's name", name)
+	}
+	return []string{s}, nil
+}
+
+func parseNames(s string) ([]string, error) {
+	if strings.Contains(s, "=") {
+		return nil, errors.New("want a variable's name, without a value")
+	}
+	return parseExport(s)
+}
+
+func (r *request) setSlots(s string) error {
+	r.options.SlotsPerHost = 0
+	r.options.SlotPerGPU = strings.EqualFold(s, "gpu")
+	if r.options.SlotPerGPU {
+		return nil
+	}
+	if count(&r.options.SlotsPerHost, 1)(s) != nil {
+		return fmt.Errorf("want a whole number from 1, or gpu, not %q", s)
+	}
+	return nil
+}
+
+func (r *request) setCooldown(s string) error {
+	first, second, _ := strings.Cut(s, valueSeparator)
+	least, err := parseDuration(first)
+	if err != nil {
+		return err
+	}
+	most, err := parseDuration(second)
+	if err != nil {
+		return err
+	}
+	if least < time.Second || most > time.Hour || least > most {
+		return fmt.Errorf("want 1 <= MIN <= MAX <= 3600 seconds, not %s and %s", first, second)
+	}
+	r.elastic.CooldownMin, r.elastic.CooldownMax = least, most
+	return nil
+}
