@@ -51,7 +51,7 @@ _gorun() {
 		mapfile -t COMPREPLY < <(compgen -c -- "$word"; ((COMP_CWORD > 1)) || compgen -W doctor -- "$word")
 	fi
 }
-complete -o filenames -F _gorun gorun horovodrun
+complete -o filenames -F _gorun gorun
 `
 
 func (t table) bashCompletion() string {
@@ -80,7 +80,7 @@ func (t table) bashCompletion() string {
 
 func (t table) zshCompletion() string {
 	var b strings.Builder
-	b.WriteString(`#compdef gorun horovodrun
+	b.WriteString(`#compdef gorun
 if (( CURRENT == 2 )) && [[ $PREFIX != -* ]]; then
   compadd doctor
 elif [[ $words[2] == doctor ]]; then
@@ -113,7 +113,6 @@ _arguments -S \
 func (t table) fishCompletion() string {
 	var b strings.Builder
 	b.WriteString(`# fish completion for gorun
-complete -c horovodrun -w gorun
 complete -c gorun -n 'test (count (commandline -opc)) = 1' -a doctor -d 'Check the hosts'
 `)
 	for _, f := range t.flags() {

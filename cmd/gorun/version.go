@@ -8,29 +8,26 @@ import (
 	"strings"
 )
 
-// A release sets these through the linker. Other builds use what Go recorded.
-var releaseVersion, releaseCommit string
+// releaseVersion is set through the linker, for a release.
+var releaseVersion string
 
 func version() string {
-	number, commit := releaseVersion, releaseCommit
-	if info, ok := debug.ReadBuildInfo(); ok && number == "" {
-		number, commit = versionOf(info)
+	info, ok := debug.ReadBuildInfo()
+	if !ok {
+		info = &debug.BuildInfo{}
 	}
-	return fmt.Sprintf("%s (commit %.12s)", cmp.Or(number, "devel"), cmp.Or(commit, "unknown"))
-}
-
-func versionOf(info *debug.BuildInfo) (number, commit string) {
-	number = strings.TrimPrefix(strings.Trim(info.Main.Version, "()"), "v")
-	for _, s := range info.Settings {
-		if s.Key == "vcs.revision" {
-			return number, s.Value
-		}
-	}
+	number := strings.TrimPrefix(strings.Trim(info.Main.Version, "()"), "v")
 	// go install records no revision, but a pseudo-version ends in one.
+	commit := "unknown"
 	if parts := strings.Split(number, "-"); len(parts) >= 3 {
 		commit = parts[len(parts)-1]
 	}
-	return number, commit
+	for _, s := range info.Settings {
+		if s.Key == "vcs.revision" {
+			commit = s.Value
+		}
+	}
+	return fmt.Sprintf("%s (commit %.12s)", cmp.Or(releaseVersion, number, "devel"), commit)
 }
 
 func versionLine() string {
