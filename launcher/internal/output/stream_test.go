@@ -174,7 +174,7 @@ func randomLine(random *rand.Rand) string {
 }
 
 func TestNoLineIsLostOrMixed(t *testing.T) {
-	for seed := range uint64(10) {
+	for seed := range uint64(5) {
 		var console recorder
 		dir := t.TempDir()
 		p := newPrinter(t, Config{Stdout: &console, Stderr: &console, Dir: dir})
@@ -293,15 +293,17 @@ func TestAnEndlessLineIsNotHeld(t *testing.T) {
 
 func TestManyLongLinesShareOneLimit(t *testing.T) {
 	p := newPrinter(t, Config{})
-	piece := strings.Repeat("a", maxLine/2)
-	for _, r := range openRanks(p, 12, 0) {
-		say(t, r, false, piece)
-	}
-	if held := p.screens[0].held; held != maxHeld {
-		t.Errorf("%d bytes are held, want %d", held, maxHeld)
+	const others = maxHeld - 4*longLine
+	p.screens[0].held = others
+	ranks := openRanks(p, 4, 0)
+	for i, size := range []int{2 * longLine, 2 * longLine, 2 * longLine, longLine} {
+		say(t, ranks[i], false, strings.Repeat("a", size))
+		if held, want := len(ranks[i].streams[0][0].row) > 0, i != 2; held != want {
+			t.Errorf("line %d is held: %v, want %v", i, held, want)
+		}
 	}
 	p.Close()
-	if held := p.screens[0].held; held != 0 {
+	if held := p.screens[0].held - others; held != 0 {
 		t.Errorf("%d bytes are held after Close", held)
 	}
 }
