@@ -1,0 +1,99 @@
+// Package environ owns the ranks' environment: which of the launcher's
+// variables travel, and which ones tell a rank its place in the job.
+package environ
+
+import (
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/gorun/gorun/gloo"
+	"github.com/gorun/gorun/hostfile"
+)
+
+// Env maps variables' names to their values.
+type Env map[string]string
+
+// From reads NAME=value entries, of which the last wins.
+func From(entries []string) Env {
+	e := make(Env, len(entries))
+	e.Set(entries...)
+	return e
+}
+
+// Set adds NAME=value entries.
+func (e Env) Set(entries ...string) {
+	for _, entry := range entries {
+		if name, value, ok := strings.Cut(entry, "="); ok {
+			e[name] = value
+		}
+	}
+}
+
+// Default adds those NAME=value entries whose variable is unset.
+func (e Env) Default(entries ...string) {
+	for name, value := range From(entries) {
+		if _, set := e[name]; !set {
+			e[name] = value
+		}
+	}
+}
+
+// Remove takes out variables by name.
+func (e Env) Remove(names ...string) {
+	for _, name := range names {
+		delete(e, name)
+	}
+}
+
+// Names returns the variables' names in order.
+func (e Env) Names() []string { return slices.Sorted(maps.Keys(e)) }
+
+// List returns NAME=value entries in order.
+func (e Env) List() []string {
+	entries := e.Names()
+	for i, name := range entries {
+		entries[i] = name + "=" + e[name]
+	}
+	return entries
+}
+
+// ForSlot returns Horovod's and torchrun's variables for a rank's place.
+func ForSlot(slot hostfile.Slot) []string {
+	return append(gloo.WorkerEnv(slot),
+		"RANK="+strconv.Itoa(slot.Rank),
+		"WORLD_SIZE="+strconv.Itoa(slot.Size),
+		"LOCAL_RANK="+strconv.Itoa(slot.LocalRank),
+		"LOCAL_WORLD_SIZE="+strconv.Itoa(slot.LocalSize),
+		"GROUP_RANK="+strconv.Itoa(slot.HostIndex),
+		"NODE_RANK="+strconv.Itoa(slot.HostIndex))
+}
+
+// ForInterface returns the variables that keep Gloo and NCCL to one interface.
+func ForInterface(name string) []string {
+	return []string{
+		"HOROVOD_GLOO_IFACE=" + name,
+		"GLOO_SOCKET_IFNAME=" + name,
+		"TP_SOCKET_IFNAME=" + name,
+		"NCCL_SOCKET_IFNAME=" + name,
+	}
+}
+
+// BypassProxy keeps Python's HTTP client from sending requests for the
+// rendezvous, which is on loopback, to a proxy.
+func (e Env) BypassProxy() {
+	for name, value := range e {
+		if value == "" || !strings.EqualFold(name, "http_proxy") {
+			continue
+		}
+		list, set := e["no_proxy"] // Python prefers this spelling
+		if !set {
+			list = e["NO_PROXY"]
+		}
+		if list != "*" && !slices.Contains(strings.Split(list, ","), "127.0.0.1") {
+			e["no_proxy"] = strings.TrimPrefix(list+",127.0.0.1", ",")
+		}
+		return
+	}
+}

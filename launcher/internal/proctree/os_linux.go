@@ -1,0 +1,106 @@
+package proctree
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	adopts     = true
+	maxRSSUnit = 1024
+)
+
+func adoptOrphans() {
+	_ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) // in every kernel from 3.4
+}
+
+func sysAttr(outlive bool) *syscall.SysProcAttr {
+	if outlive {
+		return &syscall.SysProcAttr{Setsid: true}
+	}
+	return &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL}
+}
+
+// Rename changes the name by which ps and pkill know this process.
+func Rename(name string) {
+	_ = os.WriteFile("/proc/self/comm", []byte(name), 0) // it works under any name
+}
+
+// CPUs lists the CPUs that this process may run on.
+func CPUs() []int {
+	var set unix.CPUSet
+	if unix.SchedGetaffinity(0, &set) != nil {
+		return nil
+	}
+	var cpus []int
+	for cpu, n := 0, set.Count(); len(cpus) < n; cpu++ {
+		if set.IsSet(cpu) {
+			cpus = append(cpus, cpu)
+		}
+	}
+	return cpus
+}
+
+// onCPUs runs f with the calling thread confined to cpus.
+func onCPUs(cpus []int, f func() error) error {
+	if len(cpus) == 0 {
+		return f()
+	}
+	var before, set unix.CPUSet
+	for _, cpu := range cpus {
+		set.Set(cpu)
+	}
+	if err := unix.SchedGetaffinity(0, &before); err != nil {
+		return fmt.Errorf("reading the CPU affinity: %w", err)
+	}
+	if err := unix.SchedSetaffinity(0, &set); err != nil {
+		return fmt.Errorf("binding to CPUs %v: %w", cpus, err)
+	}
+	defer func() { _ = unix.SchedSetaffinity(0, &before) }()
+	return f()
+}
+
+func processes() []Process {
+	entries, _ := os.ReadDir("/proc")
+	var all []Process
+	for _, entry := range entries {
+		pid, err := strconv.Atoi(entry.Name())
+		if err != nil {
+			continue
+		}
+		// The line is "pid (name) state parent group ...", and a name may hold anything.
+		stat, _ := os.ReadFile("/proc/" + entry.Name() + "/stat")
+		fields := strings.SplitN(string(stat[bytes.LastIndexByte(stat, ')')+1:]), " ", 5)
+		if len(fields) == 5 {
+			parent, _ := strconv.Atoi(fields[2])
+			group, _ := strconv.Atoi(fields[3])
+			all = append(all, Process{PID: pid, Parent: parent, Group: group})
+		}
+	}
+	return all
+}
+
+// Marked lists the processes that were started with this NAME=value.
+func Marked(variable string) []Process {
+	return slices.DeleteFunc(processes(), func(p Process) bool {
+		environ, _ := os.ReadFile("/proc/" + strconv.Itoa(p.PID) + "/environ")
+		return !slices.Contains(strings.Split(string(environ), "\x00"), variable)
+	})
+}
+
+// OOMKills counts the out-of-memory killer's victims since boot. It is always 0
+// before Linux 4.13.
+func OOMKills() int {
+	vmstat, _ := os.ReadFile("/proc/vmstat")
+	_, rest, _ := strings.Cut(string(vmstat), "\noom_kill ")
+	count, _, _ := strings.Cut(rest, "\n")
+	n, _ := strconv.Atoi(count)
+	return n
+}

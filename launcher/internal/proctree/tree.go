@@ -1,0 +1,184 @@
+// Package proctree owns a process's descendants: it starts them, reaps them,
+// finds them wherever they have moved, and ends them. It needs no cgroups.
+package proctree
+
+import (
+	"errors"
+	"os"
+	"os/signal"
+	"runtime"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+)
+
+// Spec describes a process to start, in a session of its own.
+type Spec struct {
+	Path      string
+	Args, Env []string
+	Dir       string
+	// Files are its descriptors by number; nil entries are closed.
+	Files []*os.File
+	// CPUs, if any, are the only ones that it may run on.
+	CPUs []int
+	// Outlive spares it the KILL that otherwise follows this process's death.
+	Outlive bool
+}
+
+// Status is how a process ended.
+type Status struct {
+	// Code is the exit code, or 128 plus the number of the Signal.
+	Code       int
+	Signal     string
+	PeakMemory int64
+}
+
+// Process is a descendant and its process group.
+type Process struct{ PID, Parent, Group int }
+
+// Tree reaps every child of this process, so a process has only one, and
+// from then on must not use os/exec.
+type Tree struct {
+	mu      sync.Mutex
+	exited  map[int]func(Status)
+	started []int
+	jobs    chan func()
+}
+
+// New makes this process adopt its orphaned descendants, daemons included.
+func New() *Tree {
+	adoptOrphans()
+	t := &Tree{exited: map[int]func(Status){}, jobs: make(chan func())}
+	children := make(chan os.Signal, 1)
+	signal.Notify(children, syscall.SIGCHLD)
+	go func() {
+		for range children {
+			t.reap()
+		}
+	}()
+	go func() {
+		// A child inherits its CPUs from the thread that forks it, and is killed
+		// when that thread ends.
+		runtime.LockOSThread()
+		for job := range t.jobs {
+			job()
+		}
+	}()
+	return t
+}
+
+// Start starts a process, and calls exited when it has ended.
+func (t *Tree) Start(spec Spec, exited func(Status)) (pid int, err error) {
+	files := make([]uintptr, len(spec.Files))
+	for i, f := range spec.Files {
+		files[i] = f.Fd()
+	}
+	attr := &syscall.ProcAttr{Dir: spec.Dir, Env: spec.Env, Files: files, Sys: sysAttr(spec.Outlive)}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	done := make(chan struct{})
+	t.jobs <- func() {
+		defer close(done)
+		err = onCPUs(spec.CPUs, func() (err error) {
+			pid, err = syscall.ForkExec(spec.Path, spec.Args, attr)
+			return err
+		})
+	}
+	<-done
+	runtime.KeepAlive(spec.Files)
+	if err != nil {
+		return 0, err
+	}
+	t.exited[pid] = exited
+	t.started = append(t.started, pid)
+	return pid, nil
+}
+
+// reap collects the children that have ended, and reports whether any remain.
+func (t *Tree) reap() bool {
+	for {
+		var ws syscall.WaitStatus
+		var usage syscall.Rusage
+		pid, err := syscall.Wait4(-1, &ws, syscall.WNOHANG, &usage)
+		if errors.Is(err, syscall.EINTR) {
+			continue
+		}
+		if pid <= 0 {
+			return err == nil
+		}
+		status := Status{Code: ws.ExitStatus(), PeakMemory: usage.Maxrss * maxRSSUnit}
+		if ws.Signaled() {
+			status.Code, status.Signal = 128+int(ws.Signal()), SignalName(ws.Signal())
+		}
+		t.mu.Lock()
+		exited := t.exited[pid]
+		delete(t.exited, pid)
+		t.mu.Unlock()
+		if exited != nil {
+			exited(status)
+		}
+	}
+}
+
+// Signal signals a process or, if pid is negative, a group.
+func (t *Tree) Signal(pid int, sig syscall.Signal) {
+	_ = syscall.Kill(pid, sig) // it may have just ended
+}
+
+// Descendants lists this process's descendants, less the spared and theirs.
+func (t *Tree) Descendants(spared []int) []Process {
+	if !t.reap() && adopts {
+		return nil
+	}
+	t.mu.Lock()
+	started := slices.Clone(t.started)
+	t.mu.Unlock()
+	children := map[int][]Process{}
+	for _, p := range processes() {
+		if !adopts && p.Parent == 1 && slices.Contains(started, p.Group) {
+			p.Parent = os.Getpid()
+		}
+		if !slices.Contains(spared, p.PID) {
+			children[p.Parent] = append(children[p.Parent], p)
+		}
+	}
+	found := children[os.Getpid()]
+	for i := 0; i < len(found); i++ {
+		found = append(found, children[found[i].PID]...)
+		delete(children, found[i].PID)
+	}
+	return found
+}
+
+// Kill kills whatever list returns until it returns nothing, as a process may
+// fork while it is being killed. It returns those that outlast its patience,
+// such as processes stuck in a driver.
+func Kill(list func() []Process) []Process {
+	const patience = 5 * time.Second
+	deadline := time.Now().Add(patience)
+	for pause := time.Millisecond; ; pause = min(2*pause, 50*time.Millisecond) {
+		left := list()
+		if len(left) == 0 || time.Now().After(deadline) {
+			return left
+		}
+		for _, p := range left {
+			_ = syscall.Kill(p.PID, syscall.SIGKILL) // the next list tells
+		}
+		time.Sleep(pause)
+	}
+}
+
+// SocketPair returns two connected sockets: one to keep, and one for Spec.Files.
+func SocketPair() (ours, theirs *os.File, err error) {
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
+	if err != nil {
+		return nil, nil, os.NewSyscallError("socketpair", err)
+	}
+	syscall.CloseOnExec(fds[0])
+	syscall.CloseOnExec(fds[1])
+	_ = syscall.SetNonblock(fds[0], true) // only saves a thread
+	return os.NewFile(uintptr(fds[0]), "socket"), os.NewFile(uintptr(fds[1]), "socket"), nil
+}

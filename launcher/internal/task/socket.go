@@ -1,0 +1,166 @@
+// Package task owns gorun's two roles inside another launcher's job: the
+// stand-in that mpirun, srun or jsrun starts for each rank, and mpirun's remote
+// shell. Both hand their work to the host's agent over a local socket and then
+// wait, so that every process of a job has an agent for its parent.
+package task
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"strings"
+	"syscall"
+
+	"github.com/fxamacker/cbor/v2"
+)
+
+// JobVariable leads a stand-in to its agent, and an agent to its launcher. Its
+// value is the job's id and, if agents dial back, a colon and their ticket.
+const JobVariable = "GORUN_JOB"
+
+// Job splits this process's JobVariable. The id is empty outside a job.
+func Job() (id, ticket string) {
+	id, ticket, _ = strings.Cut(os.Getenv(JobVariable), ":")
+	return id, ticket
+}
+
+// maxFiles bounds the descriptors that one stand-in passes on.
+const maxFiles = 16
+
+// Request is what a stand-in asks of the agent: to run Rank in its place, with
+// its Env, CPUs and the descriptors numbered FDs, or to run Command on Host.
+type Request struct {
+	Rank          int
+	Env           []string
+	CPUs, FDs     []int
+	Host, Command string
+}
+
+// Listener receives a job's stand-ins on this host.
+type Listener struct{ socket *net.UnixListener }
+
+// Listen fails with syscall.EADDRINUSE if this machine has a listener already.
+func Listen(jobID string) (*Listener, error) {
+	socket, err := net.ListenUnix("unix", address(jobID))
+	if err != nil {
+		return nil, err
+	}
+	return &Listener{socket}, nil
+}
+
+// Close stops listening.
+func (l *Listener) Close() { _ = l.socket.Close() }
+
+// Serve calls handle, on a goroutine each, for this user's stand-ins.
+func (l *Listener) Serve(handle func(*Waiter)) {
+	for {
+		conn, err := l.socket.AcceptUnix()
+		if err != nil {
+			return
+		}
+		go func() {
+			defer func() { _ = conn.Close() }()
+			if w, err := receive(conn); err == nil {
+				handle(w)
+			}
+		}()
+	}
+}
+
+// Waiter is a stand-in, as its agent sees it.
+type Waiter struct {
+	Request
+	// Files are the descriptors that Request.FDs numbers.
+	Files []*os.File
+	conn  *net.UnixConn
+}
+
+func receive(conn *net.UnixConn) (*Waiter, error) {
+	if err := sameUser(conn); err != nil {
+		return nil, err
+	}
+	control := make([]byte, syscall.CmsgSpace(4*maxFiles))
+	_, n, _, _, err := conn.ReadMsgUnix(make([]byte, 1), control)
+	if err != nil {
+		return nil, err
+	}
+	w := &Waiter{conn: conn}
+	if messages, _ := syscall.ParseSocketControlMessage(control[:n]); len(messages) > 0 {
+		fds, _ := syscall.ParseUnixRights(&messages[0])
+		for _, fd := range fds {
+			w.Files = append(w.Files, os.NewFile(uintptr(fd), "inherited"))
+		}
+	}
+	mode, _ := cbor.DecOptions{UTF8: cbor.UTF8DecodeInvalid}.DecMode()
+	if err := mode.NewDecoder(conn).Decode(&w.Request); err != nil {
+		return nil, err
+	}
+	if len(w.FDs) != len(w.Files) {
+		return nil, errors.New("descriptors were lost")
+	}
+	// The stand-in sends no signal until told, as the decoder reads ahead.
+	_, err = conn.Write([]byte{0})
+	return w, err
+}
+
+// Wait reports the signals that the stand-in passes on, until it has gone.
+func (w *Waiter) Wait(signalled func(syscall.Signal)) {
+	sig := make([]byte, 1)
+	for {
+		if _, err := w.conn.Read(sig); err != nil {
+			return
+		}
+		signalled(syscall.Signal(sig[0]))
+	}
+}
+
+// Release makes the stand-in exit with status.
+func (w *Waiter) Release(status int) {
+	_, _ = w.conn.Write([]byte{byte(status)}) // it may have been killed
+}
+
+// ask sends a request and passes on signals until the agent gives a status.
+func ask(conn *net.UnixConn, request Request, signals <-chan os.Signal) (int, error) {
+	if err := sameUser(conn); err != nil {
+		return 0, err
+	}
+	var rights []byte
+	if len(request.FDs) > 0 {
+		rights = syscall.UnixRights(request.FDs...)
+	}
+	if _, _, err := conn.WriteMsgUnix([]byte{0}, rights, nil); err != nil {
+		return 0, err
+	}
+	if err := cbor.NewEncoder(conn).Encode(request); err != nil {
+		return 0, err
+	}
+	answer := make([]byte, 1)
+	if _, err := conn.Read(answer); err != nil {
+		return 0, fmt.Errorf("the agent did not take the request: %w", err)
+	}
+	go func() {
+		for sig := range signals {
+			_, _ = conn.Write([]byte{byte(sig.(syscall.Signal))}) // the read below tells
+		}
+	}()
+	if _, err := conn.Read(answer); err != nil {
+		return 1, nil // the job is over, and the launcher says why
+	}
+	return int(answer[0]), nil
+}
+
+func sameUser(conn *net.UnixConn) error {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return err
+	}
+	var uid int
+	if controlErr := raw.Control(func(fd uintptr) { uid, err = peerUser(int(fd)) }); controlErr != nil {
+		return controlErr
+	}
+	if err == nil && uid != os.Geteuid() {
+		return fmt.Errorf("the job's socket is held by another user (%d)", uid)
+	}
+	return err
+}

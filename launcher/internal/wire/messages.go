@@ -1,0 +1,200 @@
+package wire
+
+import (
+	"time"
+
+	"github.com/gorun/gorun/hostfile"
+	"github.com/gorun/gorun/launcher/internal/hostinfo"
+	"github.com/gorun/gorun/launcher/internal/netprobe"
+)
+
+// Version changes whenever an agent of the previous version would misread a message.
+const Version = 1
+
+// messages gives each type its number on the wire. Hello stays first in every
+// version, so that any two versions can tell that they differ.
+var messages = [...]any{
+	Hello{}, ping{}, Watch{}, Reply{}, Quit{},
+	Setup{}, Ready{}, netprobe.Request{}, netprobe.Result{}, Survey{}, hostinfo.Facts{},
+	Start{}, Input{}, Output{}, Credit{}, Exit{}, Signal{}, Stop{}, Finish{},
+	Rendezvous{}, PMI{}, Claim{}, Release{}, Exchange{}, Link{}, Sweep{},
+}
+
+// Hello is an agent's first message.
+type Hello struct {
+	Version int
+	// Names are what the host calls itself, the scheduler's name first.
+	Names      []string
+	Executable string
+	Beacon     Beacon
+}
+
+type ping struct{}
+
+// Watch is the launcher's first message.
+type Watch struct {
+	// Timeout is how long either side bears the other's silence.
+	Timeout time.Duration
+	// Window is how many bytes of Output may be on their way without Credit.
+	Window int
+	// Socket, if set, is where the agent listens for Claims.
+	Socket string
+}
+
+// Reply answers a call that has no reply type of its own, or that failed.
+type Reply struct {
+	Data  []byte
+	Error string
+}
+
+// Quit tells the agent to end every process and exit.
+type Quit struct{}
+
+// Setup describes the job, and is answered with Ready.
+type Setup struct {
+	JobID   string
+	Command []string
+	Dir     string
+	Env     Environment
+	// Ports is how many free ports to find.
+	Ports int
+	// Probe starts a netprobe responder, and CountGPUs fills Ready.GPUs.
+	Probe, CountGPUs bool
+	// Builtin serves the rendezvous, and a Layout serves PMI.
+	Builtin bool
+	PMI     *Layout
+}
+
+// Layout is what a pmi.Server needs to know of the job.
+type Layout struct {
+	Mapping         string
+	Size, LocalSize int
+}
+
+// Environment says how to turn a host's login environment into the job's.
+type Environment struct {
+	// Drop names variables to take out of the login environment.
+	Drop []string
+	// Forward is the launcher's environment, and Set what the user named.
+	Forward, Set []string
+	// Unset names variables that no rank gets.
+	Unset []string
+}
+
+// Ready is what a host found when it checked a Setup.
+type Ready struct {
+	Problems []hostinfo.Problem
+	Network  netprobe.Info
+	Ports    []int
+	GPUs     []string
+	Clock    time.Time
+}
+
+// Survey asks, after Setup, for hostinfo.Facts.
+type Survey struct{}
+
+// Start starts processes, and is answered once they all run or one could not.
+type Start struct {
+	// Defaults are variables that ranks get unless they have them already.
+	Defaults []string
+	// Env is set for all of the processes.
+	Env []string
+	// Bind divides the host's CPUs among the ranks; see hostinfo.ShareCPUs.
+	Bind      string
+	Processes []Process
+}
+
+// Process is a rank or, if it has a Service, a helper such as mpirun.
+type Process struct {
+	// ID is the launcher's name for the process, and is never used twice.
+	ID  int
+	Env []string
+
+	Slot  hostfile.Slot
+	Stdin bool
+	// Claim is the stand-in whose place the rank takes, or 0.
+	Claim int
+
+	Service []string
+	// Bare keeps the host's own variables from a service that would spread them.
+	Bare bool
+}
+
+// Input is standard input for a process; no Data closes it. The Reply comes
+// when the process has taken it.
+type Input struct {
+	ID   int
+	Data []byte
+}
+
+// Output is what a process printed; no Data means that it will print no more.
+type Output struct {
+	ID     int
+	Stderr bool
+	Data   []byte
+}
+
+// Credit says that the launcher has passed on so many bytes of Output.
+type Credit struct{ Bytes int }
+
+// Exit says that a process ended. Its output may still be on its way.
+type Exit struct {
+	ID int
+	// Status is the exit code, or 128 plus the number of the Signal.
+	Status     int
+	Signal     string
+	PeakMemory int64
+	// Stopped means that the agent had told it to end.
+	Stopped bool
+	// Abandoned means that its stand-in had been killed.
+	Abandoned bool
+	// OutOfMemory means that the host's OOM killer struck while it ran.
+	OutOfMemory bool
+}
+
+// Signal, from the launcher, is for every rank. From an agent it says that the
+// agent was told to end. Signals go by name, as their numbers vary by system.
+type Signal struct{ Name string }
+
+// Stop ends the ranks with these IDs, or all: TERM, then KILL after Grace.
+type Stop struct {
+	IDs   []int
+	Grace time.Duration
+}
+
+// Finish comes when no rank runs. The Reply comes when what they left behind
+// has been ended and all their output sent.
+type Finish struct{}
+
+// Rendezvous passes between a gloo.Relay and the gloo.Store.
+type Rendezvous struct{ Data []byte }
+
+// PMI passes between a pmi.Server and the pmi.Hub.
+type PMI struct{ Data []byte }
+
+// Claim says that a stand-in waits at the agent, either for Rank to be run in
+// its place or, as mpirun's remote shell, for Command to be run on Host.
+type Claim struct {
+	ID            int
+	Rank          int
+	Host, Command string
+}
+
+// Release lets a stand-in exit with Status.
+type Release struct{ Claim, Status int }
+
+// Exchange sends Data to a loopback port. The Reply holds the answer, up to its
+// end or the Limit in bytes.
+type Exchange struct {
+	Port    int
+	Data    []byte
+	Limit   int
+	Timeout time.Duration
+}
+
+// Link makes the agent's executable available as Dir/gorun until it exits, as
+// mpirun needs one path for all hosts.
+type Link struct{ Dir string }
+
+// Sweep kills what is left of a job whose agent and guard were both killed.
+type Sweep struct{ JobID string }
