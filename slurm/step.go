@@ -1,0 +1,196 @@
+package slurm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/gorun/gorun/hostfile"
+)
+
+// maxListBytes is well under Linux's limit of 128 KiB on one argument.
+const maxListBytes = 64 << 10
+
+// A Step is tasks to start in an allocation.
+type Step struct {
+	// Hosts are nodes of the job, each with as many slots as it is to run tasks.
+	Hosts []hostfile.Host
+	// Ordered numbers the tasks host by host. Otherwise each host must have one
+	// slot, and the numbers are Slurm's choice.
+	Ordered bool
+	// MPI is the plugin that the tasks need; empty means none.
+	MPI string
+	// Options are the user's, and win over ours.
+	Options []string
+	// Task is the command. It must have no lone ":", at which srun cuts its line.
+	Task []string
+	// Dir is where a list of nodes goes if it is too long for a command line.
+	Dir string
+}
+
+// A Command says how to run srun.
+type Command struct {
+	// Args are srun's arguments.
+	Args []string
+	// Unset names the variables to take out of its environment, and Env holds
+	// those to add.
+	Unset, Env []string
+	// Files maps the paths that the command reads to their content.
+	Files map[string]string
+}
+
+// Srun runs srun to its end and returns all that it printed.
+type Srun func(context.Context, Command) (string, error)
+
+// Command returns the srun that starts a step. Whatever shape the job asked
+// for, the step has all of its nodes' CPUs and GPUs, shares them with other
+// steps, and is not ended by a failing task: gorun stops the ranks itself.
+func (a *Allocation) Command(step Step) (Command, error) {
+	byPart, err := a.split(step)
+	if err != nil {
+		return Command{}, err
+	}
+	c := Command{Unset: a.inheritedOptions(), Files: map[string]string{}}
+	for i, hosts := range byPart {
+		if len(hosts) == 0 {
+			continue
+		}
+		if len(c.Args) > 0 {
+			c.Args = append(c.Args, ":")
+		}
+		suffix := ""
+		if a.env.first("SLURM_HET_SIZE") != "" {
+			c.Args, suffix = append(c.Args, "--het-group="+strconv.Itoa(i)), "_HET_GROUP_"+strconv.Itoa(i)
+		}
+		if a.parts[i].hasGPUs {
+			// A step that asks for no GPUs inherits the job's request, which with
+			// --gpus-per-task hides most of them. One that asks per socket gets all
+			// that the job has on each node (_step_get_gres_needed, 20.11 to 26.05).
+			// As an option rather than a variable this draws a warning.
+			c.Env = append(c.Env, "SLURM_GPUS_PER_SOCKET"+suffix+"=1")
+		}
+		c.addLayout(hosts, step.Ordered, fmt.Sprintf("%s/nodes.%d", step.Dir, i))
+		plugin := step.MPI
+		if plugin == "" {
+			plugin = "none"
+		}
+		c.Args = append(c.Args, "--mpi="+plugin, "--overlap", "--overcommit", "--cpu-bind=none",
+			"--kill-on-bad-exit=0", "--wait=0", "--export=ALL")
+		c.Args = slices.Concat(c.Args, step.Options, step.Task)
+	}
+	return c, nil
+}
+
+// split sorts a step's hosts into the job's parts, under Slurm's names for them.
+func (a *Allocation) split(step Step) ([][]hostfile.Host, error) {
+	places := a.places()
+	byPart := make([][]hostfile.Host, len(a.parts))
+	var outside []string
+	last := 0
+	for _, host := range step.Hosts {
+		at, ok := places.find(host.Name)
+		if !ok {
+			outside = append(outside, host.Name)
+			continue
+		}
+		if at.part < last && step.Ordered {
+			return nil, errors.New("srun numbers a heterogeneous job's ranks part by part; list the hosts in that order")
+		}
+		last, byPart[at.part] = at.part, append(byPart[at.part], hostfile.Host{Name: at.name, Slots: host.Slots})
+	}
+	if len(outside) > 0 {
+		return nil, fmt.Errorf("srun cannot use %s, outside Slurm job %s", hostfile.Fold(outside), a.JobID)
+	}
+	return byPart, nil
+}
+
+// addLayout spells out where each ordered task goes, since an overcommitted
+// step follows the job's CPU counts rather than --ntasks-per-node.
+func (c *Command) addLayout(hosts []hostfile.Host, ordered bool, file string) {
+	var names []string
+	for _, host := range hosts {
+		names = append(names, slices.Repeat([]string{host.Name}, host.Slots)...)
+	}
+	list, layout := strings.Join(names, ","), "--distribution=arbitrary"
+	if !ordered {
+		list, layout = formatNodeList(names), "--ntasks-per-node=1"
+	}
+	if len(list) > maxListBytes {
+		list, c.Files[file] = file, strings.Join(names, "\n")+"\n"
+	}
+	c.Args = append(c.Args, "--nodes="+strconv.Itoa(len(hosts)), "--ntasks="+strconv.Itoa(len(names)), "--nodelist="+list, layout)
+}
+
+// inheritedOptions names the variables that srun would take as options, and that
+// would reshape the step, narrow what its tasks see, or redirect their output.
+func (a *Allocation) inheritedOptions() []string {
+	prefixes := []string{
+		"SLURM_NTASKS_PER_", "SLURM_CPUS_PER_", "SRUN_CPUS_PER_", "SLURM_GPUS_PER_", "SLURM_GPUS_HET_", "SLURM_GPUS_PACK_",
+		"SLURM_TRES_", "SLURMD_TRES_", "SLURM_GRES", "SLURM_GPU_BIND", "SLURM_CPU_BIND", "SLURM_MEM_BIND",
+		"SLURM_DISTRIBUTION", "SLURM_HOSTFILE", "SLURM_ARBITRARY_NODELIST", "SLURM_EXACT", "SLURM_EXCLUSIVE",
+		"SLURM_LABELIO", "SLURM_STDINMODE", "SLURM_STDOUTMODE", "SLURM_STDERRMODE", "SRUN_INPUT", "SRUN_OUTPUT", "SRUN_ERROR",
+		"SLURM_PTY_", "SLURM_SRUN_MULTI",
+	}
+	var names []string
+	for name := range a.env.values {
+		if name == "SLURM_GPUS" || slices.ContainsFunc(prefixes, func(p string) bool { return strings.HasPrefix(name, p) }) {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+// A place is a node's name in Slurm, and the first part that has it.
+type place struct {
+	name string
+	part int
+}
+
+type places map[string]place
+
+func (a *Allocation) places() places {
+	all := places{}
+	for i, p := range slices.Backward(a.parts) {
+		for _, n := range p.nodes {
+			all[strings.ToLower(n.name)] = place{n.name, i}
+		}
+	}
+	return all
+}
+
+// find takes a node's name in any letter case, and with a domain added.
+func (p places) find(host string) (place, bool) {
+	host = strings.ToLower(host)
+	at, ok := p[host]
+	if short, _, _ := strings.Cut(host, "."); !ok {
+		at, ok = p[short]
+	}
+	return at, ok
+}
+
+// Nodes returns Slurm's name for each host, or "" for one outside the job.
+func (a *Allocation) Nodes(hosts []hostfile.Host) []string {
+	places := a.places()
+	names := make([]string, len(hosts))
+	for i, host := range hosts {
+		at, _ := places.find(host.Name)
+		names[i] = at.name
+	}
+	return names
+}
+
+// HasPlugin reports whether this Slurm offers an MPI plugin, "pmix" or "pmi2".
+func HasPlugin(ctx context.Context, srun Srun, plugin string) (bool, error) {
+	// Before 22.05 each line starts with "srun: ".
+	out, err := srun(ctx, Command{Args: []string{"--mpi=list"}})
+	for line := range strings.Lines(out) {
+		if strings.TrimSpace(strings.TrimPrefix(line, "srun:")) == plugin {
+			return true, nil
+		}
+	}
+	return false, err
+}
