@@ -7,7 +7,7 @@ import (
 
 // Link is the way by which one host reaches the job's other hosts.
 type Link struct {
-	Interface, Address string
+	Interface string
 	// Fabric says that the host has InfiniBand or the like, which MPI should keep
 	// for its data.
 	Fabric bool
@@ -15,6 +15,7 @@ type Link struct {
 
 // NetworkEnv returns, for each host, the variables that keep an MPI's launcher,
 // daemons and ranks on the host's link. It leaves out those that environ sets.
+// The links must not be loopback, on which MVAPICH's UCX finds no route.
 func (f Family) NetworkEnv(links []Link, environ []string) [][]string {
 	envs := make([][]string, len(links))
 	d := findDialect(func(d *dialect) bool { return d.family == f })
