@@ -66,10 +66,7 @@ func parseYAML(content string) (*yaml.Node, error) {
 		case errors.Is(err, io.EOF):
 			return root, nil
 		case err != nil:
-			if before, _, ok := strings.Cut("\n"+content, "\n\t"); ok {
-				return nil, fmt.Errorf("line %d is indented with a tab; YAML needs spaces", strings.Count(before, "\n")+1)
-			}
-			return nil, errors.New(strings.TrimPrefix(err.Error(), "yaml: "))
+			return nil, explainSyntax(content, err)
 		case isNull(document.Content[0]):
 		case root != nil:
 			return nil, fmt.Errorf("line %d starts a second document; keep one", document.Line)
@@ -77,6 +74,20 @@ func parseYAML(content string) (*yaml.Node, error) {
 			root = document.Content[0]
 		}
 	}
+}
+
+// explainSyntax names the causes that an editor does not show.
+func explainSyntax(content string, err error) error {
+	for i, line := range strings.Split(content, "\n") {
+		line, _, _ = strings.Cut(line, "#")
+		if strings.HasPrefix(strings.TrimLeft(line, " "), "\t") {
+			return fmt.Errorf("line %d is indented with a tab; YAML needs spaces", i+1)
+		}
+		if strings.Contains(line, "\u00a0") {
+			return fmt.Errorf("line %d has a no-break space; YAML needs plain ones", i+1)
+		}
+	}
+	return fmt.Errorf("not valid YAML: %s", strings.TrimPrefix(err.Error(), "yaml: "))
 }
 
 type entry struct{ key, value *yaml.Node }
