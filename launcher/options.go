@@ -120,7 +120,8 @@ type Console struct {
 	Stdin          io.Reader
 	Stdout, Stderr io.Writer
 	// Log receives gorun's own messages: Debug under --verbose, Info for notes,
-	// Warn and Error for trouble.
+	// Warn and Error for trouble. While a job runs they go to Stderr instead, at
+	// Log's level, to stay clear of the ranks' lines.
 	Log zerolog.Logger
 	// Signals delivers the process's signals; see NotifySignals.
 	Signals <-chan os.Signal

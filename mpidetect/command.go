@@ -21,6 +21,8 @@ type Job struct {
 	// RemoteShell is the program, with no arguments, that starts mpirun's
 	// daemons. It is called as "[-q] [-x] HOST COMMAND...", and only by mpirun.
 	RemoteShell string
+	// TempDir, if set, is a directory on every host for mpirun's own files.
+	TempDir string
 	// Forward names the variables that go from mpirun to the tasks.
 	Forward []string
 	// Interfaces are the names of the network interfaces that the user chose.
@@ -90,12 +92,11 @@ func (m *Mpirun) HasRemoteShell() bool { return !m.dialect.noRemoteShell }
 // file, so it can be pasted into a shell.
 func (m *Mpirun) Command(job Job) (Command, error) {
 	user := slices.Concat(job.BindingArgs, job.Args)
-	b := &builder{Job: job, Command: Command{Args: []string{m.Path}}, given: map[string]bool{}}
+	b := &builder{Job: job, Command: Command{Args: []string{m.Path}}, given: optionNames(user)}
 	for _, option := range splitOptions(user) {
 		if slices.Contains(placementOptions(), option.name) {
 			return Command{}, fmt.Errorf("%s in the options for mpirun would overrule gorun's placement of ranks; use gorun's own -np, -H or --hostfile", option.words[0])
 		}
-		b.given[option.name] = true
 	}
 	if err := m.dialect.command(m, b); err != nil {
 		return Command{}, err

@@ -160,7 +160,7 @@ func TestNetworkEnv(t *testing.T) {
 		{Intel, 1, "", "I_MPI_HYDRA_IFACE=ib0", "eth0"},
 		{Cray, 0, "", "", "eth0"},
 	} {
-		got := strings.Join(test.family.NetworkEnv(links, []string{test.variable})[test.host], " ")
+		got := strings.Join(test.family.NetworkEnv(links, []string{test.variable}, nil)[test.host], " ")
 		if !strings.Contains(got, test.want) || strings.Contains(got, test.no) {
 			t.Errorf("%+v: %s", test, got)
 		}

@@ -20,7 +20,10 @@ func followImports(call pythonCall, path []string) map[string]Evidence {
 	var queue []source
 	add := func(dirs []string, module string, evidence Evidence) {
 		top, _, _ := strings.Cut(module, ".")
-		imported[top] = max(imported[top], evidence)
+		// These parts of Horovod are plain Python, and load no extension.
+		if !strings.HasPrefix(module, "horovod.runner") && !strings.HasPrefix(module, "horovod.common") {
+			imported[top] = max(imported[top], evidence)
+		}
 		if len(queue) >= maxModules {
 			return
 		}

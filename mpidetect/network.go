@@ -14,9 +14,9 @@ type Link struct {
 }
 
 // NetworkEnv returns, for each host, the variables that keep an MPI's launcher,
-// daemons and ranks on the host's link. It leaves out those that environ sets.
-// The links must not be loopback, on which MVAPICH's UCX finds no route.
-func (f Family) NetworkEnv(links []Link, environ []string) [][]string {
+// daemons and ranks on the host's link. It leaves out those that environ, or the
+// user's options for mpirun, set. The links must not be loopback, on which MVAPICH's UCX finds no route.
+func (f Family) NetworkEnv(links []Link, environ, options []string) [][]string {
 	envs := make([][]string, len(links))
 	d := findDialect(func(d *dialect) bool { return d.family == f })
 	if d == nil || d.network == nil {
@@ -29,7 +29,7 @@ func (f Family) NetworkEnv(links []Link, environ []string) [][]string {
 		}
 	}
 	for i, link := range links {
-		b := &builder{Job: Job{Environ: environ}}
+		b := &builder{Job: Job{Environ: environ}, given: optionNames(options)}
 		d.network(b, link, strings.Join(names, ","))
 		envs[i] = b.Env
 	}

@@ -80,6 +80,9 @@ func openMPILaunch(b *builder, prrte bool) {
 	// gorun has read the allocation, and its slots may differ from the scheduler's.
 	b.option(flag, "ras", schedulers)
 	b.option(flag, runtime+"_keep_fqdn_hostnames", "1")
+	if b.TempDir != "" && !b.choseParameter("tmpdir", runtime+"_tmpdir_base") {
+		b.add(flag, runtime+"_tmpdir_base", b.TempDir)
+	}
 
 	if names := strings.Join(b.Interfaces, ","); names != "" && !b.choseNetwork("btl_tcp_if_") {
 		b.variable("OMPI_MCA_btl_tcp_if_include", names)

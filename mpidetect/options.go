@@ -34,6 +34,14 @@ func splitOptions(args []string) []option {
 	return options
 }
 
+func optionNames(args []string) map[string]bool {
+	names := map[string]bool{}
+	for _, o := range splitOptions(args) {
+		names[o.name] = true
+	}
+	return names
+}
+
 // TakeRemoteShell takes out of a user's options for mpirun those that choose its
 // remote shell or add arguments to it. gorun is that shell, so they belong to
 // gorun's own logins. The command is nil if there were none.

@@ -7,8 +7,10 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
+	"syscall"
 
 	"github.com/gorun/gorun/launcher"
 )
@@ -69,17 +71,17 @@ func (r *request) dispatch(ctx context.Context, console launcher.Console) (int, 
 	if r.doctor {
 		status, err := launcher.Doctor(ctx, r.options, console, r.json)
 		if err != nil {
-			status = exitBadInput
+			status = refusalStatus(err)
 		}
 		return status, err
 	}
 
-	plan, err := launcher.NewPlan(ctx, r.options)
+	plan, stop, err := planUnlessStopped(ctx, r.options, console.Signals)
 	switch {
-	case errors.Is(err, launcher.ErrLaunch):
-		return exitFailure, err
+	case stop != 0:
+		return 128 + int(stop), fmt.Errorf("stopped by a signal (%v) before anything had started", stop)
 	case err != nil:
-		return exitBadInput, err
+		return refusalStatus(err), err
 	case !r.dryRun:
 		return plan.Run(ctx, console), nil
 	}
@@ -90,6 +92,36 @@ func (r *request) dispatch(ctx context.Context, console launcher.Console) (int, 
 		console.Log.Warn().Msg(warning)
 	}
 	return failureIf(plan.Describe(console.Stdout))
+}
+
+// planUnlessStopped lets a signal cut short the questions that planning may put
+// to hosts or to a scheduler.
+func planUnlessStopped(ctx context.Context, o launcher.Options, signals <-chan os.Signal) (plan *launcher.Plan, stop syscall.Signal, err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	planned := make(chan struct{})
+	go func() {
+		defer close(planned)
+		plan, err = launcher.NewPlan(ctx, o)
+	}()
+	for {
+		select {
+		case <-planned:
+			return plan, stop, err
+		case sig := <-signals:
+			if sig != syscall.SIGUSR1 && sig != syscall.SIGUSR2 {
+				stop = sig.(syscall.Signal)
+				cancel()
+			}
+		}
+	}
+}
+
+func refusalStatus(err error) int {
+	if errors.Is(err, launcher.ErrLaunch) {
+		return exitFailure
+	}
+	return exitBadInput
 }
 
 func failureIf(err error) (int, error) {

@@ -116,7 +116,7 @@ func (a *Agent) receive(reachable func() bool) {
 	}
 }
 
-// obey handles, in order and without waiting, the messages that need no reply.
+// obey handles, in order, the messages that need no reply.
 func (a *Agent) obey(message any) error {
 	a.mu.Lock()
 	relay, server := a.relay, a.pmi
@@ -134,6 +134,8 @@ func (a *Agent) obey(message any) error {
 		}
 	case wire.Signal:
 		a.signalled(unix.SignalNum(m.Name), fromLauncher)
+	case wire.Start:
+		a.start(m)
 	case wire.Stop:
 		a.stopRanks(m)
 	case wire.Release:
@@ -157,10 +159,8 @@ func (a *Agent) answer(request any) any {
 		reply = netprobe.Check(context.Background(), m)
 	case wire.Survey:
 		reply = a.survey()
-	case wire.Link:
-		err = a.link(m.Dir)
-	case wire.Start:
-		err = a.start(m)
+	case wire.Scratch:
+		err = a.scratch(m)
 	case wire.Input:
 		err = a.input(m)
 	case wire.Exchange:

@@ -51,7 +51,7 @@ func (a *Agent) prepare(setup wire.Setup) (ready wire.Ready, err error) {
 		ready.Network = responder.Info()
 		a.cleanups = append(a.cleanups, responder.Close)
 	}
-	if setup.Builtin {
+	if setup.Rendezvous {
 		relay, err := gloo.ListenRelay(func(data []byte) { a.conn.Send(wire.Rendezvous{Data: data}) })
 		if err != nil {
 			return ready, fmt.Errorf("serving the rendezvous: %w", err)
@@ -63,7 +63,6 @@ func (a *Agent) prepare(setup wire.Setup) (ready wire.Ready, err error) {
 		send := func(data []byte) { a.conn.Send(wire.PMI{Data: data}) }
 		a.pmi = pmi.NewServer(setup.JobID, setup.PMI.Mapping, setup.PMI.Size, setup.PMI.LocalSize, send)
 	}
-	ready.Clock = time.Now()
 	return ready, nil
 }
 
@@ -116,12 +115,12 @@ func (a *Agent) survey() hostinfo.Facts {
 	return hostinfo.Gather(context.Background(), setup.Dir, setup.Command, env)
 }
 
-func (a *Agent) link(dir string) error {
+func (a *Agent) scratch(m wire.Scratch) error {
+	dir := m.Dir
 	self, err := os.Executable()
 	if err != nil {
 		return err
 	}
-	link := filepath.Join(dir, "gorun")
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		// Hosts may share the directory, but only with each other.
 		if info, statErr := os.Lstat(dir); errors.Is(err, os.ErrExist) && statErr == nil && mine(info) {
@@ -130,7 +129,11 @@ func (a *Agent) link(dir string) error {
 		return err
 	}
 	a.host.Temporary(dir)
-	return os.Symlink(self, link)
+	errs := []error{os.Symlink(self, filepath.Join(dir, "gorun"))}
+	for path, content := range m.Files {
+		errs = append(errs, os.WriteFile(path, []byte(content), 0o600))
+	}
+	return errors.Join(errs...)
 }
 
 func mine(dir os.FileInfo) bool {

@@ -30,13 +30,11 @@ type process struct {
 
 func (p *process) isRank() bool { return len(p.Service) == 0 }
 
-func (a *Agent) start(m wire.Start) error {
+func (a *Agent) start(m wire.Start) {
 	var shares [][]int
+	var err error
 	if m.Bind != "" && len(m.Processes) > 0 {
-		var err error
-		if shares, err = hostinfo.ShareCPUs(m.Bind, m.Processes[0].Slot.LocalSize); err != nil {
-			return err
-		}
+		shares, err = hostinfo.ShareCPUs(m.Bind, m.Processes[0].Slot.LocalSize)
 	}
 	oomKills := proctree.OOMKills()
 	for _, wanted := range m.Processes {
@@ -45,17 +43,20 @@ func (a *Agent) start(m wire.Start) error {
 		if p.Slot.LocalRank < len(shares) {
 			cpus = shares[p.Slot.LocalRank]
 		}
-		if err := a.spawn(p, m, cpus); err != nil {
-			return err
+		if err == nil {
+			err = a.spawn(p, m, cpus)
+		}
+		if err != nil {
+			a.conn.Send(wire.Output{ID: p.ID})
+			a.conn.Send(wire.Exit{ID: p.ID, Status: 1, Error: err.Error()})
 		}
 	}
-	return nil
 }
 
 func (a *Agent) spawn(p *process, m wire.Start, cpus []int) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.over || a.stop != nil {
+	if a.over {
 		return errors.New("the job is ending")
 	}
 	if a.tree == nil {
@@ -136,7 +137,9 @@ func (a *Agent) serviceEnv(p *process) environ.Env {
 	if p.Bare {
 		return environ.From([]string{jobMark + a.setup.JobID})
 	}
-	return maps.Clone(a.env)
+	env := maps.Clone(a.env)
+	env.Remove(p.Unset...)
+	return env
 }
 
 // rankEnv returns a rank's variables, and adds the descriptors that they name.

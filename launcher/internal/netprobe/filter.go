@@ -73,3 +73,13 @@ func (f Filter) String() string {
 	}
 	return strings.Join(texts, ",")
 }
+
+// Names returns the terms that name one interface outright.
+func (f Filter) Names() (names []string) {
+	for _, t := range f.terms {
+		if !t.subnet.IsValid() && !strings.ContainsAny(t.text, "*?[") {
+			names = append(names, t.text)
+		}
+	}
+	return names
+}

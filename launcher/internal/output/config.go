@@ -53,8 +53,8 @@ func (c Config) format() string {
 	return *c.Prefix
 }
 
-// allowsEscapes says whether the user accepts colour and cursor movement.
-func (c Config) allowsEscapes() bool {
+// AllowsEscapes says whether the user accepts colour and cursor movement.
+func (c Config) AllowsEscapes() bool {
 	return !slices.ContainsFunc(c.Environ, func(entry string) bool {
 		name, value, _ := strings.Cut(entry, "=")
 		return name == "NO_COLOR" && value != "" || name == "TERM" && value == "dumb"

@@ -43,10 +43,10 @@ func New(config Config) (*Printer, error) {
 	}
 	p := &Printer{config: config, ranks: map[*Rank]struct{}{}}
 	p.shown, _ = parseRanks(config.ShowRanks)
-	errScreen := newConsole(config.Stderr, config.allowsEscapes())
+	errScreen := newConsole(config.Stderr, config.AllowsEscapes())
 	p.screens = [2]*screen{errScreen, errScreen}
 	if !sameDestination(config.Stdout, config.Stderr) {
-		p.screens[0] = newConsole(config.Stdout, config.allowsEscapes())
+		p.screens[0] = newConsole(config.Stdout, config.AllowsEscapes())
 	}
 	p.notices = &notices{screen: errScreen}
 	if config.Dir != "" {

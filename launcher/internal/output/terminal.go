@@ -11,9 +11,9 @@ import (
 
 type terminal struct{ fd int }
 
-// terminalOf returns nil unless w is a terminal.
-func terminalOf(w io.Writer) *terminal {
-	if f, ok := w.(*os.File); ok && term.IsTerminal(int(f.Fd())) {
+// terminalOf returns nil unless stream is a terminal.
+func terminalOf(stream any) *terminal {
+	if f, ok := stream.(*os.File); ok && term.IsTerminal(int(f.Fd())) {
 		return &terminal{int(f.Fd())}
 	}
 	return nil

@@ -13,9 +13,7 @@ import (
 )
 
 // Local starts an agent on this machine.
-func (d *Dialer) Local() (Stream, error) { return d.local(d.ctx) }
-
-func (d *Dialer) local(ctx context.Context) (Stream, error) {
+func (d *Dialer) Local(ctx context.Context) (Stream, error) {
 	route := Route{Via: ViaLocal}
 	s, err := startProcess(route, []string{d.config.Self, agentRole}, d.config.Environ)
 	if err == nil {

@@ -3,6 +3,7 @@ package transport
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 )
 
@@ -43,6 +44,19 @@ func (l *login) startAgent(ctx context.Context, s *stream, waiting func(string))
 		return fail(startingAgent, err, remedyAgent)
 	}
 	return s, nil
+}
+
+// Deliver puts the agent on the host where login runs a command line, and
+// returns its path there. It is for a scheduler that passes output on line by
+// line, and so cannot carry the agent's own stream.
+func (d *Dialer) Deliver(ctx context.Context, login, environ []string) (string, error) {
+	s, failure := runLogin(ctx, Route{Via: ViaRsh}, append(slices.Clone(login), openShell), environ)
+	if failure != nil {
+		return "", failure
+	}
+	defer s.close()
+	defer context.AfterFunc(ctx, s.close)()
+	return d.courier.provide(ctx, &shell{stream: s}, func(string) {})
 }
 
 // execAgent returns the command that replaces a shell with the agent at path,

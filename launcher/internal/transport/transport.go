@@ -101,8 +101,6 @@ func (d *Dialer) configure(config Config) error {
 		d.config.RemoteShell = nil
 	case d.lookPath(config.RemoteShell[0]) == "":
 		return fmt.Errorf("remote shell %q: no such program, or it is not executable", config.RemoteShell[0])
-	case config.Port != 0 || config.IdentityFile != "" || cmp.Or(config.Client, "auto") != "auto":
-		config.Log.Warn().Msgf("-p, -i and --ssh-client do not apply to the remote shell %s; put its options in --rsh", config.RemoteShell[0])
 	}
 	if config.Client == "system" && d.config.RemoteShell == nil && d.ssh() == "" {
 		return errors.New("--ssh-client system: there is no ssh on PATH; install one, or use the built-in client")
@@ -141,7 +139,7 @@ func (d *Dialer) Dial(ctx context.Context, host hostfile.Host, waiting func(why 
 		return nil, &DialError{Step: "connecting", Err: errors.New(`a host or user name cannot begin with "-"`)}
 	}
 	if d.IsLocal(host) {
-		return d.local(ctx)
+		return d.Local(ctx)
 	}
 	l := &login{Dialer: d, host: host, patience: firstPatience, system: d.config.Client == "system"}
 	var earlier *DialError

@@ -17,7 +17,7 @@ var messages = [...]any{
 	Hello{}, ping{}, Watch{}, Reply{}, Quit{},
 	Setup{}, Ready{}, netprobe.Request{}, netprobe.Result{}, Survey{}, hostinfo.Facts{},
 	Start{}, Input{}, Output{}, Credit{}, Exit{}, Signal{}, Stop{}, Finish{},
-	Rendezvous{}, PMI{}, Claim{}, Release{}, Exchange{}, Link{}, Sweep{},
+	Rendezvous{}, PMI{}, Claim{}, Release{}, Exchange{}, Scratch{}, Sweep{},
 }
 
 // Hello is an agent's first message.
@@ -60,9 +60,9 @@ type Setup struct {
 	Ports int
 	// Probe starts a netprobe responder, and CountGPUs fills Ready.GPUs.
 	Probe, CountGPUs bool
-	// Builtin serves the rendezvous, and a Layout serves PMI.
-	Builtin bool
-	PMI     *Layout
+	// Rendezvous starts a gloo.Relay, and a Layout a pmi.Server.
+	Rendezvous bool
+	PMI        *Layout
 }
 
 // Layout is what a pmi.Server needs to know of the job.
@@ -87,13 +87,12 @@ type Ready struct {
 	Network  netprobe.Info
 	Ports    []int
 	GPUs     []string
-	Clock    time.Time
 }
 
 // Survey asks, after Setup, for hostinfo.Facts.
 type Survey struct{}
 
-// Start starts processes, and is answered once they all run or one could not.
+// Start starts processes. Each is answered with an Exit, sooner or later.
 type Start struct {
 	// Defaults are variables that ranks get unless they have them already.
 	Defaults []string
@@ -118,6 +117,8 @@ type Process struct {
 	Service []string
 	// Bare keeps the host's own variables from a service that would spread them.
 	Bare bool
+	// Unset names variables that a service must not see.
+	Unset []string
 }
 
 // Input is standard input for a process; no Data closes it. The Reply comes
@@ -144,6 +145,8 @@ type Exit struct {
 	Status     int
 	Signal     string
 	PeakMemory int64
+	// Error says why it could not be started.
+	Error string
 	// Stopped means that the agent had told it to end.
 	Stopped bool
 	// Abandoned means that its stand-in had been killed.
@@ -192,9 +195,13 @@ type Exchange struct {
 	Timeout time.Duration
 }
 
-// Link makes the agent's executable available as Dir/gorun until it exits, as
-// mpirun needs one path for all hosts.
-type Link struct{ Dir string }
+// Scratch makes a directory that lasts as long as the agent. It holds the Files,
+// by path, and the agent's executable as "gorun", since mpirun needs one path
+// for all hosts.
+type Scratch struct {
+	Dir   string
+	Files map[string]string
+}
 
 // Sweep kills what is left of a job whose agent and guard were both killed.
 type Sweep struct{ JobID string }

@@ -32,8 +32,8 @@ type KnownHosts struct {
 	Unrecorded func(error)
 
 	mu       sync.Mutex
-	files    map[string]*database // by list of paths
-	accepted map[string]ssh.PublicKey         // in this run, by address
+	files    map[string]*database     // by list of paths
+	accepted map[string]ssh.PublicKey // in this run, by address
 }
 
 // Check is what is known about one host.

@@ -1,0 +1,195 @@
+package launcher
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/gorun/gorun/mpidetect"
+)
+
+// chooseBackend takes the first rule that applies. Whatever it chooses, N ranks
+// must not run as N jobs of one, which is what an MPI library does, with status
+// 0, under a launcher that is not its own.
+func (p *Plan) chooseBackend(ctx context.Context) error {
+	p.program = p.system.Inspect(p.spec.Command)
+	switch forced := p.options.Backend; {
+	case p.spec.Elastic != nil:
+		return p.useElastic()
+	case forced == Builtin:
+		return p.useBuiltin("--gloo, or the config file, asks for it", "Leave --gloo out, and gorun looks for that MPI's own mpirun")
+	case forced == MPI:
+		return p.forceMpirun(ctx)
+	case forced == "" && p.glooOnly():
+		p.use(Builtin, "the Horovod in %s was built without MPI", p.program.Horovod.Dir)
+		return nil
+	}
+	if chosen, err := p.chooseSchedulerBackend(ctx); chosen {
+		return err
+	}
+	return p.preferMpirun(ctx)
+}
+
+func (p *Plan) use(backend Backend, reason string, args ...any) {
+	p.Backend, p.Reason = backend, fmt.Sprintf(reason, args...)
+}
+
+// glooOnly says that the program's Horovod has no MPI, and nothing else needs one.
+func (p *Plan) glooOnly() bool {
+	h := p.program.Horovod
+	return h != nil && h.Gloo && !h.MPI && p.program.Evidence < mpidetect.Guessed
+}
+
+// builtinFits says that the agents alone can make one job of the ranks.
+func (p *Plan) builtinFits() bool {
+	library, h := p.program.Library, p.program.Horovod
+	return library == nil || library.PMI1 || p.program.User == "Horovod" && h != nil && h.Gloo
+}
+
+// usage says how the program comes to have its MPI library.
+func (p *Plan) usage() string {
+	if p.program.Evidence < mpidetect.Certain {
+		return "the program may load " + p.program.User + ", which uses " + p.program.Library.String()
+	}
+	return p.program.User + " uses " + p.program.Library.String()
+}
+
+// mismatch refuses a launcher that does not fit the program's MPI library, or
+// only warns if the program may not use that library.
+func (p *Plan) mismatch(launcher, remedy string) error {
+	switch {
+	case p.spec.NumProc == 1:
+	case p.program.Evidence == mpidetect.Certain:
+		return launchError{fmt.Errorf("%s, but the launcher is %s.\n  The %d ranks would run as %[3]d separate jobs.\n  %s", p.usage(), launcher, p.spec.NumProc, remedy+".")}
+	default:
+		p.warn("%s; if it does, its ranks will run as separate jobs under %s", p.usage(), launcher)
+	}
+	return nil
+}
+
+func (p *Plan) useBuiltin(reason, remedy string) error {
+	p.use(Builtin, "%s", reason)
+	if p.builtinFits() {
+		return nil
+	}
+	return p.mismatch("gorun's built-in one", remedy)
+}
+
+func (p *Plan) useElastic() error {
+	if forced := p.options.Backend; forced != "" && forced != Builtin && (forced != Srun || p.spec.Agents == nil) {
+		return fmt.Errorf("an elastic job needs the built-in launcher, as %s cannot add or replace ranks; leave the backend's flag out", forced)
+	}
+	p.use(Builtin, "the job is elastic")
+	if h := p.program.Horovod; h != nil && !h.Gloo && h.Evidence == mpidetect.Certain {
+		return launchError{fmt.Errorf("elastic training needs Gloo, and the Horovod in %s was built without it; rebuild it with HOROVOD_WITH_GLOO=1", h.Dir)}
+	} else if h != nil && !h.Gloo && h.Evidence == mpidetect.Guessed {
+		p.warn("the Horovod in %s was built without Gloo; if the program loads it, its ranks will run as separate jobs", h.Dir)
+	}
+	return nil
+}
+
+const installMpirun = "Put that MPI's mpirun on PATH, or name it with --mpirun"
+
+func (p *Plan) forceMpirun(ctx context.Context) error {
+	const reason = "--mpi, or the config file, asks for it"
+	found, err := p.system.Detect(ctx, p.options.Mpirun)
+	if fitting := p.fittingMpirun(ctx, found); fitting != nil {
+		p.useMpirun(fitting, reason)
+		return nil
+	}
+	if err != nil {
+		return launchError{fmt.Errorf("--mpi: %w", err)}
+	}
+	p.useMpirun(found, reason)
+	// For a library that gorun does not know, the user's word is the best evidence.
+	if library := p.program.Library; library.Family == "" {
+		p.warn("%s, which gorun does not know; see that %s is its launcher", p.usage(), found)
+		return nil
+	}
+	return p.mismatch(found.String(), installMpirun)
+}
+
+func (p *Plan) preferMpirun(ctx context.Context) error {
+	found, err := p.system.Detect(ctx, p.options.Mpirun)
+	if fitting := p.fittingMpirun(ctx, found); fitting != nil {
+		if p.program.Library == nil {
+			p.useMpirun(fitting, "found "+fitting.String()+", and the program shows no other MPI")
+		} else {
+			p.useMpirun(fitting, p.usage()+", which "+fitting.String()+" fits")
+		}
+		p.spec.Delegate.Optional = p.options.Mpirun == "" && p.program.Evidence < mpidetect.Guessed && p.builtinFits() &&
+			len(p.options.MPIArgs)+len(p.options.BindingArgs) == 0
+		return nil
+	}
+	if err != nil {
+		p.note("using the built-in launcher: %v", err)
+		return p.useBuiltin(err.Error(), installMpirun)
+	}
+	p.use(Builtin, "%s, which %s does not fit", p.usage(), found)
+	if p.builtinFits() {
+		p.note("using the built-in launcher: %s", p.Reason)
+		return nil
+	}
+	return p.mismatch(found.String(), installMpirun)
+}
+
+// useOwnLauncher serves an MPI program that the scheduler's launcher does not.
+func (p *Plan) useOwnLauncher(ctx context.Context, why string) error {
+	found, _ := p.system.Detect(ctx, p.options.Mpirun) // the library's own may be elsewhere
+	if fitting := p.fittingMpirun(ctx, found); fitting != nil {
+		p.useMpirun(fitting, why+", and "+p.usage())
+		return nil
+	}
+	return p.useBuiltin(why+", and "+p.usage()+", whose mpirun was not found", installMpirun)
+}
+
+// fittingMpirun returns found, which may be nil, or a better one, or nil.
+func (p *Plan) fittingMpirun(ctx context.Context, found *mpidetect.Mpirun) *mpidetect.Mpirun {
+	library := p.program.Library
+	switch {
+	case library == nil || found != nil && found.Fits(library):
+		return found
+	case p.options.Mpirun != "":
+		return nil
+	}
+	own := p.system.Match(ctx, library, found)
+	if own != nil && found != nil {
+		p.note("using %s in place of %s, as %s", own, found, p.usage())
+	}
+	return own
+}
+
+// reportUnhonoured warns of the options that the chosen way has no use for.
+func (p *Plan) reportUnhonoured() {
+	o := p.options
+	ignored := func(why string, given map[string]bool) {
+		var names []string
+		for _, name := range []string{"--mpirun", "--mpi-args", "--binding-args", "--srun-args", "-p", "-i", "--ssh-client", "--rsh"} {
+			if given[name] {
+				names = append(names, name)
+			}
+		}
+		if names != nil {
+			p.warn("ignoring %s: %s", strings.Join(names, " and "), why)
+		}
+	}
+	takesOptions := p.Backend == MPI || p.Backend == Jsrun
+	usesSrun := p.spec.Agents != nil && p.allocation.backend == Srun
+	ignored(fmt.Sprintf("the backend is %s", p.Backend), map[string]bool{
+		"--mpirun":       o.Mpirun != "" && p.Backend != MPI,
+		"--mpi-args":     len(o.MPIArgs) > 0 && !takesOptions,
+		"--binding-args": len(o.BindingArgs) > 0 && !takesOptions,
+		"--srun-args":    len(o.SrunArgs) > 0 && !usesSrun,
+	})
+	ssh := map[string]bool{"-p": o.SSHPort != 0, "-i": o.IdentityFile != "", "--ssh-client": o.SSHClient != "" && o.SSHClient != "auto"}
+	if p.spec.Agents != nil {
+		ssh["--rsh"] = len(o.RemoteShell) > 0
+		ignored(p.allocation.tool+" reaches the hosts", ssh)
+	} else if len(o.RemoteShell) > 0 {
+		ignored("the remote shell is "+o.RemoteShell[0]+"; put its options in --rsh", ssh)
+	}
+	if o.TFConfig && p.spec.Elastic != nil {
+		p.warn("ignoring --tf-config: TF_CONFIG cannot describe a job whose ranks change")
+		p.spec.TFConfig = false
+	}
+}

@@ -1,0 +1,134 @@
+package launcher
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/gorun/gorun/hostfile"
+	"github.com/gorun/gorun/launcher/internal/environ"
+	"github.com/gorun/gorun/launcher/internal/job"
+	"github.com/gorun/gorun/launcher/internal/task"
+	"github.com/gorun/gorun/launcher/internal/transport"
+)
+
+// Describe prints the plan. All but the command of mpirun, srun or jsrun is
+// comments, so the whole can be pasted into a shell. It shows the value of no
+// variable that could be a secret.
+func (p *Plan) Describe(w io.Writer) error {
+	if p.idle {
+		return nil
+	}
+	var b strings.Builder
+	row := func(name, value string) {
+		if value != "" {
+			fmt.Fprintf(&b, "# %-10s %s\n", name+":", strings.ReplaceAll(value, "\n", "\n#   "))
+		}
+	}
+	row("backend", string(p.Backend))
+	row("reason", p.Reason)
+	if e := p.spec.Elastic; e != nil {
+		most := "every slot"
+		if e.Rules.MaxProc > 0 {
+			most = fmt.Sprint(e.Rules.MaxProc)
+		}
+		row("ranks", fmt.Sprintf("at least %d to start, then from %d to %s", e.Rules.StartProc, e.Rules.MinProc, most))
+		row("hosts", cmp.Or(e.Discovery, hostfile.Format(p.spec.Hosts)))
+	} else {
+		row("ranks", fmt.Sprintf("%d on %s", p.spec.NumProc, hostfile.Format(p.Hosts)))
+		row("spares", hostfile.Format(p.spares()))
+	}
+	row("directory", p.spec.Dir)
+	row("program", transport.Quote(p.spec.Command))
+	shown, hidden := p.settings()
+	row("variables", strings.Join(slices.Concat(shown, hidden), " "))
+
+	command, err := p.command()
+	if err != nil {
+		return err
+	}
+	for _, path := range slices.Sorted(maps.Keys(command.Files)) {
+		row("file", path+"\n"+strings.TrimSuffix(command.Files[path], "\n"))
+	}
+	switch {
+	case p.spec.Delegate != nil:
+		b.WriteString(p.pastable(command, shown) + "\n")
+	case p.spec.Agents != nil:
+		row("agents", transport.Quote(command.Args))
+	}
+	_, err = io.WriteString(w, b.String())
+	return err
+}
+
+func (p *Plan) spares() []hostfile.Host {
+	usable := slices.DeleteFunc(slices.Clone(p.spec.Hosts), func(h hostfile.Host) bool { return h.Slots == 0 })
+	return usable[min(len(p.Hosts), len(usable)):]
+}
+
+// settings returns Horovod's variables with their values, and the names of the
+// others that were set for the job.
+func (p *Plan) settings() (shown, hidden []string) {
+	set := environ.From(slices.Concat(p.spec.Env.Set, p.spec.Forced))
+	for _, name := range set.Names() {
+		if strings.HasPrefix(name, "HOROVOD_") || name == "NCCL_IB_DISABLE" {
+			shown = append(shown, name+"="+set[name])
+		} else {
+			hidden = append(hidden, name)
+		}
+	}
+	return shown, hidden
+}
+
+// command returns the one that starts the stand-ins or else the agents, if any.
+func (p *Plan) command() (job.Command, error) {
+	self, dir := cmp.Or(p.options.AgentPath, p.spec.Transport.Self), filepath.Join(os.TempDir(), "gorun-ID")
+	switch {
+	case p.mpirun != nil:
+		step := p.spec.RankStep(self, p.Hosts, "")
+		err := p.withDialer(func(d *transport.Dialer) { step.MidList = slices.ContainsFunc(p.Hosts[1:], d.IsLocal) })
+		if err != nil {
+			return job.Command{}, err
+		}
+		return p.spec.Delegate.Command(step)
+	case p.spec.Delegate != nil:
+		return p.spec.Delegate.Command(p.spec.RankStep(self, p.Hosts, dir))
+	case p.spec.Agents != nil && len(p.Hosts) > 0:
+		return p.spec.Agents(job.AgentStep(self, p.Hosts, dir))
+	}
+	return job.Command{}, nil
+}
+
+// pastable writes a command so that it works with no agents: the stand-ins then
+// become the program, and gorun as mpirun's remote shell becomes ssh.
+func (p *Plan) pastable(c job.Command, settings []string) string {
+	if p.mpirun != nil && p.mpirun.HasRemoteShell() {
+		var names []string
+		var logins [][]string
+		_ = p.withDialer(func(d *transport.Dialer) { // NewPlan has seen it work
+			for _, host := range p.Hosts {
+				names, logins = append(names, host.Name), append(logins, d.SSHCommand(host))
+			}
+		})
+		settings = append(settings, task.RemoteShellSetting(names, logins))
+	}
+	var words []string
+	own := environ.From(p.options.Environ)
+	for _, name := range slices.Concat(c.Unset, p.spec.Env.Unset) {
+		if _, set := own[name]; set {
+			words = append(words, "-u", name)
+		}
+	}
+	if words = slices.Concat(words, settings, c.Env); len(words) > 0 {
+		words = append([]string{"env"}, words...)
+	}
+	line := transport.Quote(append(words, c.Args...))
+	if p.options.Dir != "" {
+		line = transport.Quote([]string{"cd", p.spec.Dir}) + " && " + line
+	}
+	return line
+}

@@ -1,0 +1,108 @@
+package launcher
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"golang.org/x/term"
+
+	"github.com/gorun/gorun/hostfile"
+	"github.com/gorun/gorun/launcher/internal/doctor"
+	"github.com/gorun/gorun/launcher/internal/hostinfo"
+	"github.com/gorun/gorun/launcher/internal/job"
+	"github.com/gorun/gorun/launcher/internal/transport"
+)
+
+// Doctor examines every host of a job, whose Command may be empty, and prints
+// its findings as a table or as JSON. The status is 1 if the job would fail. An
+// error is as from NewPlan.
+func Doctor(ctx context.Context, o Options, console Console, asJSON bool) (int, error) {
+	if o.Elastic != nil && o.Elastic.DiscoveryCommand != "" {
+		return 0, errors.New("gorun doctor does not run a discovery script; give it the hosts with -H or --hostfile")
+	}
+	o.OutputDir = ""
+	p, err := planHosts(ctx, o)
+	if err != nil || p.idle {
+		return 0, err
+	}
+	refusal := p.planLaunch(ctx)
+	if refusal != nil && !errors.Is(refusal, ErrLaunch) {
+		return 0, refusal
+	}
+	spec := p.spec
+	spec.Hosts = slices.DeleteFunc(slices.Clone(spec.Hosts), func(h hostfile.Host) bool { return h.Slots == 0 })
+	j, err := newJob(ctx, spec, console)
+	if err != nil {
+		return 0, err
+	}
+	found := j.Examine(true)
+	j.Close()
+	if e := found.Interrupted; e != nil {
+		return e.Status, nil
+	}
+
+	report := doctor.Diagnose(p.patient(found, refusal))
+	if asJSON {
+		err = report.WriteJSON(console.Stdout)
+	} else {
+		err = report.WriteTable(console.Stdout, p.tableStyle(console))
+	}
+	if err != nil {
+		return 0, launchError{fmt.Errorf("writing the findings: %w", err)}
+	} else if !report.OK() {
+		return 1, nil
+	}
+	return 0, nil
+}
+
+func (p *Plan) patient(found job.Examination, refusal error) doctor.Job {
+	patient := doctor.Job{Command: p.spec.Command, Dir: p.spec.Dir, Backend: string(p.Backend), Reason: p.Reason,
+		Refusal: refusal, Warnings: p.Warnings, Network: found.Network}
+	if p.mpirun != nil {
+		patient.Mpirun = p.mpirun.Path
+	}
+	ranks := map[string]int{}
+	for _, host := range p.Hosts {
+		ranks[host.Name] = host.Slots
+	}
+	for _, f := range found.Findings {
+		host := doctor.Host{Name: f.Host.Name, Ranks: ranks[f.Host.Name], WantedGPUs: f.Host.GPUs, Login: p.login(f)}
+		if f.Err == nil {
+			host.Facts = &f.Facts
+			host.Clock, host.Network = doctor.NewClock(f.Asked, f.Answered, &f.Facts), doctor.NewNetwork(host.Name, f.Link, found.Network)
+			if script := f.Facts.Script; script != nil && patient.OwnScript == "" {
+				patient.OwnScript = hostinfo.Digest(script.Path).SHA256
+			}
+		}
+		patient.Hosts = append(patient.Hosts, host)
+	}
+	return patient
+}
+
+func (p *Plan) login(f job.Finding) doctor.Login {
+	var login doctor.Login
+	if f.Err != nil {
+		login.Error = f.Err.Error()
+	}
+	if dial, ok := errors.AsType[*transport.DialError](f.Err); ok {
+		f.Route, login.Step, login.Remedy = dial.Route, dial.Step, dial.Remedy
+	}
+	login.Via, login.User, login.Address, login.Port = f.Route.Via, f.Route.User, f.Route.Address, f.Route.Port
+	if p.spec.Agents != nil {
+		login.Via = p.allocation.tool
+	}
+	return login
+}
+
+func (p *Plan) tableStyle(console Console) doctor.Style {
+	style := doctor.Style{Width: 80}
+	if file, ok := console.Stdout.(*os.File); ok {
+		if width, _, err := term.GetSize(int(file.Fd())); err == nil && width > 0 {
+			style = doctor.Style{Width: width, Colour: p.spec.Output.AllowsEscapes()}
+		}
+	}
+	return style
+}

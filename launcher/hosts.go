@@ -1,0 +1,183 @@
+package launcher
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"slices"
+	"strings"
+
+	"github.com/rs/zerolog"
+
+	"github.com/gorun/gorun/gloo"
+	"github.com/gorun/gorun/hostfile"
+	"github.com/gorun/gorun/launcher/internal/fleet"
+	"github.com/gorun/gorun/launcher/internal/job"
+)
+
+// findHosts settles the hosts that the job may use, and their slots.
+func (p *Plan) findHosts(ctx context.Context) error {
+	o := p.options
+	if o.Elastic != nil && o.Elastic.DiscoveryCommand != "" {
+		p.useScheduler(nil)
+		if o.SlotPerGPU && o.GPUs == nil {
+			return errors.New("--slots-per-host gpu: with a discovery script, print each host's slots there, or give --gpus")
+		}
+		return nil
+	}
+	hosts, stretch := o.Hosts, false
+	switch {
+	case len(hosts) > 0:
+	case p.allocation != nil:
+		hosts, stretch = p.allocation.hosts, p.allocation.stretches
+	default:
+		hosts, stretch = []hostfile.Host{{Name: "localhost", Slots: 1}}, true
+	}
+	for _, name := range o.Exclude {
+		if !slices.ContainsFunc(hosts, func(h hostfile.Host) bool { return strings.EqualFold(h.Name, name) }) {
+			p.warn("--exclude %s: that is not one of the hosts", name)
+		}
+	}
+	if hosts = p.adjust(hosts); len(hosts) == 0 {
+		return errors.New("--exclude leaves no host")
+	}
+	p.useScheduler(hosts)
+
+	total := 0
+	for i := range hosts {
+		if hosts[i].Slots > 0 {
+			hosts[i].Slots = cmp.Or(o.SlotsPerHost, hosts[i].Slots)
+		}
+		total += hosts[i].Slots
+	}
+	if o.SlotPerGPU {
+		if err := p.countGPUs(ctx, hosts); err != nil {
+			return err
+		}
+	} else if stretch && o.SlotsPerHost == 0 && o.NumProc > total {
+		hosts = hostfile.Spread(hosts, o.NumProc)
+	}
+	p.spec.Hosts = hosts
+	return nil
+}
+
+// adjust returns the hosts that are not excluded, each with its GPUs.
+func (p *Plan) adjust(hosts []hostfile.Host) (kept []hostfile.Host) {
+	excluded := map[string]bool{}
+	for _, name := range p.options.Exclude {
+		excluded[strings.ToLower(name)] = true
+	}
+	for _, host := range hosts {
+		if host.GPUs == nil {
+			host.GPUs = p.options.GPUs
+		}
+		if !excluded[strings.ToLower(host.Name)] {
+			kept = append(kept, host)
+		}
+	}
+	return kept
+}
+
+// countGPUs gives each host a slot for each GPU, asking those that it must.
+func (p *Plan) countGPUs(ctx context.Context, hosts []hostfile.Host) error {
+	var known map[string]int
+	if p.allocation != nil {
+		known = p.allocation.gpus
+	}
+	counts, spec := map[string]int{}, p.spec
+	for _, host := range hosts {
+		if count, ok := known[host.Name]; host.Slots == 0 || host.GPUs != nil {
+			counts[host.Name] = min(host.Slots, 1) * len(host.GPUs)
+		} else if ok {
+			counts[host.Name] = count
+		} else {
+			spec.Hosts = append(spec.Hosts, host)
+		}
+	}
+	if len(spec.Hosts) > 0 {
+		spec.Command, spec.Output.Dir = nil, ""
+		j, err := newJob(ctx, spec, Console{Stdout: io.Discard, Stderr: io.Discard, Log: zerolog.Nop()})
+		if err != nil {
+			return err
+		}
+		var problems fleet.Problems
+		for _, f := range j.Examine(false).Findings {
+			if counts[f.Host.Name] = len(f.GPUs); f.Err != nil {
+				problems = append(problems, fleet.Unreached(f.Host.Name, f.Err))
+			}
+		}
+		if problems != nil {
+			return launchError{problems}
+		}
+	}
+	var without []string
+	total := 0
+	for i, host := range hosts {
+		if hosts[i].Slots = counts[host.Name]; hosts[i].Slots == 0 && host.Slots > 0 {
+			without = append(without, host.Name)
+		}
+		total += hosts[i].Slots
+	}
+	if total == 0 {
+		return launchError{fmt.Errorf("--slots-per-host gpu: found no GPU on %s; see what nvidia-smi -L says there", hostfile.Fold(without))}
+	} else if without != nil {
+		p.warn("found no GPU on %s, so no rank runs there", hostfile.Fold(without))
+	}
+	return nil
+}
+
+// placeRanks decides how many ranks run, and where.
+func (p *Plan) placeRanks() error {
+	o, np := p.options, p.options.NumProc
+	if e := o.Elastic; e != nil {
+		if err := p.planElastic(*e); err != nil || e.DiscoveryCommand != "" {
+			return err
+		}
+		np = p.spec.Elastic.Rules.StartProc
+	}
+	slots, err := hostfile.Assign(p.spec.Hosts, np)
+	if err != nil {
+		return err
+	}
+	p.spec.NumProc, p.Hosts = len(slots), job.Used(p.spec.Hosts, slots)
+	if p.allocation != nil && o.Elastic == nil && len(o.Hosts) == 0 && o.GPUs == nil {
+		p.noteIdleGPUs()
+	}
+	return nil
+}
+
+func (p *Plan) noteIdleGPUs() {
+	ranks := map[string]int{}
+	for _, host := range p.Hosts {
+		ranks[host.Name] = host.Slots
+	}
+	idle, total := 0, 0
+	for _, host := range p.spec.Hosts {
+		gpus := p.allocation.gpus[host.Name]
+		idle, total = idle+max(gpus-ranks[host.Name], 0), total+gpus
+	}
+	if idle > 0 {
+		p.note("%d of the job's %d GPUs stay idle unless ranks use several each; --slots-per-host gpu starts one rank per GPU", idle, total)
+	}
+}
+
+func (p *Plan) planElastic(e ElasticOptions) error {
+	o := p.options
+	start := cmp.Or(o.NumProc, e.MinProc, 1)
+	rules := gloo.Rules{
+		StartProc: start, MinProc: cmp.Or(e.MinProc, start), MaxProc: e.MaxProc, Timeout: cmp.Or(e.Timeout, DefaultElasticTimeout),
+		ResetLimit: e.ResetLimit, CooldownMin: e.CooldownMin, CooldownMax: e.CooldownMax, Seed: rand.Uint64(),
+	}
+	rules.StartProc = max(start, rules.MinProc)
+	if e.MaxProc > 0 && rules.StartProc > e.MaxProc {
+		return fmt.Errorf("--max-np %d is below the %d ranks that -np or --min-np asks for", e.MaxProc, rules.StartProc)
+	}
+	p.spec.Elastic = &job.Elastic{Rules: rules, Discovery: e.DiscoveryCommand, DefaultSlots: cmp.Or(o.SlotsPerHost, 1), Adjust: p.adjust}
+	if o.SlotPerGPU {
+		p.spec.Elastic.DefaultSlots = len(o.GPUs)
+	}
+	return nil
+}

@@ -1,0 +1,64 @@
+package job
+
+import (
+	"context"
+	"time"
+
+	"github.com/gorun/gorun/hostfile"
+	"github.com/gorun/gorun/launcher/internal/fleet"
+	"github.com/gorun/gorun/launcher/internal/outcome"
+	"github.com/gorun/gorun/launcher/internal/pmi"
+)
+
+// runFixed runs a job of fixed size on hosts, until it has ended or must be.
+func (a *attempt) runFixed(hosts []hostfile.Host) {
+	slots, err := hostfile.Assign(hosts, a.NumProc)
+	if a.cannotStart(err); a.ending() {
+		return
+	}
+	if a.Delegate == nil {
+		a.hub = pmi.NewHub(slots, func(rank, status int, why string) {
+			at := time.Now()
+			a.post(func() { a.aborted(rank, status, why, at) })
+		})
+		a.mapping = a.hub.Mapping()
+	}
+	nodes := a.reachAll(Used(hosts, slots))
+	ready := !a.ending() &&
+		a.during("the hosts to check the directory and the program", func(ctx context.Context) error {
+			return onAll(nodes, func(n *node) fleet.Problems { return n.prepare(ctx, a.setupFor(n)) }).Err()
+		}) &&
+		a.during("the hosts to reach each other", func(context.Context) error { return a.chooseNetwork(nodes) })
+	if ready && a.Delegate != nil {
+		slots = a.awaitStandIns(nodes)
+	}
+	if a.ending() {
+		return
+	}
+	byName := map[string]*node{}
+	for _, n := range nodes {
+		byName[n.host.Name] = n
+	}
+	a.store.Reset(slots)
+	a.startRanks(slots, slots, byName)
+
+	a.await(forever, a.absent, func() bool { return a.live == 0 || a.ending() })
+	// A rank that died of a broken connection may have beaten the one that broke
+	// it, which a TERM would now pass off as one that gorun stopped.
+	const unwinding = 2 * time.Second
+	a.await(unwinding, nil, func() bool {
+		return a.live == 0 || !a.askedToStop.IsZero() || !outcome.Blame(a.endings).Symptom()
+	})
+}
+
+// aborted handles a rank that ended the job through PMI.
+func (a *attempt) aborted(rank, status int, why string, at time.Time) {
+	for _, p := range a.ranks {
+		// An exit with a status of its own says more.
+		if p.slot.Rank == rank && p.exit.Status == 0 && !a.stopping {
+			e := p.blamed(status, why)
+			e.At = at
+			a.end(e)
+		}
+	}
+}

@@ -1,0 +1,95 @@
+package job
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strings"
+
+	"github.com/gorun/gorun/launcher/internal/outcome"
+	"github.com/gorun/gorun/launcher/internal/transport"
+	"github.com/gorun/gorun/launcher/internal/wire"
+)
+
+// helper is another launcher, or one of its daemons, run by an agent.
+type helper struct {
+	name   string
+	node   *node
+	onLine func(string)
+	onExit func(wire.Exit)
+	over   bool
+	// held are its lines from before the ranks started. They belong to the
+	// error if the start-up fails, and are printed otherwise.
+	held    []string
+	partial [2]string
+}
+
+// maxHeld is enough for the framed messages of Open MPI.
+const maxHeld = 40
+
+func (a *attempt) startHelper(n *node, request wire.Process) *helper {
+	h := &helper{name: filepath.Base(request.Service[0]), node: n, onLine: func(string) {}}
+	request.ID = a.register(&process{node: n, helper: h})
+	a.helpers = append(a.helpers, h)
+	a.Log.Debug().Msgf("%s: running %s", n.host.Name, transport.Quote(request.Service))
+	n.Send(wire.Start{Processes: []wire.Process{request}})
+	return h
+}
+
+func (a *attempt) helperPrinted(h *helper, m wire.Output) {
+	partial := &h.partial[0]
+	if m.Stderr {
+		partial = &h.partial[1]
+	}
+	text := *partial + string(m.Data)
+	if len(m.Data) == 0 {
+		text = h.partial[0] + "\n" + h.partial[1] + "\n"
+	}
+	end := strings.LastIndexByte(text, '\n')
+	*partial = text[end+1:]
+	for line := range strings.Lines(text[:end+1]) {
+		if line = strings.TrimRight(line, "\r\n"); line == "" {
+			continue
+		}
+		switch h.onLine(line); {
+		case a.ending() && a.endings[0].Kind != outcome.LauncherFailed:
+			// It only echoes what the summary will say.
+			a.Log.Debug().Msg(line)
+		case a.launched.IsZero() && len(h.held) < maxHeld:
+			h.held = append(h.held, line)
+		default:
+			a.passOn(line)
+		}
+	}
+}
+
+func (a *attempt) passOn(lines ...string) {
+	for _, line := range lines {
+		_, _ = fmt.Fprintln(a.Printer.Messages(), line) // it cannot fail
+	}
+}
+
+func (h *helper) lastWords() string {
+	if len(h.held) == 0 {
+		return ""
+	}
+	return ". It printed:\n  | " + strings.Join(h.held, "\n  | ")
+}
+
+func (h *helper) failure(exit wire.Exit) error {
+	if exit.Error != "" {
+		return errors.New(h.node.host.Name + ": " + exit.Error)
+	}
+	return fmt.Errorf("%s on %s %s before all ranks had started%s", h.name, h.node.host.Name, outcome.Exited(exit.Status, exit.Signal), h.lastWords())
+}
+
+// helperFailed ends the attempt for a launcher that should not have exited so.
+func (a *attempt) helperFailed(h *helper, exit wire.Exit) {
+	if a.launched.IsZero() {
+		a.cannotStart(h.failure(exit))
+		return
+	}
+	a.end(&outcome.Ending{Kind: outcome.LauncherFailed, Status: cmp.Or(exit.Status, 1), Host: h.node.host.Name,
+		Message: fmt.Sprintf("%s on %s %s", h.name, h.node.host.Name, outcome.Exited(exit.Status, exit.Signal))})
+}

@@ -1,0 +1,47 @@
+package outcome
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"syscall"
+)
+
+// hints explain common last words. $1 is the pattern's group, and HOST the host.
+var hints = []struct{ pattern, text string }{
+	{`No module named '?([\w.]+)`, "The Python on HOST lacks the module $1.\nInstall it there, or activate its environment before running gorun."},
+	{`(\S+): cannot open shared object file`, "The shared library $1 is missing on HOST.\nInstall it there, or add its directory to LD_LIBRARY_PATH."},
+	{"version `(GLIBC\\S*|CXXABI\\S*)' not found", "The system libraries on HOST are older than $1, which the program needs.\nBuild it there, or use a build for that system."},
+	{`(?i)address already in use|EADDRINUSE`, "A port that the rank wanted is in use on HOST, perhaps by another job.\nIf you set MASTER_PORT, unset it and gorun finds a free one."},
+	{`(?i)CUDA( error:)? out of memory`, "A GPU ran out of memory.\nUse smaller batches, and check that each rank picks its GPU by LOCAL_RANK."},
+	{`invalid device ordinal`, "HOST has more ranks than visible GPUs.\n--slots-per-host gpu starts one rank for each."},
+	{`(?i)too many open files`, "The rank ran out of file descriptors. Raise ulimit -n on HOST."},
+	{`(?i)no space left on device`, "A file system on HOST is full. For PyTorch's data loaders that is often /dev/shm."},
+}
+
+// hint says what probably lies behind a rank's failure, or nothing.
+func (e *Ending) hint() string {
+	if e.Rank == nil {
+		return ""
+	}
+	peak := fmt.Sprintf("Its peak memory was %d MB; see dmesg there, and the job's memory limit.", e.Rank.PeakMemory/1e6)
+	switch {
+	case e.Rank.OutOfMemory:
+		return fmt.Sprintf("The out-of-memory killer struck on %s while this rank ran.\n%s", e.Host, peak)
+	case e.Status == 128+int(syscall.SIGKILL):
+		return "gorun did not send that KILL, so it was probably the out-of-memory killer.\n" + peak
+	}
+	for _, line := range slices.Backward(e.stderr()) {
+		for _, h := range hints {
+			pattern := regexp.MustCompile(h.pattern)
+			if match := pattern.FindStringSubmatchIndex(line); match != nil {
+				return string(pattern.ExpandString(nil, strings.ReplaceAll(h.text, "HOST", e.Host), line, match))
+			}
+		}
+	}
+	if e.Symptom() {
+		return "It seems to have lost a connection, but no other rank had failed by itself.\ngorun doctor checks the network between the hosts."
+	}
+	return ""
+}

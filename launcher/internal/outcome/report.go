@@ -1,0 +1,103 @@
+package outcome
+
+import (
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+)
+
+// reportVersion changes only if a field is removed or changes its meaning.
+const reportVersion = 1
+
+// Report is a whole job, as --report writes it.
+type Report struct {
+	Version int    `json:"version"`
+	Gorun   string `json:"gorun"`
+	// Plan is nil for a job that was refused.
+	Plan any `json:"plan"`
+	result
+	Attempts []attemptReport `json:"attempts"`
+}
+
+type result struct {
+	Outcome      Kind      `json:"outcome"`
+	ExitCode     int       `json:"exit_code"`
+	Message      string    `json:"message"`
+	Started      time.Time `json:"started"`
+	Ended        time.Time `json:"ended"`
+	FirstFailure *failure  `json:"first_failure"`
+}
+
+type attemptReport struct {
+	Attempt int `json:"attempt"`
+	result
+	Ranks []*Rank `json:"ranks"`
+}
+
+type failure struct {
+	Rank       *int    `json:"rank"`
+	Host       string  `json:"host"`
+	ExitCode   int     `json:"exit_code"`
+	Signal     *string `json:"signal"`
+	StderrTail string  `json:"stderr_tail"`
+	Hint       string  `json:"hint,omitempty"`
+}
+
+// NewReport describes a job of one or more attempts. Its outcome is the last one's.
+func NewReport(gorun string, plan any, attempts []*Attempt) *Report {
+	r := &Report{Version: reportVersion, Gorun: gorun, Plan: plan}
+	for _, a := range attempts {
+		r.result = a.result()
+		r.Attempts = append(r.Attempts, attemptReport{a.Number, r.result, append([]*Rank{}, a.Ranks...)})
+	}
+	r.Started = attempts[0].Started
+	return r
+}
+
+func (a *Attempt) result() result {
+	r := result{Outcome: Succeeded, ExitCode: a.Status(), Started: a.Started, Ended: a.Ended}
+	e := a.Ending
+	if e == nil {
+		return r
+	}
+	r.Outcome, r.Message = e.Kind, e.Headline()
+	if e.Host != "" {
+		r.FirstFailure = &failure{Host: e.Host, ExitCode: e.Status, StderrTail: strings.Join(e.stderr(), "\n"), Hint: e.hint()}
+		if e.Rank != nil {
+			r.FirstFailure.Rank, r.FirstFailure.Signal = &e.Rank.Rank, e.Rank.Signal
+		}
+	}
+	return r
+}
+
+// Write replaces the file at path in one step, so that a reader never sees part
+// of a report. A pipe or device, such as /dev/stdout, is written to instead.
+func (r *Report) Write(path string) error {
+	data, err := json.MarshalIndent(r, "", "  ")
+	if err != nil {
+		return err
+	}
+	data = append(data, '\n')
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return os.WriteFile(path, data, 0)
+	}
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		path = target
+	}
+	part, err := os.OpenFile(filepath.Join(filepath.Dir(path), ".gorun-"+rand.Text()), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	if err != nil {
+		return err
+	}
+	_, err = part.Write(data)
+	if err = errors.Join(err, part.Sync(), part.Close()); err == nil {
+		err = os.Rename(part.Name(), path)
+	}
+	if err != nil {
+		_ = os.Remove(part.Name())
+	}
+	return err
+}

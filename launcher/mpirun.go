@@ -1,0 +1,29 @@
+package launcher
+
+import (
+	"slices"
+
+	"github.com/gorun/gorun/launcher/internal/environ"
+	"github.com/gorun/gorun/launcher/internal/job"
+	"github.com/gorun/gorun/mpidetect"
+)
+
+func (p *Plan) useMpirun(m *mpidetect.Mpirun, reason string) {
+	p.use(MPI, "%s", reason)
+	p.mpirun = m
+	p.spec.Delegate = &job.Delegate{Command: p.mpirunCommand, RankVariable: m.RankVariable(), Remote: !m.HasRemoteShell()}
+}
+
+func (p *Plan) mpirunCommand(step job.Step) (job.Command, error) {
+	o, env := p.options, p.spec.Env
+	forwarded := environ.From(slices.Concat(env.Forward, env.Set))
+	// The agents settle these host by host.
+	forwarded.Remove(append([]string{"USER", "LOGNAME", "HOME", "SHELL", "TMPDIR"}, env.Unset...)...)
+	c, err := p.mpirun.Command(mpidetect.Job{
+		Hosts: step.Hosts, StartsMidList: step.MidList, Task: step.Task, RemoteShell: step.Task[0], TempDir: step.Dir,
+		Forward: forwarded.Names(), Interfaces: p.spec.Filter.Names(),
+		Args: o.MPIArgs, BindingArgs: o.BindingArgs, Environ: p.system.Environ,
+		Unbound: o.Bind != "", TCP: o.TCP, Timestamps: o.Timestamps,
+	})
+	return job.Command{Args: c.Args, Env: c.Env, Unset: c.Unset}, err
+}

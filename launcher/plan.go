@@ -1,0 +1,149 @@
+// Package launcher plans a distributed job and runs it.
+//
+// NewPlan turns Options into a Plan: the hosts, the backend and the reason for
+// it, and the ranks' variables. It starts no rank. Plan.Describe prints that
+// plan, and Plan.Run carries it out.
+//
+// The agents that do the work on each host are copies of the running program, so
+// its main function must begin with RunHelper.
+package launcher
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/rs/zerolog"
+
+	"github.com/gorun/gorun/hostfile"
+	"github.com/gorun/gorun/launcher/internal/job"
+	"github.com/gorun/gorun/launcher/internal/netprobe"
+	"github.com/gorun/gorun/launcher/internal/output"
+	"github.com/gorun/gorun/launcher/internal/transport"
+	"github.com/gorun/gorun/mpidetect"
+)
+
+// ErrLaunch matches the errors of NewPlan that lie with the machines or their
+// software, and not with the Options.
+var ErrLaunch = errors.New("the job cannot be launched")
+
+type launchError struct{ error }
+
+func (e launchError) Is(target error) bool { return target == ErrLaunch }
+func (e launchError) Unwrap() error        { return e.error }
+
+// Plan is a job that is ready to run.
+type Plan struct {
+	Backend Backend
+	// Reason says why that backend was chosen.
+	Reason string
+	// Hosts are those that get ranks, with as many slots as they get.
+	Hosts []hostfile.Host
+	// Notes and Warnings are for the user. Run prints them.
+	Notes, Warnings []string
+
+	options Options
+	spec    job.Spec
+	// allocation is nil outside a scheduler's job.
+	allocation *allocation
+	// system is where the ranks' programs are looked up, and program what was found.
+	system  mpidetect.System
+	program mpidetect.Program
+	// mpirun is set for the MPI backend.
+	mpirun *mpidetect.Mpirun
+	// idle says that another copy of this process runs the job.
+	idle bool
+}
+
+// NewPlan decides how to run a job. It contacts hosts only to count their GPUs.
+func NewPlan(ctx context.Context, o Options) (*Plan, error) {
+	if len(o.Command) == 0 {
+		return nil, errors.New("no program to run")
+	}
+	p, err := planHosts(ctx, o)
+	if err == nil && !p.idle {
+		err = p.planLaunch(ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+// planHosts is the half of planning that the doctor cannot do without.
+func planHosts(ctx context.Context, o Options) (*Plan, error) {
+	p := &Plan{options: o}
+	if err := p.readOptions(); err != nil {
+		return nil, err
+	}
+	p.planVariables()
+	if err := p.findAllocation(ctx); err != nil || p.idle {
+		return p, err
+	}
+	return p, p.findHosts(ctx)
+}
+
+func (p *Plan) planLaunch(ctx context.Context) error {
+	if err := p.placeRanks(); err != nil {
+		return err
+	}
+	if err := p.chooseBackend(ctx); err != nil {
+		return err
+	}
+	p.adaptVariables()
+	p.reportUnhonoured()
+	// A command that cannot be built is bad input, and is better found now.
+	_, err := p.command()
+	return err
+}
+
+// readOptions checks what needs no host, and reports all problems at once.
+func (p *Plan) readOptions() error {
+	o := &p.options
+	self, selfErr := os.Executable()
+	dir, dirErr := filepath.Abs(o.Dir)
+	if dirErr != nil {
+		dirErr = fmt.Errorf("the current directory is gone; change to another, or give --wdir in full: %w", dirErr)
+	}
+	filter, filterErr := netprobe.ParseFilter(o.Interfaces)
+	mpiArgs, shell, shellErr := mpidetect.TakeRemoteShell(o.MPIArgs)
+	if o.MPIArgs = mpiArgs; len(shell) > 0 {
+		o.RemoteShell = shell
+	}
+	p.spec = job.Spec{
+		Command: o.Command, Dir: dir, Filter: filter, Bind: o.Bind, TFConfig: o.TFConfig,
+		Transport: transport.Config{
+			Port: o.SSHPort, IdentityFile: o.IdentityFile, Client: o.SSHClient, RemoteShell: o.RemoteShell,
+			AgentPath: o.AgentPath, DisableCache: o.DisableCache, Self: self, Environ: o.Environ, Log: zerolog.Nop(),
+		},
+		Output:       output.Config{Prefix: o.Prefix, Timestamps: o.Timestamps, ShowRanks: o.ShowRanks, Dir: o.OutputDir, Environ: o.Environ},
+		StartTimeout: cmp.Or(o.StartTimeout, DefaultStartTimeout),
+		HostTimeout:  cmp.Or(o.HostTimeout, DefaultHostTimeout),
+		Grace:        max(cmp.Or(o.Grace, DefaultGrace), 0),
+		Timeout:      o.Timeout, StallTimeout: o.StallTimeout, MaxRestarts: o.MaxRestarts,
+	}
+	return errors.Join(selfErr, dirErr, filterErr, shellErr, p.spec.Output.Validate(), checkReportFile(o.ReportFile),
+		p.withDialer(func(*transport.Dialer) {}))
+}
+
+// withDialer lends a dialer for questions that contact no host.
+func (p *Plan) withDialer(ask func(*transport.Dialer)) error {
+	dialer, err := transport.New(p.spec.Transport)
+	if err != nil {
+		return err
+	}
+	defer dialer.Close()
+	ask(dialer)
+	return nil
+}
+
+func (p *Plan) note(format string, args ...any) {
+	p.Notes = append(p.Notes, fmt.Sprintf(format, args...))
+}
+
+func (p *Plan) warn(format string, args ...any) {
+	p.Warnings = append(p.Warnings, fmt.Sprintf(format, args...))
+}

@@ -1,0 +1,74 @@
+package launcher
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/rs/zerolog"
+
+	"github.com/gorun/gorun/launcher/internal/agent"
+	"github.com/gorun/gorun/launcher/internal/proctree"
+	"github.com/gorun/gorun/launcher/internal/task"
+)
+
+// RunHelper plays the part that this process was started for, if it is an agent,
+// a rank's stand-in or mpirun's remote shell. The caller must then exit with status.
+func RunHelper(args []string) (status int, ok bool) {
+	var err error
+	switch {
+	case len(args) < 2:
+		return 0, false
+	case args[1] == task.AgentRole:
+		status, err = agent.Main(args[2:])
+	case args[1] == task.RankRole:
+		status, err = task.Rank(args[2:])
+	case os.Getenv(task.RemoteShellVariable) != "":
+		status, err = task.RemoteShell(args[1:])
+	default:
+		return 0, false
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "gorun:", err)
+		return 1, true
+	}
+	return status, true
+}
+
+// NotifySignals returns the channel for Console.Signals. A signal that was
+// ignored when the process started stays ignored.
+func NotifySignals() <-chan os.Signal {
+	// A reader that goes away then shows as an error, and the job ends in order.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	signals := make(chan os.Signal, 16)
+	signal.Notify(signals, proctree.JobSignals()...)
+	return signals
+}
+
+// NewLog returns a Console.Log that writes plain lines.
+func NewLog(w io.Writer, verbose bool) zerolog.Logger {
+	log := zerolog.New(logWriter{w})
+	if verbose {
+		return log.Level(zerolog.DebugLevel)
+	}
+	return log.Level(zerolog.InfoLevel)
+}
+
+// logWriter turns zerolog's events into gorun's messages.
+type logWriter struct{ w io.Writer }
+
+func (l logWriter) Write(data []byte) (int, error) {
+	var event struct{ Level, Message string }
+	if err := json.Unmarshal(data, &event); err != nil {
+		return 0, err
+	}
+	label := "gorun: "
+	if event.Level == zerolog.LevelWarnValue {
+		label += "warning: "
+	}
+	_, _ = io.WriteString(l.w, label+event.Message+"\n") // there is nowhere else to say it
+	return len(data), nil
+}

@@ -1,0 +1,78 @@
+package launcher
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/gorun/gorun/launcher/internal/environ"
+	"github.com/gorun/gorun/mpidetect"
+)
+
+// planVariables decides which of the launcher's variables the ranks get.
+func (p *Plan) planVariables() {
+	o, env := p.options, &p.spec.Env
+	own, set := environ.From(o.Environ), environ.Env{}
+	for _, entry := range o.Env {
+		if strings.Contains(entry, "=") {
+			set.Set(entry)
+		} else if value, ok := own[entry]; ok {
+			set[entry] = value
+		} else {
+			p.warn("-x %s: there is no such variable to forward", entry)
+		}
+	}
+	for _, name := range own.Names() {
+		if environ.OfTask(name) {
+			env.Drop = append(env.Drop, name)
+		} else if !environ.OfHost(name) {
+			env.Forward = append(env.Forward, name+"="+own[name])
+		}
+	}
+	env.Set, env.Unset = set.List(), slices.Clone(o.Unset)
+	p.spec.Defaults = []string{"PYTHONUNBUFFERED=1"}
+
+	own.Set(env.Set...)
+	own.Remove(o.Unset...)
+	p.system = mpidetect.System{Dir: p.spec.Dir, Environ: own.List(), DisableCache: o.DisableCache}
+}
+
+// getenv returns a variable as the ranks on this machine would have it.
+func (p *Plan) getenv(name string) string { return environ.From(p.system.Environ)[name] }
+
+// adaptVariables adds and removes what depends on the backend and the program.
+func (p *Plan) adaptVariables() {
+	const controller, operations = "HOROVOD_CONTROLLER", "HOROVOD_CPU_OPERATIONS"
+	spec, library := &p.spec, p.program.Library
+	switch h := p.program.Horovod; {
+	case h != nil && !h.Gloo:
+		for _, name := range []string{controller, operations} {
+			if strings.EqualFold(p.getenv(name), "gloo") {
+				p.warn("keeping %s=gloo from the job: it crashes a Horovod that was built without Gloo", name)
+				spec.Env.Unset = append(spec.Env.Unset, name)
+			}
+		}
+	case spec.Delegate == nil || p.glooOnly():
+		spec.Forced = append(spec.Forced, controller+"=gloo")
+		spec.Defaults = append(spec.Defaults, operations+"=gloo")
+	}
+	if spec.Elastic != nil {
+		spec.Forced = append(spec.Forced, "HOROVOD_ELASTIC=1")
+	}
+
+	for _, name := range p.system.Leftovers(p.mpirun, library) {
+		// What the user passed by name is meant.
+		if _, meant := environ.From(spec.Env.Set)[name]; !meant {
+			p.warn("keeping %s from the job: it points into another MPI (%s)", name, p.getenv(name))
+			spec.Env.Unset = append(spec.Env.Unset, name)
+		}
+	}
+	var family mpidetect.Family
+	if p.mpirun != nil {
+		family = p.mpirun.Family
+	} else if library != nil {
+		family = library.Family
+	}
+	spec.NetworkEnv = func(links []mpidetect.Link) [][]string {
+		return family.NetworkEnv(links, p.system.Environ, p.options.MPIArgs)
+	}
+}
