@@ -123,7 +123,7 @@ func TestRelease(t *testing.T) {
 	}
 	for arch, machine := range map[string]string{"arm64": "aarch64", "ppc64le": "ppc64le"} {
 		t.Run("qemu-"+arch, func(t *testing.T) {
-			portabilityEmulate(t, unpack(t, "linux", arch)+"/gorun", arch, machine)
+			emulate(t, unpack(t, "linux", arch)+"/gorun", machine)
 		})
 	}
 }

@@ -60,3 +60,24 @@ func TestUserWhoIsNotInEtcPasswd(t *testing.T) {
 	bare := append([]string{"env", "-i", "PATH=" + cluster.Path}, job...)
 	wantRanks(t, c.Head.Run(bare...).Want(0), cluster.User, cluster.User, cluster.User)
 }
+
+// emulate runs a build for another processor. The kernel is not taught to run
+// such files, so it cannot start copies of itself: on host a, a script starts
+// the agent proper, without its guard.
+func emulate(t *testing.T, binary, machine string) {
+	qemu := cluster.Program(t, "qemu-"+machine+"-static")
+	c := newCluster(t, "a", "b")
+	const foreign = cluster.Shared + "/gorun"
+	installCopy(t, binary, c.Head, foreign)
+	gorun := func(env []string, args ...string) cluster.Result {
+		return c.Head.Start(cluster.Cmd{Args: append([]string{qemu, foreign}, args...), Env: env}).Wait()
+	}
+	gorun(nil, "--gloo", "-H", "a,b", "true").Want(1).WantStderr("x86_64", "--agent-path")
+
+	c.Host("a").WriteFile(cluster.GorunPath, "#!/bin/sh\nmkfifo guard\nexec "+qemu+" "+foreign+" _agent guarded 3<>guard\n", 0o755)
+	installCopy(t, c.Head.Path(cluster.GorunPath), c.Host("b"), cluster.GorunPath)
+	wantSameWeights(t, gorun(nil, "--gloo", "-H", "a:2,b", "python3", examples+"train.py").Want(0), 3)
+
+	installLSF(t, c, summitNode, powerPrograms...)
+	gorun(powerJob, "--dry-run", "python", "train.py").Want(0).WantStdout("12 on a:6,b:6", "jsrun -n 2 -r 1 -a 6 -c ALL_CPUS -g ALL_GPUS -d packed -b packed:7 ")
+}
