@@ -62,6 +62,16 @@ func GlooPython(t T) string {
 	return python
 }
 
+// ElasticPython returns that Python and "gloo" if there is one. Otherwise it
+// returns the packaged one, whose collectives need a stand-in.
+func ElasticPython(t T) (python, collectives string) {
+	t.Helper()
+	if python := os.Getenv("GORUN_TEST_GLOO_PYTHON"); python != "" {
+		return python, "gloo"
+	}
+	return Tool(t, "horovod/bin/python"), "stand-in"
+}
+
 // Binary returns the path of a gorun for tests that need no cluster, and so no
 // root. It is removed with the test.
 func Binary(t T) string {

@@ -70,7 +70,7 @@ func TestNetworkInterfaceFlag(t *testing.T) {
 		wantRanks(t, networkOf(c, "--network-interfaces", filter, "-H", "a,b").Want(0), "ib0 10.88.0.2", "ib0 10.88.0.2")
 	}
 	networkOf(c, "--network-interface", "ib0", "-H", "a,b,c").Want(1).WantNo("<stdout>").
-		WantStderr("ib0 matches nothing that is up on c", "c has eth0 10.77.0.4/24")
+		WantStderr("ib0 matches nothing that is up on c", "c has eth0 10.77.0.4/16")
 	networkOf(c, "--network-interface", "docker0", "-H", "a,b").Want(1).WantNo("<stdout>").
 		WantStderr("a cannot reach b", "172.17.0.1 (docker0)", "Leave the flag out")
 	networkOf(c, "--network-interface", "10.88.0.0/40", "-H", "a,b").Want(2).WantStderr("10.88.0.0/40")

@@ -70,7 +70,7 @@ func (term *outputTerminal) enter(line string) {
 func TestOutputOnATerminalHasColourAndALiveLine(t *testing.T) {
 	c := newCluster(t, "a", "late")
 	c.Host("late").StopSSHD()
-	args := []string{"gorun", "-H", "a,late", "--start-timeout", "80", "printenv", "HOROVOD_HOSTNAME"}
+	args := []string{"gorun", "--gloo", "-H", "a,late", "--start-timeout", "80", "printenv", "HOROVOD_HOSTNAME"}
 	coloured := newOutputTerminal(t, c, nil, args...)
 	plain := newOutputTerminal(t, c, []string{"NO_COLOR=1"}, args...)
 	piped := c.Head.Start(cluster.Cmd{Args: args, Env: []string{"TERM=xterm"}})

@@ -55,10 +55,10 @@ func TestOutputKeepsAwkwardLinesWhole(t *testing.T) {
 	printf 'no newline'
 }
 lines >&2 & lines; wait`, 0o644)
-	out := c.Head.Run("sh", "-c", "gorun -H a:4,b:4 sh print.sh 2>&1").Want(0).Stdout
+	out := c.Head.Run("sh", "-c", "gorun --gloo -H a:4,b:4 sh print.sh 2>&1").Want(0).Stdout
 
 	got := map[string]string{}
-	for line := range strings.Lines(out) {
+	for line := range strings.Lines(withoutWaits(out)) {
 		prefix, text, _ := strings.Cut(line, ":")
 		got[prefix] += text
 	}
@@ -133,9 +133,9 @@ func TestOutputThatIsStuckDoesNotHoldUpAStop(t *testing.T) {
 
 func TestOutputIntoHeadEndsTheJob(t *testing.T) {
 	c := newCluster(t, "a", "b")
-	r := c.Head.Run("sh", "-c", `{ gorun -H head,a,b sh -c '[ $RANK = 1 ] && exec yes; sleep 600'; echo $? >status; } | head -n 2`).Want(0)
+	r := c.Head.Run("sh", "-c", `{ gorun --gloo -H head,a,b sh -c '[ $RANK = 1 ] && exec yes; sleep 600'; echo $? >status; } | head -n 2`).Want(0)
 	wantEqual(t, "stdout", r.Stdout, "[1]<stdout>:y\n[1]<stdout>:y\n")
-	wantEqual(t, "stderr", r.Stderr, "")
+	wantEqual(t, "stderr", withoutWaits(r.Stderr), "")
 	wantEqual(t, "gorun's status", c.Head.ReadFile("status"), "141\n")
 	c.AssertClean()
 }

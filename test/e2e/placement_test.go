@@ -52,7 +52,9 @@ func TestPlacementCountsEachHostsGPUs(t *testing.T) {
 	c := newCluster(t, "a", "b", "c")
 	placementGPUs(c.Host("a"), 1)
 	placementGPUs(c.Host("b"), 2)
-	perGPU := func(flags ...string) cluster.Result { return placementOf(c, append(flags, "--slots-per-host", "gpu")...) }
+	perGPU := func(flags ...string) cluster.Result {
+		return placementOf(c, append(flags, "--slots-per-host", "gpu")...)
+	}
 
 	wantRanks(t, perGPU("-H", "a,b").Want(0), "a all", "b all", "b all")
 	wantRanks(t, perGPU("-H", "b,a", "-np", "1").Want(0), "b all")

@@ -15,6 +15,7 @@ func TestOnlyTheSystemCallsOfLinux310AreNeeded(t *testing.T) {
 		Hosts:      []string{"a", "b"},
 		SSHDConfig: "ForceCommand exec python3 " + filter + ` sh -c "$SSH_ORIGINAL_COMMAND"`,
 	})
+	c.Head.Hide(cluster.Program(t, "ssh")) // Debian's needs getrandom
 	start := func(command ...string) *cluster.Process {
 		return c.Head.Start(cluster.Cmd{Args: append([]string{"python3", filter, "gorun", "-H", "localhost,a,b"}, command...)})
 	}

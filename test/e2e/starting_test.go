@@ -20,7 +20,7 @@ func TestRanksFillHostsInOrder(t *testing.T) {
 
 func TestAQuietJobPrintsNothing(t *testing.T) {
 	c := newCluster(t, "a", "b")
-	r := c.Gorun("-H", "head,a,b", "true").Want(0)
+	r := c.Gorun("--gloo", "-H", "head,a,b", "true").Want(0)
 	wantEqual(t, "output", r.Stdout+withoutWaits(r.Stderr), "")
 }
 

@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-// TicketVariable holds the ticket of an agent that is to dial back.
+// TicketVariable holds, after a colon, the ticket of an agent that is to dial back.
 const TicketVariable = "GORUN_JOB"
 
 const remedyStdin = `pass stdin on in the remote shell (as "kubectl exec -i" does), or ` + remedyAgent
@@ -27,7 +27,7 @@ func (l *login) startDetached(ctx context.Context, waiting func(string)) (Stream
 	}
 	defer func() { _ = listener.Close() }()
 	s, secret, failure := l.runDetached(ctx, `gorun_secret=$(od -An -N20 -tx1 /dev/urandom | tr -d ' \n'); echo "$gorun_secret"`,
-		"export "+TicketVariable+`="$gorun_secret".`+place+"; "+execAgent(path))
+		"export "+TicketVariable+`=:"$gorun_secret".`+place+"; "+execAgent(path))
 	if failure != nil {
 		return nil, failure
 	}

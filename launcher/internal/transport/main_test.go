@@ -23,7 +23,7 @@ func TestMain(m *testing.M) {
 	}
 	var in io.Reader = os.Stdin
 	var out io.Writer = os.Stdout
-	if ticket := os.Getenv(TicketVariable); ticket != "" {
+	if ticket := strings.TrimPrefix(os.Getenv(TicketVariable), ":"); ticket != "" {
 		conn, err := DialBack(context.Background(), ticket)
 		if err != nil {
 			panic(err)

@@ -1,0 +1,191 @@
+package e2e
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/gorun/gorun/test/cluster"
+)
+
+// newSlurm starts a Slurm whose nodes have 8 CPUs and 4 GPUs, and no SSH.
+func newSlurm(t *testing.T, nodes ...string) *cluster.Cluster {
+	t.Helper()
+	c := newClusterWith(t, cluster.Config{Hosts: nodes, GorunEverywhere: true})
+	c.StartSlurm()
+	return c
+}
+
+// sbatch submits a script of one line.
+func sbatch(c *cluster.Cluster, options, script string, env ...string) *cluster.Process {
+	return c.Sbatch(env, append(strings.Fields(options), "--wrap", script)...)
+}
+
+const showPlace = ` sh -c 'echo $(hostname) $LOCAL_RANK $CUDA_VISIBLE_DEVICES'`
+
+// places is what showPlace prints on a host.
+func places(host string, ranks int, gpus string) (lines []string) {
+	for i := range ranks {
+		lines = append(lines, strings.TrimSpace(fmt.Sprint(host, " ", i, " ", gpus)))
+	}
+	return lines
+}
+
+func TestSrunContract(t *testing.T) {
+	t.Parallel()
+	for name, flags := range map[string][]string{"agents": nil, "tasks": {"--srun-args", "--mpi=pmi2"}} {
+		t.Run(name, func(t *testing.T) {
+			testContract(t, backend{
+				config:  cluster.Config{GorunEverywhere: true},
+				prepare: func(_ *testing.T, c *cluster.Cluster) { c.StartSlurm() },
+				wrapper: []string{"salloc", "--quiet", "-N2", "--ntasks-per-node=2"},
+				flags:   append(flags, "-np", "3"),
+			})
+		})
+	}
+}
+
+func TestSlurmJobShapes(t *testing.T) {
+	c := newSlurm(t, "a", "b", "c")
+	const all = "0,1,2,3"
+	for _, row := range []struct {
+		options, flags string
+		want           []string
+		note           string
+	}{
+		{"-N2 --ntasks-per-node=4 --gres=gpu:4", "", slices.Concat(places("a", 4, all), places("b", 4, all)), ""},
+		{"-N3 -n7", "", slices.Concat(places("a", 5, ""), places("b", 1, ""), places("c", 1, "")), ""},
+		{"-N2 --gres=gpu:4", "", slices.Concat(places("a", 4, all), places("b", 4, all)), ""},
+		{"-N2 --gpus-per-node=2 --ntasks-per-node=1 -c4", "", []string{"a 0 0,1", "b 0 0,1"}, "2 of the job's 4 GPUs stay idle"},
+		{"-n4 --gpus-per-task=1", "", places("a", 4, all), ""},
+
+		{"-N2 --gres=gpu:4", "-np 10", slices.Concat(places("a", 5, all), places("b", 5, all)), ""},
+		{"-N2", "-np 4", slices.Concat(places("a", 2, ""), places("b", 2, "")), ""},
+		{"-N2 --gres=gpu:2 -n2", "--slots-per-host gpu", slices.Concat(places("a", 2, "0,1"), places("b", 2, "0,1")), ""},
+		{"-N3", "--srun -H c:2,a", []string{"c 0", "c 1", "a 0"}, ""},
+		{"-N2 --gpus=5", "", slices.Concat(places("a", 4, all), places("b", 1, "0")), ""},
+	} {
+		for _, way := range []string{"", " --srun-args=--mpi=pmi2"} {
+			r := sbatch(c, row.options, "gorun "+row.flags+way+showPlace).Wait().Want(0)
+			wantRanks(t, r.WantStderr(row.note).WantNo("warning", "srun:"), row.want...)
+		}
+	}
+	c.AssertClean()
+}
+
+func TestSlurmHeterogeneousJob(t *testing.T) {
+	c := newSlurm(t, "a", "b")
+	for _, way := range []string{"", "--srun-args=--mpi=pmi2"} {
+		r := c.Head.Run("salloc", "-wa", "-n2", ":", "-wb", "-n1", "sh", "-c", "gorun "+way+showPlace)
+		wantRanks(t, r.Want(0), "a 0", "a 1", "b 0")
+	}
+}
+
+func TestSlurmRanksHaveTheirOwnTaskVariablesInOneStep(t *testing.T) {
+	c := newSlurm(t, "a", "b")
+	r := sbatch(c, "-N2 --ntasks-per-node=2", `gorun sh -c 'echo $SLURM_PROCID $SLURM_LOCALID $SLURM_NODEID $SLURM_NTASKS $SLURM_STEP_ID $SLURMD_NODENAME'`).Wait()
+	wantRanks(t, r.Want(0), "0 0 0 4 0 a", "1 1 0 4 0 a", "2 0 1 4 0 b", "3 1 1 4 0 b")
+}
+
+func TestSlurmGivesEachMPIItsPlugin(t *testing.T) {
+	c := newSlurm(t, "a", "b")
+	for mpi, plugin := range map[cluster.MPI]string{
+		cluster.OpenMPI4: "pmix", cluster.OpenMPI5: "pmix", cluster.MPICH3: "pmi2", cluster.MPICH5: "pmi2", cluster.IntelMPI: "pmi2",
+	} {
+		gorun := "gorun --verbose -np 3 " + compile(t, c, mpi)
+		wantSum(t, sbatch(c, "-N2 --ntasks-per-node=2", gorun, mpi.Env(t)...).Wait().WantStderr("--mpi="+plugin))
+		sbatch(c, "-N2 --ntasks-per-node=2", gorun+" exit 5", mpi.Env(t)...).Wait().Want(5).WantStderr("first failure: rank 2 on b")
+		sbatch(c, "-N2 --ntasks-per-node=2", gorun+" abort 9", mpi.Env(t)...).Wait().Want(9).WantStderr("first failure: rank 2 on b")
+	}
+}
+
+func TestSlurmWithoutThePluginUsesTheProgramsMpirun(t *testing.T) {
+	c := newSlurm(t, "a", "b")
+	c.Head.WriteFile("bin/srun", "#!/bin/sh\ntest \"$1\" = --mpi=list && exec echo none\nexec /usr/bin/srun \"$@\"\n", 0o755)
+	for _, mpi := range dialects[1:] {
+		gorun := "PATH=~/bin:$PATH gorun --verbose -np 3 " + compile(t, c, mpi)
+		wantSum(t, sbatch(c, "-N2 --ntasks-per-node=2", gorun, mpiEnv(t, mpi)...).Wait().WantStderr("backend mpirun"))
+	}
+}
+
+func TestSlurmTrains(t *testing.T) {
+	c := newSlurm(t, "a", "b")
+	wantSameWeights(t, c.Sbatch(nil, "--chdir", cluster.Source, examples+"slurm.sh").Wait().Want(0), 8)
+	for _, script := range []string{"horovod_torch.py", "torch_ddp.py --steps 5"} {
+		wantSameWeights(t, sbatch(c, "-N2", "gorun "+torchPython(t)+" "+examples+script, "UCX_TLS=tcp,self").Wait().Want(0), 2)
+	}
+	sbatch(c, "-N2 -n5", "gorun "+buildWorker(t, c)).Wait().Want(0).WantStdout("rank 4 of 5: initialised")
+}
+
+func TestSlurmSignalsReachEachRankOnce(t *testing.T) {
+	t.Parallel()
+	for name, way := range map[string]string{"agents": "", "tasks": "--srun-args=--mpi=pmi2"} {
+		t.Run(name, func(t *testing.T) {
+			c := newSlurm(t, "a", "b")
+			script := "exec gorun " + way + " --report report.json " + puppet + ` 'trap "echo USR1" USR1; trap "echo TERM; sleep 1; echo saved; exit" TERM'`
+			job := sbatch(c, "-N2 --ntasks-per-node=2", script).AwaitPuppets(4)
+			// These are what --signal=USR1@60 and --signal=B:USR1@60 do.
+			for i, target := range [][]string{nil, {"--batch"}} {
+				c.Head.Run(slices.Concat([]string{"scancel", "--signal=USR1"}, target, []string{"1"})...).Want(0)
+				job.AwaitCount(":USR1\n", 4*(i+1))
+				c.Tell("sleep 2; echo quiet", 0)
+				job.AwaitCount("quiet", i+1)
+			}
+			c.Head.Run("scancel", "1").Want(0)
+			r := job.Wait()
+			for _, line := range []string{":USR1\n", ":TERM\n", ":saved\n"} {
+				wantEqual(t, line, strings.Count(r.Stdout, line), map[bool]int{true: 8, false: 4}[line == ":USR1\n"])
+			}
+			wantEqual(t, "status", readReport(t, c).ExitCode, killedBy(syscall.SIGTERM))
+			c.AssertClean()
+		})
+	}
+}
+
+func TestSlurmTimeLimit(t *testing.T) {
+	c := newSlurm(t, "a", "b")
+	job := sbatch(c, "-N2 --time=10", "gorun --max-restarts 3 "+puppet+` 'trap "echo TERM; sleep 1; echo saved; exit" TERM'`).AwaitPuppets(2)
+	c.Head.Root("scontrol update JobId=1 EndTime=now+1")
+	wantRanks(t, job.Wait().WantStderr("TIME LIMIT"), "ready\nTERM\nsaved", "ready\nTERM\nsaved")
+	c.AssertClean()
+}
+
+func TestSlurmWaysToStartGorun(t *testing.T) {
+	c := newSlurm(t, "a", "b")
+	const shape = "-N2 --ntasks-per-node=2"
+	wantRanks(t, sbatch(c, shape, "srun gorun hostname").Wait().Want(0).WantStderr("only the first"), "a", "a", "b", "b")
+
+	// Each waits for the other, so they must run at once.
+	meet := `meet() { gorun sh -c "touch $1; until test -e $2; do sleep 0.1; done; echo met"; }; meet x y & meet y x && wait $!`
+	wantEqual(t, "ranks that met", strings.Count(sbatch(c, shape, meet).Wait().Want(0).Stdout, "met"), 8)
+
+	shell := newOutputTerminal(t, c, []string{"NO_COLOR=1"}, "srun", "-N2", "--gres=gpu:2", "--pty", "bash", "--norc")
+	shell.await("$ ")
+	shell.enter("gorun" + showPlace + "; exit")
+	shell.await("[3]<stdout>:b 1 0,1")
+	shell.job.Wait().Want(0)
+}
+
+func TestSlurmNodesWithoutGorunGetACopy(t *testing.T) {
+	c := newCluster(t, "a", "b")
+	c.StartSlurm()
+	for _, way := range []string{"--verbose", "--srun-args=--mpi=pmi2"} {
+		wantRanks(t, c.Head.Run("salloc", "-N2", "gorun", way, "hostname").Want(0), "a", "b")
+	}
+}
+
+func TestSlurmVariablesThatMakeNoSenseStartNothing(t *testing.T) {
+	c := newCluster(t)
+	env := []string{"SLURM_JOB_ID=5", "SLURM_JOB_NODELIST=n[1-", "SLURM_TASKS_PER_NODE=2"}
+	withEnv(c, env)("hostname").Wait().Want(2).WantStderr("SLURM_JOB_NODELIST").WantNo("<stdout>")
+	c.Gorun("--srun", "hostname").Want(2).WantStderr("needs a Slurm job")
+}
+
+func TestSlurmDoctorAndRestart(t *testing.T) {
+	c := newSlurm(t, "a", "b")
+	sbatch(c, "-N2", "gorun doctor hostname").Wait().Want(0).WantStdout("srun")
+	r := sbatch(c, "-N2", `gorun --max-restarts 1 sh -c 'test $GORUN_RESTART_COUNT = 1 && hostname'`).Wait()
+	wantRanks(t, r.Want(0), "a", "b")
+}
