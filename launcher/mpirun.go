@@ -1,6 +1,7 @@
 package launcher
 
 import (
+	"path/filepath"
 	"slices"
 
 	"github.com/gorun/gorun/launcher/internal/environ"
@@ -19,8 +20,10 @@ func (p *Plan) mpirunCommand(step job.Step) (job.Command, error) {
 	forwarded := environ.From(slices.Concat(env.Forward, env.Set))
 	// The agents settle these host by host.
 	forwarded.Remove(append([]string{"USER", "LOGNAME", "HOME", "SHELL", "TMPDIR"}, env.Unset...)...)
+	// Open MPI 5 takes the first word that equals the program's path for the program.
+	shell := filepath.Dir(step.Task[0]) + "/./" + filepath.Base(step.Task[0])
 	c, err := p.mpirun.Command(mpidetect.Job{
-		Hosts: step.Hosts, StartsMidList: step.MidList, Task: step.Task, RemoteShell: step.Task[0], TempDir: step.Dir,
+		Hosts: step.Hosts, StartsMidList: step.MidList, Task: step.Task, RemoteShell: shell, TempDir: step.Dir,
 		Forward: forwarded.Names(), Interfaces: p.spec.Filter.Names(),
 		Args: o.MPIArgs, BindingArgs: o.BindingArgs, Environ: p.system.Environ,
 		Unbound: o.Bind != "", TCP: o.TCP, Timestamps: o.Timestamps,

@@ -77,7 +77,7 @@ func (s slurmJob) builder(step slurm.Step) job.Builder {
 		step := step
 		step.Hosts, step.Task, step.Dir = wanted.Hosts, wanted.Task, wanted.Dir
 		c, err := s.Command(step)
-		return job.Command{Args: append([]string{s.srun}, c.Args...), Env: c.Env, Unset: c.Unset, Files: c.Files}, err
+		return job.Command{Args: append([]string{s.srun}, c.Args...), Env: c.Env, Unset: c.Unset, Files: c.Files, Harmless: slurm.Harmless}, err
 	}
 }
 
@@ -109,6 +109,9 @@ func (s slurmJob) useBackend(ctx context.Context, _ bool) error {
 	s.use(Srun, "%s", reason)
 	s.spec.Delegate = &job.Delegate{RankVariable: "SLURM_PROCID", StartsAgents: true,
 		Command: s.builder(slurm.Step{Ordered: true, MPI: plugin, Options: s.options.SrunArgs})}
+	if library != nil && library.PMI1 {
+		s.spec.Delegate.NeedsPMI = func(hosts []hostfile.Host) bool { return plugin == "pmi2" && !s.InBlocks(hosts) }
+	}
 	return nil
 }
 
@@ -116,7 +119,7 @@ func slurmPlugin(library *mpidetect.Library) string {
 	switch {
 	case library.Family == mpidetect.Cray:
 		return "cray_shasta"
-	case library.PMI1:
+	case library.PMI1 || !library.PMIx && library.Family != mpidetect.OpenMPI && library.Family != mpidetect.Spectrum:
 		return "pmi2" // which speaks PMI-1 too
 	}
 	return "pmix"

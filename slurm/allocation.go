@@ -40,6 +40,8 @@ type part struct {
 type node struct {
 	name        string
 	tasks, gpus int
+	// cpus is 0 where it is not known.
+	cpus int
 }
 
 // Read returns the allocation that an environment describes, or nil outside a
@@ -108,6 +110,11 @@ func readPart(env environment) (part, error) {
 	p := part{asked: asked}
 	for i, name := range names {
 		p.nodes = append(p.nodes, node{name: name, tasks: tasks[i]})
+	}
+	if cpus, _ := env.counts("SLURM_JOB_CPUS_PER_NODE"); len(cpus) == len(names) {
+		for i := range cpus {
+			p.nodes[i].cpus = cpus[i]
+		}
 	}
 	return p, nil
 }

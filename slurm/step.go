@@ -72,7 +72,7 @@ func (a *Allocation) Command(step Step) (Command, error) {
 			// As an option rather than a variable this draws a warning.
 			c.Env = append(c.Env, "SLURM_GPUS_PER_SOCKET"+suffix+"=1")
 		}
-		c.addLayout(hosts, step.Ordered, fmt.Sprintf("%s/nodes.%d", step.Dir, i))
+		c.addLayout(hosts, step.Ordered, a.parts[i].inBlocks(hosts), fmt.Sprintf("%s/nodes.%d", step.Dir, i))
 		plugin := step.MPI
 		if plugin == "" {
 			plugin = "none"
@@ -107,21 +107,23 @@ func (a *Allocation) split(step Step) ([][]hostfile.Host, error) {
 	return byPart, nil
 }
 
-// addLayout spells out where each ordered task goes, since an overcommitted
-// step follows the job's CPU counts rather than --ntasks-per-node.
-func (c *Command) addLayout(hosts []hostfile.Host, ordered bool, file string) {
-	var names []string
+// addLayout spells out where each ordered task goes, unless Slurm's own blocks
+// come to the same.
+func (c *Command) addLayout(hosts []hostfile.Host, ordered, inBlocks bool, file string) {
+	var nodes, names []string
 	for _, host := range hosts {
-		names = append(names, slices.Repeat([]string{host.Name}, host.Slots)...)
+		nodes, names = append(nodes, host.Name), append(names, slices.Repeat([]string{host.Name}, host.Slots)...)
 	}
-	list, layout := strings.Join(names, ","), "--distribution=arbitrary"
-	if !ordered {
-		list, layout = formatNodeList(names), "--ntasks-per-node=1"
+	tasks, list, layout := len(names), formatNodeList(nodes), "--ntasks-per-node=1"
+	if ordered && inBlocks {
+		names, layout = nodes, "--distribution=block,NoPack"
+	} else if ordered {
+		list, layout = strings.Join(names, ","), "--distribution=arbitrary"
 	}
 	if len(list) > maxListBytes {
 		list, c.Files[file] = file, strings.Join(names, "\n")+"\n"
 	}
-	c.Args = append(c.Args, "--nodes="+strconv.Itoa(len(hosts)), "--ntasks="+strconv.Itoa(len(names)), "--nodelist="+list, layout)
+	c.Args = append(c.Args, "--nodes="+strconv.Itoa(len(hosts)), "--ntasks="+strconv.Itoa(tasks), "--nodelist="+list, layout)
 }
 
 // inheritedOptions names the variables that srun would take as options, and that
@@ -182,6 +184,9 @@ func (a *Allocation) Nodes(hosts []hostfile.Host) []string {
 	}
 	return names
 }
+
+// Harmless reports whether a line of srun's only remarks on gorun's own options.
+func Harmless(line string) bool { return strings.HasSuffix(line, "lacks support for cpu binding") }
 
 // HasPlugin reports whether this Slurm offers an MPI plugin, "pmix" or "pmi2".
 func HasPlugin(ctx context.Context, srun Srun, plugin string) (bool, error) {

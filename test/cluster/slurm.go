@@ -83,7 +83,7 @@ func (h *Host) startDaemon(ready string, args ...string) error {
 
 // followJob submits a job and mirrors it. The job's output comes through FIFOs
 // in the shared home, because sbatch --wait looks only every few seconds.
-const followJob = `dir=$(mktemp -d -p .)
+const followJob = `dir=$(mktemp -d -p "$PWD")
 mkfifo "$dir/out" "$dir/err"
 id=$(sbatch --parsable --output="$dir/out" --error="$dir/err" "$@") || exit
 cat "$dir/err" >&2 &

@@ -29,7 +29,7 @@ func wantSum(t *testing.T, r cluster.Result) {
 // withEnv returns a function that starts gorun on the head with these variables.
 func withEnv(c *cluster.Cluster, env []string, flags ...string) func(args ...string) *cluster.Process {
 	return func(args ...string) *cluster.Process {
-		return c.Head.Start(cluster.Cmd{Args: slices.Concat([]string{"gorun"}, flags, args), Env: env, Limit: trainingLimit})
+		return c.Head.Start(cluster.Cmd{Args: slices.Concat([]string{"gorun"}, flags, args), Env: env, Limit: trainingLimit / 2})
 	}
 }
 

@@ -38,8 +38,15 @@ func (a *Agent) listen(socket string) {
 		a.mu.Unlock()
 		w.Wait(func(sig syscall.Signal) { a.signalled(sig, fromStandIn) })
 		a.mu.Lock()
+		defer a.mu.Unlock()
 		c.gone = true
-		a.mu.Unlock()
+		// Its launcher meant to kill the rank. MPI_Abort even returns otherwise.
+		for _, p := range a.running(nil) {
+			if a.claim(p.Claim) == c && !p.stopped {
+				a.conn.Send(wire.Abandoned{ID: p.ID})
+				a.terminate(p)
+			}
+		}
 	})
 }
 

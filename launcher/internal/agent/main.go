@@ -63,8 +63,10 @@ func guard(signals <-chan os.Signal) (int, error) {
 		}
 	}()
 
+	began := time.Now()
 	status := <-exited
 	proctree.Kill(func() []proctree.Process { return tree.Descendants(nil) })
+	removeLitter(began)
 	dirs, _ := io.ReadAll(ours)
 	removeAll(strings.Fields(string(dirs)))
 	if status.Signal != "" {

@@ -123,7 +123,7 @@ func (a *Agent) scratch(m wire.Scratch) error {
 	}
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		// Hosts may share the directory, but only with each other.
-		if info, statErr := os.Lstat(dir); errors.Is(err, os.ErrExist) && statErr == nil && mine(info) {
+		if info, statErr := os.Lstat(dir); errors.Is(err, os.ErrExist) && statErr == nil && info.IsDir() && mine(info) {
 			return nil
 		}
 		return err
@@ -136,8 +136,8 @@ func (a *Agent) scratch(m wire.Scratch) error {
 	return errors.Join(errs...)
 }
 
-func mine(dir os.FileInfo) bool {
-	return dir.IsDir() && dir.Sys().(*syscall.Stat_t).Uid == uint32(os.Geteuid())
+func mine(file os.FileInfo) bool {
+	return file.Sys().(*syscall.Stat_t).Uid == uint32(os.Geteuid())
 }
 
 func exchange(m wire.Exchange) (wire.Reply, error) {

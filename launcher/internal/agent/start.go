@@ -169,7 +169,7 @@ func (a *Agent) rankEnv(p *process, m wire.Start, spec *proctree.Spec) (environ.
 			return nil, err
 		}
 		// Scripts redirect descriptors 3 to 9 for their own ends.
-		const fd = 20
+		fd := max(20, len(spec.Files))
 		spec.Files = append(append(spec.Files, make([]*os.File, fd-len(spec.Files))...), theirs)
 		env.Set(pmi.Env(p.Slot, fd)...)
 		go a.pmi.Serve(p.Slot.Rank, ours)

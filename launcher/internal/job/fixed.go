@@ -2,6 +2,8 @@ package job
 
 import (
 	"context"
+	"errors"
+	"slices"
 	"time"
 
 	"github.com/gorun/gorun/hostfile"
@@ -16,7 +18,7 @@ func (a *attempt) runFixed(hosts []hostfile.Host) {
 	if a.cannotStart(err); a.ending() {
 		return
 	}
-	if a.Delegate == nil {
+	if d := a.Delegate; d == nil || d.NeedsPMI != nil && d.NeedsPMI(Used(hosts, slots)) {
 		a.hub = pmi.NewHub(slots, func(rank, status int, why string) {
 			at := time.Now()
 			a.post(func() { a.aborted(rank, status, why, at) })
@@ -30,7 +32,10 @@ func (a *attempt) runFixed(hosts []hostfile.Host) {
 		}) &&
 		a.during("the hosts to reach each other", func(context.Context) error { return a.chooseNetwork(nodes) })
 	if ready && a.Delegate != nil {
-		slots = a.awaitStandIns(nodes)
+		planned := slots
+		if slots = a.awaitStandIns(nodes); a.hub != nil && !slices.Equal(slots, planned) {
+			a.cannotStart(errors.New("the tasks were not placed as planned; use -H or --slots-per-host in place of layout options"))
+		}
 	}
 	if a.ending() {
 		return

@@ -84,6 +84,8 @@ func (g *gang) start(mayDeliver bool) error {
 	}
 	var ctx context.Context
 	ctx, g.cancel = g.startContext()
+	done := g.done
+	g.open, g.done = g.standInsStartAgents(), func() { g.cancel(); done() }
 	if len(command.Files) > 0 {
 		if _, err := fleet.Call[wire.Reply](ctx, head.Agent, wire.Scratch{Dir: dir, Files: command.Files}); err != nil {
 			return err
@@ -95,6 +97,7 @@ func (g *gang) start(mayDeliver bool) error {
 	}
 	env := append(g.schedulerEnv(command), task.JobVariable+"="+g.id+":"+listener.Ticket())
 	g.step = g.startHelper(head, wire.Process{Service: command.Args, Env: env, Bare: true})
+	g.step.harmless = command.Harmless
 	g.step.onLine = func(line string) {
 		for i := range g.pending {
 			g.note(i, line)
@@ -145,10 +148,14 @@ func (g *gang) admit(ctx context.Context, listener *transport.Gang) {
 	}
 	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		g.post(func() {
+			if len(g.pending) == 0 {
+				g.finish(g.absentStandIns(g.arrived()))
+			}
 			for _, i := range slices.Collect(maps.Keys(g.pending)) {
 				g.failures[i] = fmt.Errorf("%s started no agent there within %v (--start-timeout)%s", g.step.name, g.StartTimeout, g.step.lastWords())
 				g.settle(i)
 			}
+			g.finish(nil)
 		})
 	}
 }
@@ -168,9 +175,7 @@ func (g *gang) arrive(agent *fleet.Agent, err error) {
 	switch {
 	case i >= 0:
 		g.party.nodes[i] = g.adopt(agent, g.hosts[i], i, g.Delegate != nil)
-		if g.settle(i); g.over {
-			g.cancel()
-		}
+		g.settle(i)
 	case g.standInsStartAgents():
 		// The user's own layout has chosen another host.
 		host := hostfile.Host{Name: agent.Names[0]}

@@ -18,7 +18,9 @@ type helper struct {
 	node   *node
 	onLine func(string)
 	onExit func(wire.Exit)
-	over   bool
+	// harmless may be nil.
+	harmless func(string) bool
+	over     bool
 	// held are its lines from before the ranks started. They belong to the
 	// error if the start-up fails, and are printed otherwise.
 	held    []string
@@ -49,11 +51,11 @@ func (a *attempt) helperPrinted(h *helper, m wire.Output) {
 	end := strings.LastIndexByte(text, '\n')
 	*partial = text[end+1:]
 	for line := range strings.Lines(text[:end+1]) {
-		if line = strings.TrimRight(line, "\r\n"); line == "" {
+		if line = strings.TrimRight(line, "\r\n"); line == "" || h.harmless != nil && h.harmless(line) {
 			continue
 		}
 		switch h.onLine(line); {
-		case a.ending() && a.endings[0].Kind != outcome.LauncherFailed:
+		case a.ending() && (a.endings[0].Kind != outcome.LauncherFailed || a.endings[0].Consequence):
 			// It only echoes what the summary will say.
 			a.Log.Debug().Msg(line)
 		case a.launched.IsZero() && len(h.held) < maxHeld:

@@ -90,6 +90,8 @@ func (a *attempt) receive(n *node, frame wire.Frame, store *gloo.Peer, hub *pmi.
 		a.post(func() { a.exited(m, frame.Sent) })
 	case wire.Claim:
 		a.post(func() { a.claimed(n, m) })
+	case wire.Abandoned:
+		a.post(func() { a.abandoned(m.ID, frame.Sent) })
 	case wire.Signal:
 		a.post(func() { a.agentSignalled(n, m.Name) })
 	default:

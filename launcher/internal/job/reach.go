@@ -24,6 +24,8 @@ type party struct {
 	// over is set, and done called, once nothing is pending.
 	over bool
 	done func()
+	// open says that more hosts may answer than were asked for.
+	open bool
 	// changed is when a host last answered or failed.
 	changed time.Time
 }
@@ -77,7 +79,7 @@ func (p *party) note(i int, why string) {
 
 func (p *party) settle(i int) {
 	delete(p.pending, i)
-	if p.changed = time.Now(); len(p.pending) == 0 {
+	if p.changed = time.Now(); len(p.pending) == 0 && !p.open {
 		p.finish(nil)
 	}
 }
@@ -131,6 +133,6 @@ func (a *attempt) reachAll(hosts []hostfile.Host) []*node {
 	}
 	a.cannotStart(p.err)
 	a.cannotStart(problems.Err())
-	p.over = true
+	p.finish(nil)
 	return p.arrived()
 }

@@ -76,6 +76,8 @@ type Command struct {
 	Args, Env, Unset []string
 	// Files maps the paths that it reads to their content.
 	Files map[string]string
+	// Harmless, if set, picks out its lines that would only worry the user.
+	Harmless func(line string) bool
 }
 
 // Builder makes a launcher's command for a step.
@@ -91,6 +93,9 @@ type Delegate struct {
 	StartsAgents bool
 	// Remote says that it reaches hosts by itself, and runs on this machine.
 	Remote bool
+	// NeedsPMI, if set, reports the layouts for which the agents must serve PMI-1
+	// in its place.
+	NeedsPMI func([]hostfile.Host) bool
 	// Optional says that the job can do without it, should it fail to start.
 	Optional bool
 }

@@ -1,14 +1,17 @@
 package job
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/environ"
 	"github.com/gorun/gorun/launcher/internal/fleet"
+	"github.com/gorun/gorun/launcher/internal/outcome"
 	"github.com/gorun/gorun/launcher/internal/task"
 	"github.com/gorun/gorun/launcher/internal/transport"
 	"github.com/gorun/gorun/launcher/internal/wire"
@@ -71,6 +74,27 @@ func (a *attempt) claimed(n *node, m wire.Claim) {
 			m.Rank, n.host.Name, a.NumProc))
 	default:
 		a.claims[m.Rank] = claim{n, m.ID}
+	}
+}
+
+// abandoned ends the attempt for want of a better reason, which usually follows.
+func (a *attempt) abandoned(id int, at time.Time) {
+	if p := a.process(id); p != nil && p.record != nil {
+		a.end(&outcome.Ending{Kind: outcome.LauncherFailed, Status: 1, Host: p.slot.Host, At: at, Consequence: true,
+			Message: fmt.Sprintf("the task of rank %d on %s was killed, by its launcher or by hand", p.slot.Rank, p.slot.Host)})
+	}
+}
+
+// noteAborts finds the calls of MPI_Abort that another launcher has served. It
+// kills every task at once, so the library's message is the only trace.
+func (a *attempt) noteAborts() {
+	for _, p := range a.ranks {
+		if code, ok := outcome.AbortCode(p.output.StderrTail()); ok && p.record.State != outcome.Failed {
+			e := p.blamed(cmp.Or(code&0xff, 1), fmt.Sprint("called MPI_Abort with code ", code))
+			// The line took its time to get here, but came before the killing.
+			e.At = p.output.LastOutput().Add(-time.Second)
+			a.end(e)
+		}
 	}
 }
 

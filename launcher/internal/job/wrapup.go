@@ -37,6 +37,9 @@ func (a *attempt) wrapUp() {
 	}
 	a.awaitEnd(forever, nil, all(a.nodes, func(n *node) bool { return n.drained && !n.sweeping }))
 
+	if e := outcome.Blame(a.endings); e != nil && a.Delegate != nil && a.askedToStop.IsZero() && (e.Rank == nil || e.Consequence || e.Symptom()) {
+		a.noteAborts()
+	}
 	a.Ending, a.Ended = outcome.Blame(a.endings), time.Now()
 	for _, p := range a.ranks {
 		p.record.LastLine = p.output.LastLine()

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"regexp"
 	"slices"
+	"strconv"
 	"sync"
 	"time"
 )
@@ -101,6 +102,21 @@ func (e *Ending) Symptom() bool {
 	lines := e.stderr()
 	return e.Rank.Signal != nil && *e.Rank.Signal == "SIGPIPE" ||
 		slices.ContainsFunc(lines[max(0, len(lines)-4):], brokenLink().MatchString)
+}
+
+var abortMessage = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`(?:^Abort\(|called MPI_Abort\(.*, |^with errorcode )(-?\d+)`)
+})
+
+// AbortCode finds MPICH's or Open MPI's report of an MPI_Abort in a rank's last lines.
+func AbortCode(stderr []string) (int, bool) {
+	for _, line := range stderr {
+		if m := abortMessage().FindStringSubmatch(line); m != nil {
+			code, err := strconv.Atoi(m[1])
+			return code, err == nil
+		}
+	}
+	return 0, false
 }
 
 // Blame returns the ending that explains the others, or nil if there are none.

@@ -32,7 +32,7 @@ func (a *Attempt) Summary() string {
 	for _, group := range []struct {
 		state State
 		what  string
-	}{{Failed, "Also failed"}, {Lost, "Lost with the host"}, {Stopped, "Then stopped by gorun"}} {
+	}{{Failed, "Also failed"}, {Lost, "Lost"}, {Stopped, "Then stopped by gorun"}} {
 		ranks := slices.DeleteFunc(slices.Clone(a.Ranks), func(r *Rank) bool { return r.State != group.state || r == e.Rank })
 		if len(ranks) > 0 {
 			lines = append(lines, fmt.Sprintf("  %s: %s.", group.what, Where(ranks)))

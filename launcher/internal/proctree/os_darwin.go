@@ -37,5 +37,8 @@ func processes() []Process {
 // Marked returns nil, as macOS has no /proc to read environments from.
 func Marked(string) []Process { return nil }
 
+// Unused returns nil, as without /proc any file may be in use.
+func Unused([]string) []string { return nil }
+
 // OOMKills returns 0, as macOS keeps no such count.
 func OOMKills() int { return 0 }

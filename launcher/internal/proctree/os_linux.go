@@ -95,6 +95,24 @@ func Marked(variable string) []Process {
 	})
 }
 
+// Unused returns those of the files that no process in sight has mapped or open.
+func Unused(files []string) []string {
+	if len(files) == 0 {
+		return nil
+	}
+	for _, p := range processes() {
+		dir := "/proc/" + strconv.Itoa(p.PID)
+		maps, _ := os.ReadFile(dir + "/maps")
+		fds, _ := os.ReadDir(dir + "/fd")
+		for _, fd := range fds {
+			target, _ := os.Readlink(dir + "/fd/" + fd.Name())
+			maps = append(maps, target+"\n"...)
+		}
+		files = slices.DeleteFunc(files, func(file string) bool { return bytes.Contains(maps, []byte(file+"\n")) })
+	}
+	return files
+}
+
 // OOMKills counts the out-of-memory killer's victims since boot. It is always 0
 // before Linux 4.13.
 func OOMKills() int {

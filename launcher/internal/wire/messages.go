@@ -17,7 +17,7 @@ var messages = [...]any{
 	Hello{}, ping{}, Watch{}, Reply{}, Quit{},
 	Setup{}, Ready{}, netprobe.Request{}, netprobe.Result{}, Survey{}, hostinfo.Facts{},
 	Start{}, Input{}, Output{}, Credit{}, Exit{}, Signal{}, Stop{}, Finish{},
-	Rendezvous{}, PMI{}, Claim{}, Release{}, Exchange{}, Scratch{}, Sweep{},
+	Rendezvous{}, PMI{}, Claim{}, Release{}, Exchange{}, Scratch{}, Sweep{}, Abandoned{},
 }
 
 // Hello is an agent's first message.
@@ -185,6 +185,9 @@ type Claim struct {
 
 // Release lets a stand-in exit with Status.
 type Release struct{ Claim, Status int }
+
+// Abandoned says that the stand-in of a running process was killed.
+type Abandoned struct{ ID int }
 
 // Exchange sends Data to a loopback port. The Reply holds the answer, up to its
 // end or the Limit in bytes.
