@@ -34,6 +34,7 @@ func Doctor(ctx context.Context, o Options, console Console, asJSON bool) (int, 
 	}
 	spec := p.spec
 	spec.Hosts = slices.DeleteFunc(slices.Clone(spec.Hosts), func(h hostfile.Host) bool { return h.Slots == 0 })
+	spec.Mpirun = p.neededMpirun()
 	j, err := newJob(ctx, spec, console)
 	if err != nil {
 		return 0, err
@@ -58,12 +59,16 @@ func Doctor(ctx context.Context, o Options, console Console, asJSON bool) (int, 
 	return 0, nil
 }
 
+func (p *Plan) neededMpirun() string {
+	if p.mpirun == nil || p.spec.Delegate.Optional {
+		return ""
+	}
+	return p.mpirun.Path
+}
+
 func (p *Plan) patient(found job.Examination, refusal error) doctor.Job {
 	patient := doctor.Job{Command: p.spec.Command, Dir: p.spec.Dir, Backend: string(p.Backend), Reason: p.Reason,
-		Refusal: refusal, Warnings: p.Warnings, Network: found.Network}
-	if p.mpirun != nil {
-		patient.Mpirun = p.mpirun.Path
-	}
+		Refusal: refusal, Warnings: p.Warnings, Network: found.Network, Mpirun: p.neededMpirun()}
 	ranks := map[string]int{}
 	for _, host := range p.Hosts {
 		ranks[host.Name] = host.Slots

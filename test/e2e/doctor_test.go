@@ -66,5 +66,5 @@ func TestDoctorFindsWhatAnMPIProgramLacks(t *testing.T) {
 	gorun(sum).Wait().Want(0).WantStdout("Open MPI 5", "OPAL_PREFIX")
 	gorun("--gloo", sum).Wait().Want(1).WantStdout("separate")
 	c.Host("b").MountTmpfs(cluster.Tool(t, "openmpi5"), "size=64k")
-	wantNarrow(t, gorun(sum).Wait().Want(1).WantStdout("lib"))
+	wantNarrow(t, gorun(sum).Wait().Want(1).WantStdout("no working mpirun"))
 }

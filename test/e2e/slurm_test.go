@@ -96,8 +96,10 @@ func TestSlurmGivesEachMPIItsPlugin(t *testing.T) {
 	} {
 		gorun := "gorun --verbose -np 3 " + compile(t, c, mpi)
 		wantSum(t, sbatch(c, "-N2 --ntasks-per-node=2", gorun, mpi.Env(t)...).Wait().WantStderr("--mpi="+plugin))
+		// Slurm would not share out the tasks so by itself.
+		sbatch(c, "-N2", strings.Replace(gorun, "-np 3", "-H a:1,b:3", 1), mpi.Env(t)...).Wait().Want(0).WantStdout("rank 3 of 4, 2 of 3 on b")
 		sbatch(c, "-N2 --ntasks-per-node=2", gorun+" exit 5", mpi.Env(t)...).Wait().Want(5).WantStderr("first failure: rank 2 on b")
-		sbatch(c, "-N2 --ntasks-per-node=2", gorun+" abort 9", mpi.Env(t)...).Wait().Want(9).WantStderr("first failure: rank 2 on b")
+		sbatch(c, "-N2 --ntasks-per-node=2", gorun+" abort 9", mpi.Env(t)...).Wait().Want(9)
 	}
 }
 
@@ -148,7 +150,13 @@ func TestSlurmTimeLimit(t *testing.T) {
 	c := newSlurm(t, "a", "b")
 	job := sbatch(c, "-N2 --time=10", "gorun --max-restarts 3 "+puppet+` 'trap "echo TERM; sleep 1; echo saved; exit" TERM'`).AwaitPuppets(2)
 	c.Head.Root("scontrol update JobId=1 EndTime=now+1")
-	wantRanks(t, job.Wait().WantStderr("TIME LIMIT"), "ready\nTERM\nsaved", "ready\nTERM\nsaved")
+	r := job.Wait().WantStderr("TIME LIMIT", "stopped by SIGTERM")
+	// Slurm itself sends TERM twice here, to the tasks of a bare srun too.
+	r.Stdout = strings.NewReplacer("[0]<stdout>:TERM\n", "", "[1]<stdout>:TERM\n", "").Replace(r.Stdout)
+	wantRanks(t, r, "ready\nsaved", "ready\nsaved")
+	for _, line := range []string{"[0]<stdout>:TERM", "[1]<stdout>:TERM"} {
+		wantEqual(t, "gorun added a TERM", strings.Count(job.Stdout(), line) > 2, false)
+	}
 	c.AssertClean()
 }
 

@@ -158,7 +158,7 @@ func (a *Agent) answer(request any) any {
 	case netprobe.Request:
 		reply = netprobe.Check(context.Background(), m)
 	case wire.Survey:
-		reply = a.survey()
+		reply = a.survey(m)
 	case wire.Scratch:
 		err = a.scratch(m)
 	case wire.Input:

@@ -108,11 +108,11 @@ func freePorts(n int) ([]int, error) {
 	return ports, nil
 }
 
-func (a *Agent) survey() hostinfo.Facts {
+func (a *Agent) survey(m wire.Survey) hostinfo.Facts {
 	a.mu.Lock()
 	setup, env := a.setup, a.env.List()
 	a.mu.Unlock()
-	return hostinfo.Gather(context.Background(), setup.Dir, setup.Command, env)
+	return hostinfo.Gather(context.Background(), setup.Dir, m.Mpirun, setup.Command, env)
 }
 
 func (a *Agent) scratch(m wire.Scratch) error {

@@ -48,7 +48,7 @@ type command struct {
 
 // Gather examines this host for a command, which it does not run. With no argv
 // it examines the Python and the MPI on PATH.
-func Gather(ctx context.Context, dir string, argv, env []string) Facts {
+func Gather(ctx context.Context, dir, mpirun string, argv, env []string) Facts {
 	facts := Facts{Began: time.Now().UnixNano()}
 	c := command{dir, argv, env}
 	if problem := checkDir(dir); problem != nil {
@@ -65,7 +65,7 @@ func Gather(ctx context.Context, dir string, argv, env []string) Facts {
 	}
 	program := c.inspect()
 	wg.Go(func() { facts.Python, facts.PythonProblems = c.examinePython(ctx, program.Python, facts.Program) })
-	facts.Horovod, facts.MPI = describeHorovod(program.Horovod), c.examineMPI(ctx, program)
+	facts.Horovod, facts.MPI = describeHorovod(program.Horovod), c.examineMPI(ctx, mpirun, program)
 	wg.Wait()
 	facts.Ended = time.Now().UnixNano()
 	return facts

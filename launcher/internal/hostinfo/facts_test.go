@@ -80,7 +80,7 @@ func TestGatherFindsMissingLibraries(t *testing.T) {
 		{"./prog", "new", "[]"}, {"./prog", "none", "cannot find libf.so"}, {"./prog", "old", "needs NEW_2"},
 		{"./noloader", "", "needs the loader /no/ld.so"}, {"./foreign", "new", "is built for s390"},
 	} {
-		facts := Gather(t.Context(), dir, []string{c.program}, []string{"PATH=/nowhere", "LD_LIBRARY_PATH=" + c.libraries})
+		facts := Gather(t.Context(), dir, "", []string{c.program}, []string{"PATH=/nowhere", "LD_LIBRARY_PATH=" + c.libraries})
 		if got := fmt.Sprint(facts.LibraryProblems); !strings.Contains(got, c.want) {
 			t.Errorf("%s with %s: got %s, want %q", c.program, c.libraries, got, c.want)
 		}
@@ -92,12 +92,12 @@ func TestGatherFindsMissingLibraries(t *testing.T) {
 
 func TestFactsSurviveTheWire(t *testing.T) {
 	dir := tree(t, map[string]string{"job.sh": "abc"})
-	facts := Gather(t.Context(), dir, []string{"sh", "job.sh"}, []string{"PATH=" + dir + ":/bin"})
+	facts := Gather(t.Context(), dir, "", []string{"sh", "job.sh"}, []string{"PATH=" + dir + ":/bin"})
 	const abc = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad"
 	if facts.Script == nil || facts.Script.SHA256 != abc || facts.System.Arch == "" || facts.Limits.OpenFiles == 0 {
 		t.Errorf("got %+v", facts)
 	}
-	facts.DirProblems = Gather(t.Context(), dir+"/gone", nil, []string{"PATH=" + dir}).DirProblems
+	facts.DirProblems = Gather(t.Context(), dir+"/gone", "", nil, []string{"PATH=" + dir}).DirProblems
 	data, err := cbor.Marshal(facts)
 	var received Facts
 	if err == nil {

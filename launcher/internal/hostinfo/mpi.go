@@ -37,14 +37,15 @@ func (c command) inspect() mpidetect.Program {
 	return c.system().Inspect(c.argv)
 }
 
-func (c command) examineMPI(ctx context.Context, program mpidetect.Program) MPI {
+// examineMPI looks at the mpirun with that path, or else the first on PATH.
+func (c command) examineMPI(ctx context.Context, path string, program mpidetect.Program) MPI {
 	var mpi MPI
 	var family mpidetect.Family
-	mpirun, err := c.system().Detect(ctx, "")
+	mpirun, err := c.system().Detect(ctx, path)
 	if err == nil {
 		family = mpirun.Family
 		mpi.Mpirun, mpi.Family, mpi.Version = mpirun.Path, string(family), mpirun.Version
-	} else if !errors.Is(err, mpidetect.ErrNoMpirun) {
+	} else if path != "" || !errors.Is(err, mpidetect.ErrNoMpirun) {
 		mpi.Fault = err.Error()
 	}
 	if library := program.Library; library != nil {

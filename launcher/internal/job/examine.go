@@ -89,7 +89,7 @@ func (a *attempt) survey(nodes []*node, of map[*node]*Finding) error {
 	onAll(ready, func(n *node) fleet.Problems {
 		f := of[n]
 		f.Link, f.Asked = n.link, time.Now()
-		f.Facts, f.Err = fleet.Call[hostinfo.Facts](a.starting, n.Agent, wire.Survey{})
+		f.Facts, f.Err = fleet.Call[hostinfo.Facts](a.starting, n.Agent, wire.Survey{Mpirun: a.Mpirun})
 		f.Answered = time.Now()
 		return nil
 	})

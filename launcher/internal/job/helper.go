@@ -21,8 +21,9 @@ type helper struct {
 	// harmless may be nil.
 	harmless func(string) bool
 	over     bool
-	// held are its lines from before the ranks started. They belong to the
-	// error if the start-up fails, and are printed otherwise.
+	status   int
+	// held are its lines from before the ranks started, or from after the attempt
+	// began to end. They are printed when the ranks start, or go into an error.
 	held    []string
 	partial [2]string
 }
@@ -58,6 +59,7 @@ func (a *attempt) helperPrinted(h *helper, m wire.Output) {
 		case a.ending() && (a.endings[0].Kind != outcome.LauncherFailed || a.endings[0].Consequence):
 			// It only echoes what the summary will say.
 			a.Log.Debug().Msg(line)
+			h.held = append(h.held[max(0, len(h.held)-maxHeld+1):], line)
 		case a.launched.IsZero() && len(h.held) < maxHeld:
 			h.held = append(h.held, line)
 		default:
@@ -84,6 +86,17 @@ func (h *helper) failure(exit wire.Exit) error {
 		return errors.New(h.node.host.Name + ": " + exit.Error)
 	}
 	return fmt.Errorf("%s on %s %s before all ranks had started%s", h.name, h.node.host.Name, outcome.Exited(exit.Status, exit.Signal), h.lastWords())
+}
+
+// explainLoss adds what the scheduler said of a step whose agents vanished.
+// Under its PMIx an MPI_Abort kills them all, and leaves the code to srun.
+func (a *attempt) explainLoss(e *outcome.Ending) {
+	step := a.helpers[0]
+	if a.standInsStartAgents() && step.status > 1 && step.status < 128 {
+		e.Kind, e.Status = outcome.LauncherFailed, step.status
+		e.Message = fmt.Sprintf("%s killed the ranks and exited with status %d, as it does after MPI_Abort", step.name, step.status)
+	}
+	e.Message += step.lastWords()
 }
 
 // helperFailed ends the attempt for a launcher that should not have exited so.

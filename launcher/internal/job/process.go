@@ -89,7 +89,7 @@ func (a *attempt) handleExit(p *process) {
 	}
 	p.handled = true
 	if h := p.helper; h != nil {
-		h.over = true
+		h.over, h.status = true, p.exit.Status
 		h.onExit(p.exit)
 		return
 	}

@@ -52,6 +52,8 @@ type Spec struct {
 	// Delegate is nil where the agents need no stand-ins.
 	Delegate *Delegate
 	Elastic  *Elastic
+	// Mpirun is the path of a Delegate that every host must have.
+	Mpirun string
 
 	Output                           output.Config
 	StartTimeout, HostTimeout, Grace time.Duration

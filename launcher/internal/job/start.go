@@ -25,6 +25,7 @@ func (a *attempt) startRanks(all, fresh []hostfile.Slot, nodes map[string]*node)
 		a.launched = time.Now()
 		for _, h := range a.helpers {
 			a.passOn(h.held...)
+			h.held = nil
 		}
 	}
 	requests := map[*node][]wire.Process{}

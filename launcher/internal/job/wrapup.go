@@ -25,10 +25,10 @@ func (a *attempt) wrapUp() {
 	}
 	// A launcher that ends by itself removes its own files.
 	helpersOver := func() bool {
-		return a.launched.IsZero() || len(a.lostHosts) > 0 || !slices.ContainsFunc(a.helpers, func(h *helper) bool { return !h.over })
+		return a.launched.IsZero() || !slices.ContainsFunc(a.helpers, func(h *helper) bool { return !h.over })
 	}
 	if a.mpirun != nil {
-		a.awaitEnd(patience, func() string { return a.mpirun.name + " to exit" }, func() bool { return a.mpirun.over || helpersOver() })
+		a.awaitEnd(patience, func() string { return a.mpirun.name + " to exit" }, func() bool { return a.mpirun.over || a.launched.IsZero() || len(a.lostHosts) > 0 })
 	}
 	a.dismissAndAwait(slices.DeleteFunc(slices.Clone(a.nodes), func(n *node) bool { return n == a.head }))
 	if a.head != nil {
@@ -41,6 +41,9 @@ func (a *attempt) wrapUp() {
 		a.noteAborts()
 	}
 	a.Ending, a.Ended = outcome.Blame(a.endings), time.Now()
+	if a.Ending != nil && a.Ending.Kind == outcome.HostLost && a.Agents != nil && a.Elastic == nil && len(a.helpers) > 0 {
+		a.explainLoss(a.Ending)
+	}
 	for _, p := range a.ranks {
 		p.record.LastLine = p.output.LastLine()
 	}

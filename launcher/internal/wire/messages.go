@@ -90,7 +90,10 @@ type Ready struct {
 }
 
 // Survey asks, after Setup, for hostinfo.Facts.
-type Survey struct{}
+type Survey struct {
+	// Mpirun is the job's, if it has one.
+	Mpirun string
+}
 
 // Start starts processes. Each is answered with an Exit, sooner or later.
 type Start struct {
