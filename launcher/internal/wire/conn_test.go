@@ -1,0 +1,91 @@
+package wire
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"net"
+	"reflect"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+func TestEveryMessageSurvivesTheWire(t *testing.T) {
+	left, right := net.Pipe()
+	from, to := NewConn(left), NewConn(right)
+	defer from.Fail(io.EOF)
+	sent := append(messages[2:len(messages):len(messages)],
+		Setup{Command: []string{"\xff\x00", ""}}, Output{ID: 7, Data: bytes.Repeat([]byte("long"), 100_000)})
+	for i, message := range sent {
+		from.SendCall(uint32(i), message)
+	}
+	for i, want := range sent {
+		if got, err := to.Receive(); err != nil || got.Call != uint32(i) || !reflect.DeepEqual(got.Message, want) {
+			t.Fatalf("%T arrived as %.200v, %v", want, got, err)
+		}
+	}
+}
+
+type recording struct {
+	io.Reader
+	io.WriteCloser
+}
+
+func replay(data []byte) *Conn { return NewConn(recording{bytes.NewReader(data), &net.TCPConn{}}) }
+
+func TestAShellsChatterIsNoFrame(t *testing.T) {
+	if _, err := replay([]byte("Welcome to the cluster! Your quota is full.\n")).Receive(); err == nil || !strings.Contains(err.Error(), "not a frame") {
+		t.Error(err)
+	}
+}
+
+func FuzzReceive(f *testing.F) {
+	for _, message := range messages {
+		left, right := net.Pipe()
+		c, frame := NewConn(left), make([]byte, 4096)
+		c.Send(message)
+		n, _ := right.Read(frame)
+		c.Fail(io.EOF)
+		f.Add(frame[:n])
+	}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		c := replay(data)
+		for frames := 0; ; frames++ {
+			frame, err := c.Receive()
+			if err != nil {
+				return
+			}
+			if frame.Message == nil || frames*headerSize > len(data) {
+				t.Fatalf("frame %d is %+v", frames, frame)
+			}
+		}
+	})
+}
+
+func TestSilenceIsBorneForTheTimeoutAndLongerIfTheBeaconAnswers(t *testing.T) {
+	for reachable, want := range map[bool]time.Duration{false: 66 * time.Second, true: 132 * time.Second} {
+		synctest.Test(t, func(t *testing.T) {
+			left, _ := net.Pipe()
+			c, began := NewConn(left), time.Now()
+			c.Watch(time.Minute, func() bool { return reachable })
+			if waited := time.Since(began); !errors.Is(c.Err(), ErrSilent) || waited != want {
+				t.Errorf("reachable %v: %v after %v", reachable, c.Err(), waited)
+			}
+		})
+	}
+}
+
+func TestAFrameIsPlacedWhenItWasSentWhateverTheOtherClockSays(t *testing.T) {
+	const latency, delay = 3 * time.Millisecond, 400 * time.Millisecond
+	for _, offset := range []time.Duration{-time.Hour, 0, 24 * time.Hour} {
+		c := newClock()
+		c.observe(time.Second+latency, time.Second+offset, unknownLag)
+		// This one is held up on its way.
+		got := c.observe(2*time.Second+delay, 2*time.Second+offset, latency+offset)
+		if (got - 2*time.Second).Abs() > time.Millisecond {
+			t.Errorf("offset %v: placed at %v, not 2s", offset, got)
+		}
+	}
+}
