@@ -81,7 +81,7 @@ func backendChoice(b *bench) {
 	horovod := pathWith(cluster.Tool(b.t, "horovod/bin"))
 	plan := func(name string, args ...string) launcher {
 		return launcher{name: name, command: func(*bench, job) cluster.Cmd {
-			return cluster.Cmd{Args: append([]string{"gorun", "--dry-run", "-np", "8"}, args...), Env: horovod}
+			return cluster.Cmd{Args: append([]string{"sh", "-c", `exec gorun --dry-run -np 8 "$@" >plan`, "sh"}, args...), Env: horovod}
 		}}
 	}
 	script := filepath.Join(cluster.Source, "examples/horovod_torch.py")
