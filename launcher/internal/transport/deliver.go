@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
@@ -81,8 +82,9 @@ func (c *courier) provide(ctx context.Context, sh *shell, waiting func(string)) 
 	var refusals []string
 	for _, dir := range found.places {
 		err := c.deliver(ctx, sh, b, dir)
-		if err == nil || sh.lost != nil {
-			return dir + "/" + b.name, sh.lost
+		// Going on after an interruption would leave an empty directory in each place.
+		if stop := cmp.Or(sh.lost, context.Cause(ctx)); err == nil || stop != nil {
+			return dir + "/" + b.name, stop
 		}
 		refusals = append(refusals, fmt.Sprintf("%s: %v", dir, err))
 	}
