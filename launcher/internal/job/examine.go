@@ -58,7 +58,7 @@ func (j *Job) Examine(thorough bool) (e Examination) {
 	}
 	nodes := p.arrived()
 	a.during("the hosts to describe themselves", func(ctx context.Context) error {
-		onAll(nodes, func(n *node) fleet.Problems {
+		_ = onAll(nodes, func(n *node) fleet.Problems {
 			setup := a.setupFor(n)
 			setup.CountGPUs = !thorough
 			n.ready, of[n].Err = fleet.Call[wire.Ready](ctx, n.Agent, setup)
@@ -86,7 +86,7 @@ func (a *attempt) survey(nodes []*node, of map[*node]*Finding) error {
 		}
 	}
 	err := a.chooseNetwork(ready)
-	onAll(ready, func(n *node) fleet.Problems {
+	_ = onAll(ready, func(n *node) fleet.Problems {
 		f := of[n]
 		f.Link, f.Asked = n.link, time.Now()
 		f.Facts, f.Err = fleet.Call[hostinfo.Facts](a.starting, n.Agent, wire.Survey{Mpirun: a.Mpirun})

@@ -75,9 +75,10 @@ func (s *simulatedRanks) Start(spec proctree.Spec, exited func(proctree.Status))
 }
 
 func (s *simulatedRanks) Signal(pid int, sig syscall.Signal) {
-	if sig == syscall.SIGUSR1 {
+	switch sig {
+	case syscall.SIGUSR1:
 		s.exited[pid](proctree.Status{})
-	} else if sig == syscall.SIGTERM {
+	case syscall.SIGTERM:
 		s.exited[-pid](proctree.Status{Code: 143, Signal: "SIGTERM"})
 	}
 }
