@@ -2,6 +2,13 @@
 //
 // This package owns the command line: it turns flags, the config file and the
 // environment into launcher.Options, and the outcome into an exit status.
+//
+// Every launch starts three copies of this program, which these settings spare
+// from reading cgroup files and from trying Multipath TCP.
+//
+//go:debug containermaxprocs=0
+//go:debug updatemaxprocs=0
+//go:debug multipathtcp=0
 package main
 
 import (

@@ -66,10 +66,10 @@ func guard(signals <-chan os.Signal) (int, error) {
 	began := time.Now()
 	status := <-exited
 	proctree.Kill(func() []proctree.Process { return tree.Descendants(nil) })
-	removeLitter(began)
 	dirs, _ := io.ReadAll(ours)
 	removeAll(strings.Fields(string(dirs)))
 	if status.Signal != "" {
+		removeLitter(began)
 		return 0, errors.New("the agent was killed by " + status.Signal)
 	}
 	return status.Code, nil
@@ -113,7 +113,12 @@ func serve(signals <-chan os.Signal) error {
 			a.signalled(syscall.Signal(sig[0]), fromGuard)
 		}
 	}()
-	return a.Serve()
+	began := time.Now()
+	err = a.Serve()
+	if a.cutShort() {
+		removeLitter(began)
+	}
+	return err
 }
 
 var errGuard = errors.New("the agent's guard was killed")

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -151,6 +152,13 @@ func (a *Agent) sweep(spared []int, patient func() bool) []proctree.Process {
 		left = list()
 	}
 	return proctree.Kill(list)
+}
+
+// cutShort reports, once Serve has returned, whether ranks may have been killed.
+func (a *Agent) cutShort() bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.stop != nil || !errors.Is(a.conn.Err(), errQuit)
 }
 
 // end leaves nothing of the job on this host.
