@@ -28,5 +28,5 @@ func (p *Plan) mpirunCommand(step job.Step) (job.Command, error) {
 		Args: o.MPIArgs, BindingArgs: o.BindingArgs, Environ: p.system.Environ,
 		Unbound: o.Bind != "", TCP: o.TCP, Timestamps: o.Timestamps,
 	})
-	return job.Command{Args: c.Args, Env: c.Env, Unset: c.Unset}, err
+	return job.Command{Args: c.Args, Env: c.Env, Unset: c.Unset, Harmless: mpidetect.Harmless}, err
 }

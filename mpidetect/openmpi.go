@@ -47,6 +47,12 @@ func openMPICommand(m *Mpirun, b *builder) error {
 	return nil
 }
 
+// Harmless reports whether a line of mpirun's only says that its remote shell was
+// quick: Open MPI's parent and child both call setpgid, and the parent may lose.
+func Harmless(line string) bool {
+	return strings.Contains(line, ": Warning: setpgid(") && strings.Contains(line, "failed in parent")
+}
+
 // openMPILaunch places the ranks and has every daemon started by our remote
 // shell. Version 5 has a new run-time, PRRTE, which renamed the settings.
 func openMPILaunch(b *builder, prrte bool) {

@@ -198,3 +198,16 @@ func TestHorovodWithGlooTrainsAcrossTwoHosts(t *testing.T) {
 	c := newCluster(t, "a", "b")
 	wantSameWeights(t, withEnv(c, nil)("--gloo", "-H", "a:2,b:1", python, examples+"horovod_torch.py").Wait().Want(0), 3)
 }
+
+// PALS cannot be installed. Its stand-in shows only that gorun can do without
+// being a launcher's remote shell.
+func TestALauncherThatReachesHostsByItself(t *testing.T) {
+	c := newCluster(t, "a", "b")
+	c.Head.WriteFile("/usr/local/bin/mpiexec", `#!/bin/bash
+test "$1" = --version && exec echo "mpiexec version 1.8.0 revision 0"
+test "${*:1:9}" = "-n 2 --ppn 1 --hosts a,b --cpu-bind none --label" || exit
+ssh -n a GORUN_JOB=$GORUN_JOB PALS_RANKID=0 "${@:10}" &
+ssh -n b GORUN_JOB=$GORUN_JOB PALS_RANKID=1 "${@:10}" && wait $!`, 0o755)
+	wantRanks(t, c.Gorun("--mpi", "-H", "a,b", "hostname").Want(0), "a", "b")
+	c.AssertClean()
+}
