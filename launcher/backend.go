@@ -110,6 +110,12 @@ func (p *Plan) forceMpirun(ctx context.Context) error {
 }
 
 func (p *Plan) preferMpirun(ctx context.Context) error {
+	optional := p.options.Mpirun == "" && p.program.Evidence < mpidetect.Guessed && p.builtinFits() &&
+		len(p.options.MPIArgs)+len(p.options.BindingArgs) == 0
+	if optional && len(p.Hosts) > 1 && len(p.localHosts()) > 1 {
+		p.use(Builtin, "this machine is listed as several hosts, which mpirun would take for one")
+		return nil
+	}
 	found, err := p.system.Detect(ctx, p.options.Mpirun)
 	if fitting := p.fittingMpirun(ctx, found); fitting != nil {
 		if p.program.Library == nil {
@@ -117,8 +123,7 @@ func (p *Plan) preferMpirun(ctx context.Context) error {
 		} else {
 			p.useMpirun(fitting, p.usage()+", which "+fitting.String()+" fits")
 		}
-		p.spec.Delegate.Optional = p.options.Mpirun == "" && p.program.Evidence < mpidetect.Guessed && p.builtinFits() &&
-			len(p.options.MPIArgs)+len(p.options.BindingArgs) == 0
+		p.spec.Delegate.Optional = optional
 		return nil
 	}
 	if err != nil {

@@ -90,9 +90,9 @@ func (p *Plan) command() (job.Command, error) {
 	switch {
 	case p.mpirun != nil:
 		step := p.spec.RankStep(self, p.Hosts, "")
-		err := p.withDialer(func(d *transport.Dialer) { step.MidList = slices.ContainsFunc(p.Hosts[1:], d.IsLocal) })
-		if err != nil {
-			return job.Command{}, err
+		if len(p.Hosts) > 1 {
+			local := p.localHosts()
+			step.MidList = len(local) > 0 && local[0] > 0
 		}
 		return p.spec.Delegate.Command(step)
 	case p.spec.Delegate != nil:

@@ -140,6 +140,18 @@ func (p *Plan) withDialer(ask func(*transport.Dialer)) error {
 	return nil
 }
 
+// localHosts returns the indexes of the Hosts that are this machine.
+func (p *Plan) localHosts() (local []int) {
+	_ = p.withDialer(func(d *transport.Dialer) { // readOptions has seen it work
+		for i, host := range p.Hosts {
+			if d.IsLocal(host) {
+				local = append(local, i)
+			}
+		}
+	})
+	return local
+}
+
 func (p *Plan) note(format string, args ...any) {
 	p.Notes = append(p.Notes, fmt.Sprintf(format, args...))
 }

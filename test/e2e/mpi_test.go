@@ -211,3 +211,9 @@ ssh -n b GORUN_JOB=$GORUN_JOB PALS_RANKID=1 "${@:10}" && wait $!`, 0o755)
 	wantRanks(t, c.Gorun("--mpi", "-H", "a,b", "hostname").Want(0), "a", "b")
 	c.AssertClean()
 }
+
+func TestTwoNamesOfThisMachineStayTwoHostsDespiteAnMpirun(t *testing.T) {
+	c := newCluster(t)
+	r := withEnv(c, mpiEnv(t, cluster.MPICH5))("-H", "localhost,127.0.0.1", "sh", "-c", "echo $HOROVOD_HOSTNAME $LOCAL_RANK").Wait()
+	wantRanks(t, r.Want(0), "localhost 0", "127.0.0.1 0")
+}
