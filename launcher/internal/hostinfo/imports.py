@@ -10,9 +10,9 @@ searches_beside_script = sys.path[0] == ""
 if searches_beside_script:
     del sys.path[0]
 
-import ast
-import importlib.util
-import os
+import ast  # noqa: E402
+import importlib.util  # noqa: E402
+import os  # noqa: E402
 
 
 def leading_imports(tree: ast.Module) -> "list[str]":

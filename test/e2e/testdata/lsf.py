@@ -164,4 +164,5 @@ if "LSB_JOBID" not in os.environ:
     refuse("not inside an LSF job")
 with open(f"{HOME}/lsf.log", "a") as log:
     print(ascii(" ".join([NAME, *sys.argv[1:]])), file=log)
-{program.__name__: program for program in (jsrun, blaunch, csm_allocation_query, csm_node_attributes_query)}[NAME](sys.argv[1:])
+programs = jsrun, blaunch, csm_allocation_query, csm_node_attributes_query
+next(program for program in programs if program.__name__ == NAME)(sys.argv[1:])
