@@ -32,8 +32,9 @@ func newTestHost(t testing.TB, store *Store) *testHost {
 		m, _ := decode(data)
 		h.mu.Lock()
 		h.received = append(h.received, m)
+		relay := h.relay
 		h.mu.Unlock()
-		if err := h.relay.Receive(data); err != nil {
+		if err := relay.Receive(data); err != nil {
 			t.Error(err)
 		}
 	})
@@ -49,7 +50,9 @@ func newTestHost(t testing.TB, store *Store) *testHost {
 		peer.Close()
 		_ = relay.Close()
 	})
+	h.mu.Lock()
 	h.relay = relay
+	h.mu.Unlock()
 	_, addr, _ := strings.Cut(relay.Env()[0], "=")
 	_, port, _ := strings.Cut(relay.Env()[1], "=")
 	h.address, h.prefix, _ = strings.Cut(addr+":"+port, "/")

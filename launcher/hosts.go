@@ -143,7 +143,7 @@ func (p *Plan) placeRanks() error {
 		return err
 	}
 	p.spec.NumProc, p.Hosts = len(slots), job.Used(p.spec.Hosts, slots)
-	if p.allocation != nil && o.Elastic == nil && len(o.Hosts) == 0 && o.GPUs == nil {
+	if p.allocation != nil && o.Elastic == nil && len(o.Hosts) == 0 && o.GPUs == nil && o.BindingArgs == nil {
 		p.noteIdleGPUs()
 	}
 	return nil

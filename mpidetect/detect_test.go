@@ -163,7 +163,7 @@ func TestRealMPIs(t *testing.T) {
 				t.Errorf("%s fits %s: %v", other, mpi, got)
 			}
 		}
-		if own := s.Match(t.Context(), p.Library, nil); own == nil || own.Path != mpi.Mpirun(t) {
+		if own := s.Match(t.Context(), p.Library, nil); own == nil || resolve(own.Path) != resolve(mpi.Mpirun(t)) {
 			t.Errorf("the own mpirun of %s is %v", mpi, own)
 		}
 	}

@@ -196,7 +196,7 @@ func (g *gang) find(names []string) int {
 			}
 		}
 	}
-	if len(g.hosts) == 1 && len(g.pending) == 1 {
+	if len(g.hosts) == 1 && len(g.pending) == 1 && !g.open {
 		return 0
 	}
 	return -1

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/gorun/gorun/hostfile"
@@ -85,11 +86,22 @@ func (a *attempt) abandoned(id int, at time.Time) {
 	}
 }
 
+// killedByDelegate reports that what ended the attempt may be the delegate's doing.
+func (a *attempt) killedByDelegate() bool {
+	e := outcome.Blame(a.endings)
+	if e == nil || a.Delegate == nil || !a.askedToStop.IsZero() {
+		return false
+	}
+	// A scheduler's KILL also reaches ranks and agents.
+	killed := e.Kind == outcome.HostLost || e.Status == 128+int(syscall.SIGKILL)
+	return e.Kind == outcome.LauncherFailed || e.Consequence || e.Symptom() || killed && a.Delegate.StartsAgents
+}
+
 // noteAborts finds the calls of MPI_Abort that another launcher has served. It
 // kills every task at once, so the library's message is the only trace.
 func (a *attempt) noteAborts() {
 	for _, p := range a.ranks {
-		if code, ok := outcome.AbortCode(p.output.StderrTail()); ok && p.record.State != outcome.Failed {
+		if code, ok := outcome.AbortCode(p.output.StderrTail()); ok && (p.record.State != outcome.Failed || p.record.Signal != nil) {
 			e := p.blamed(cmp.Or(code&0xff, 1), fmt.Sprint("called MPI_Abort with code ", code))
 			// The line took its time to get here, but came before the killing.
 			e.At = p.output.LastOutput().Add(-time.Second)

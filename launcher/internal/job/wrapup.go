@@ -37,7 +37,7 @@ func (a *attempt) wrapUp() {
 	}
 	a.awaitEnd(forever, nil, all(a.nodes, func(n *node) bool { return n.drained && !n.sweeping }))
 
-	if e := outcome.Blame(a.endings); e != nil && a.Delegate != nil && a.askedToStop.IsZero() && (e.Rank == nil || e.Consequence || e.Symptom()) {
+	if a.killedByDelegate() {
 		a.noteAborts()
 	}
 	a.Ending, a.Ended = outcome.Blame(a.endings), time.Now()

@@ -87,7 +87,7 @@ func (e *Ending) stderr() []string {
 // has gone.
 const brokenLinkPattern = `(?i)connection ?(was )?(reset|closed|refused|aborted|timed out)|broken ?pipe|EOFError|` +
 	`(peer|socket|remote end) (has )?(closed|disconnected)|remote process exited|ncclRemoteError|` +
-	`Horovod has been shut down|HorovodInternalError|communication error with rank|process failed|` +
+	`Horovod has been shut down|HorovodInternalError|communication error with rank|process failed|failure during collective|` +
 	`timed out waiting \d+ms for (send|recv)|collective operation timeout`
 
 var brokenLink = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(brokenLinkPattern) })
