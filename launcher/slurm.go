@@ -109,7 +109,7 @@ func (s slurmJob) useBackend(ctx context.Context, _ bool) error {
 	s.use(Srun, "%s", reason)
 	s.spec.Delegate = &job.Delegate{RankVariable: "SLURM_PROCID", StartsAgents: true,
 		Command: s.builder(slurm.Step{Ordered: true, MPI: plugin, Options: s.options.SrunArgs})}
-	if library != nil && library.PMI1 {
+	if library != nil && library.PMI1 && s.getenv(intelPMI) == "" {
 		s.spec.Delegate.NeedsPMI = func(hosts []hostfile.Host) bool { return plugin == "pmi2" && !s.InBlocks(hosts) }
 	}
 	return nil

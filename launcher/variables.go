@@ -39,6 +39,9 @@ func (p *Plan) planVariables() {
 // getenv returns a variable as the ranks on this machine would have it.
 func (p *Plan) getenv(name string) string { return environ.From(p.system.Environ)[name] }
 
+// intelPMI makes Intel MPI use Slurm's PMI client in place of its own.
+const intelPMI = "I_MPI_PMI_LIBRARY"
+
 // adaptVariables adds and removes what depends on the backend and the program.
 func (p *Plan) adaptVariables() {
 	const controller, operations = "HOROVOD_CONTROLLER", "HOROVOD_CPU_OPERATIONS"
@@ -65,6 +68,10 @@ func (p *Plan) adaptVariables() {
 			p.warn("keeping %s from the job: it points into another MPI (%s)", name, p.getenv(name))
 			spec.Env.Unset = append(spec.Env.Unset, name)
 		}
+	}
+	if spec.Delegate == nil && library != nil && p.getenv(intelPMI) != "" {
+		p.warn("keeping %s from the job: it would bypass gorun's PMI-1 server", intelPMI)
+		spec.Env.Unset = append(spec.Env.Unset, intelPMI)
 	}
 	var family mpidetect.Family
 	if p.mpirun != nil {

@@ -3,11 +3,8 @@
 // This package owns the command line: it turns flags, the config file and the
 // environment into launcher.Options, and the outcome into an exit status.
 //
-// Every launch starts three copies of this program, which these settings spare
-// from reading cgroup files and from trying Multipath TCP.
+// Multipath TCP only makes every listening socket dearer to open.
 //
-//go:debug containermaxprocs=0
-//go:debug updatemaxprocs=0
 //go:debug multipathtcp=0
 package main
 

@@ -59,7 +59,7 @@ func usage() {
 	flag.PrintDefaults()
 	fmt.Fprintln(os.Stderr, "rows (all by default):")
 	for _, r := range rows {
-		fmt.Fprintf(os.Stderr, "  %-8s %s\n", r.name, r.title)
+		fmt.Fprintf(os.Stderr, "  %-9s %s\n", r.name, r.title)
 	}
 }
 

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"os/exec"
 	"path/filepath"
 	"strings"
 
@@ -27,6 +28,24 @@ var rows = []row{
 	{name: "output", title: "200 MB of 100-byte lines, 2 hosts x 4", hosts: 2, run: flood},
 	{name: "init", title: "the requests of hvd.init(), 8 hosts x 8", hosts: 8, run: rendezvous},
 	{name: "scale", title: "a job that waits, on 20 and 200 hosts x 8", hosts: 200, run: scale},
+	{name: "simulated", title: "the real launcher and agents with simulated ranks, to 1,250 hosts x 8", run: benchmark("launcher/internal/job")},
+	{name: "gloo", title: "the launcher's share of one Gloo meeting", run: benchmark("gloo")},
+}
+
+// benchmark runs a package's own, for what needs its internals.
+func benchmark(dir string) func(*bench) {
+	return func(b *bench) {
+		out, err := exec.Command("sh", "-c", `ulimit -Sn 1024 && exec go test -run '^$' -bench . -benchtime 1x "$0"`,
+			"github.com/gorun/gorun/"+dir).CombinedOutput()
+		if err != nil {
+			b.t.Fatalf("%v\n%s", err, out)
+		}
+		for line := range strings.Lines(string(out)) {
+			if strings.HasPrefix(line, "Benchmark") {
+				b.printf("  %s\n", strings.Join(strings.Fields(line), " "))
+			}
+		}
+	}
 }
 
 func nothing(hosts, slots int) job { return job{hosts: hosts, slots: slots, argv: []string{"true"}} }

@@ -115,7 +115,7 @@ func TestPMIStartsProgramsWithNoMpirun(t *testing.T) {
 		for _, h := range c.All() {
 			h.AddDockerBridge()
 		}
-		sum, gorun := compile(t, c, mpi), withEnv(c, mpi.Env(t), "--gloo", "-H", "a:2,b:1")
+		sum, gorun := compile(t, c, mpi), withEnv(c, append(mpi.Env(t), "I_MPI_PMI_LIBRARY=/usr/lib64/libpmi.so"), "--gloo", "-H", "a:2,b:1")
 		wantSum(t, gorun(sum).Wait())
 		wantSummary(t, gorun(sum, "abort", "9").Wait().Want(9), "rank 2", " b")
 		wantSummary(t, gorun(sum, "exit", "0").Wait().Want(1), "rank 2", "MPI_Finalize")
