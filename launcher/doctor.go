@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 
 	"golang.org/x/term"
 
@@ -93,7 +94,7 @@ func (p *Plan) login(f job.Finding) doctor.Login {
 		login.Error = f.Err.Error()
 	}
 	if dial, ok := errors.AsType[*transport.DialError](f.Err); ok {
-		f.Route, login.Step, login.Remedy = dial.Route, dial.Step, dial.Remedy
+		f.Route, login.Step, login.Remedy = dial.Route, dial.Step, strings.ReplaceAll(dial.Remedy, "HOST", f.Host.Name)
 	}
 	login.Via, login.User, login.Address, login.Port = f.Route.Via, f.Route.User, f.Route.Address, f.Route.Port
 	if p.spec.Agents != nil {

@@ -14,7 +14,7 @@ import (
 )
 
 // idleTime is how long a waiting job's CPU use is watched.
-const idleTime = 10 * time.Second
+const idleTime = 18 * time.Second
 
 // A footprint is what one job cost, from start to end.
 type footprint struct {

@@ -105,7 +105,7 @@ func (a *Agent) receive(reachable func() bool) {
 			return
 		}
 		if watch, ok := frame.Message.(wire.Watch); ok {
-			go a.conn.Watch(watch.Timeout, reachable)
+			go a.conn.Watch(watch, reachable)
 			a.window.give(watch.Window)
 			a.listen(watch.Socket)
 		} else if frame.Call != 0 {

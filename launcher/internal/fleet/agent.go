@@ -66,7 +66,7 @@ type Handler struct {
 // Serve starts the heartbeats, and calls h until the connection has ended.
 func (a *Agent) Serve(watch wire.Watch, h Handler) {
 	a.conn.Send(watch)
-	go a.conn.Watch(watch.Timeout, func() bool { return a.Beacon.Call(a.Route.Address, watch.Timeout/50) })
+	go a.conn.Watch(watch, func() bool { return a.Beacon.Call(a.Route.Address, watch.Timeout/50) })
 	outputs, gone := queue.New[wire.Output](), make(chan struct{})
 	go func() {
 		a.receive(outputs, h.Message)

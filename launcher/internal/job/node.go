@@ -60,7 +60,8 @@ func (a *attempt) adopt(agent *fleet.Agent, host hostfile.Host, index int, liste
 	if a.hub != nil && index >= 0 {
 		hub = a.hub.Connect(index, func(data []byte) { n.Send(wire.PMI{Data: data}) })
 	}
-	watch := wire.Watch{Timeout: a.HostTimeout, Window: fleet.Window(max(len(a.Hosts), len(a.nodes)))}
+	hosts := max(len(a.Hosts), len(a.nodes))
+	watch := wire.Watch{Timeout: a.HostTimeout, Rest: wire.Rest(hosts), Window: fleet.Window(hosts)}
 	if listen {
 		watch.Socket = a.id
 	}

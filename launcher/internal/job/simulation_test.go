@@ -183,7 +183,7 @@ func TestASimulatedJobEndsAsItsRanksDo(t *testing.T) {
 
 // BenchmarkSimulatedJob goes from small to large, since peak memory only rises.
 func BenchmarkSimulatedJob(b *testing.B) {
-	const idle = 10 * time.Second
+	const idle = 30 * time.Second
 	usage := func() (cpu time.Duration, peakMB float64) {
 		var u syscall.Rusage
 		_ = syscall.Getrusage(syscall.RUSAGE_SELF, &u)

@@ -85,7 +85,7 @@ func (a *attempt) stopRanks() {
 	a.broadcast(wire.Stop{Grace: grace})
 	running := func() string { return a.which((*process).running, " to stop") }
 	// A silent host is waited for: it may be the cause, and must not be used again.
-	limit := grace + max(patience, a.HostTimeout+a.HostTimeout/4)
+	limit := grace + max(patience, a.HostTimeout*7/4)
 	a.await(limit, running, func() bool { return a.live == 0 || !a.hurried.IsZero() && a.givenUp() })
 	if a.live > 0 {
 		a.Log.Warn().Msgf("%s; a process that survives KILL is usually stuck in a driver or a file system",

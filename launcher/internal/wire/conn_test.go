@@ -69,7 +69,7 @@ func TestSilenceIsBorneForTheTimeoutAndLongerIfTheBeaconAnswers(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			left, _ := net.Pipe()
 			c, began := NewConn(left), time.Now()
-			c.Watch(time.Minute, func() bool { return reachable })
+			c.Watch(Watch{Timeout: time.Minute}, func() bool { return reachable })
 			if waited := time.Since(began); !errors.Is(c.Err(), ErrSilent) || waited != want {
 				t.Errorf("reachable %v: %v after %v", reachable, c.Err(), waited)
 			}
@@ -88,4 +88,19 @@ func TestAFrameIsPlacedWhenItWasSentWhateverTheOtherClockSays(t *testing.T) {
 			t.Errorf("offset %v: placed at %v, not 2s", offset, got)
 		}
 	}
+}
+
+func TestRareHeartbeatsKeepAConnectionUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		left, right := net.Pipe()
+		conns := []*Conn{NewConn(left), NewConn(right)}
+		for _, c := range conns {
+			go c.Watch(Watch{Timeout: time.Minute, Rest: Rest(10_000)}, func() bool { return false })
+			go func() { _, _ = c.Receive() }()
+		}
+		time.Sleep(time.Hour)
+		if conns[0].Fail(io.EOF); errors.Is(conns[0].Err(), ErrSilent) || errors.Is(conns[1].Err(), ErrSilent) {
+			t.Error("given up")
+		}
+	})
 }

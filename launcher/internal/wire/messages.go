@@ -35,6 +35,8 @@ type ping struct{}
 type Watch struct {
 	// Timeout is how long either side bears the other's silence.
 	Timeout time.Duration
+	// Rest is how many beats pass between heartbeats.
+	Rest int
 	// Window is how many bytes of Output may be on their way without Credit.
 	Window int
 	// Socket, if set, is where the agent listens for Claims.

@@ -12,25 +12,26 @@ import (
 // ErrSilent ends a connection whose other side has not been heard from.
 var ErrSilent = errors.New("silent")
 
-const (
-	// beats is the number of heartbeats in a time-out. Silence is counted in
-	// beats rather than read from a clock, so that a process that was itself
-	// suspended does not blame the other side.
-	beats = 20
-	// An outage can begin a beat after the last sign of life, and end a beat
-	// before the next.
-	patience = beats + 2
-	// TCP's next attempt comes at worst after twice the outage.
-	maxSilence = 2 * patience
-)
+// beats is the number of beats in a time-out. Silence is counted in beats rather
+// than read from a clock, so that a process that was itself suspended does not
+// blame the other side.
+const beats = 20
+
+// Rest returns how many beats go by between heartbeats in a job of that many
+// hosts. They are all that an idle launcher spends its time on.
+func Rest(hosts int) int { return min(hosts/128, 4) }
 
 // Watch sends heartbeats until the connection closes, and fails it with
-// ErrSilent after an outage longer than timeout. While nothing arrives it calls
+// ErrSilent after an outage longer than w.Timeout. While nothing arrives it calls
 // reachable once a beat, to ask whether a Beacon has got through.
-func (c *Conn) Watch(timeout time.Duration, reachable func() bool) {
-	beat := max(timeout/beats, time.Millisecond)
+func (c *Conn) Watch(w Watch, reachable func() bool) {
+	beat, every := max(w.Timeout/beats, time.Millisecond), 1+max(w.Rest, 0)
+	// An outage can begin just before a heartbeat, and end just after one.
+	patience := beats + 2*every
+	// TCP's next attempt comes at worst after twice the outage.
+	maxSilence := 2 * patience
 	silent, unreachable := 0, 0
-	for {
+	for n := 1; ; n++ {
 		// All connections beat together, so that an idle launcher wakes once.
 		now := time.Now()
 		select {
@@ -38,7 +39,9 @@ func (c *Conn) Watch(timeout time.Duration, reachable func() bool) {
 			return
 		case <-time.After(now.Truncate(beat).Add(beat).Sub(now)):
 		}
-		c.Send(ping{})
+		if n%every == 0 {
+			c.Send(ping{})
+		}
 		silent, unreachable = silent+1, unreachable+1
 		if c.heard.Swap(false) {
 			silent, unreachable = 0, 0
