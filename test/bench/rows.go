@@ -119,6 +119,7 @@ func flood(b *bench) {
 }
 
 func rendezvous(b *bench) {
-	j := job{hosts: 8, slots: 8, argv: []string{b.goProgram("test/hvdinit")}, line: "of 64: initialised", count: 1}
+	j := job{hosts: 8, slots: 8, argv: []string{b.goProgram("test/hvdinit")}, line: "of 64: initialised", count: 1,
+		env: []string{"HOROVOD_GLOO_TIMEOUT_SECONDS=600"}} // horovodrun needs more than the default
 	b.ratioGoal(b.race(j, gorun(), floor, horovodrun.takesMinutes()), "gorun", "floor", 1.3)
 }
