@@ -60,6 +60,10 @@ func openMPILaunch(b *builder, prrte bool) {
 	if prrte {
 		flag, runtime, plm, schedulers = "--prtemca", "prte", "ssh", "^slurm,lsf,pbs,gridengine"
 	}
+	// mpirun takes its prefix from its path, and refuses "/". /bin is a link today.
+	if name, ok := strings.CutPrefix(b.Command.Args[0], "/bin/"); ok {
+		b.Command.Args[0] = resolve("/bin") + "/" + name
+	}
 	b.option("--allow-run-as-root")
 	if !b.gave("output") {
 		b.option("--tag-output")

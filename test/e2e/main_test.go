@@ -33,6 +33,10 @@ func TestMain(m *testing.M) {
 		os.Exit(1)
 	}
 	m.Run()
+	// go test shows nothing of a package that passes, so this goes to the terminal.
+	if terminal, err := os.OpenFile("/dev/tty", os.O_WRONLY, 0); err == nil && os.Geteuid() != 0 && !testing.Verbose() {
+		_, _ = fmt.Fprintln(terminal, "test/e2e: skipped the scenarios on test hosts, which need root; -v lists them")
+	}
 }
 
 // newCluster makes the test parallel, and gives it a head and these workers.

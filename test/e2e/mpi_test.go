@@ -68,6 +68,10 @@ func TestMpirunOnUnevenSlotsAnotherPortAndADecoyInterface(t *testing.T) {
 		wantSum(t, r.WantStderr("backend mpirun").WantNo("warning"))
 		wantSummary(t, gorun(sum, "abort", "9").Wait().Want(9), "rank 2", " b")
 		wantSummary(t, gorun(sum, "exit", "5").Wait().Want(5), "rank 2", " b")
+		// Hydra alone hangs on this. The status is the MPI's own.
+		if r := gorun(sum, "exit", "0").Wait(); r.Status == 0 {
+			t.Errorf("a rank left early, but %s", r)
+		}
 		c.AssertClean()
 	})
 }
@@ -131,6 +135,7 @@ func TestAnotherMPIsMpirunOnPath(t *testing.T) {
 	underHydra := withEnv(c, mpiEnv(t, cluster.MPICH5), "-H", "a:2,b:1")
 
 	wantSum(t, underOpenMPI(mpich).Wait())
+	wantSum(t, underHydra(compile(t, c, cluster.OpenMPI4)).Wait().WantStderr("mpirun.openmpi"))
 	wantSum(t, underHydra(openmpi).Wait().WantStderr("in place of"))
 	wantSum(t, underOpenMPI("--mpirun", cluster.OpenMPI5.Mpirun(t), mpich).Wait().WantStderr("built-in"))
 	for _, refused := range [][]string{
@@ -216,4 +221,14 @@ func TestTwoNamesOfThisMachineStayTwoHostsDespiteAnMpirun(t *testing.T) {
 	c := newCluster(t)
 	r := withEnv(c, mpiEnv(t, cluster.MPICH5))("-H", "localhost,127.0.0.1", "sh", "-c", "echo $HOROVOD_HOSTNAME $LOCAL_RANK").Wait()
 	wantRanks(t, r.Want(0), "localhost 0", "127.0.0.1 0")
+}
+
+func TestMpirunIsStartedAgainOnASpare(t *testing.T) {
+	c := newCluster(t, "lost", "a", "b")
+	const script = `test $GORUN_RESTART_COUNT = 0 && exec "$0" hang 0; exec "$0"`
+	job := withEnv(c, mpiEnv(t, cluster.OpenMPI5))("--mpi", "-np", "3", "-H", "lost,a:2,b", "--max-restarts", "1", "sh", "-c", script, compile(t, c, cluster.OpenMPI5))
+	job.Await("hanging")
+	c.Host("lost").Crash()
+	job.Wait().Want(0).WantStdout("rank 2 of 3, 0 of 1 on b, sum 6")
+	c.AssertClean()
 }

@@ -197,3 +197,26 @@ func TestSlurmDoctorAndRestart(t *testing.T) {
 	r := sbatch(c, "-N2", `gorun --max-restarts 1 sh -c 'test $GORUN_RESTART_COUNT = 1 && hostname'`).Wait()
 	wantRanks(t, r.Want(0), "a", "b")
 }
+
+func TestSlurmElasticJobLosesANode(t *testing.T) {
+	c := newSlurm(t, "a", "b")
+	python, collectives := cluster.ElasticPython(t)
+	e := &elasticJob{t: t, c: c, seen: map[string]int{}}
+	e.Process = sbatch(c, "-N2", strings.Join([]string{"gorun -np 2 --min-np 1", python, testdata + "elastic.py", collectives}, " "))
+	e.await("a:0", "b:0")
+	_, agent := c.Host("b").Agent()
+	agent.Signal(syscall.SIGKILL)
+	e.await("a:0")
+	e.finish(1, "[2, 1]")
+}
+
+func TestSlurmJobRestartsOnASpareNode(t *testing.T) {
+	c := newSlurm(t, "a", "b", "c")
+	job := c.Head.Start(cluster.Cmd{Args: []string{
+		"salloc", "-N3", "--no-kill", "gorun", "-np", "2", "-H", "a,b,c", "--max-restarts", "1", puppet, "hostname",
+	}}).AwaitPuppets(2)
+	c.Host("b").Crash()
+	job.AwaitPuppets(4)
+	c.Tell("exit", 0, 1)
+	wantRanks(t, job.Wait().Want(0).WantStderr("lost a host: b"), "a\nready\na\nready", "b\nready\nc\nready")
+}

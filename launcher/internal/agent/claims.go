@@ -53,7 +53,9 @@ func (a *Agent) listen(socket string) {
 func (a *Agent) release(m wire.Release) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if c := a.claim(m.Claim); c != nil {
+	if c := a.claim(m.Claim); c != nil && m.FilesOnly {
+		c.CloseFiles()
+	} else if c != nil {
 		c.Release(m.Status)
 	}
 }

@@ -20,7 +20,7 @@ import (
 var update = flag.Bool("update", false, "rewrite the files in testdata")
 
 func healthy(hosts int) Job {
-	job := Job{Command: []string{"python", "train.py"}, Dir: "/work", Backend: "built-in", Reason: "--gloo was given"}
+	job := Job{Command: []string{"python", "train.py"}, Dir: "/data", Backend: "built-in", Reason: "--gloo was given"}
 	for i := 1; i <= hosts; i++ {
 		address := fmt.Sprint("10.0.0.", i)
 		job.Hosts = append(job.Hosts, Host{
@@ -32,7 +32,7 @@ func healthy(hosts int) Job {
 				Limits:  hostinfo.Limits{OpenFiles: 4096, LockedMemory: hostinfo.Unlimited, ShmSize: 64 << 30, ShmFree: 60 << 30, RDMA: true},
 				GPUs:    hostinfo.GPUSet{Devices: []string{"0", "1"}, Model: "NVIDIA A100", Driver: "550.54"},
 				Program: &hostinfo.File{Path: "/env/bin/python", SHA256: "0123456789"},
-				Script:  &hostinfo.File{Path: "/work/train.py", SHA256: "abcdef0123"},
+				Script:  &hostinfo.File{Path: "/data/train.py", SHA256: "abcdef0123"},
 				Python:  &hostinfo.Python{Path: "/env/bin/python", Version: "3.11.9", Packages: map[string]string{"torch": "2.1.0"}},
 				Horovod: "0.28.1 (PyTorch, MPI, Gloo)",
 				MPI: hostinfo.MPI{Mpirun: "/env/bin/mpirun", Family: "MPICH", Version: "4.2",

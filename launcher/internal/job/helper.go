@@ -105,6 +105,10 @@ func (a *attempt) helperFailed(h *helper, exit wire.Exit) {
 		a.cannotStart(h.failure(exit))
 		return
 	}
-	a.end(&outcome.Ending{Kind: outcome.LauncherFailed, Status: cmp.Or(exit.Status, 1), Host: h.node.host.Name,
-		Message: fmt.Sprintf("%s on %s %s", h.name, h.node.host.Name, outcome.Exited(exit.Status, exit.Signal))})
+	message := fmt.Sprintf("%s on %s %s", h.name, h.node.host.Name, outcome.Exited(exit.Status, exit.Signal))
+	finished := func(p *process) bool { return p.record.State == outcome.Finished }
+	if early := a.which(finished, " had exited with status 0, perhaps without calling MPI_Finalize."); early != "" && h == a.mpirun {
+		message += "\n  Before that, " + early
+	}
+	a.end(&outcome.Ending{Kind: outcome.LauncherFailed, Status: cmp.Or(exit.Status, 1), Host: h.node.host.Name, Message: message})
 }

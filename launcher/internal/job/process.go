@@ -132,8 +132,7 @@ func (a *attempt) failOnExit(p *process) {
 	if p.record.State == outcome.Failed {
 		a.end(p.failure())
 	} else if p.record.State == outcome.Finished && a.mpirun != nil {
-		// mpirun knows whether the rank should have called MPI_Finalize first.
-		a.release(p)
+		a.finishedEarly(p)
 	}
 }
 

@@ -110,6 +110,15 @@ func (a *attempt) noteAborts() {
 	}
 }
 
+// finishedEarly tells mpirun, which knows whether the rank should have called
+// MPI_Finalize. Hydra notices only if the PMI socket closes well before the exit.
+func (a *attempt) finishedEarly(p *process) {
+	if c, ok := a.claims[p.slot.Rank]; ok && a.live > 0 {
+		c.node.Send(wire.Release{Claim: c.id, FilesOnly: true})
+		a.after(time.Second, func() { a.release(p) })
+	}
+}
+
 // release lets a rank's stand-in exit as the rank did.
 func (a *attempt) release(p *process) {
 	if c, ok := a.claims[p.slot.Rank]; ok {

@@ -7,6 +7,7 @@ package task
 import (
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"strings"
@@ -115,9 +116,20 @@ func (w *Waiter) Wait(signalled func(syscall.Signal)) {
 	}
 }
 
+// An order to a stand-in is one of these, and a status.
+const (
+	closeFiles = iota
+	exit
+)
+
+// CloseFiles makes the stand-in close its copies of the Files.
+func (w *Waiter) CloseFiles() { w.order(closeFiles, 0) }
+
 // Release makes the stand-in exit with status.
-func (w *Waiter) Release(status int) {
-	_, _ = w.conn.Write([]byte{byte(status)}) // it may have been killed
+func (w *Waiter) Release(status int) { w.order(exit, byte(status)) }
+
+func (w *Waiter) order(what, status byte) {
+	_, _ = w.conn.Write([]byte{what, status}) // it may have been killed
 }
 
 // ask sends a request and passes on signals until the agent gives a status.
@@ -135,8 +147,7 @@ func ask(conn *net.UnixConn, request Request, signals <-chan os.Signal) (int, er
 	if err := cbor.NewEncoder(conn).Encode(request); err != nil {
 		return 0, err
 	}
-	answer := make([]byte, 1)
-	if _, err := conn.Read(answer); err != nil {
+	if _, err := conn.Read(make([]byte, 1)); err != nil {
 		return 0, fmt.Errorf("the agent did not take the request: %w", err)
 	}
 	go func() {
@@ -144,10 +155,16 @@ func ask(conn *net.UnixConn, request Request, signals <-chan os.Signal) (int, er
 			_, _ = conn.Write([]byte{byte(sig.(syscall.Signal))}) // the read below tells
 		}
 	}()
-	if _, err := conn.Read(answer); err != nil {
-		return 1, nil // the job is over, and the launcher says why
+	for order := make([]byte, 2); ; request.FDs = nil {
+		if _, err := io.ReadFull(conn, order); err != nil {
+			return 1, nil // the job is over, and the launcher says why
+		} else if order[0] == exit {
+			return int(order[1]), nil
+		}
+		for _, fd := range request.FDs {
+			_ = syscall.Close(fd)
+		}
 	}
-	return int(answer[0]), nil
 }
 
 func sameUser(conn *net.UnixConn) error {

@@ -188,8 +188,11 @@ type Claim struct {
 	Host, Command string
 }
 
-// Release lets a stand-in exit with Status.
-type Release struct{ Claim, Status int }
+// Release lets a stand-in exit with Status or, with FilesOnly, close its descriptors.
+type Release struct {
+	Claim, Status int
+	FilesOnly     bool
+}
 
 // Abandoned says that the stand-in of a running process was killed.
 type Abandoned struct{ ID int }
