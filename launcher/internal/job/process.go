@@ -20,6 +20,8 @@ type process struct {
 	slot   hostfile.Slot
 	record *outcome.Rank
 	output *output.Rank
+	// relayed are its last lines that came by way of mpirun.
+	relayed []string
 
 	// exit is kept from when it arrives, at exitAt, until it is handled.
 	exit             wire.Exit
@@ -125,8 +127,10 @@ func (p *process) failure() *outcome.Ending {
 }
 
 func (p *process) blamed(status int, why string) *outcome.Ending {
-	return &outcome.Ending{Kind: outcome.RankFailed, Status: status, Message: why, Host: p.slot.Host, Rank: p.record, Stderr: p.output.StderrTail}
+	return &outcome.Ending{Kind: outcome.RankFailed, Status: status, Message: why, Host: p.slot.Host, Rank: p.record, Stderr: p.stderr}
 }
+
+func (p *process) stderr() []string { return append(p.output.StderrTail(), p.relayed...) }
 
 func (a *attempt) failOnExit(p *process) {
 	if p.record.State == outcome.Failed {

@@ -1,18 +1,15 @@
 package job
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/environ"
 	"github.com/gorun/gorun/launcher/internal/fleet"
-	"github.com/gorun/gorun/launcher/internal/outcome"
 	"github.com/gorun/gorun/launcher/internal/task"
 	"github.com/gorun/gorun/launcher/internal/transport"
 	"github.com/gorun/gorun/launcher/internal/wire"
@@ -78,38 +75,6 @@ func (a *attempt) claimed(n *node, m wire.Claim) {
 	}
 }
 
-// abandoned ends the attempt for want of a better reason, which usually follows.
-func (a *attempt) abandoned(id int, at time.Time) {
-	if p := a.process(id); p != nil && p.record != nil {
-		a.end(&outcome.Ending{Kind: outcome.LauncherFailed, Status: 1, Host: p.slot.Host, At: at, Consequence: true,
-			Message: fmt.Sprintf("the task of rank %d on %s was killed, by its launcher or by hand", p.slot.Rank, p.slot.Host)})
-	}
-}
-
-// killedByDelegate reports that what ended the attempt may be the delegate's doing.
-func (a *attempt) killedByDelegate() bool {
-	e := outcome.Blame(a.endings)
-	if e == nil || a.Delegate == nil || !a.askedToStop.IsZero() {
-		return false
-	}
-	// A scheduler's KILL also reaches ranks and agents.
-	killed := e.Kind == outcome.HostLost || e.Status == 128+int(syscall.SIGKILL)
-	return e.Kind == outcome.LauncherFailed || e.Consequence || e.Symptom() || killed && a.Delegate.StartsAgents
-}
-
-// noteAborts finds the calls of MPI_Abort that another launcher has served. It
-// kills every task at once, so the library's message is the only trace.
-func (a *attempt) noteAborts() {
-	for _, p := range a.ranks {
-		if code, ok := outcome.AbortCode(p.output.StderrTail()); ok && (p.record.State != outcome.Failed || p.record.Signal != nil) {
-			e := p.blamed(cmp.Or(code&0xff, 1), fmt.Sprint("called MPI_Abort with code ", code))
-			// The line took its time to get here, but came before the killing.
-			e.At = p.output.LastOutput().Add(-time.Second)
-			a.end(e)
-		}
-	}
-}
-
 // finishedEarly tells mpirun, which knows whether the rank should have called
 // MPI_Finalize. Hydra notices only if the PMI socket closes well before the exit.
 func (a *attempt) finishedEarly(p *process) {
@@ -156,7 +121,7 @@ func (a *attempt) startMpirun(nodes []*node) {
 		a.mpirunEnv = append(command.Env, task.JobVariable+"="+a.id)
 		env := slices.Concat(n.mpiEnv, a.mpirunEnv, []string{task.RemoteShellVariable + "=agent"})
 		h := a.startHelper(n, wire.Process{Service: command.Args, Env: env, Unset: command.Unset})
-		h.harmless = command.Harmless
+		h.harmless, h.onLine = command.Harmless, a.relay
 		a.mpirun, h.onExit = h, func(exit wire.Exit) {
 			if exit.Status != 0 || a.launched.IsZero() || a.live > 0 {
 				a.helperFailed(h, exit)

@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 )
@@ -90,6 +91,9 @@ const brokenLinkPattern = `(?i)connection ?(was )?(reset|closed|refused|aborted|
 	`Horovod has been shut down|HorovodInternalError|communication error with rank|process failed|failure during collective|` +
 	`timed out waiting \d+ms for (send|recv)|collective operation timeout`
 
+// openMPIBrokenLink opens a fatal message of six lines.
+const openMPIBrokenLink = "*** An error occurred in Socket closed"
+
 var brokenLink = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(brokenLinkPattern) })
 
 // Symptom reports whether a rank seems to have died only because a peer did.
@@ -101,6 +105,7 @@ func (e *Ending) Symptom() bool {
 	// Earlier lines may be retries that the rank survived.
 	lines := e.stderr()
 	return e.Rank.Signal != nil && *e.Rank.Signal == "SIGPIPE" ||
+		slices.ContainsFunc(lines, func(line string) bool { return strings.HasSuffix(line, openMPIBrokenLink) }) ||
 		slices.ContainsFunc(lines[max(0, len(lines)-4):], brokenLink().MatchString)
 }
 
