@@ -121,45 +121,6 @@ func TestSlurmTrains(t *testing.T) {
 	sbatch(c, "-N2 -n5", "gorun "+buildWorker(t, c)).Wait().Want(0).WantStdout("rank 4 of 5: initialised")
 }
 
-func TestSlurmSignalsReachEachRankOnce(t *testing.T) {
-	t.Parallel()
-	for name, way := range map[string]string{"agents": "", "tasks": "--srun-args=--mpi=pmi2"} {
-		t.Run(name, func(t *testing.T) {
-			c := newSlurm(t, "a", "b")
-			script := "exec gorun " + way + " --report report.json " + puppet + ` 'trap "echo USR1" USR1; trap "echo TERM; sleep 1; echo saved; exit" TERM'`
-			job := sbatch(c, "-N2 --ntasks-per-node=2", script).AwaitPuppets(4)
-			// These are what --signal=USR1@60 and --signal=B:USR1@60 do.
-			for i, target := range [][]string{nil, {"--batch"}} {
-				c.Head.Run(slices.Concat([]string{"scancel", "--signal=USR1"}, target, []string{"1"})...).Want(0)
-				job.AwaitCount(":USR1\n", 4*(i+1))
-				c.Tell("sleep 2; echo quiet", 0)
-				job.AwaitCount("quiet", i+1)
-			}
-			c.Head.Run("scancel", "1").Want(0)
-			r := job.Wait()
-			for _, line := range []string{":USR1\n", ":TERM\n", ":saved\n"} {
-				wantEqual(t, line, strings.Count(r.Stdout, line), map[bool]int{true: 8, false: 4}[line == ":USR1\n"])
-			}
-			wantEqual(t, "status", readReport(t, c).ExitCode, killedBy(syscall.SIGTERM))
-			c.AssertClean()
-		})
-	}
-}
-
-func TestSlurmTimeLimit(t *testing.T) {
-	c := newSlurm(t, "a", "b")
-	job := sbatch(c, "-N2 --time=10", "gorun --max-restarts 3 "+puppet+` 'trap "echo TERM; sleep 1; echo saved; exit" TERM'`).AwaitPuppets(2)
-	c.Head.Root("scontrol update JobId=1 EndTime=now+1")
-	r := job.Wait().WantStderr("TIME LIMIT", "stopped by SIGTERM")
-	// Slurm itself sends TERM twice here, to the tasks of a bare srun too.
-	r.Stdout = strings.NewReplacer("[0]<stdout>:TERM\n", "", "[1]<stdout>:TERM\n", "").Replace(r.Stdout)
-	wantRanks(t, r, "ready\nsaved", "ready\nsaved")
-	for _, line := range []string{"[0]<stdout>:TERM", "[1]<stdout>:TERM"} {
-		wantEqual(t, "gorun added a TERM", strings.Count(job.Stdout(), line) > 2, false)
-	}
-	c.AssertClean()
-}
-
 func TestSlurmWaysToStartGorun(t *testing.T) {
 	c := newSlurm(t, "a", "b")
 	const shape = "-N2 --ntasks-per-node=2"

@@ -56,13 +56,15 @@ type Agent struct {
 	tree      Processes
 	processes map[int]*process
 	claims    []*claim
-	episodes  map[syscall.Signal]*episode
+	episodes  []*episode
 	stop      *stopping
+	// allTermed is set once a scheduler has sent TERM to every process here.
+	allTermed bool
 }
 
 // New returns the agent for the launcher at the other end of stream.
 func New(stream io.ReadWriteCloser, host Host) *Agent {
-	a := &Agent{host: host, conn: wire.NewConn(stream), processes: map[int]*process{}, episodes: map[syscall.Signal]*episode{}}
+	a := &Agent{host: host, conn: wire.NewConn(stream), processes: map[int]*process{}}
 	a.window.changed.L = &a.window.mu
 	return a
 }

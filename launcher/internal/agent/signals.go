@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"slices"
 	"syscall"
 	"time"
 
@@ -25,16 +26,26 @@ const (
 // it started or all their descendants too. The guard and the agent are parent
 // and child in different sessions, so if both got the signal the ranks did.
 type episode struct {
-	began   time.Time
+	signal  syscall.Signal
 	sources source
+	timer   *time.Timer
+	// settled is when the ranks were found to have the signal, or were sent it.
+	settled time.Time
 }
 
 const (
-	// gathering is how long an episode waits for its other sources, and
-	// echoing how long a late one is still taken for the same signal.
-	gathering = 200 * time.Millisecond
-	echoing   = 2 * time.Second
+	// lagging is how long after the launcher a scheduler may reach this host.
+	lagging = 3 * time.Second
+	// gathering is how long it may take over this host's processes.
+	gathering = 500 * time.Millisecond
+	// echoing is how long a late source is still taken for the same signal.
+	echoing = 2 * time.Second
 )
+
+func (a *Agent) scheduled() bool {
+	env := environ.From(a.host.Environ)
+	return env["SLURM_JOB_ID"] != "" || env["LSB_JOBID"] != ""
+}
 
 // signalled sees to it that each rank gets a signal once.
 func (a *Agent) signalled(sig syscall.Signal, from source) {
@@ -48,33 +59,65 @@ func (a *Agent) signalled(sig syscall.Signal, from source) {
 			return
 		}
 	}
-	if env := environ.From(a.host.Environ); env["SLURM_JOB_ID"] == "" && env["LSB_JOBID"] == "" {
+	if !a.scheduled() {
 		if from == fromLauncher {
-			a.deliver(sig, false)
+			a.deliver(sig)
 		}
 		return
 	}
-	if e := a.episodes[sig]; e != nil && e.sources&from == 0 && time.Since(e.began) < echoing {
-		e.sources |= from
-		return
+	e := a.episode(sig, from)
+	e.sources |= from
+	switch {
+	case !e.settled.IsZero():
+	case e.sources&fromGuard != 0 && e.sources&fromOutside != 0:
+		e.settled = time.Now()
+		if sig == syscall.SIGTERM {
+			a.allTermed = true
+			for _, p := range a.running(nil) {
+				p.stopped, p.termed = true, true
+			}
+		}
+	case from != fromLauncher:
+		e.timer.Reset(gathering)
 	}
-	e := &episode{began: time.Now(), sources: from}
-	a.episodes[sig] = e
-	time.AfterFunc(gathering, func() {
-		a.mu.Lock()
-		defer a.mu.Unlock()
-		a.deliver(sig, e.sources&fromGuard != 0 && e.sources&fromOutside != 0)
-	})
 }
 
-func (a *Agent) deliver(sig syscall.Signal, hadIt bool) {
+// episode returns the oldest that a source has yet to report, or a new one. Two
+// can overlap: at the time limit Slurm 22.05 sends TERM twice in quick succession.
+func (a *Agent) episode(sig syscall.Signal, from source) *episode {
+	a.episodes = slices.DeleteFunc(a.episodes, func(e *episode) bool {
+		return !e.settled.IsZero() && time.Since(e.settled) > echoing
+	})
+	for _, e := range a.episodes {
+		if e.signal == sig && e.sources&from == 0 {
+			return e
+		}
+	}
+	e := &episode{signal: sig}
+	e.timer = time.AfterFunc(lagging, func() {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		if e.settled.IsZero() {
+			e.settled = time.Now()
+			a.deliver(sig)
+		}
+	})
+	a.episodes = append(a.episodes, e)
+	return e
+}
+
+// holdingTerm reports whether it is still unknown if the ranks have had a TERM.
+func (a *Agent) holdingTerm() bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return slices.ContainsFunc(a.episodes, func(e *episode) bool { return e.signal == syscall.SIGTERM && e.settled.IsZero() })
+}
+
+func (a *Agent) deliver(sig syscall.Signal) {
 	for _, p := range a.running(nil) {
-		switch {
-		case sig == syscall.SIGTERM && hadIt:
-			p.stopped, p.termed = true, true
-		case sig == syscall.SIGTERM:
+		if sig == syscall.SIGTERM {
 			a.terminate(p)
-		case !hadIt:
+		} else {
 			// Not to its group: a data loader's workers would die of it.
 			a.tree.Signal(p.pid, sig)
 		}

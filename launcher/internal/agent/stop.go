@@ -35,18 +35,22 @@ func (a *Agent) running(ids []int) []*process {
 }
 
 func (a *Agent) stopRanks(m wire.Stop) {
+	held := m.Signalled && m.Grace > 0 && a.scheduled()
+	if held {
+		m.Grace += lagging // the wait for the scheduler's TERM is not the ranks' time
+	}
 	a.mu.Lock()
 	if len(m.IDs) == 0 {
 		a.stop = &stopping{time.Now().Add(m.Grace)}
 	}
 	for _, p := range a.running(m.IDs) {
 		p.stopped = true
-		if len(m.IDs) > 0 {
+		if m.Grace > 0 && !held {
 			a.terminate(p)
 		}
 	}
 	a.mu.Unlock()
-	if len(m.IDs) == 0 && m.Grace > 0 {
+	if held {
 		a.signalled(syscall.SIGTERM, fromLauncher)
 	}
 	time.AfterFunc(m.Grace, func() {
@@ -75,7 +79,7 @@ func (a *Agent) finish() {
 		close(drained)
 	}()
 	a.mu.Lock()
-	stopped := a.stop != nil
+	tree, stopped := a.tree, a.stop != nil
 	var services []int
 	var pipes []*os.File
 	for _, p := range a.processes {
@@ -89,6 +93,10 @@ func (a *Agent) finish() {
 
 	if !stopped {
 		a.awaitOutput(drained)
+	}
+	// A wrapper script may die of a scheduler's TERM before the agent has had it.
+	for tree != nil && a.holdingTerm() && len(tree.Descendants(services)) > 0 {
+		time.Sleep(50 * time.Millisecond)
 	}
 	// After a stop the grace period still holds, for a program that is saving
 	// its state although the script that started it has exited.
@@ -128,7 +136,7 @@ func (a *Agent) awaitOutput(drained <-chan struct{}) {
 // as long as patient, and kills the rest. It returns any that would not die.
 func (a *Agent) sweep(spared []int, patient func() bool) []proctree.Process {
 	a.mu.Lock()
-	tree := a.tree
+	tree, allTold := a.tree, a.allTermed
 	told := map[int]bool{}
 	for _, p := range a.processes {
 		told[p.pid] = p.termed
@@ -143,7 +151,7 @@ func (a *Agent) sweep(spared []int, patient func() bool) []proctree.Process {
 		return nil
 	}
 	for _, p := range left {
-		if !told[p.Group] {
+		if !allTold && !told[p.Group] {
 			tree.Signal(p.PID, syscall.SIGTERM)
 		}
 	}

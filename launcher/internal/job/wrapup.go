@@ -2,6 +2,7 @@ package job
 
 import (
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/gorun/gorun/hostfile"
@@ -82,7 +83,8 @@ func (a *attempt) stopRanks() {
 	if !a.hurried.IsZero() {
 		grace = 0
 	}
-	a.broadcast(wire.Stop{Grace: grace})
+	termed := slices.ContainsFunc(a.endings, func(e *outcome.Ending) bool { return e.Status == 128+int(syscall.SIGTERM) })
+	a.broadcast(wire.Stop{Grace: grace, Signalled: termed})
 	running := func() string { return a.which((*process).running, " to stop") }
 	// A silent host is waited for: it may be the cause, and must not be used again.
 	limit := grace + max(patience, a.HostTimeout*7/4)

@@ -168,6 +168,8 @@ type Signal struct{ Name string }
 type Stop struct {
 	IDs   []int
 	Grace time.Duration
+	// Signalled says that a TERM ended the job, so a scheduler's may be on its way.
+	Signalled bool
 }
 
 // Finish comes when no rank runs. The Reply comes when what they left behind
