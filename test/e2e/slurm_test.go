@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -100,6 +101,27 @@ func TestSlurmGivesEachMPIItsPlugin(t *testing.T) {
 		sbatch(c, "-N2", strings.Replace(gorun, "-np 3", "-H a:1,b:3", 1), mpi.Env(t)...).Wait().Want(0).WantStdout("rank 3 of 4, 2 of 3 on b")
 		sbatch(c, "-N2 --ntasks-per-node=2", gorun+" exit 5", mpi.Env(t)...).Wait().Want(5).WantStderr("first failure: rank 2 on b")
 		sbatch(c, "-N2 --ntasks-per-node=2", gorun+" abort 9", mpi.Env(t)...).Wait().Want(9)
+	}
+}
+
+func TestSlurmServesPMI2ThroughTheAgents(t *testing.T) {
+	c := newSlurm(t, "a", "b")
+	clients, _ := filepath.Glob("/usr/lib/*/libpmi2.so.0")
+	if len(clients) == 0 {
+		cluster.Missing(t, "Slurm's libpmi2")
+	}
+	env := append(cluster.IntelMPI.Env(t), "I_MPI_PMI_LIBRARY="+clients[0])
+	gorun := "gorun -np 3 " + compile(t, c, cluster.IntelMPI)
+	wantSum(t, sbatch(c, "-N2 --ntasks-per-node=2", gorun, env...).Wait().WantNo("warning"))
+	sbatch(c, "-N2 --ntasks-per-node=2", gorun+" abort 9", env...).Wait().Want(9)
+}
+
+func TestSlurmBlamesARankThatUnwindsWhileItsPeersAbort(t *testing.T) {
+	c := newSlurm(t, "a", "b")
+	c.Head.WriteFile("unwind", "#!/bin/sh\n\"$@\"\nstatus=$?\nsleep 0.3\nexit $status\n", 0o755)
+	for _, mpi := range []cluster.MPI{cluster.OpenMPI4, cluster.OpenMPI5, cluster.MPICH3, cluster.MPICH5, cluster.IntelMPI} {
+		r := sbatch(c, "-N2 --ntasks-per-node=2", "gorun -np 3 ./unwind "+compile(t, c, mpi)+" exit 5", mpi.Env(t)...).Wait()
+		r.Want(5).WantStderr("first failure: rank 2 on b")
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"io"
 	"maps"
 	"os"
+	"strconv"
 	"syscall"
 
 	"github.com/gorun/gorun/launcher/internal/environ"
@@ -154,6 +155,14 @@ func (a *Agent) rankEnv(p *process, m wire.Start, spec *proctree.Spec) (environ.
 		for i, fd := range c.FDs {
 			spec.Files = append(spec.Files, make([]*os.File, max(0, fd+1-len(spec.Files)))...)
 			spec.Files[fd] = c.Files[i]
+			if m.HoldAborts && env["PMI_FD"] == strconv.Itoa(fd) {
+				ours, theirs, err := proctree.SocketPair()
+				if err != nil {
+					return nil, err
+				}
+				spec.Files[fd] = theirs
+				go pmi.Relay(ours, c.Files[i])
+			}
 		}
 		if spec.CPUs == nil {
 			spec.CPUs = c.CPUs

@@ -57,10 +57,24 @@ func (a *attempt) noteAborts() {
 			a.end(e)
 		}
 		if code, ok := outcome.AbortCode(p.stderr()); ok && (p.record.State != outcome.Failed || p.record.Signal != nil) {
-			e := p.blamed(cmp.Or(code&0xff, 1), fmt.Sprint("called MPI_Abort with code ", code))
+			e := p.blamed(abortedWith(code))
 			// The line took its time to get here, but came before the killing.
 			e.At = p.output.LastOutput().Add(-time.Second)
 			a.end(e)
 		}
 	}
+}
+
+// restoreAbortCode corrects for Slurm's libpmi2, which exits 1 whatever the code.
+func (a *attempt) restoreAbortCode(e *outcome.Ending) {
+	if e == nil || e.Kind != outcome.RankFailed || e.Status != 1 || !a.standInsStartAgents() {
+		return
+	}
+	if code, ok := outcome.AbortCode(e.Stderr()); ok {
+		e.Status, e.Message = abortedWith(code)
+	}
+}
+
+func abortedWith(code int) (status int, why string) {
+	return cmp.Or(code&0xff, 1), fmt.Sprint("called MPI_Abort with code ", code)
 }

@@ -42,6 +42,7 @@ func (a *attempt) wrapUp() {
 		a.noteAborts()
 	}
 	a.Ending, a.Ended = outcome.Blame(a.endings), time.Now()
+	a.restoreAbortCode(a.Ending)
 	if a.Ending != nil && a.Ending.Kind == outcome.HostLost && a.Agents != nil && a.Elastic == nil && len(a.helpers) > 0 {
 		a.explainLoss(a.Ending)
 	}

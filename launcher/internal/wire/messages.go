@@ -104,8 +104,10 @@ type Start struct {
 	// Env is set for all of the processes.
 	Env []string
 	// Bind divides the host's CPUs among the ranks; see hostinfo.ShareCPUs.
-	Bind      string
-	Processes []Process
+	Bind string
+	// HoldAborts puts a pmi.Relay between the ranks and their stand-ins' server.
+	HoldAborts bool
+	Processes  []Process
 }
 
 // Process is a rank or, if it has a Service, a helper such as mpirun.
