@@ -3,6 +3,7 @@ package launcher
 import (
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/gorun/gorun/launcher/internal/environ"
 	"github.com/gorun/gorun/launcher/internal/job"
@@ -13,7 +14,15 @@ func (p *Plan) useMpirun(m *mpidetect.Mpirun, reason string) {
 	p.use(MPI, "%s", reason)
 	p.mpirun = m
 	p.spec.Delegate = &job.Delegate{Command: p.mpirunCommand, RankVariable: m.RankVariable(), Remote: !m.HasRemoteShell()}
+	// Before version 5, Open MPI does not abort on losing a peer.
+	if major, _, _ := strings.Cut(m.Version, "."); m.Family == mpidetect.OpenMPI && major != "3" && major != "4" {
+		p.spec.Defaults = append(p.spec.Defaults, delayAborts)
+	}
 }
+
+// delayAborts keeps an abort that only echoes another rank's failure from killing
+// that rank first. PMIx, unlike PMI, does not pass through the agents.
+const delayAborts = "OMPI_MCA_opal_abort_delay=2"
 
 func (p *Plan) mpirunCommand(step job.Step) (job.Command, error) {
 	o, env := p.options, p.spec.Env

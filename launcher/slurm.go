@@ -11,7 +11,6 @@ import (
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/environ"
 	"github.com/gorun/gorun/launcher/internal/job"
-	"github.com/gorun/gorun/launcher/internal/pmi"
 	"github.com/gorun/gorun/mpidetect"
 	"github.com/gorun/gorun/slurm"
 )
@@ -106,8 +105,7 @@ func (s slurmJob) useBackend(ctx context.Context, _ bool) error {
 	if plugin == "pmix" {
 		// A PMIx other than Slurm's own, as conda's is, may lack the defaults' components.
 		s.spec.Defaults = append(s.spec.Defaults, "PMIX_MCA_psec=native", "PMIX_MCA_gds=hash")
-		// PMIx does not pass through the agents, so Open MPI must hold its own aborts.
-		s.spec.Defaults = append(s.spec.Defaults, fmt.Sprint("OMPI_MCA_opal_abort_delay=", pmi.AbortDelay.Seconds()))
+		s.spec.Defaults = append(s.spec.Defaults, delayAborts)
 	}
 	s.use(Srun, "%s", reason)
 	s.spec.Delegate = &job.Delegate{RankVariable: "SLURM_PROCID", StartsAgents: true,

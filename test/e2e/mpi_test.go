@@ -76,6 +76,32 @@ func TestMpirunOnUnevenSlotsAnotherPortAndADecoyInterface(t *testing.T) {
 	})
 }
 
+// slowToExit writes a wrapper that outlives its program's connections, as an
+// interpreter does while it unwinds.
+func slowToExit(c *cluster.Cluster) string {
+	c.Head.WriteFile("unwind", "#!/bin/sh\n\"$@\"\nstatus=$?\nsleep 0.3\nexit $status\n", 0o755)
+	return "./unwind"
+}
+
+func TestMpirunBlamesARankThatUnwindsWhileItsPeersAbort(t *testing.T) {
+	eachMPI(t, cluster.MPIs(), cluster.Config{}, func(t *testing.T, c *cluster.Cluster, mpi cluster.MPI) {
+		sum, gorun := compile(t, c, mpi), withEnv(c, mpiEnv(t, mpi), "--mpi", "-H", "a:2,b:1", slowToExit(c))
+		gorun(sum, "exit", "5").Wait().Want(5).WantStderr("first failure: rank 2 on b")
+		// This one is still there when mpirun loses patience.
+		withEnv(c, mpiEnv(t, mpi), "--mpi", "-H", "a:2,b:1")("sh", "-c", `"$0" abort 9; exec sleep 600`, sum).Wait().
+			Want(9).WantStderr("first failure: rank 2 on b called MPI_Abort with code 9")
+		c.AssertClean()
+	})
+}
+
+func TestAnAbortLeavesTheOtherRanksTheirGrace(t *testing.T) {
+	const script = `trap 'sleep 3; echo saved; exit' TERM; "$0" abort 9 & wait; sleep 600 & wait`
+	eachMPI(t, []cluster.MPI{cluster.MPICH5, cluster.IntelMPI}, cluster.Config{}, func(t *testing.T, c *cluster.Cluster, mpi cluster.MPI) {
+		r := withEnv(c, mpiEnv(t, mpi), "--mpi", "-H", "a:2,b:1")("sh", "-c", script, compile(t, c, mpi)).Wait()
+		r.Want(9).WantStdout("[0]<stdout>:saved", "[1]<stdout>:saved")
+	})
+}
+
 func TestMpirunWithTheLauncherAmongItsHostsAndDottedNames(t *testing.T) {
 	eachMPI(t, dialects, cluster.Config{}, func(t *testing.T, c *cluster.Cluster, mpi cluster.MPI) {
 		for _, h := range c.All() {

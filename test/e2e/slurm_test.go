@@ -118,9 +118,9 @@ func TestSlurmServesPMI2ThroughTheAgents(t *testing.T) {
 
 func TestSlurmBlamesARankThatUnwindsWhileItsPeersAbort(t *testing.T) {
 	c := newSlurm(t, "a", "b")
-	c.Head.WriteFile("unwind", "#!/bin/sh\n\"$@\"\nstatus=$?\nsleep 0.3\nexit $status\n", 0o755)
+	wrapper := slowToExit(c)
 	for _, mpi := range []cluster.MPI{cluster.OpenMPI4, cluster.OpenMPI5, cluster.MPICH3, cluster.MPICH5, cluster.IntelMPI} {
-		r := sbatch(c, "-N2 --ntasks-per-node=2", "gorun -np 3 ./unwind "+compile(t, c, mpi)+" exit 5", mpi.Env(t)...).Wait()
+		r := sbatch(c, "-N2 --ntasks-per-node=2", "gorun -np 3 "+wrapper+" "+compile(t, c, mpi)+" exit 5", mpi.Env(t)...).Wait()
 		r.Want(5).WantStderr("first failure: rank 2 on b")
 	}
 }

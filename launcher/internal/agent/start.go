@@ -25,6 +25,8 @@ type process struct {
 	stdin    *os.File
 	outputs  []*os.File
 	oomKills int
+	// relayed, if not nil, is closed after the rank's last request to another PMI server.
+	relayed chan struct{}
 	// stopped is set when it is meant to end, and termed when it has been told.
 	exited, stopped, termed bool
 }
@@ -155,13 +157,11 @@ func (a *Agent) rankEnv(p *process, m wire.Start, spec *proctree.Spec) (environ.
 		for i, fd := range c.FDs {
 			spec.Files = append(spec.Files, make([]*os.File, max(0, fd+1-len(spec.Files)))...)
 			spec.Files[fd] = c.Files[i]
-			if m.HoldAborts && env["PMI_FD"] == strconv.Itoa(fd) {
-				ours, theirs, err := proctree.SocketPair()
-				if err != nil {
-					return nil, err
+			if a.pmi == nil && env["PMI_FD"] == strconv.Itoa(fd) {
+				var err error
+				if spec.Files[fd], err = a.catchAborts(p, c.Files[i]); err != nil {
+					return nil, fmt.Errorf("PMI_FD: %w", err)
 				}
-				spec.Files[fd] = theirs
-				go pmi.Relay(ours, c.Files[i])
 			}
 		}
 		if spec.CPUs == nil {
@@ -194,6 +194,9 @@ func closeAll(files []*os.File) {
 }
 
 func (a *Agent) exited(p *process, status proctree.Status) {
+	if status.Code == 0 {
+		p.awaitAbort()
+	}
 	a.mu.Lock()
 	p.exited = true
 	c := a.claim(p.Claim)

@@ -10,19 +10,53 @@ import (
 	"time"
 
 	"github.com/gorun/gorun/launcher/internal/outcome"
+	"github.com/gorun/gorun/launcher/internal/wire"
 )
 
-// This file finds the rank to blame when another launcher ends the job itself.
+// This file finds the rank to blame for an abort, or when another launcher ends
+// the job itself.
 
-var rankTag = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^\[\d+,(\d+)\]<stderr>: ?(.*)`) })
+// aborted handles a rank that ended the job through PMI.
+func (a *attempt) aborted(p *process, status int, why string, at time.Time) {
+	// An exit with a status of its own says more.
+	if p == nil || p.record == nil || p.exit.Status != 0 || a.stopping {
+		return
+	}
+	e := p.blamed(status, why)
+	e.At = at
+	a.end(e)
+	// MPI_Abort may return. The others are stopped once its stderr has told whether
+	// it only echoes one of them.
+	p.node.Send(wire.Stop{IDs: []int{p.id}, Grace: a.Grace})
+	a.freshAborts++
+	a.after(moment, func() { a.freshAborts-- })
+}
 
-// relay credits a rank with a line of mpirun's. Open MPI 5 sends a rank's fatal
-// errors that way, and not to its stderr.
-func (a *attempt) relay(line string) {
-	if m := rankTag().FindStringSubmatch(line); m != nil {
-		if rank, err := strconv.Atoi(m[1]); err == nil && rank < len(a.ranks) && len(a.ranks[rank].relayed) < maxHeld {
-			a.ranks[rank].relayed = append(a.ranks[rank].relayed, m[2])
+var (
+	rankTag   = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^\[\d+,(\d+)\]<stderr>: ?(.*)`) })
+	abortedBy = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`^MPI_ABORT was invoked on rank (\d+) in communicator MPI_COMM_WORLD`)
+	})
+)
+
+// creditLines returns a reader of mpirun's lines that credits ranks with their own.
+// Open MPI sends a rank's fatal errors that way, and not to its stderr: version 5
+// with a tag, and version 4 with the rank on one line and the code on the next.
+func (a *attempt) creditLines() func(line string) {
+	credit := func(number string, lines ...string) {
+		rank, err := strconv.Atoi(number)
+		if p := a.rank(rank); err == nil && p != nil && len(p.relayed) < maxHeld {
+			p.relayed = append(p.relayed, lines...)
 		}
+	}
+	var previous string
+	return func(line string) {
+		if m := rankTag().FindStringSubmatch(line); m != nil {
+			credit(m[1], m[2])
+		} else if m := abortedBy().FindStringSubmatch(previous); m != nil {
+			credit(m[1], previous, line)
+		}
+		previous = line
 	}
 }
 
@@ -65,9 +99,9 @@ func (a *attempt) noteAborts() {
 	}
 }
 
-// restoreAbortCode corrects for Slurm's libpmi2, which exits 1 whatever the code.
+// restoreAbortCode corrects for PMI-2, which gives 1 whatever the code.
 func (a *attempt) restoreAbortCode(e *outcome.Ending) {
-	if e == nil || e.Kind != outcome.RankFailed || e.Status != 1 || !a.standInsStartAgents() {
+	if e == nil || e.Kind != outcome.RankFailed || e.Status != 1 || a.Delegate == nil {
 		return
 	}
 	if code, ok := outcome.AbortCode(e.Stderr()); ok {

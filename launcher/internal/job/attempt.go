@@ -58,6 +58,9 @@ type attempt struct {
 	claims         map[int]claim // by rank
 	delegateFailed bool
 
+	// freshAborts counts those whose explanation may still be on its way.
+	freshAborts int
+
 	endings  []*outcome.Ending
 	stopping bool
 	waited   wait

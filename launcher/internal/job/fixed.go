@@ -21,7 +21,7 @@ func (a *attempt) runFixed(hosts []hostfile.Host) {
 	if d := a.Delegate; d == nil || d.NeedsPMI != nil && d.NeedsPMI(Used(hosts, slots)) {
 		a.hub = pmi.NewHub(slots, func(rank, status int, why string) {
 			at := time.Now()
-			a.post(func() { a.aborted(rank, status, why, at) })
+			a.post(func() { a.aborted(a.rank(rank), status, why, at) })
 		})
 		a.mapping = a.hub.Mapping()
 	}
@@ -52,18 +52,6 @@ func (a *attempt) runFixed(hosts []hostfile.Host) {
 	// it, which a TERM would now pass off as one that gorun stopped.
 	const unwinding = 2 * time.Second
 	a.await(unwinding, nil, func() bool {
-		return a.live == 0 || !a.askedToStop.IsZero() || !outcome.Blame(a.endings).Symptom()
+		return a.live == 0 || !a.askedToStop.IsZero() || a.freshAborts == 0 && !outcome.Blame(a.endings).Symptom()
 	})
-}
-
-// aborted handles a rank that ended the job through PMI.
-func (a *attempt) aborted(rank, status int, why string, at time.Time) {
-	for _, p := range a.ranks {
-		// An exit with a status of its own says more.
-		if p.slot.Rank == rank && p.exit.Status == 0 && !a.stopping {
-			e := p.blamed(status, why)
-			e.At = at
-			a.end(e)
-		}
-	}
 }

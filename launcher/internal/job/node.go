@@ -93,6 +93,8 @@ func (a *attempt) receive(n *node, frame wire.Frame, store *gloo.Peer, hub *pmi.
 		a.post(func() { a.claimed(n, m) })
 	case wire.Abandoned:
 		a.post(func() { a.abandoned(m.ID, frame.Sent) })
+	case wire.Aborted:
+		a.post(func() { a.aborted(a.process(m.ID), m.Status, m.Why, frame.Sent) })
 	case wire.Signal:
 		a.post(func() { a.agentSignalled(n, m.Name) })
 	default:

@@ -2,6 +2,7 @@ package job
 
 import (
 	"io"
+	"slices"
 	"time"
 
 	"github.com/gorun/gorun/hostfile"
@@ -10,6 +11,9 @@ import (
 	"github.com/gorun/gorun/launcher/internal/output"
 	"github.com/gorun/gorun/launcher/internal/wire"
 )
+
+// moment is how long a failure's last words are waited for.
+const moment = 100 * time.Millisecond
 
 // process is a rank or, if it has a helper, that helper.
 type process struct {
@@ -44,6 +48,14 @@ func (a *attempt) process(id int) *process {
 	return found
 }
 
+// rank returns a rank of a job of fixed size, or nil if it has not been started.
+func (a *attempt) rank(number int) *process {
+	if at := slices.IndexFunc(a.ranks, func(p *process) bool { return p.slot.Rank == number }); at >= 0 {
+		return a.ranks[at]
+	}
+	return nil
+}
+
 // print runs on a connection's output goroutine, and waits for the console.
 func (a *attempt) print(m wire.Output) {
 	p := a.process(m.ID)
@@ -72,7 +84,6 @@ func (a *attempt) print(m wire.Output) {
 // exited waits a moment for a failed process's last words, which say whose
 // fault it was. A child that it left may keep them from ever ending.
 func (a *attempt) exited(m wire.Exit, at time.Time) {
-	const moment = 100 * time.Millisecond
 	p := a.process(m.ID)
 	if p == nil {
 		return

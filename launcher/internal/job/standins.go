@@ -121,7 +121,7 @@ func (a *attempt) startMpirun(nodes []*node) {
 		a.mpirunEnv = append(command.Env, task.JobVariable+"="+a.id)
 		env := slices.Concat(n.mpiEnv, a.mpirunEnv, []string{task.RemoteShellVariable + "=agent"})
 		h := a.startHelper(n, wire.Process{Service: command.Args, Env: env, Unset: command.Unset})
-		h.harmless, h.onLine = command.Harmless, a.relay
+		h.harmless, h.onLine = command.Harmless, a.creditLines()
 		a.mpirun, h.onExit = h, func(exit wire.Exit) {
 			if exit.Status != 0 || a.launched.IsZero() || a.live > 0 {
 				a.helperFailed(h, exit)

@@ -43,7 +43,7 @@ func (a *attempt) startRanks(all, fresh []hostfile.Slot, nodes map[string]*node)
 	}
 	a.ranks, a.live = append(a.ranks, started...), a.live+len(started)
 	for n, processes := range requests {
-		start := wire.Start{Env: shared, Bind: a.Bind, Processes: processes, HoldAborts: a.standInsStartAgents() && a.hub == nil,
+		start := wire.Start{Env: shared, Bind: a.Bind, Processes: processes,
 			Defaults: slices.Concat(a.Defaults, environ.ForInterface(n.link.Interface), n.mpiEnv)}
 		if n.host.GPUs != nil {
 			start.Env = append(slices.Clip(shared), "CUDA_VISIBLE_DEVICES="+strings.Join(n.host.GPUs, ","))

@@ -110,7 +110,7 @@ func (e *Ending) Symptom() bool {
 }
 
 var abortMessage = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`(?:^Abort\(|called MPI_Abort\(.*, |^with errorcode )(-?\d+)`)
+	return regexp.MustCompile(`(?:^Abort\(|called MPI_Abort\(.*, |^with errorcode |^ *Errorcode: )(-?\d+)`)
 })
 
 // AbortCode finds MPICH's or Open MPI's report of an MPI_Abort in a rank's last lines.

@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 )
@@ -37,11 +38,24 @@ func TestBlame(t *testing.T) {
 	}
 }
 
+func TestSummaryNamesFinishedRanksOnlyAfterABrokenConnection(t *testing.T) {
+	const want = "Exited with status 0, perhaps too early: rank 2 on b."
+	for line, named := range map[string]bool{"Connection reset by peer": true, "ValueError": false} {
+		e := failed(0, 1, line)
+		e.Message = Exited(1, "")
+		a := Attempt{Ending: e, Ranks: []*Rank{e.Rank, {Rank: 2, Host: "b", State: Finished}}}
+		if got := a.Summary(); strings.Contains(got, want) != named {
+			t.Errorf("after %q:\n%s", line, got)
+		}
+	}
+}
+
 func TestAbortCode(t *testing.T) {
 	for line, want := range map[string]int{
 		"application called MPI_Abort(MPI_COMM_WORLD, 9) - process 2": 9,
 		"Abort(1090191) on node 0 (rank 0 in comm 0): Fatal error":    1090191,
 		"with errorcode -1.":    -1,
+		"  Errorcode: 7":        7,
 		"Aborted (core dumped)": 0,
 	} {
 		if got, ok := AbortCode([]string{"", line}); got != want || ok != (want != 0) {

@@ -32,9 +32,9 @@ func (a *Attempt) Summary() string {
 	for _, group := range []struct {
 		state State
 		what  string
-	}{{Failed, "Also failed"}, {Lost, "Lost"}, {Stopped, "Then stopped by gorun"}} {
+	}{{Finished, "Exited with status 0, perhaps too early"}, {Failed, "Also failed"}, {Lost, "Lost"}, {Stopped, "Then stopped by gorun"}} {
 		ranks := slices.DeleteFunc(slices.Clone(a.Ranks), func(r *Rank) bool { return r.State != group.state || r == e.Rank })
-		if len(ranks) > 0 {
+		if len(ranks) > 0 && (group.state != Finished || e.Symptom()) {
 			lines = append(lines, fmt.Sprintf("  %s: %s.", group.what, Where(ranks)))
 		}
 	}

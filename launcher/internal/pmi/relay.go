@@ -1,19 +1,15 @@
 package pmi
 
 import (
-	"bytes"
 	"io"
-	"time"
+	"strings"
 )
 
-// AbortDelay is how long an abort is kept from a scheduler, which would kill
-// every rank at once. The abort may only be the echo of another rank's failure,
-// and that rank's status would be lost.
-const AbortDelay = 2 * time.Second
-
-// Relay carries PMI-1 or PMI-2 between a rank and a scheduler's server, holding
-// an abort for AbortDelay. It closes both when the rank has gone.
-func Relay(rank, server io.ReadWriteCloser) {
+// Relay carries PMI-1 or PMI-2 between a rank and another launcher's server, and
+// closes both when the rank has gone. An abort goes to aborted instead. The server
+// would kill every rank at once, with no grace, and if the abort only echoes
+// another rank's failure, that rank's status would be lost.
+func Relay(rank, server io.ReadWriteCloser, aborted func(status int, why string)) {
 	defer func() { _, _ = rank.Close(), server.Close() }()
 	go func() {
 		_, _ = io.Copy(rank, server) // the rank learns of any failure from the close
@@ -27,10 +23,9 @@ func Relay(rank, server io.ReadWriteCloser) {
 			return
 		}
 		// PMI-2 puts a padded length first.
-		if bytes.HasPrefix(bytes.TrimLeft(request[:n], "0123456789 "), []byte("cmd=abort")) {
-			time.Sleep(AbortDelay)
-		}
-		if _, err := server.Write(request[:n]); err != nil {
+		if line := strings.TrimLeft(string(request[:n]), "0123456789 "); strings.HasPrefix(line, "cmd=abort") {
+			aborted(parseRequest(line).abort())
+		} else if _, err := server.Write(request[:n]); err != nil {
 			return
 		}
 	}

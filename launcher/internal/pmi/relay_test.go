@@ -1,36 +1,34 @@
 package pmi
 
 import (
+	"fmt"
 	"io"
 	"net"
 	"testing"
-	"testing/synctest"
-	"time"
 )
 
-func TestRelayHoldsAbortsAlone(t *testing.T) {
-	for request, want := range map[string]time.Duration{
-		"cmd=barrier_in\n":                        0,
-		"cmd=put kvsname=k key=cmd=abort value=1": 0,
-		"cmd=abort exitcode=9\n":                  AbortDelay,
-		"24    cmd=abort;isworld=TRUE;":           AbortDelay,
+func TestRelayKeepsAbortsAloneFromTheServer(t *testing.T) {
+	const barrier, put = "cmd=barrier_in\n", "cmd=put kvsname=k key=cmd=abort value=1\n"
+	for request, want := range map[string]string{
+		barrier:                         "served " + barrier,
+		put:                             "served " + put,
+		"cmd=abort exitcode=9\n":        "aborted 9 called MPI_Abort with code 9",
+		"cmd=abort exitcode=256\n":      "aborted 1 called MPI_Abort with code 256",
+		"24    cmd=abort;isworld=TRUE;": "aborted 1 called MPI_Abort",
 	} {
-		synctest.Test(t, func(t *testing.T) {
-			rank, near := net.Pipe()
-			far, server := net.Pipe()
-			go Relay(near, far)
-			go func() {
-				_, _ = io.Copy(server, server) // answers with the request
-			}()
-			began := time.Now()
-			if _, err := io.WriteString(rank, request); err != nil {
-				t.Fatal(err)
-			}
-			reply := make([]byte, len(request))
-			if _, err := io.ReadFull(rank, reply); err != nil || string(reply) != request || time.Since(began) != want {
-				t.Errorf("%q came back as %q, %v after %v; want %v", request, reply, err, time.Since(began), want)
-			}
+		rank, near := net.Pipe()
+		far, server := net.Pipe()
+		got := ""
+		go Relay(near, far, func(status int, why string) { got = fmt.Sprint("aborted ", status, " ", why) })
+		go func() {
+			_, _ = io.WriteString(rank, request)
 			_ = rank.Close()
-		})
+		}()
+		if served, _ := io.ReadAll(server); len(served) > 0 {
+			got += "served " + string(served)
+		}
+		if got != want {
+			t.Errorf("%q: got %q, want %q", request, got, want)
+		}
 	}
 }

@@ -97,7 +97,8 @@ func (c *session) answer(line string) (string, error) {
 		c.inMPI.Store(false)
 		return "finalize_ack", nil
 	case "abort":
-		c.abort(r["exitcode"])
+		status, why := r.abort()
+		c.tell(msgAbort, fmt.Sprint(status, " ", why))
 		return "", nil
 	case "publish_name", "unpublish_name", "lookup_name":
 		return strings.TrimSuffix(command, "name") + "result rc=1 msg=gorun_has_no_name_service", nil
@@ -128,14 +129,17 @@ func (c *session) barrier() string {
 	}
 }
 
-func (c *session) abort(exitCode string) {
-	code, err := strconv.Atoi(exitCode)
-	status := code & 0xff
+// abort returns the status that an abort asks for, and its description.
+func (r request) abort() (status int, why string) {
+	code, err := strconv.Atoi(r["exitcode"])
+	if err != nil {
+		return 1, "called MPI_Abort" // PMI-2 sends no code
+	}
 	// A code such as 256 must not wrap round to success.
-	if err != nil || status == 0 && code != 0 {
+	if status = code & 0xff; status == 0 && code != 0 {
 		status = 1
 	}
-	c.tell(msgAbort, fmt.Sprintf("%d called MPI_Abort with code %d", status, code))
+	return status, fmt.Sprint("called MPI_Abort with code ", code)
 }
 
 // refuseSpawn reads one line of a spawn command. A command of several programs

@@ -17,7 +17,7 @@ var messages = [...]any{
 	Hello{}, ping{}, Watch{}, Reply{}, Quit{},
 	Setup{}, Ready{}, netprobe.Request{}, netprobe.Result{}, Survey{}, hostinfo.Facts{},
 	Start{}, Input{}, Output{}, Credit{}, Exit{}, Signal{}, Stop{}, Finish{},
-	Rendezvous{}, PMI{}, Claim{}, Release{}, Exchange{}, Scratch{}, Sweep{}, Abandoned{},
+	Rendezvous{}, PMI{}, Claim{}, Release{}, Exchange{}, Scratch{}, Sweep{}, Abandoned{}, Aborted{},
 }
 
 // Hello is an agent's first message.
@@ -104,10 +104,8 @@ type Start struct {
 	// Env is set for all of the processes.
 	Env []string
 	// Bind divides the host's CPUs among the ranks; see hostinfo.ShareCPUs.
-	Bind string
-	// HoldAborts puts a pmi.Relay between the ranks and their stand-ins' server.
-	HoldAborts bool
-	Processes  []Process
+	Bind      string
+	Processes []Process
 }
 
 // Process is a rank or, if it has a Service, a helper such as mpirun.
@@ -200,6 +198,12 @@ type Release struct {
 
 // Abandoned says that the stand-in of a running process was killed.
 type Abandoned struct{ ID int }
+
+// Aborted says that a rank asked another launcher's PMI server to end the job.
+type Aborted struct {
+	ID, Status int
+	Why        string
+}
 
 // Exchange sends Data to a loopback port. The Reply holds the answer, up to its
 // end or the Limit in bytes.

@@ -6,10 +6,16 @@
  *   hang 0       says so, and waits for a signal
  */
 #include <mpi.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+static void linger(int sig) {
+  (void)sig;
+  for (;;) pause();
+}
 
 int main(int argc, char **argv) {
   int rank, size, local_rank, local_size, term, sum;
@@ -23,6 +29,8 @@ int main(int argc, char **argv) {
   MPI_Comm_rank(local, &local_rank);
   MPI_Comm_size(local, &local_size);
 
+  /* MPICH over UCX may crash on losing a peer, and the tests want one failure. */
+  if (argc == 3) signal(SIGSEGV, linger);
   if (argc == 3 && rank == size - 1) {
     if (strcmp(argv[1], "abort") == 0) MPI_Abort(MPI_COMM_WORLD, atoi(argv[2]));
     if (strcmp(argv[1], "exit") == 0) exit(atoi(argv[2]));

@@ -1,0 +1,44 @@
+package agent
+
+import (
+	"net"
+	"os"
+	"time"
+
+	"github.com/gorun/gorun/launcher/internal/pmi"
+	"github.com/gorun/gorun/launcher/internal/proctree"
+	"github.com/gorun/gorun/launcher/internal/wire"
+)
+
+// catchAborts takes over the socket to another launcher's PMI server, and returns
+// the one that the rank gets in its place.
+func (a *Agent) catchAborts(p *process, socket *os.File) (*os.File, error) {
+	// Closing a File would not end a blocked read, and Hydra watches for the close.
+	server, err := net.FileConn(socket)
+	if err != nil {
+		return nil, err
+	}
+	ours, theirs, err := proctree.SocketPair()
+	if err != nil {
+		_ = server.Close()
+		return nil, err
+	}
+	_ = socket.Close()
+	p.relayed = make(chan struct{})
+	go func() {
+		defer close(p.relayed)
+		pmi.Relay(ours, server, func(status int, why string) { a.conn.Send(wire.Aborted{ID: p.ID, Status: status, Why: why}) })
+	}()
+	return theirs, nil
+}
+
+// awaitAbort keeps an exit from overtaking an abort: MPI_Abort may return, and the
+// program then exit 0. The limit is for a child that keeps the socket open.
+func (p *process) awaitAbort() {
+	if p.relayed != nil {
+		select {
+		case <-p.relayed:
+		case <-time.After(linger):
+		}
+	}
+}
