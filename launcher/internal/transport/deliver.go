@@ -132,8 +132,12 @@ if [ -h %[1]s ] || [ ! -O %[1]s ]; then echo it is a link or belongs to another 
 		if _, err = sh.runf("[ ! -d %[2]s ] && ln %[1]s %[2]s", part, final); err != nil && c.holds(sh, b, dir) {
 			return nil
 		} else if err != nil {
-			_, err = sh.runf("rm -rf %[2]s && mv %[1]s %[2]s", part, final)
+			_, err = sh.runf("{ [ ! -d %[2]s ] || rm -rf %[2]s; } && mv -f %[1]s %[2]s", part, final)
 		}
+	}
+	if err == nil {
+		// Not sooner: with that date, another job would prune the part as an old scrap.
+		_, err = sh.runf(markVerified, final)
 	}
 	if err == nil {
 		prune(sh, dir, b.name)
@@ -169,8 +173,7 @@ if [ ! -x %[1]s ]; then echo it is mounted noexec; false; fi`, path); err != nil
 	if !verify(sh, b, path) {
 		return errors.New("the copy arrived damaged")
 	}
-	_, err := sh.runf(markVerified, path)
-	return err
+	return nil
 }
 
 // verify reports whether the file at path has b's content. A host with no tool

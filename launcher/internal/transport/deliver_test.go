@@ -72,6 +72,25 @@ func TestJobsThatCopyAtOnceAllStart(t *testing.T) {
 	}
 }
 
+func TestACopyOnItsWayIsNotTakenForAScrap(t *testing.T) {
+	s := newSite(t, logIn)
+	first, second := s.dialer(Config{}, 0), s.dialer(Config{}, 1)
+	// The first job waits here, with its copy complete but not yet in place.
+	s.write("bin/ln", "#!/bin/sh\nif [ \"$1\" != -s ] && mkdir held 2>/dev/null; then\n"+
+		"echo yes >held/waiting; until [ -e held/go ]; do sleep 0.01; done\nfi\nexec /bin/ln \"$@\"\n", 0o700)
+	var job errgroup.Group
+	job.Go(func() error { _, _, err := start(first, "n1"); return err })
+	for deadline := time.Now().Add(time.Minute); s.read("held/waiting") == "" && time.Now().Before(deadline); {
+		time.Sleep(10 * time.Millisecond)
+	}
+	s.wantAgent(second, cached)
+	s.write("held/go", "", 0o600)
+	s.check(job.Wait())
+	if names := s.cacheEntries(); len(names) != 2 {
+		t.Errorf("the directory holds %q, want one file for each version", names)
+	}
+}
+
 func TestOwnBinaryIsUsedOnlyIfItIsTheSame(t *testing.T) {
 	s := newSite(t, logIn)
 	self := s.install("opt/it's $(gorun)", 0)
