@@ -3,7 +3,6 @@ package launcher
 import (
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/gorun/gorun/launcher/internal/environ"
 	"github.com/gorun/gorun/launcher/internal/job"
@@ -14,8 +13,7 @@ func (p *Plan) useMpirun(m *mpidetect.Mpirun, reason string) {
 	p.use(MPI, "%s", reason)
 	p.mpirun = m
 	p.spec.Delegate = &job.Delegate{Command: p.mpirunCommand, RankVariable: m.RankVariable(), Remote: !m.HasRemoteShell()}
-	// Before version 5, Open MPI does not abort on losing a peer.
-	if major, _, _ := strings.Cut(m.Version, "."); m.Family == mpidetect.OpenMPI && major != "3" && major != "4" {
+	if m.AbortsOnLostPeer() {
 		p.spec.Defaults = append(p.spec.Defaults, delayAborts)
 	}
 }

@@ -88,6 +88,10 @@ func (m *Mpirun) RankVariable() string { return m.dialect.rankVariable }
 // of its own, and so ignores Job.RemoteShell.
 func (m *Mpirun) HasRemoteShell() bool { return !m.dialect.noRemoteShell }
 
+// AbortsOnLostPeer reports whether its ranks abort through PMIx when a peer has
+// gone, which may kill that peer before it has exited.
+func (m *Mpirun) AbortsOnLostPeer() bool { return m.Family == OpenMPI && m.major() >= 5 }
+
 // Command returns the command line for a job of one or more hosts. It needs no
 // file, so it can be pasted into a shell.
 func (m *Mpirun) Command(job Job) (Command, error) {

@@ -85,10 +85,10 @@ func slowToExit(c *cluster.Cluster) string {
 
 func TestMpirunBlamesARankThatUnwindsWhileItsPeersAbort(t *testing.T) {
 	eachMPI(t, cluster.MPIs(), cluster.Config{}, func(t *testing.T, c *cluster.Cluster, mpi cluster.MPI) {
-		sum, gorun := compile(t, c, mpi), withEnv(c, mpiEnv(t, mpi), "--mpi", "-H", "a:2,b:1", slowToExit(c))
-		gorun(sum, "exit", "5").Wait().Want(5).WantStderr("first failure: rank 2 on b")
+		sum, gorun := compile(t, c, mpi), withEnv(c, mpiEnv(t, mpi), "--mpi", "-H", "a:2,b:1")
+		gorun(slowToExit(c), sum, "exit", "5").Wait().Want(5).WantStderr("first failure: rank 2 on b")
 		// This one is still there when mpirun loses patience.
-		withEnv(c, mpiEnv(t, mpi), "--mpi", "-H", "a:2,b:1")("sh", "-c", `"$0" abort 9; exec sleep 600`, sum).Wait().
+		gorun("sh", "-c", `"$0" abort 9; exec sleep 600`, sum).Wait().
 			Want(9).WantStderr("first failure: rank 2 on b called MPI_Abort with code 9")
 		c.AssertClean()
 	})

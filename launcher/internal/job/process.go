@@ -2,7 +2,6 @@ package job
 
 import (
 	"io"
-	"slices"
 	"time"
 
 	"github.com/gorun/gorun/hostfile"
@@ -50,8 +49,8 @@ func (a *attempt) process(id int) *process {
 
 // rank returns a rank of a job of fixed size, or nil if it has not been started.
 func (a *attempt) rank(number int) *process {
-	if at := slices.IndexFunc(a.ranks, func(p *process) bool { return p.slot.Rank == number }); at >= 0 {
-		return a.ranks[at]
+	if number < len(a.ranks) {
+		return a.ranks[number]
 	}
 	return nil
 }
