@@ -116,22 +116,15 @@ func (a *Allocation) Hosts() []hostfile.Host {
 // Find returns the index in Nodes of each host, or -1 for one outside the job.
 // Letter case, and a domain on only one side, make no difference.
 func (a *Allocation) Find(hosts []hostfile.Host) []int {
-	exact, short := map[string]int{}, map[string]int{}
-	for i, node := range slices.Backward(a.Nodes) {
-		name := strings.ToLower(node.Name)
-		exact[name], short[shortName(name)] = i+1, i+1
+	names := make([]string, len(a.Nodes))
+	for i, node := range a.Nodes {
+		names[i] = node.Name
 	}
-	found := make([]int, len(hosts))
+	find, found := hostfile.Finder(names), make([]int, len(hosts))
 	for i, host := range hosts {
-		name := strings.ToLower(host.Name)
-		found[i] = cmp.Or(exact[name], short[name], exact[shortName(name)]) - 1
+		found[i] = find(host.Name)
 	}
 	return found
-}
-
-func shortName(name string) string {
-	short, _, _ := strings.Cut(name, ".")
-	return short
 }
 
 // nodes returns the hosts' indexes in Nodes, for a tool that reaches no others.

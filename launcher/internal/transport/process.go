@@ -36,7 +36,8 @@ func startProcess(route Route, argv, environ []string) (*stream, error) {
 		closeFiles(ours[:])
 		return nil, err
 	}
-	return newStream(route, ours[0], ours[1], ours[2], func() {
+	var s *stream
+	s = newStream(route, ours[0], ours[1], ours[2], func() {
 		closeFiles(ours[:2])
 		// A local agent's child must outlive it, to end the ranks.
 		target := -cmd.Process.Pid
@@ -46,8 +47,10 @@ func startProcess(route Route, argv, environ []string) (*stream, error) {
 		timer := time.AfterFunc(exitWait, func() { _ = syscall.Kill(target, syscall.SIGKILL) })
 		_ = cmd.Wait()
 		timer.Stop()
+		s.status = cmd.ProcessState.ExitCode()
 		time.AfterFunc(lastWordsWait, func() { closeFiles(ours[2:]) })
-	}), nil
+	})
+	return s, nil
 }
 
 func closeFiles(files []*os.File) {

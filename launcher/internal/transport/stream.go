@@ -62,6 +62,7 @@ type stream struct {
 	close   func()
 	ended   atomic.Bool   // out has returned an error
 	drained chan struct{} // stderr has ended
+	status  int           // of a process at the far end, once close has returned
 
 	mu   sync.Mutex
 	tail []byte

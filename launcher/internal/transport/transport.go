@@ -44,6 +44,8 @@ type Config struct {
 	Client string
 	// RemoteShell replaces SSH. It is run with a host and a command line.
 	RemoteShell []string
+	// Starter, if not nil, is tried before SSH for the hosts that it has.
+	Starter *Starter
 	// AgentPath is a gorun that is already on the hosts.
 	AgentPath string
 	// DisableCache has "ssh -G" run for every host, and the agent's content
@@ -69,6 +71,7 @@ type Dialer struct {
 	jumps      jumpHosts
 	gates      sync.Map // of chan struct{}, by proxy
 	courier    *courier
+	starter    *starter // may be nil
 }
 
 // New checks config. It contacts no host.
@@ -86,7 +89,7 @@ func New(config Config) (*Dialer, error) {
 		return nil, err
 	}
 	d.ctx, d.cancel = context.WithCancel(context.Background())
-	d.courier = newCourier(d.config)
+	d.courier, d.starter = newCourier(d.config), newStarter(d)
 	return d, nil
 }
 
@@ -140,6 +143,11 @@ func (d *Dialer) Dial(ctx context.Context, host hostfile.Host, waiting func(why 
 	}
 	if d.IsLocal(host) {
 		return d.Local(ctx)
+	}
+	if d.starter != nil {
+		if s, err := d.starter.dial(ctx, host, waiting); s != nil || err != nil {
+			return s, err
+		}
 	}
 	l := &login{Dialer: d, host: host, patience: firstPatience, system: d.config.Client == "system"}
 	var earlier *DialError
