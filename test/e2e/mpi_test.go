@@ -66,8 +66,8 @@ func TestMpirunOnUnevenSlotsAnotherPortAndADecoyInterface(t *testing.T) {
 		sum, gorun := compile(t, c, mpi), withEnv(c, mpiEnv(t, mpi), "-p", "2222", "-H", "a:2,b:1")
 		r := gorun("--verbose", sum).Wait()
 		wantSum(t, r.WantStderr("backend mpirun").WantNo("warning"))
-		wantSummary(t, gorun(sum, "abort", "9").Wait().Want(9), "rank 2", " b")
-		wantSummary(t, gorun(sum, "exit", "5").Wait().Want(5), "rank 2", " b")
+		wantSummary(t, gorun(sum, "abort", "9").Wait().Want(9), "first failure: rank 2 on b ")
+		wantSummary(t, gorun(sum, "exit", "5").Wait().Want(5), "first failure: rank 2 on b exited with status 5")
 		// Hydra alone hangs on this. The status is the MPI's own.
 		if r := gorun(sum, "exit", "0").Wait(); r.Status == 0 {
 			t.Errorf("a rank left early, but %s", r)
@@ -147,9 +147,9 @@ func TestPMIStartsProgramsWithNoMpirun(t *testing.T) {
 		}
 		sum, gorun := compile(t, c, mpi), withEnv(c, append(mpi.Env(t), "I_MPI_PMI_LIBRARY=/usr/lib64/libpmi.so"), "--gloo", "-H", "a:2,b:1")
 		wantSum(t, gorun(sum).Wait())
-		wantSummary(t, gorun(sum, "abort", "9").Wait().Want(9), "rank 2", " b")
-		wantSummary(t, gorun(sum, "exit", "0").Wait().Want(1), "rank 2", "MPI_Finalize")
-		wantSummary(t, gorun("sh", "-c", `test $RANK = 1 || exec "$0"`, sum).Wait().Want(1), "rank 1", " a")
+		wantSummary(t, gorun(sum, "abort", "9").Wait().Want(9), "first failure: rank 2 on b ")
+		wantSummary(t, gorun(sum, "exit", "0").Wait().Want(1), "first failure: rank 2 on b ", "MPI_Finalize")
+		wantSummary(t, gorun("sh", "-c", `test $RANK = 1 || exec "$0"`, sum).Wait().Want(1), "first failure: rank 1 on a exited without reaching")
 		c.AssertClean()
 	})
 }
