@@ -82,11 +82,11 @@ type Command struct {
 }
 
 // RankVariable names the variable in which m tells a task its rank.
-func (m *Mpirun) RankVariable() string { return m.dialect.rankVariable }
+func (m *Mpirun) RankVariable() string { return m.Family.dialect().rankVariable }
 
 // HasRemoteShell is false for a launcher that reaches hosts through a service
 // of its own, and so ignores Job.RemoteShell.
-func (m *Mpirun) HasRemoteShell() bool { return !m.dialect.noRemoteShell }
+func (m *Mpirun) HasRemoteShell() bool { return !m.Family.dialect().noRemoteShell }
 
 // AbortsOnLostPeer reports whether its ranks abort through PMIx when a peer has
 // gone, which may kill that peer before it has exited.
@@ -102,7 +102,7 @@ func (m *Mpirun) Command(job Job) (Command, error) {
 			return Command{}, fmt.Errorf("%s in the options for mpirun would overrule gorun's placement of ranks; use gorun's own -np, -H or --hostfile", option.words[0])
 		}
 	}
-	if err := m.dialect.command(m, b); err != nil {
+	if err := m.Family.dialect().command(m, b); err != nil {
 		return Command{}, err
 	}
 	b.Command.Args = slices.Concat(b.Command.Args, user, job.Task)

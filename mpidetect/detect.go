@@ -29,8 +29,6 @@ type Mpirun struct {
 	Family Family
 	// Version is the one in the banner. MVAPICH's is that of its Hydra.
 	Version string
-
-	dialect *dialect
 }
 
 // String names the launcher for a message: "Open MPI 4.1.4 (/usr/bin/mpirun)".
@@ -111,7 +109,7 @@ func recognise(path, banner string) *Mpirun {
 	}
 	for _, d := range dialects() {
 		if match := d.bannerPattern().FindStringSubmatch(banner); match != nil {
-			return &Mpirun{Path: path, Family: d.family, Version: match[1], dialect: d}
+			return &Mpirun{Path: path, Family: d.family, Version: match[1]}
 		}
 	}
 	return nil

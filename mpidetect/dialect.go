@@ -57,6 +57,11 @@ func findDialect(test func(*dialect) bool) *dialect {
 	return nil
 }
 
+// dialect returns nil for a family that gorun does not know.
+func (f Family) dialect() *dialect {
+	return findDialect(func(d *dialect) bool { return d.family == f })
+}
+
 func (d *dialect) bannerPattern() *regexp.Regexp { return regexp.MustCompile(d.banner) }
 
 func (d *dialect) signs(data []byte) bool {

@@ -21,8 +21,7 @@ type Library struct {
 	// that it links the PMIx client.
 	PMI1, PMIx bool
 
-	dialect *dialect
-	needed  []string
+	needed []string
 }
 
 // String names the library for a message: "MPICH (/opt/lib/libmpi.so.12)".
@@ -55,11 +54,11 @@ const pmiClient = "PMI_FD\x00"
 func identify(name string, o object) *Library {
 	text := section(o.path, ".rodata")
 	l := &Library{Name: name, Path: o.path, needed: o.needed}
-	l.dialect = cmp.Or(findDialect(func(d *dialect) bool { return d.signs(text) }), dialectOfName(name))
+	d := cmp.Or(findDialect(func(d *dialect) bool { return d.signs(text) }), dialectOfName(name))
 	l.PMIx = l.needs("libpmix.")
-	if l.dialect != nil {
-		l.Family = l.dialect.family
-		l.PMI1 = l.dialect.pmi1 && (text == nil || bytes.Contains(text, []byte(pmiClient)))
+	if d != nil {
+		l.Family = d.family
+		l.PMI1 = d.pmi1 && (text == nil || bytes.Contains(text, []byte(pmiClient)))
 	}
 	return l
 }
@@ -77,5 +76,5 @@ func staticMPI(program object) *Library {
 	if d == nil {
 		return nil
 	}
-	return &Library{Family: d.family, Path: program.path, PMI1: d.pmi1 && bytes.Contains(text, []byte(pmiClient)), dialect: d}
+	return &Library{Family: d.family, Path: program.path, PMI1: d.pmi1 && bytes.Contains(text, []byte(pmiClient))}
 }

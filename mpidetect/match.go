@@ -10,13 +10,13 @@ import (
 // Fits reports whether m starts a program that uses library as one job. If it
 // does not, every rank may run as a job of its own and exit 0.
 func (m *Mpirun) Fits(library *Library) bool {
-	return library.dialect != nil && m.dialect.fits(m, library)
+	return library.Family != "" && m.Family.dialect().fits(m, library)
 }
 
 // Match returns an mpirun that fits library, or nil. It tries onPath, which is
 // Detect's answer or nil, then the library's own, then the rest of PATH.
 func (s System) Match(ctx context.Context, library *Library, onPath *Mpirun) *Mpirun {
-	if library.dialect == nil {
+	if library.Family == "" {
 		return nil
 	}
 	if onPath != nil && onPath.Fits(library) {
@@ -31,7 +31,7 @@ func (s System) Match(ctx context.Context, library *Library, onPath *Mpirun) *Mp
 	if onPath != nil {
 		tried[resolve(onPath.Path)] = true
 	}
-	names := slices.Concat(library.dialect.aliases, []string{"mpirun", "mpiexec"})
+	names := slices.Concat(library.Family.dialect().aliases, []string{"mpirun", "mpiexec"})
 	for _, path := range within(append(dirs, s.searchPath("PATH")...), names...) {
 		if !isExecutable(path) || tried[resolve(path)] {
 			continue

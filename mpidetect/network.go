@@ -18,7 +18,7 @@ type Link struct {
 // user's options for mpirun, set. The links must not be loopback, on which MVAPICH's UCX finds no route.
 func (f Family) NetworkEnv(links []Link, environ, options []string) [][]string {
 	envs := make([][]string, len(links))
-	d := findDialect(func(d *dialect) bool { return d.family == f })
+	d := f.dialect()
 	if d == nil || d.network == nil {
 		return envs
 	}

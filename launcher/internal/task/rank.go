@@ -28,8 +28,16 @@ const (
 
 // RankCommand returns the stand-in's command line. The launcher that runs it
 // puts each rank's number in rankVariable.
+//
+// Hosts and program are only for a command that will run without agents, as one
+// pasted from --dry-run does. A real run leaves them out: its agents know both,
+// and mpirun and srun limit the length of a command line.
 func RankCommand(self, rankVariable string, hosts []hostfile.Host, program []string) []string {
-	argv := []string{self, RankRole, rankVariable, hostfile.Format(hosts)}
+	argv := []string{self, RankRole, rankVariable}
+	if len(program) == 0 {
+		return argv
+	}
+	argv = append(argv, hostfile.Format(hosts))
 	for _, word := range program {
 		// mpirun splits its command line at a lone colon, and drops empty words.
 		if word == "" || word == ":" || word == "--" || word[0] == '%' {
@@ -42,15 +50,17 @@ func RankCommand(self, rankVariable string, hosts []hostfile.Host, program []str
 
 // Rank runs the stand-in, given what follows RankRole, and returns its status.
 func Rank(args []string) (int, error) {
-	if len(args) < 3 {
-		return 0, errors.New("usage: gorun _rank VARIABLE HOSTS PROGRAM [ARGUMENT...]")
+	if len(args) == 0 {
+		return 0, errors.New("usage: gorun _rank VARIABLE [HOSTS PROGRAM [ARGUMENT...]]")
 	}
 	rank, err := strconv.Atoi(os.Getenv(args[0]))
 	if err != nil {
 		return 0, fmt.Errorf("the launcher of this process did not put its rank in %s", args[0])
 	}
 	id, ticket := Job()
-	if id == "" {
+	if id == "" && len(args) < 3 {
+		return 0, fmt.Errorf("the launcher of rank %d did not pass on %s; remove the option that limits its variables", rank, JobVariable)
+	} else if id == "" {
 		return 0, execAlone(rank, args[1], args[2:])
 	}
 	request := Request{Rank: rank, Env: os.Environ(), CPUs: proctree.CPUs(), FDs: namedDescriptors()}
