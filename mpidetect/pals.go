@@ -14,11 +14,17 @@ func pals() *dialect {
 		banner:        `(?m)^mpi(?:exec|run) version (\d\S*) revision`,
 		libraries:     []string{"libmpi_cray.so*", "libmpi_gnu*.so*", "libmpi_intel.so*", "libmpi_nvidia.so*", "libmpi_amd.so*", "libmpi_aocc.so*"},
 		signatures:    []string{"CRAY MPICH"},
-		fits:          sameFamily,
+		fits:          palsFits,
 		rankVariable:  "PALS_RANKID",
 		noRemoteShell: true,
 		command:       palsCommand,
 	}
+}
+
+// palsFits also takes an upstream MPICH that was built for PMIx, which PALS serves.
+// One that has a PMI-1 client too is left to its own Hydra.
+func palsFits(m *Mpirun, l *Library) bool {
+	return sameFamily(m, l) || l.Family == MPICH && l.PMIx && !l.PMI1
 }
 
 func palsCommand(_ *Mpirun, b *builder) error {
@@ -35,6 +41,10 @@ func palsCommand(_ *Mpirun, b *builder) error {
 	}
 	if !b.gave("l") {
 		b.option("--label")
+	}
+	// PALS would copy the task, which is gorun, to hosts that have it already.
+	if !b.gave("transfer") {
+		b.option("--no-transfer")
 	}
 	return nil
 }

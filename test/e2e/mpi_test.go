@@ -236,9 +236,9 @@ func TestALauncherThatReachesHostsByItself(t *testing.T) {
 	c := newCluster(t, "a", "b")
 	c.Head.WriteFile("/usr/local/bin/mpiexec", `#!/bin/bash
 test "$1" = --version && exec echo "mpiexec version 1.8.0 revision 0"
-test "${*:1:9}" = "-n 2 --ppn 1 --hosts a,b --cpu-bind none --label" || exit
-ssh -n a GORUN_JOB=$GORUN_JOB PALS_RANKID=0 "${@:10}" &
-ssh -n b GORUN_JOB=$GORUN_JOB PALS_RANKID=1 "${@:10}" && wait $!`, 0o755)
+test "${*:1:10}" = "-n 2 --ppn 1 --hosts a,b --cpu-bind none --label --no-transfer" || exit
+ssh -n a GORUN_JOB=$GORUN_JOB PALS_RANKID=0 "${@:11}" &
+ssh -n b GORUN_JOB=$GORUN_JOB PALS_RANKID=1 "${@:11}" && wait $!`, 0o755)
 	wantRanks(t, c.Gorun("--mpi", "-H", "a,b", "hostname").Want(0), "a", "b")
 	c.AssertClean()
 }
