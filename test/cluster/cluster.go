@@ -55,6 +55,12 @@ type Config struct {
 	PrivateHomes    bool // each host has its own /home
 	IPv6            bool // the hosts have IPv6 addresses instead of IPv4 ones
 
+	// Untidy makes the cluster as awkward as real ones are; see untidy.go.
+	Untidy bool
+	// VenvBase is the Python whose packages an untidy cluster's venv has. By
+	// default it is the system's.
+	VenvBase string
+
 	Shell           string // the user's login shell; /bin/bash by default
 	SSHPort         int    // 22 by default
 	SSHDConfig      string // lines of sshd_config that override the harness's
@@ -75,6 +81,7 @@ type Cluster struct {
 	fabric   *Host    // holds the bridges and the shared files
 	lifeline *os.File // every init ends when this pipe is closed
 	networks int
+	active   bool // the user's commands on the head start in the untidy site's venv
 }
 
 // New starts a cluster, which ends with the test. Without root or sshd it
@@ -116,6 +123,9 @@ func New(t T, config Config) *Cluster {
 	c.check(c.each((*Host).writeEtc))
 	c.check(c.setUpSSH())
 	c.installGorun()
+	if config.Untidy {
+		c.makeUntidy()
+	}
 	t.Cleanup(c.reportRaces)
 	return c
 }

@@ -18,6 +18,7 @@ var uids = map[string]int{"root": 0, User: 2000, OtherUser: 2001}
 type Host struct {
 	Name    string
 	Addr    netip.Addr // on the first network, which its name resolves to
+	IBAddr  netip.Addr // on InfiniBand, which an untidy cluster's workers have
 	HostKey string     // sshd's public key, as "ssh-ed25519 AAAA..."
 
 	c       *Cluster
@@ -103,7 +104,7 @@ func (h *Host) writeEtc() error {
 	shell := h.c.shell()
 	// The first match wins, so these go before the machine's own accounts.
 	for _, name := range []string{User, OtherUser} {
-		passwd = append(fmt.Appendf(nil, "%s:*:%d:%[2]d::/home/%[1]s:%[3]s\n", name, uids[name], shell), passwd...)
+		passwd = append(fmt.Appendf(nil, "%s:*:%d:%[2]d::%s:%s\n", name, uids[name], h.c.homeOf(name), shell), passwd...)
 		group = append(fmt.Appendf(nil, "%s:*:%d:\n", name, uids[name]), group...)
 	}
 	hosts := []byte("127.0.0.1 localhost\n::1 localhost\n")

@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -81,7 +82,7 @@ func (h *Host) start(spec Cmd) (*Process, error) {
 	if !ok {
 		return nil, fmt.Errorf("there is no user %q", user)
 	}
-	home, path := "/home/"+user, Path
+	home, path := h.c.homeOf(user), Path
 	if user == "root" {
 		home, path = "/root", rootPath
 	}
@@ -93,6 +94,11 @@ func (h *Host) start(spec Cmd) (*Process, error) {
 	env := []string{"HOME=" + home, "USER=" + user, "LOGNAME=" + user, "SHELL=" + h.c.shell(), "PATH=" + path}
 	if raceBuild() {
 		env = append(env, "GORACE="+raceOptions)
+	}
+	if h.c.active && h == h.c.Head && user == User {
+		path = UntidyVenv + "/bin:" + path
+		spec.Env = slices.Concat(untidyEnv, spec.Env, []string{"PATH=" + path})
+		spec.Dir = cmp.Or(spec.Dir, UntidyWork)
 	}
 	cmd := &exec.Cmd{
 		Args:  spec.Args,
