@@ -76,7 +76,7 @@ func (p *Plan) useBuiltin(reason, remedy string) error {
 }
 
 func (p *Plan) useElastic() error {
-	if forced := p.options.Backend; forced != "" && forced != Builtin && (forced != Srun || p.spec.Agents == nil) {
+	if forced := p.options.Backend; forced != "" && forced != Builtin && (forced != Srun || p.spec.Scheduler == nil) {
 		return fmt.Errorf("an elastic job needs the built-in launcher, as %s cannot add or replace ranks; leave the backend's flag out", forced)
 	}
 	p.use(Builtin, "the job is elastic")
@@ -123,7 +123,7 @@ func (p *Plan) preferMpirun(ctx context.Context) error {
 		} else {
 			p.useMpirun(fitting, p.usage()+", which "+fitting.String()+" fits")
 		}
-		p.spec.Delegate.Optional = optional
+		p.mpirunOptional = optional
 		return nil
 	}
 	if err != nil {
@@ -179,7 +179,7 @@ func (p *Plan) reportUnhonoured() {
 		}
 	}
 	takesOptions := p.Backend == MPI || p.Backend == Jsrun
-	usesSrun := p.spec.Agents != nil && p.allocation.backend == Srun
+	usesSrun := p.spec.Scheduler != nil && p.allocation.backend == Srun
 	ignored(fmt.Sprintf("the backend is %s", p.Backend), map[string]bool{
 		"--mpirun":       o.Mpirun != "" && p.Backend != MPI,
 		"--mpi-args":     len(o.MPIArgs) > 0 && !takesOptions,
@@ -187,7 +187,7 @@ func (p *Plan) reportUnhonoured() {
 		"--srun-args":    len(o.SrunArgs) > 0 && !usesSrun,
 	})
 	ssh := map[string]bool{"-p": o.SSHPort != 0, "-i": o.IdentityFile != "", "--ssh-client": o.SSHClient != "" && o.SSHClient != "auto"}
-	if p.spec.Agents != nil {
+	if p.spec.Scheduler != nil {
 		ssh["--rsh"] = len(o.RemoteShell) > 0
 		ignored(p.allocation.tool+" reaches the hosts", ssh)
 	} else if len(o.RemoteShell) > 0 {

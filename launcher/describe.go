@@ -12,7 +12,7 @@ import (
 
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/environ"
-	"github.com/gorun/gorun/launcher/internal/job"
+	"github.com/gorun/gorun/launcher/internal/plan"
 	"github.com/gorun/gorun/launcher/internal/task"
 	"github.com/gorun/gorun/launcher/internal/transport"
 )
@@ -56,9 +56,9 @@ func (p *Plan) Describe(w io.Writer) error {
 		row("file", path+"\n"+strings.TrimSuffix(command.Files[path], "\n"))
 	}
 	switch {
-	case p.spec.Delegate != nil:
+	case p.spec.StandIns != nil:
 		b.WriteString(p.pastable(command, shown) + "\n")
-	case p.spec.Agents != nil:
+	case p.spec.Scheduler != nil:
 		row("agents", transport.Quote(command.Args))
 	}
 	_, err = io.WriteString(w, b.String())
@@ -73,7 +73,7 @@ func (p *Plan) spares() []hostfile.Host {
 // settings returns Horovod's variables with their values, and the names of the
 // others that were set for the job.
 func (p *Plan) settings() (shown, hidden []string) {
-	set := environ.From(slices.Concat(p.spec.Env.Set, p.spec.Forced))
+	set := environ.From(slices.Concat(p.spec.Set, p.spec.Forced))
 	for _, name := range set.Names() {
 		if strings.HasPrefix(name, "HOROVOD_") || name == "NCCL_IB_DISABLE" {
 			shown = append(shown, name+"="+set[name])
@@ -85,27 +85,33 @@ func (p *Plan) settings() (shown, hidden []string) {
 }
 
 // command returns the one that starts the stand-ins or else the agents, if any.
-func (p *Plan) command() (job.Command, error) {
+func (p *Plan) command() (plan.Command, error) {
 	self, dir := cmp.Or(p.options.AgentPath, p.spec.Transport.Self), filepath.Join(os.TempDir(), "gorun-ID")
+	// With no agent to hand it the program, a pasted stand-in needs it on its command line.
+	rankStep := func(dir string) plan.Step {
+		step := p.spec.RankStep(self, p.Hosts, dir)
+		step.Task = task.RankCommand(self, p.spec.StandIns.RankVariable, p.Hosts, p.spec.Command)
+		return step
+	}
 	switch {
 	case p.mpirun != nil:
-		step := p.spec.RankStep(self, p.Hosts, "")
+		step := rankStep("")
 		if len(p.Hosts) > 1 {
 			local := p.localHosts()
 			step.MidList = len(local) > 0 && local[0] > 0
 		}
-		return p.spec.Delegate.Command(step)
-	case p.spec.Delegate != nil:
-		return p.spec.Delegate.Command(p.spec.RankStep(self, p.Hosts, dir))
-	case p.spec.Agents != nil && len(p.Hosts) > 0:
-		return p.spec.Agents(job.AgentStep(self, p.Hosts, dir))
+		return p.spec.StandIns.Tool.Command(step)
+	case p.spec.StandIns != nil:
+		return p.spec.StandIns.Tool.Command(rankStep(dir))
+	case p.spec.Scheduler != nil && len(p.Hosts) > 0:
+		return p.spec.Scheduler.Agents.Command(plan.AgentStep(self, p.Hosts, dir))
 	}
-	return job.Command{}, nil
+	return plan.Command{}, nil
 }
 
 // pastable writes a command so that it works with no agents: the stand-ins then
 // become the program, and gorun as mpirun's remote shell becomes ssh.
-func (p *Plan) pastable(c job.Command, settings []string) string {
+func (p *Plan) pastable(c plan.Command, settings []string) string {
 	if p.mpirun != nil && p.mpirun.HasRemoteShell() {
 		var names []string
 		var logins [][]string
@@ -118,7 +124,7 @@ func (p *Plan) pastable(c job.Command, settings []string) string {
 	}
 	var words []string
 	own := environ.From(p.options.Environ)
-	for _, name := range slices.Concat(c.Unset, p.spec.Env.Unset) {
+	for _, name := range slices.Concat(c.Unset, p.spec.Unset) {
 		if _, set := own[name]; set {
 			words = append(words, "-u", name)
 		}

@@ -61,7 +61,7 @@ func Doctor(ctx context.Context, o Options, console Console, asJSON bool) (int, 
 }
 
 func (p *Plan) neededMpirun() string {
-	if p.mpirun == nil || p.spec.Delegate.Optional {
+	if p.mpirun == nil || p.mpirunOptional {
 		return ""
 	}
 	return p.mpirun.Path
@@ -97,7 +97,7 @@ func (p *Plan) login(f job.Finding) doctor.Login {
 		f.Route, login.Step, login.Remedy = dial.Route, dial.Step, strings.ReplaceAll(dial.Remedy, "HOST", f.Host.Name)
 	}
 	login.Via, login.User, login.Address, login.Port = f.Route.Via, f.Route.User, f.Route.Address, f.Route.Port
-	if p.spec.Agents != nil {
+	if p.spec.Scheduler != nil {
 		login.Via = p.allocation.tool
 	}
 	return login

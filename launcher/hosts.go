@@ -15,7 +15,7 @@ import (
 	"github.com/gorun/gorun/gloo"
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/fleet"
-	"github.com/gorun/gorun/launcher/internal/job"
+	"github.com/gorun/gorun/launcher/internal/plan"
 )
 
 // findHosts settles the hosts that the job may use, and their slots.
@@ -41,7 +41,7 @@ func (p *Plan) findHosts(ctx context.Context) error {
 			p.warn("--exclude %s: that is not one of the hosts", name)
 		}
 	}
-	if hosts = p.adjust(hosts); len(hosts) == 0 {
+	if hosts = p.selection().Apply(hosts); len(hosts) == 0 {
 		return errors.New("--exclude leaves no host")
 	}
 	p.useScheduler(hosts)
@@ -64,21 +64,8 @@ func (p *Plan) findHosts(ctx context.Context) error {
 	return nil
 }
 
-// adjust returns the hosts that are not excluded, each with its GPUs.
-func (p *Plan) adjust(hosts []hostfile.Host) (kept []hostfile.Host) {
-	excluded := map[string]bool{}
-	for _, name := range p.options.Exclude {
-		excluded[strings.ToLower(name)] = true
-	}
-	for _, host := range hosts {
-		if host.GPUs == nil {
-			host.GPUs = p.options.GPUs
-		}
-		if !excluded[strings.ToLower(host.Name)] {
-			kept = append(kept, host)
-		}
-	}
-	return kept
+func (p *Plan) selection() plan.Selection {
+	return plan.Selection{Exclude: p.options.Exclude, GPUs: p.options.GPUs}
 }
 
 // countGPUs gives each host a slot for each GPU, asking those that it must.
@@ -142,7 +129,7 @@ func (p *Plan) placeRanks() error {
 	if err != nil {
 		return err
 	}
-	p.spec.NumProc, p.Hosts = len(slots), job.Used(p.spec.Hosts, slots)
+	p.spec.NumProc, p.Hosts = len(slots), plan.Used(p.spec.Hosts, slots)
 	if p.allocation != nil && o.Elastic == nil && len(o.Hosts) == 0 && o.GPUs == nil && o.BindingArgs == nil {
 		p.noteIdleGPUs()
 	}
@@ -175,7 +162,7 @@ func (p *Plan) planElastic(e ElasticOptions) error {
 	if e.MaxProc > 0 && rules.StartProc > e.MaxProc {
 		return fmt.Errorf("--max-np %d is below the %d ranks that -np or --min-np asks for", e.MaxProc, rules.StartProc)
 	}
-	p.spec.Elastic = &job.Elastic{Rules: rules, Discovery: e.DiscoveryCommand, DefaultSlots: cmp.Or(o.SlotsPerHost, 1), Adjust: p.adjust}
+	p.spec.Elastic = &plan.Elastic{Rules: rules, Discovery: e.DiscoveryCommand, DefaultSlots: cmp.Or(o.SlotsPerHost, 1), Selection: p.selection()}
 	if o.SlotPerGPU {
 		p.spec.Elastic.DefaultSlots = len(o.GPUs)
 	}

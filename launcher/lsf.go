@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/gorun/gorun/hostfile"
-	"github.com/gorun/gorun/launcher/internal/job"
+	"github.com/gorun/gorun/launcher/internal/plan"
 	"github.com/gorun/gorun/lsf"
 	"github.com/gorun/gorun/mpidetect"
 )
@@ -28,13 +28,11 @@ func lsfAllocation(ctx context.Context, p *Plan) (*allocation, error) {
 		}
 	}
 	if jsrun := p.findTool("jsrun"); jsrun != "" {
-		a.tool, a.agents = "jsrun", lsfBuilder(jsrun, read.Jsrun, lsf.Step{})
+		a.tool, a.agents = "jsrun", jsrunTool{jsrun, read, lsf.Step{}}
 		a.backend, a.useBackend = Jsrun, func(ctx context.Context, forced bool) error { return p.useJsrun(ctx, forced, jsrun, read) }
 	} else if blaunch := p.findTool("blaunch"); blaunch != "" {
-		a.tool, a.agents = "blaunch", lsfBuilder(blaunch, read.Blaunch, lsf.Step{})
-		a.login = func(step job.Step) (job.Command, error) {
-			return job.Command{Args: []string{blaunch, step.Hosts[0].Name}}, nil
-		}
+		a.tool, a.agents = "blaunch", blaunchTool{blaunch, read}
+		a.login = a.agents
 	}
 	return a, nil
 }
@@ -52,13 +50,33 @@ func (p *Plan) queryCSM(ctx context.Context, program string, args ...string) (st
 	return string(out), cmp.Or(ctx.Err(), err)
 }
 
-func lsfBuilder(tool string, command func(lsf.Step) (lsf.Command, error), step lsf.Step) job.Builder {
-	return func(wanted job.Step) (job.Command, error) {
-		step := step
-		step.Hosts, step.Task, step.Dir = wanted.Hosts, wanted.Task, wanted.Dir
-		c, err := command(step)
-		return job.Command{Args: append([]string{tool}, c.Args...), Files: c.Files}, err
+// jsrunTool builds the command line of a jsrun.
+type jsrunTool struct {
+	Path       string
+	Allocation *lsf.Allocation
+	// Step is the part that is the same for every step.
+	Step lsf.Step
+}
+
+func (t jsrunTool) Command(wanted plan.Step) (plan.Command, error) {
+	step := t.Step
+	step.Hosts, step.Task, step.Dir = wanted.Hosts, wanted.Task, wanted.Dir
+	c, err := t.Allocation.Jsrun(step)
+	return plan.Command{Args: append([]string{t.Path}, c.Args...), Files: c.Files}, err
+}
+
+// blaunchTool builds the command line of a blaunch. With no task it is a login.
+type blaunchTool struct {
+	Path       string
+	Allocation *lsf.Allocation
+}
+
+func (t blaunchTool) Command(step plan.Step) (plan.Command, error) {
+	if step.Task == nil {
+		return plan.Command{Args: []string{t.Path, step.Hosts[0].Name}}, nil
 	}
+	c, err := t.Allocation.Blaunch(lsf.Step{Hosts: step.Hosts, Task: step.Task, Dir: step.Dir})
+	return plan.Command{Args: append([]string{t.Path}, c.Args...), Files: c.Files}, err
 }
 
 func (p *Plan) useJsrun(ctx context.Context, forced bool, jsrun string, read *lsf.Allocation) error {
@@ -76,6 +94,6 @@ func (p *Plan) useJsrun(ctx context.Context, forced bool, jsrun string, read *ls
 		step.MPIArgs = append(slices.Clip(o.MPIArgs), "-tcp")
 	}
 	p.use(Jsrun, "%s", reason)
-	p.spec.Delegate = &job.Delegate{Command: lsfBuilder(jsrun, read.Jsrun, step), RankVariable: "JSM_NAMESPACE_RANK", StartsAgents: true}
+	p.spec.StandIns = &plan.StandIns{Tool: jsrunTool{jsrun, read, step}, RankVariable: "JSM_NAMESPACE_RANK", StartsAgents: true}
 	return nil
 }

@@ -15,13 +15,14 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-
-	"github.com/rs/zerolog"
+	"slices"
 
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/job"
 	"github.com/gorun/gorun/launcher/internal/netprobe"
 	"github.com/gorun/gorun/launcher/internal/output"
+	"github.com/gorun/gorun/launcher/internal/plan"
+	"github.com/gorun/gorun/launcher/internal/site"
 	"github.com/gorun/gorun/launcher/internal/transport"
 	"github.com/gorun/gorun/mpidetect"
 )
@@ -54,6 +55,8 @@ type Plan struct {
 	program mpidetect.Program
 	// mpirun is set for the MPI backend.
 	mpirun *mpidetect.Mpirun
+	// mpirunOptional says that the job can do without it, should it fail to start.
+	mpirunOptional bool
 	// idle says that another copy of this process runs the job.
 	idle bool
 }
@@ -93,11 +96,25 @@ func (p *Plan) planLaunch(ctx context.Context) error {
 	if err := p.chooseBackend(ctx); err != nil {
 		return err
 	}
+	p.planFallback()
 	p.adaptVariables()
 	p.reportUnhonoured()
 	// A command that cannot be built is bad input, and is better found now.
 	_, err := p.command()
 	return err
+}
+
+// planFallback makes the second plan of a job that can do without its mpirun.
+func (p *Plan) planFallback() {
+	if !p.mpirunOptional {
+		return
+	}
+	second := *p
+	second.Backend, second.mpirun, second.spec.StandIns, second.Notes, second.Warnings = Builtin, nil, nil, nil, nil
+	r := &second.spec.Recipe
+	r.Unset, r.Defaults, r.Forced = slices.Clone(r.Unset), slices.Clone(r.Defaults), slices.Clone(r.Forced)
+	second.adaptVariables()
+	p.spec.Fallback = &second.spec.Job
 }
 
 // readOptions checks what needs no host, and reports all problems at once.
@@ -108,22 +125,23 @@ func (p *Plan) readOptions() error {
 	if dirErr != nil {
 		dirErr = fmt.Errorf("the current directory is gone; change to another, or give --wdir in full: %w", dirErr)
 	}
-	filter, filterErr := netprobe.ParseFilter(o.Interfaces)
+	_, filterErr := netprobe.ParseFilter(o.Interfaces)
 	mpiArgs, shell, shellErr := mpidetect.TakeRemoteShell(o.MPIArgs)
 	if o.MPIArgs = mpiArgs; len(shell) > 0 {
 		o.RemoteShell = shell
 	}
-	p.spec = job.Spec{
-		Command: o.Command, Dir: dir, Filter: filter, Bind: o.Bind, TFConfig: o.TFConfig,
+	p.spec = job.Spec{}
+	p.spec.Output = output.Config{Prefix: o.Prefix, Timestamps: o.Timestamps, ShowRanks: o.ShowRanks, Dir: o.OutputDir, Environ: o.Environ}
+	p.spec.Job = plan.Job{
+		Recipe: site.Recipe{Command: o.Command, Dir: dir, Interfaces: o.Interfaces, Bind: o.Bind, TFConfig: o.TFConfig, MaxRestarts: o.MaxRestarts},
 		Transport: transport.Config{
 			Port: o.SSHPort, IdentityFile: o.IdentityFile, Client: o.SSHClient, RemoteShell: o.RemoteShell,
-			AgentPath: o.AgentPath, DisableCache: o.DisableCache, Self: self, Environ: o.Environ, Log: zerolog.Nop(),
+			AgentPath: o.AgentPath, DisableCache: o.DisableCache, Self: self, Environ: o.Environ,
 		},
-		Output:       output.Config{Prefix: o.Prefix, Timestamps: o.Timestamps, ShowRanks: o.ShowRanks, Dir: o.OutputDir, Environ: o.Environ},
 		StartTimeout: cmp.Or(o.StartTimeout, DefaultStartTimeout),
 		HostTimeout:  cmp.Or(o.HostTimeout, DefaultHostTimeout),
 		Grace:        max(cmp.Or(o.Grace, DefaultGrace), 0),
-		Timeout:      o.Timeout, StallTimeout: o.StallTimeout, MaxRestarts: o.MaxRestarts,
+		Timeout:      o.Timeout, StallTimeout: o.StallTimeout,
 	}
 	return errors.Join(selfErr, dirErr, filterErr, shellErr, p.spec.Output.Validate(), checkReportFile(o.ReportFile),
 		p.withDialer(func(*transport.Dialer) {}))

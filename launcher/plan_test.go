@@ -12,14 +12,14 @@ import (
 	"github.com/gorun/gorun/test/cluster"
 )
 
-// A site is a directory of programs that only look like the real ones, which is
+// A fakeSite is a directory of programs that only look like the real ones, which is
 // all that planning may ask of them.
-type site struct {
+type fakeSite struct {
 	t   *testing.T
 	dir string
 }
 
-func (s site) write(name, text string) string {
+func (s fakeSite) write(name, text string) string {
 	path := filepath.Join(s.dir, name)
 	if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(text), 0o755)); err != nil {
 		s.t.Fatal(err)
@@ -27,7 +27,7 @@ func (s site) write(name, text string) string {
 	return path
 }
 
-func (s site) compile(name, source string, flags ...string) string {
+func (s fakeSite) compile(name, source string, flags ...string) string {
 	path := s.write(name, "")
 	gcc := exec.Command(cluster.Program(s.t, "gcc"), append([]string{"-o", path, s.write("source.c", source), "-Wl,--no-as-needed"}, flags...)...)
 	if out, err := gcc.CombinedOutput(); err != nil {
@@ -36,9 +36,9 @@ func (s site) compile(name, source string, flags ...string) string {
 	return path
 }
 
-func newSite(t *testing.T) site {
+func newSite(t *testing.T) fakeSite {
 	const emptyMain = "int main(void) { return 0; }"
-	s := site{t, t.TempDir()}
+	s := fakeSite{t, t.TempDir()}
 	s.write("openmpi/mpirun", "#!/bin/sh\necho 'mpirun (Open MPI) 4.1.4'")
 	s.write("hydra/mpirun", "#!/bin/sh\necho 'HYDRA build details:'")
 	s.write("slurm/srun", "#!/bin/sh\necho pmi2")

@@ -75,7 +75,7 @@ type planReport struct {
 
 func (p *Plan) report() planReport {
 	return planReport{p.Backend, p.Reason, p.spec.Command, p.spec.Dir, p.spec.NumProc, append([]hostfile.Host{}, p.Hosts...),
-		append([]hostfile.Host{}, p.spares()...), append([]string{}, environ.From(p.spec.Env.Set).Names()...), p.spec.Elastic != nil}
+		append([]hostfile.Host{}, p.spares()...), append([]string{}, environ.From(p.spec.Set).Names()...), p.spec.Elastic != nil}
 }
 
 // ReportRefusal writes the report, if one was asked for, of a job that got no plan.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/environ"
-	"github.com/gorun/gorun/launcher/internal/job"
+	"github.com/gorun/gorun/launcher/internal/plan"
 )
 
 // schedulers each return the allocation that gorun runs in, or nil. The first
@@ -37,7 +37,7 @@ type allocation struct {
 	// agents starts one task on each host, and login a command line on one. With
 	// no agents, hosts are reached by SSH. They are used only for hosts that the
 	// allocation covers.
-	agents, login job.Builder
+	agents, login plan.Tool
 	tool          string
 	covers        func([]hostfile.Host) bool
 
@@ -71,7 +71,7 @@ func (p *Plan) useScheduler(hosts []hostfile.Host) {
 	}
 	hosts = slices.DeleteFunc(slices.Clone(hosts), func(h hostfile.Host) bool { return h.Slots == 0 })
 	if o.Backend == a.backend && a.backend != "" || a.covers(hosts) && len(o.RemoteShell) == 0 && o.SSHClient == "" {
-		p.spec.Agents, p.spec.Login = a.agents, a.login
+		p.spec.Scheduler = &plan.Scheduler{Agents: a.agents, Login: a.login}
 	}
 }
 
@@ -79,7 +79,7 @@ func (p *Plan) useScheduler(hosts []hostfile.Host) {
 func (p *Plan) chooseSchedulerBackend(ctx context.Context) (bool, error) {
 	a, forced := p.allocation, p.options.Backend
 	switch {
-	case p.spec.Agents != nil && a.backend != "" && (forced == "" || forced == a.backend):
+	case p.spec.Scheduler != nil && a.backend != "" && (forced == "" || forced == a.backend):
 		return true, a.useBackend(ctx, forced != "")
 	case forced == Srun:
 		return true, fmt.Errorf("--srun needs a Slurm job, with srun on PATH; run gorun under sbatch or salloc")

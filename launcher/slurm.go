@@ -10,7 +10,7 @@ import (
 
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/environ"
-	"github.com/gorun/gorun/launcher/internal/job"
+	"github.com/gorun/gorun/launcher/internal/plan"
 	"github.com/gorun/gorun/mpidetect"
 	"github.com/gorun/gorun/slurm"
 )
@@ -42,16 +42,14 @@ func slurmAllocation(ctx context.Context, p *Plan) (*allocation, error) {
 			}
 		}
 		a.tool, a.backend, a.useBackend = "srun", Srun, s.useBackend
-		a.agents, a.login = s.builder(slurm.Step{Options: p.options.SrunArgs}), s.login
+		a.agents, a.login = s.tool(slurm.Step{Options: p.options.SrunArgs}), s.tool(slurm.Step{Task: []string{"/bin/sh", "-c"}})
 		a.covers = func(hosts []hostfile.Host) bool { return !slices.Contains(read.Nodes(hosts), "") }
 	}
 	a.hosts, a.gpus = read.Hosts(), read.GPUs()
-	p.spec.PlaceEnv = func(slots []hostfile.Slot) ([]string, func(hostfile.Slot) []string) {
-		return slurm.JobEnv(slots), slurm.RankEnv
-	}
+	p.spec.Slurm.InJob = true
 	// gorun's steps ask for their GPUs with this, which the ranks' own must not inherit.
 	if name := "SLURM_GPUS_PER_SOCKET"; p.getenv(name) == "" {
-		p.spec.Env.Unset = append(p.spec.Env.Unset, name)
+		p.spec.Unset = append(p.spec.Unset, name)
 	}
 	return a, nil
 }
@@ -60,7 +58,7 @@ func slurmAllocation(ctx context.Context, p *Plan) (*allocation, error) {
 func (s slurmJob) ask(ctx context.Context, command slurm.Command) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, s.spec.StartTimeout)
 	defer cancel()
-	env := environ.From(s.spec.Env.Forward)
+	env := environ.From(s.spec.Forward)
 	env.Remove(command.Unset...)
 	env.Set(command.Env...)
 	srun := exec.CommandContext(ctx, s.srun, command.Args...)
@@ -72,18 +70,26 @@ func (s slurmJob) ask(ctx context.Context, command slurm.Command) (string, error
 	return string(out), err
 }
 
-func (s slurmJob) builder(step slurm.Step) job.Builder {
-	return func(wanted job.Step) (job.Command, error) {
-		step := step
-		step.Hosts, step.Task, step.Dir = wanted.Hosts, wanted.Task, wanted.Dir
-		c, err := s.Command(step)
-		return job.Command{Args: append([]string{s.srun}, c.Args...), Env: c.Env, Unset: c.Unset, Files: c.Files, Harmless: slurm.Harmless}, err
-	}
+// srunTool builds the command line of an srun.
+type srunTool struct {
+	Path       string
+	Allocation *slurm.Allocation
+	// Step is the part that is the same for every step. Its Task comes before theirs.
+	Step slurm.Step
+	// PMI1 says that the agents can serve the tasks' MPI in Slurm's place.
+	PMI1 bool
 }
 
-func (s slurmJob) login(step job.Step) (job.Command, error) {
-	step.Task = []string{"/bin/sh", "-c"}
-	return s.builder(slurm.Step{})(step)
+func (s slurmJob) tool(step slurm.Step) srunTool {
+	return srunTool{Path: s.srun, Allocation: s.Allocation, Step: step}
+}
+
+func (t srunTool) Command(wanted plan.Step) (plan.Command, error) {
+	step := t.Step
+	step.Hosts, step.Task, step.Dir = wanted.Hosts, slices.Concat(step.Task, wanted.Task), wanted.Dir
+	c, err := t.Allocation.Command(step)
+	return plan.Command{Args: append([]string{t.Path}, c.Args...), Env: c.Env, Unset: c.Unset, Files: c.Files, Harmless: slurm.Harmless,
+		AgentsServePMI: t.PMI1 && step.MPI == "pmi2" && !t.Allocation.InBlocks(step.Hosts)}, err
 }
 
 func (s slurmJob) useBackend(ctx context.Context, _ bool) error {
@@ -108,11 +114,9 @@ func (s slurmJob) useBackend(ctx context.Context, _ bool) error {
 		s.spec.Defaults = append(s.spec.Defaults, delayAborts)
 	}
 	s.use(Srun, "%s", reason)
-	s.spec.Delegate = &job.Delegate{RankVariable: "SLURM_PROCID", StartsAgents: true,
-		Command: s.builder(slurm.Step{Ordered: true, MPI: plugin, Options: s.options.SrunArgs})}
-	if library != nil && library.PMI1 && s.getenv(intelPMI) == "" {
-		s.spec.Delegate.NeedsPMI = func(hosts []hostfile.Host) bool { return plugin == "pmi2" && !s.InBlocks(hosts) }
-	}
+	tool := s.tool(slurm.Step{Ordered: true, MPI: plugin, Options: s.options.SrunArgs})
+	tool.PMI1 = library != nil && library.PMI1 && s.getenv(intelPMI) == ""
+	s.spec.StandIns = &plan.StandIns{Tool: tool, RankVariable: "SLURM_PROCID", StartsAgents: true}
 	return nil
 }
 

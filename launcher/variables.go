@@ -5,12 +5,13 @@ import (
 	"strings"
 
 	"github.com/gorun/gorun/launcher/internal/environ"
+	"github.com/gorun/gorun/launcher/internal/site"
 	"github.com/gorun/gorun/mpidetect"
 )
 
 // planVariables decides which of the launcher's variables the ranks get.
 func (p *Plan) planVariables() {
-	o, env := p.options, &p.spec.Env
+	o, env := p.options, &p.spec.Recipe
 	own, set := environ.From(o.Environ), environ.Env{}
 	for _, entry := range o.Env {
 		if strings.Contains(entry, "=") {
@@ -51,10 +52,10 @@ func (p *Plan) adaptVariables() {
 		for _, name := range []string{controller, operations} {
 			if strings.EqualFold(p.getenv(name), "gloo") {
 				p.warn("keeping %s=gloo from the job: it crashes a Horovod that was built without Gloo", name)
-				spec.Env.Unset = append(spec.Env.Unset, name)
+				spec.Unset = append(spec.Unset, name)
 			}
 		}
-	case spec.Delegate == nil || p.glooOnly():
+	case spec.StandIns == nil || p.glooOnly():
 		spec.Forced = append(spec.Forced, controller+"=gloo")
 		spec.Defaults = append(spec.Defaults, operations+"=gloo")
 	}
@@ -64,22 +65,21 @@ func (p *Plan) adaptVariables() {
 
 	for _, name := range p.system.Leftovers(p.mpirun, library) {
 		// What the user passed by name is meant.
-		if _, meant := environ.From(spec.Env.Set)[name]; !meant {
+		if _, meant := environ.From(spec.Set)[name]; !meant {
 			p.warn("keeping %s from the job: it points into another MPI (%s)", name, p.getenv(name))
-			spec.Env.Unset = append(spec.Env.Unset, name)
+			spec.Unset = append(spec.Unset, name)
 		}
 	}
-	if spec.Delegate == nil && library != nil && p.getenv(intelPMI) != "" {
+	if spec.StandIns == nil && library != nil && p.getenv(intelPMI) != "" {
 		p.warn("keeping %s from the job: it would bypass gorun's PMI-1 server", intelPMI)
-		spec.Env.Unset = append(spec.Env.Unset, intelPMI)
+		spec.Unset = append(spec.Unset, intelPMI)
 	}
 	var family mpidetect.Family
 	if p.mpirun != nil {
+		spec.StandIns.Tool = p.mpirunTool() // it forwards only the variables that are left
 		family = p.mpirun.Family
 	} else if library != nil {
 		family = library.Family
 	}
-	spec.NetworkEnv = func(links []mpidetect.Link) [][]string {
-		return family.NetworkEnv(links, p.system.Environ, p.options.MPIArgs)
-	}
+	spec.MPI = site.MPI{Family: family, Args: p.options.MPIArgs, Environ: p.system.Environ}
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/netprobe"
 	"github.com/gorun/gorun/launcher/internal/pmi"
 	"github.com/gorun/gorun/launcher/internal/proctree"
+	"github.com/gorun/gorun/launcher/internal/site"
 	"github.com/gorun/gorun/launcher/internal/wire"
 )
 
@@ -50,7 +51,7 @@ type Agent struct {
 	over      bool
 	cleanups  []func()
 	setup     wire.Setup
-	env       environ.Env // the job's, before anything that varies by rank
+	site      *site.Host
 	relay     *gloo.Relay
 	pmi       *pmi.Server
 	tree      Processes

@@ -1,26 +1,21 @@
 package agent
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"math/rand/v2"
 	"net"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"syscall"
 	"time"
 
 	"github.com/gorun/gorun/gloo"
-	"github.com/gorun/gorun/launcher/internal/environ"
 	"github.com/gorun/gorun/launcher/internal/hostinfo"
-	"github.com/gorun/gorun/launcher/internal/netprobe"
 	"github.com/gorun/gorun/launcher/internal/pmi"
-	"github.com/gorun/gorun/launcher/internal/task"
+	"github.com/gorun/gorun/launcher/internal/site"
 	"github.com/gorun/gorun/launcher/internal/wire"
 )
 
@@ -29,28 +24,14 @@ const jobMark = "GORUN_JOB_ID="
 
 // prepare checks the host and starts the servers that ranks will need.
 func (a *Agent) prepare(setup wire.Setup) (ready wire.Ready, err error) {
-	env := jobEnv(a.host.Environ, setup)
-	if len(setup.Command) > 0 {
-		_, ready.Problems = hostinfo.CheckProgram(setup.Dir, setup.Command, env.List())
-	}
-	if setup.CountGPUs {
-		ready.GPUs = hostinfo.GPUs(env.List())
-	}
-	if ready.Ports, err = freePorts(setup.Ports); err != nil {
+	host, report, err := site.Open(a.host.Environ, setup.Site)
+	if ready.Report = report; err != nil {
 		return ready, err
 	}
-
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.setup, a.env = setup, env
-	if setup.Probe {
-		responder, err := netprobe.Listen()
-		if err != nil {
-			return ready, fmt.Errorf("listening for the other hosts: %w", err)
-		}
-		ready.Network = responder.Info()
-		a.cleanups = append(a.cleanups, responder.Close)
-	}
+	a.setup, a.site = setup, host
+	a.cleanups = append(a.cleanups, host.Close)
 	if setup.Rendezvous {
 		relay, err := gloo.ListenRelay(func(data []byte) { a.conn.Send(wire.Rendezvous{Data: data}) })
 		if err != nil {
@@ -66,53 +47,11 @@ func (a *Agent) prepare(setup wire.Setup) (ready wire.Ready, err error) {
 	return ready, nil
 }
 
-// jobEnv lays the launcher's environment over this host's.
-func jobEnv(login []string, setup wire.Setup) environ.Env {
-	env, forward := environ.From(login), environ.From(setup.Env.Forward)
-	env.Remove(setup.Env.Drop...)
-	env.Remove(task.JobVariable)
-	here, there := cmp.Or(env["USER"], env["LOGNAME"]), cmp.Or(forward["USER"], forward["LOGNAME"])
-	if here != "" && there != "" && here != there {
-		forward.Remove("USER", "LOGNAME", "HOME", "SHELL")
-	}
-	// Schedulers make a temporary directory for each job on its first host alone.
-	if _, err := os.Stat(forward["TMPDIR"]); err != nil {
-		forward.Remove("TMPDIR")
-	}
-	env.Set(forward.List()...)
-	env.Set(setup.Env.Set...)
-	env.Set("PWD="+setup.Dir, jobMark+setup.JobID)
-	env.Remove(setup.Env.Unset...)
-	return env
-}
-
-// freePorts picks from below the range that Linux gives to outgoing
-// connections, one of which could otherwise take a port before its rank does.
-func freePorts(n int) ([]int, error) {
-	const lowest, highest = 20000, 32767
-	var ports []int
-	var err error
-	for tries := 0; len(ports) < n; tries++ {
-		if tries > 100+10*n {
-			return nil, fmt.Errorf("found no free port from %d to %d: %w", lowest, highest, err)
-		}
-		port := lowest + rand.IntN(highest-lowest+1)
-		var listener net.Listener
-		if listener, err = net.Listen("tcp", ":"+strconv.Itoa(port)); err == nil {
-			_ = listener.Close()
-			if !slices.Contains(ports, port) {
-				ports = append(ports, port)
-			}
-		}
-	}
-	return ports, nil
-}
-
 func (a *Agent) survey(m wire.Survey) hostinfo.Facts {
 	a.mu.Lock()
-	setup, env := a.setup, a.env.List()
+	host := a.site
 	a.mu.Unlock()
-	return hostinfo.Gather(context.Background(), setup.Dir, m.Mpirun, setup.Command, env)
+	return host.Survey(context.Background(), site.Layout{}, m.Mpirun)
 }
 
 func (a *Agent) scratch(m wire.Scratch) error {

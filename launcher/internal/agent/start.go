@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"os"
 	"strconv"
 	"syscall"
@@ -14,7 +13,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/hostinfo"
 	"github.com/gorun/gorun/launcher/internal/pmi"
 	"github.com/gorun/gorun/launcher/internal/proctree"
-	"github.com/gorun/gorun/launcher/internal/task"
+	"github.com/gorun/gorun/launcher/internal/site"
 	"github.com/gorun/gorun/launcher/internal/wire"
 )
 
@@ -34,29 +33,17 @@ type process struct {
 func (p *process) isRank() bool { return len(p.Service) == 0 }
 
 func (a *Agent) start(m wire.Start) {
-	var shares [][]int
-	var err error
-	if m.Bind != "" && len(m.Processes) > 0 {
-		shares, err = hostinfo.ShareCPUs(m.Bind, m.Processes[0].Slot.LocalSize)
-	}
 	oomKills := proctree.OOMKills()
 	for _, wanted := range m.Processes {
 		p := &process{Process: wanted, oomKills: oomKills}
-		var cpus []int
-		if p.Slot.LocalRank < len(shares) {
-			cpus = shares[p.Slot.LocalRank]
-		}
-		if err == nil {
-			err = a.spawn(p, m, cpus)
-		}
-		if err != nil {
+		if err := a.spawn(p, m); err != nil {
 			a.conn.Send(wire.Output{ID: p.ID})
 			a.conn.Send(wire.Exit{ID: p.ID, Status: 1, Error: err.Error()})
 		}
 	}
 }
 
-func (a *Agent) spawn(p *process, m wire.Start, cpus []int) error {
+func (a *Agent) spawn(p *process, m wire.Start) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.over {
@@ -65,14 +52,13 @@ func (a *Agent) spawn(p *process, m wire.Start, cpus []int) error {
 	if a.tree == nil {
 		a.tree = a.host.Processes()
 	}
-	spec := proctree.Spec{Args: p.Service, Dir: a.setup.Dir, CPUs: cpus}
+	spec := proctree.Spec{Args: p.Service, Dir: a.site.Dir}
 	defer func() { closeAll(spec.Files) }() // the child has its own copies
 	if err := p.openPipes(&spec); err != nil {
 		return err
 	}
-	env := a.serviceEnv(p)
+	env := a.serviceEnv(p, m)
 	if p.isRank() {
-		spec.Args = a.setup.Command
 		var err error
 		if env, err = a.rankEnv(p, m, &spec); err != nil {
 			return err
@@ -80,7 +66,6 @@ func (a *Agent) spawn(p *process, m wire.Start, cpus []int) error {
 	} else if _, err := os.Stat(spec.Dir); err != nil {
 		spec.Dir = "" // --wdir need not exist on the launcher's host
 	}
-	env.Set(m.Env...)
 	env.Set(p.Env...)
 	spec.Env = env.List()
 
@@ -136,41 +121,34 @@ func (p *process) openPipes(spec *proctree.Spec) error {
 	return nil
 }
 
-func (a *Agent) serviceEnv(p *process) environ.Env {
+func (a *Agent) serviceEnv(p *process, m wire.Start) environ.Env {
 	if p.Bare {
 		return environ.From([]string{jobMark + a.setup.JobID})
 	}
-	env := maps.Clone(a.env)
+	env := a.site.ToolEnv(m.Layout)
+	env.Set(jobMark + a.setup.JobID)
 	env.Remove(p.Unset...)
 	return env
 }
 
 // rankEnv returns a rank's variables, and adds the descriptors that they name.
 func (a *Agent) rankEnv(p *process, m wire.Start, spec *proctree.Spec) (environ.Env, error) {
-	env := maps.Clone(a.env)
-	env.Default(m.Defaults...)
+	rank := site.Rank{Slot: p.Slot, Own: []string{jobMark + a.setup.JobID}}
 	if c := a.claim(p.Claim); c != nil {
-		env.Set(c.Env...)
-		env.Set(a.setup.Env.Set...)
-		env.Set("PWD="+a.setup.Dir, jobMark+a.setup.JobID)
-		env.Remove(task.JobVariable, task.RemoteShellVariable)
+		rank.StandIn = &c.Request
 		for i, fd := range c.FDs {
 			spec.Files = append(spec.Files, make([]*os.File, max(0, fd+1-len(spec.Files)))...)
 			spec.Files[fd] = c.Files[i]
-			if a.pmi == nil && env["PMI_FD"] == strconv.Itoa(fd) {
+			if a.pmi == nil && environ.From(c.Env)["PMI_FD"] == strconv.Itoa(fd) {
 				var err error
 				if spec.Files[fd], err = a.catchAborts(p, c.Files[i]); err != nil {
 					return nil, fmt.Errorf("PMI_FD: %w", err)
 				}
 			}
 		}
-		if spec.CPUs == nil {
-			spec.CPUs = c.CPUs
-		}
 	}
 	if a.relay != nil {
-		env.Set(a.relay.Env()...)
-		env.BypassProxy()
+		rank.Own = append(rank.Own, a.relay.Env()...)
 	}
 	if a.pmi != nil {
 		ours, theirs, err := proctree.SocketPair()
@@ -180,11 +158,12 @@ func (a *Agent) rankEnv(p *process, m wire.Start, spec *proctree.Spec) (environ.
 		// Scripts redirect descriptors 3 to 9 for their own ends.
 		fd := max(20, len(spec.Files))
 		spec.Files = append(append(spec.Files, make([]*os.File, fd-len(spec.Files))...), theirs)
-		env.Set(pmi.Env(p.Slot, fd)...)
+		rank.Own = append(rank.Own, pmi.Env(p.Slot, fd)...)
 		go a.pmi.Serve(p.Slot.Rank, ours)
 	}
-	env.Remove(a.setup.Env.Unset...)
-	return env, nil
+	launch, err := a.site.Launch(m.Layout, rank)
+	spec.Args, spec.CPUs = launch.Args, launch.CPUs
+	return launch.Env, err
 }
 
 func closeAll(files []*os.File) {

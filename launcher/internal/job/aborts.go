@@ -71,12 +71,12 @@ func (a *attempt) abandoned(id int, at time.Time) {
 // killedByDelegate reports that what ended the attempt may be the delegate's doing.
 func (a *attempt) killedByDelegate() bool {
 	e := outcome.Blame(a.endings)
-	if e == nil || a.Delegate == nil || !a.askedToStop.IsZero() {
+	if e == nil || a.StandIns == nil || !a.askedToStop.IsZero() {
 		return false
 	}
 	// A scheduler's KILL also reaches ranks and agents.
 	killed := e.Kind == outcome.HostLost || e.Status == 128+int(syscall.SIGKILL)
-	return e.Kind == outcome.LauncherFailed || e.Consequence || e.Symptom() || killed && a.Delegate.StartsAgents
+	return e.Kind == outcome.LauncherFailed || e.Consequence || e.Symptom() || killed && a.StandIns.StartsAgents
 }
 
 // noteAborts finds the calls of MPI_Abort that another launcher has served. It
@@ -101,7 +101,7 @@ func (a *attempt) noteAborts() {
 
 // restoreAbortCode corrects for PMI-2, which gives 1 whatever the code.
 func (a *attempt) restoreAbortCode(e *outcome.Ending) {
-	if e == nil || e.Kind != outcome.RankFailed || e.Status != 1 || a.Delegate == nil {
+	if e == nil || e.Kind != outcome.RankFailed || e.Status != 1 || a.StandIns == nil {
 		return
 	}
 	if code, ok := outcome.AbortCode(e.Stderr()); ok {

@@ -68,7 +68,7 @@ func (a *attempt) discover(ctx context.Context) ([]hostfile.Host, error) {
 		}
 	}
 	hosts, err := hostfile.Parse("the host discovery script's output", strings.NewReader(lines.String()), a.Elastic.DefaultSlots)
-	return a.Elastic.Adjust(hosts), err
+	return a.Elastic.Selection.Apply(hosts), err
 }
 
 func runScript(ctx context.Context, script string, environ []string) (string, error) {

@@ -12,7 +12,6 @@ import (
 	"github.com/gorun/gorun/gloo"
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/fleet"
-	"github.com/gorun/gorun/launcher/internal/netprobe"
 	"github.com/gorun/gorun/launcher/internal/outcome"
 	"github.com/gorun/gorun/launcher/internal/wire"
 )
@@ -241,12 +240,8 @@ func (e *elastic) joinNetwork(n *node) (err error) {
 	if len(members) > 0 {
 		e.networkMu.Unlock()
 	}
-	var chosen []netprobe.Choice
-	for _, member := range members {
-		chosen = append(chosen, member.link)
-	}
 	hosts, check := probing(append(members, n))
-	n.link, err = netprobe.Join(e.starting, hosts[:len(members)], chosen, hosts[len(members)], e.Filter, check)
+	n.link, err = e.JoinNetwork(e.starting, hosts, check)
 	if len(members) > 0 {
 		e.networkMu.Lock()
 	}

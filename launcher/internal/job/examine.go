@@ -40,7 +40,7 @@ type Examination struct {
 // host that fails does not stop the others.
 func (j *Job) Examine(thorough bool) (e Examination) {
 	defer j.dialer.Close()
-	j.Delegate, j.Elastic, j.Timeout = nil, nil, 0
+	j.StandIns, j.Elastic, j.Timeout = nil, nil, 0
 	a := j.newAttempt(0)
 	a.onLost = func(*node, string) {} // its calls fail
 	p := a.reach(j.Hosts, func(*party) {})
@@ -60,7 +60,7 @@ func (j *Job) Examine(thorough bool) (e Examination) {
 	a.during("the hosts to describe themselves", func(ctx context.Context) error {
 		_ = onAll(nodes, func(n *node) fleet.Problems {
 			setup := a.setupFor(n)
-			setup.CountGPUs = !thorough
+			setup.Site.CountGPUs = !thorough
 			n.ready, of[n].Err = fleet.Call[wire.Ready](ctx, n.Agent, setup)
 			of[n].GPUs = n.ready.GPUs
 			return nil

@@ -9,6 +9,7 @@ import (
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/fleet"
 	"github.com/gorun/gorun/launcher/internal/outcome"
+	"github.com/gorun/gorun/launcher/internal/plan"
 	"github.com/gorun/gorun/launcher/internal/pmi"
 )
 
@@ -18,20 +19,20 @@ func (a *attempt) runFixed(hosts []hostfile.Host) {
 	if a.cannotStart(err); a.ending() {
 		return
 	}
-	if d := a.Delegate; d == nil || d.NeedsPMI != nil && d.NeedsPMI(Used(hosts, slots)) {
+	if a.servesPMI(plan.Used(hosts, slots)) {
 		a.hub = pmi.NewHub(slots, func(rank, status int, why string) {
 			at := time.Now()
 			a.post(func() { a.aborted(a.rank(rank), status, why, at) })
 		})
 		a.mapping = a.hub.Mapping()
 	}
-	nodes := a.reachAll(Used(hosts, slots))
+	nodes := a.reachAll(plan.Used(hosts, slots))
 	ready := !a.ending() &&
 		a.during("the hosts to check the directory and the program", func(ctx context.Context) error {
 			return onAll(nodes, func(n *node) fleet.Problems { return n.prepare(ctx, a.setupFor(n)) }).Err()
 		}) &&
 		a.during("the hosts to reach each other", func(context.Context) error { return a.chooseNetwork(nodes) })
-	if ready && a.Delegate != nil {
+	if ready && a.StandIns != nil && a.lay(slots, nodes) {
 		planned := slots
 		if slots = a.awaitStandIns(nodes); a.hub != nil && !slices.Equal(slots, planned) {
 			a.cannotStart(errors.New("the tasks were not placed as planned; use -H or --slots-per-host in place of layout options"))
@@ -54,4 +55,12 @@ func (a *attempt) runFixed(hosts []hostfile.Host) {
 	a.await(unwinding, nil, func() bool {
 		return a.live == 0 || !a.askedToStop.IsZero() || a.freshAborts == 0 && !outcome.Blame(a.endings).Symptom()
 	})
+}
+
+func (a *attempt) servesPMI(hosts []hostfile.Host) bool {
+	if !a.standInsStartAgents() {
+		return a.StandIns == nil
+	}
+	command, _ := a.StandIns.Tool.Command(a.RankStep(a.self, hosts, "")) // its error is reported when it is run
+	return command.AgentsServePMI
 }

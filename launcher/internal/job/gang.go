@@ -14,8 +14,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/gorun/gorun/hostfile"
-	"github.com/gorun/gorun/launcher/internal/environ"
 	"github.com/gorun/gorun/launcher/internal/fleet"
+	"github.com/gorun/gorun/launcher/internal/plan"
 	"github.com/gorun/gorun/launcher/internal/task"
 	"github.com/gorun/gorun/launcher/internal/transport"
 	"github.com/gorun/gorun/launcher/internal/wire"
@@ -34,21 +34,7 @@ type gang struct {
 	missing bool
 }
 
-// AgentStep returns the step that starts one agent on each host.
-func AgentStep(self string, hosts []hostfile.Host, dir string) Step {
-	step := Step{Hosts: slices.Clone(hosts), Task: []string{self, task.AgentRole}, Dir: dir}
-	for i := range step.Hosts {
-		step.Hosts[i].Slots = 1
-	}
-	return step
-}
-
-// RankStep returns the step that starts a stand-in for each of a job's ranks.
-func (s Spec) RankStep(self string, hosts []hostfile.Host, dir string) Step {
-	return Step{Hosts: hosts, Task: task.RankCommand(self, s.Delegate.RankVariable, hosts, s.Command), Dir: dir}
-}
-
-func (a *attempt) standInsStartAgents() bool { return a.Delegate != nil && a.Delegate.StartsAgents }
+func (a *attempt) standInsStartAgents() bool { return a.StandIns != nil && a.StandIns.StartsAgents }
 
 func (a *attempt) startGang(p *party, mayDeliver bool) {
 	g := &gang{attempt: a, party: p, index: map[string]int{}}
@@ -70,11 +56,11 @@ func shortName(name string) string {
 
 func (g *gang) start(mayDeliver bool) error {
 	dir := filepath.Join(os.TempDir(), fmt.Sprintf("gorun-%s-%d", g.id, g.lastID))
-	build, step := g.Agents, AgentStep(g.self, g.hosts, dir)
+	build, step := g.Scheduler.Agents, plan.AgentStep(g.self, g.hosts, dir)
 	if g.standInsStartAgents() {
-		build, step = g.Delegate.Command, g.RankStep(g.self, g.hosts, dir)
+		build, step = g.StandIns.Tool, g.RankStep(g.self, g.hosts, dir)
 	}
-	command, err := build(step)
+	command, err := build.Command(step)
 	if err != nil {
 		return err
 	}
@@ -112,7 +98,7 @@ func (g *gang) start(mayDeliver bool) error {
 	g.step.onExit = func(exit wire.Exit) {
 		g.cancel()
 		switch {
-		case g.missing && mayDeliver && g.Login != nil:
+		case g.missing && mayDeliver && g.Scheduler.Login != nil:
 			g.deliver()
 		case g.missing:
 			g.finish(fmt.Errorf("%w\n  Keep gorun on a file system that the compute nodes share", g.step.failure(exit)))
@@ -127,8 +113,8 @@ func (g *gang) start(mayDeliver bool) error {
 }
 
 // schedulerEnv leaves out this host's own variables, which srun would spread.
-func (a *attempt) schedulerEnv(command Command) []string {
-	env := environ.From(a.Env.Forward)
+func (a *attempt) schedulerEnv(command plan.Command) []string {
+	env := a.StepEnv()
 	env.Remove(command.Unset...)
 	env.Set(command.Env...)
 	return env.List()
@@ -174,7 +160,7 @@ func (g *gang) arrive(agent *fleet.Agent, err error) {
 	i := g.find(agent.Names)
 	switch {
 	case i >= 0:
-		g.party.nodes[i] = g.adopt(agent, g.hosts[i], i, g.Delegate != nil)
+		g.party.nodes[i] = g.adopt(agent, g.hosts[i], i, g.StandIns != nil)
 		g.settle(i)
 	case g.standInsStartAgents():
 		// The user's own layout has chosen another host.
@@ -227,7 +213,7 @@ func (g *gang) deliver() {
 		for i, host := range g.hosts {
 			host.Slots = 1
 			group.Go(func() error {
-				login, err := g.Login(Step{Hosts: []hostfile.Host{host}})
+				login, err := g.Scheduler.Login.Command(plan.Step{Hosts: []hostfile.Host{host}})
 				if err == nil {
 					paths[i], err = g.dialer.Deliver(ctx, login.Args, g.schedulerEnv(login))
 				}

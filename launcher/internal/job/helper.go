@@ -36,7 +36,7 @@ func (a *attempt) startHelper(n *node, request wire.Process) *helper {
 	request.ID = a.register(&process{node: n, helper: h})
 	a.helpers = append(a.helpers, h)
 	a.Log.Debug().Msgf("%s: running %s", n.host.Name, transport.Quote(request.Service))
-	n.Send(wire.Start{Processes: []wire.Process{request}})
+	n.Send(wire.Start{Layout: n.layout, Processes: []wire.Process{request}})
 	return h
 }
 

@@ -32,11 +32,11 @@ type Job struct {
 
 // New contacts no host.
 func New(ctx context.Context, spec Spec, console Console) (*Job, error) {
-	spec.Transport.Log = console.Log
 	d, err := transport.New(spec.Transport)
 	if err != nil {
 		return nil, err
 	}
+	d.Log = console.Log
 	return &Job{Spec: spec, Console: console, dialer: d, ctx: ctx, began: time.Now(), self: cmp.Or(spec.Transport.AgentPath, spec.Transport.Self)}, nil
 }
 
@@ -54,9 +54,9 @@ func (j *Job) Run() []*outcome.Attempt {
 			a.runFixed(j.without(avoided))
 		}
 		a.wrapUp()
-		if a.delegateFailed && j.Delegate.Optional && a.Ending.Kind == outcome.NotStarted && j.askedToStop.IsZero() {
+		if a.delegateFailed && j.Fallback != nil && a.Ending.Kind == outcome.NotStarted && j.askedToStop.IsZero() {
 			j.Log.Warn().Msgf("using the built-in launcher, as the program seems to need no MPI and %s", a.Ending.Message)
-			j.Delegate = nil
+			j.Job = *j.Fallback
 			continue
 		}
 		attempts = append(attempts, &a.Attempt)

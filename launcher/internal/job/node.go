@@ -15,6 +15,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/netprobe"
 	"github.com/gorun/gorun/launcher/internal/outcome"
 	"github.com/gorun/gorun/launcher/internal/pmi"
+	"github.com/gorun/gorun/launcher/internal/site"
 	"github.com/gorun/gorun/launcher/internal/transport"
 	"github.com/gorun/gorun/launcher/internal/wire"
 )
@@ -24,11 +25,10 @@ type node struct {
 	*fleet.Agent
 	host hostfile.Host
 	// mark is in the environment of the processes that it starts.
-	mark  string
-	ready wire.Ready
-	link  netprobe.Choice
-	// mpiEnv keeps MPI to that link.
-	mpiEnv []string
+	mark   string
+	ready  wire.Ready
+	link   netprobe.Choice
+	layout site.Layout
 	ranks  []*process
 
 	// dismissed is set once its going is expected, gone when it has gone, and
@@ -118,7 +118,7 @@ func (a *attempt) nodeGone(n *node, why string, silent bool) {
 	n.gone = true
 	if !n.dismissed {
 		a.onLost(n, why)
-		if !silent && a.Agents == nil && len(n.ranks) > 0 {
+		if !silent && a.Scheduler == nil && len(n.ranks) > 0 {
 			a.sweep(n)
 		}
 	}
@@ -141,7 +141,7 @@ func (a *attempt) forget(n *node, state outcome.State) {
 func (a *attempt) failOnLoss(n *node, why string) {
 	// Nothing depends on a host whose ranks have finished, unless it runs a helper.
 	finished := len(n.ranks) > 0 && !slices.ContainsFunc(n.ranks, func(p *process) bool { return p.record.State != outcome.Finished })
-	if finished && a.Delegate == nil {
+	if finished && a.StandIns == nil {
 		a.Log.Warn().Msgf("%s %s; its ranks had finished", n.host.Name, why)
 		return
 	}
@@ -200,6 +200,6 @@ func (a *attempt) headNode(listen bool) (*node, error) {
 		return nil, err
 	}
 	a.head = a.adopt(agent, hostfile.Host{Name: agent.Names[len(agent.Names)-1]}, -1, listen)
-	_, err = fleet.Call[wire.Ready](ctx, agent, wire.Setup{JobID: a.id, Dir: a.Dir, Env: a.Env})
+	_, err = fleet.Call[wire.Ready](ctx, agent, wire.Setup{JobID: a.id, Site: site.Request{Recipe: a.Recipe, Local: true}})
 	return a.head, err
 }

@@ -3,15 +3,14 @@ package job
 import (
 	"context"
 	"errors"
-	"net/netip"
 	"slices"
 	"sync"
 
 	"github.com/gorun/gorun/launcher/internal/fleet"
 	"github.com/gorun/gorun/launcher/internal/netprobe"
+	"github.com/gorun/gorun/launcher/internal/site"
 	"github.com/gorun/gorun/launcher/internal/transport"
 	"github.com/gorun/gorun/launcher/internal/wire"
-	"github.com/gorun/gorun/mpidetect"
 )
 
 // The functions of this file wait for agents, so they run in the background.
@@ -37,13 +36,8 @@ func (n *node) problem(err error) fleet.Problems {
 func (a *attempt) setupFor(n *node) wire.Setup {
 	// The rendezvous is served on every backend: a Horovod that has only Gloo,
 	// and that no inspection saw, would otherwise run as jobs of one rank.
-	setup := wire.Setup{JobID: n.mark, Command: a.Command, Dir: a.Dir, Env: a.Env, Probe: true, Rendezvous: true, Ports: 1}
-	if n.Route.Via != transport.ViaLocal {
-		setup.Env.Drop = nil
-	}
-	if a.TFConfig {
-		setup.Ports += n.host.Slots
-	}
+	setup := wire.Setup{JobID: n.mark, Rendezvous: true, Site: site.Request{Recipe: a.Recipe, Host: n.host, Local: n.Route.Via == transport.ViaLocal}}
+	setup.Site.Alone = setup.Site.Local && a.Elastic == nil && len(a.Hosts) == 1
 	if a.hub != nil {
 		setup.PMI = &wire.Layout{Mapping: a.mapping, Size: a.NumProc, LocalSize: n.host.Slots}
 	}
@@ -61,9 +55,9 @@ func (n *node) prepare(ctx context.Context, setup wire.Setup) fleet.Problems {
 	return problems
 }
 
-func probing(nodes []*node) (hosts []netprobe.Host, check netprobe.CheckFunc) {
+func probing(nodes []*node) (hosts []site.Peer, check netprobe.CheckFunc) {
 	for _, n := range nodes {
-		hosts = append(hosts, netprobe.Host{Name: n.host.Name, Info: n.ready.Network})
+		hosts = append(hosts, site.Peer{Host: n.host, Report: n.ready.Report, Link: n.link})
 	}
 	return hosts, func(ctx context.Context, from int, request netprobe.Request) (netprobe.Result, error) {
 		return fleet.Call[netprobe.Result](ctx, nodes[from].Agent, request)
@@ -73,19 +67,17 @@ func probing(nodes []*node) (hosts []netprobe.Host, check netprobe.CheckFunc) {
 // chooseNetwork sets the nodes' links. The probe has time-outs of its own.
 func (a *attempt) chooseNetwork(nodes []*node) error {
 	hosts, check := probing(nodes)
-	choices, err := netprobe.Choose(a.starting, hosts, a.Filter, check)
-	var links []mpidetect.Link
+	warnings, err := a.Compare(hosts)
+	for _, warning := range warnings {
+		a.Log.Warn().Msg(warning)
+	}
+	if err != nil {
+		return err
+	}
+	choices, err := a.ChooseNetwork(a.starting, hosts, check)
 	for i, choice := range choices {
 		nodes[i].link = choice
 		a.Log.Debug().Msgf("%s: network %s (%s)", nodes[i].host.Name, choice.Interface, choice.Address)
-		if addr, err := netip.ParseAddr(choice.Address); err == nil && !addr.IsLoopback() {
-			links = append(links, mpidetect.Link{Interface: choice.Interface, Fabric: hosts[i].Info.Fabric})
-		}
-	}
-	if a.NetworkEnv != nil && len(links) == len(nodes) {
-		for i, env := range a.NetworkEnv(links) {
-			nodes[i].mpiEnv = env
-		}
 	}
 	return err
 }

@@ -37,7 +37,7 @@ func (a *attempt) reach(hosts []hostfile.Host, done func(*party)) *party {
 	for i := range hosts {
 		p.pending[i] = ""
 	}
-	if a.Agents != nil {
+	if a.Scheduler != nil {
 		a.startGang(p, true)
 		return p
 	}
@@ -54,7 +54,7 @@ func (a *attempt) reach(hosts []hostfile.Host, done func(*party)) *party {
 					agent.HangUp()
 					p.failures[i] = context.Canceled
 				default:
-					p.nodes[i] = a.adopt(agent, host, i, a.Delegate != nil)
+					p.nodes[i] = a.adopt(agent, host, i, a.StandIns != nil)
 				}
 				p.settle(i)
 			}

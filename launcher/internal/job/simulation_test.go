@@ -20,10 +20,11 @@ import (
 
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/agent"
-	"github.com/gorun/gorun/launcher/internal/netprobe"
 	"github.com/gorun/gorun/launcher/internal/outcome"
 	"github.com/gorun/gorun/launcher/internal/output"
+	"github.com/gorun/gorun/launcher/internal/plan"
 	"github.com/gorun/gorun/launcher/internal/proctree"
+	"github.com/gorun/gorun/launcher/internal/site"
 	"github.com/gorun/gorun/launcher/internal/transport"
 )
 
@@ -142,17 +143,15 @@ func must(tb testing.TB, err error) {
 func simulate(tb testing.TB, f *farms, hosts int, running func() os.Signal) *outcome.Attempt {
 	list, err := hostfile.ParseList(fmt.Sprintf("n[1-%d]:%d", hosts, slots))
 	must(tb, err)
-	loopback, err := netprobe.ParseFilter([]string{"127.0.0.1"})
-	must(tb, err)
 	var started roll
 	started.Add(hosts * slots)
 	printer, err := output.New(output.Config{Stdout: &started, Stderr: io.Discard})
 	must(tb, err)
 	signals := make(chan os.Signal, 1)
-	spec := Spec{Command: []string{"/bin/sh"}, Dir: "/", Hosts: list, NumProc: hosts * slots, Filter: loopback,
-		StartTimeout: time.Minute, HostTimeout: time.Minute, Grace: time.Minute}
+	spec := Spec{Job: plan.Job{Recipe: site.Recipe{Command: []string{"/bin/sh"}, Dir: "/", Interfaces: []string{"127.0.0.1"}}, Hosts: list, NumProc: hosts * slots,
+		StartTimeout: time.Minute, HostTimeout: time.Minute, Grace: time.Minute}}
 	for i := range 100 { // a usual environment
-		spec.Env.Forward = append(spec.Env.Forward, fmt.Sprintf("VARIABLE_%d=%060d", i, i))
+		spec.Forward = append(spec.Forward, fmt.Sprintf("VARIABLE_%d=%060d", i, i))
 	}
 	j, err := New(tb.Context(), spec, Console{Printer: printer, Log: zerolog.Nop(), Signals: signals})
 	must(tb, err)

@@ -24,7 +24,7 @@ type claim struct {
 // awaitStandIns returns the ranks' places as the delegate has chosen them, which
 // the user's options may have changed.
 func (a *attempt) awaitStandIns(nodes []*node) []hostfile.Slot {
-	if !a.Delegate.StartsAgents {
+	if !a.StandIns.StartsAgents {
 		a.startMpirun(nodes)
 	}
 	awaited := func() string { return fmt.Sprintf("%d of %d ranks to be started", a.NumProc-len(a.claims), a.NumProc) }
@@ -104,7 +104,8 @@ func (a *attempt) startMpirun(nodes []*node) {
 	dir := "/tmp/gorun-" + a.id
 	step := a.RankStep(dir+"/gorun", hosts, dir)
 	step.MidList = at > 0
-	command, err := a.Delegate.Command(step)
+	step.Peers, _ = probing(nodes)
+	command, err := a.StandIns.Tool.Command(step)
 	a.cannotStart(err)
 	scratch := func(nodes ...*node) bool {
 		return !a.ending() && a.during("the hosts to make "+dir, func(ctx context.Context) error {
@@ -119,7 +120,7 @@ func (a *attempt) startMpirun(nodes []*node) {
 	}
 	run := func(n *node) {
 		a.mpirunEnv = append(command.Env, task.JobVariable+"="+a.id)
-		env := slices.Concat(n.mpiEnv, a.mpirunEnv, []string{task.RemoteShellVariable + "=agent"})
+		env := slices.Concat(a.mpirunEnv, []string{task.RemoteShellVariable + "=agent"})
 		h := a.startHelper(n, wire.Process{Service: command.Args, Env: env, Unset: command.Unset})
 		h.harmless, h.onLine = command.Harmless, a.creditLines()
 		a.mpirun, h.onExit = h, func(exit wire.Exit) {
@@ -128,7 +129,7 @@ func (a *attempt) startMpirun(nodes []*node) {
 			}
 		}
 	}
-	if a.Delegate.Remote && nodes[at].Route.Via != transport.ViaLocal {
+	if a.StandIns.Remote && nodes[at].Route.Via != transport.ViaLocal {
 		head, err := a.headNode(false)
 		if a.cannotStart(err); !a.ending() {
 			run(head)
@@ -146,12 +147,12 @@ func (a *attempt) startDaemon(from *node, m wire.Claim) {
 		return
 	}
 	// Open MPI writes the command for the user's shell.
-	shell := environ.From(a.Env.Forward)["SHELL"]
+	shell := environ.From(a.Forward)["SHELL"]
 	if !strings.HasSuffix(shell, "csh") {
 		shell = "/bin/sh"
 	}
 	n := a.nodes[at]
-	h := a.startHelper(n, wire.Process{Service: []string{shell, "-c", m.Command}, Env: slices.Concat(n.mpiEnv, a.mpirunEnv)})
+	h := a.startHelper(n, wire.Process{Service: []string{shell, "-c", m.Command}, Env: slices.Concat(a.mpirunEnv)})
 	h.name = a.mpirun.name + "'s daemon"
 	h.onExit = func(exit wire.Exit) {
 		// Hydra would wait for it for ever.

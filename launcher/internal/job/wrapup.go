@@ -43,7 +43,7 @@ func (a *attempt) wrapUp() {
 	}
 	a.Ending, a.Ended = outcome.Blame(a.endings), time.Now()
 	a.restoreAbortCode(a.Ending)
-	if a.Ending != nil && a.Ending.Kind == outcome.HostLost && a.Agents != nil && a.Elastic == nil && len(a.helpers) > 0 {
+	if a.Ending != nil && a.Ending.Kind == outcome.HostLost && a.Scheduler != nil && a.Elastic == nil && len(a.helpers) > 0 {
 		a.explainLoss(a.Ending)
 	}
 	for _, p := range a.ranks {

@@ -54,7 +54,7 @@ func (l *login) attempt(ctx context.Context) (*stream, *DialError) {
 	if !helps || l.config.Client == "builtin" || l.ssh() == "" || ctx.Err() != nil {
 		return nil, failure
 	}
-	l.config.Log.Debug().Msgf("%s: using the system ssh: %v", l.host.Name, failure)
+	l.Log.Debug().Msgf("%s: using the system ssh: %v", l.host.Name, failure)
 	l.system = failure.next == trySystemSSH
 	s, second := l.systemSSH(ctx, settings)
 	if second != nil && second.Remedy == remedyLogin && failure.Remedy == remedyLogin {

@@ -34,7 +34,7 @@ func (l *login) startAgent(ctx context.Context, s *stream, waiting func(string))
 	} else if err != nil {
 		return fail(findingAgent, err, remedyAgent)
 	}
-	l.config.Log.Debug().Msgf("%s: %s, agent %s", l.host.Name, s.route.Via, path)
+	l.Log.Debug().Msgf("%s: %s, agent %s", l.host.Name, s.route.Via, path)
 	s.forgetStderr()
 	sh.send(execAgent(path) + "\n")
 	if chatter, err := s.readUntil(Greeting); !stop() || err != nil {

@@ -89,7 +89,7 @@ func (s *starter) dial(ctx context.Context, host hostfile.Host, waiting func(str
 			Remedy: "check that HOST can connect to this host, raise --start-timeout, or use SSH with --ssh-client auto"}
 	}
 	s.fellBack.Do(func() {
-		s.config.Log.Warn().Msgf("%s started no agent on %s: %v\n  Such hosts are reached over SSH, "+
+		s.Log.Warn().Msgf("%s started no agent on %s: %v\n  Such hosts are reached over SSH, "+
 			"so their ranks may run outside the job's limits, GPUs and accounting.", s.Name, host.Name, err)
 	})
 	waiting("")

@@ -54,12 +54,13 @@ type Config struct {
 	// Self is the path of this binary.
 	Self    string
 	Environ []string
-	Log     zerolog.Logger
 }
 
 // Dialer starts agents. It is safe for concurrent use.
 type Dialer struct {
-	config    Config
+	config Config
+	// Log hears how each host was reached. It may be set before the first Dial.
+	Log       zerolog.Logger
 	ctx       context.Context // ends at Close
 	cancel    context.CancelFunc
 	ssh       func() string // the system ssh, or empty
@@ -76,14 +77,14 @@ type Dialer struct {
 
 // New checks config. It contacts no host.
 func New(config Config) (*Dialer, error) {
-	d := &Dialer{addresses: sync.OnceValue(ownAddresses)}
+	d := &Dialer{Log: zerolog.Nop(), addresses: sync.OnceValue(ownAddresses)}
 	d.ssh = sync.OnceValue(func() string { return d.lookPath("ssh") })
 	d.resolver = sync.OnceValue(func() *sshconfig.Resolver {
 		return sshconfig.NewResolver(d.ssh(), config.Environ, !config.DisableCache)
 	})
 	var once sync.Once
 	d.knownHosts.Unrecorded = func(err error) {
-		once.Do(func() { config.Log.Warn().Msgf("new host keys are accepted but cannot be recorded: %v", err) })
+		once.Do(func() { d.Log.Warn().Msgf("new host keys are accepted but cannot be recorded: %v", err) })
 	}
 	if err := d.configure(config); err != nil {
 		return nil, err

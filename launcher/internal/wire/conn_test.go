@@ -12,18 +12,58 @@ import (
 	"time"
 )
 
+// fill gives every exported field a value other than zero, which is what a field
+// that the encoding left out would arrive as.
+func fill(v reflect.Value, depth int) {
+	const maxDepth = 12 // some types hold themselves
+	switch kind := v.Kind(); {
+	case depth > maxDepth || !v.CanSet():
+	case kind == reflect.Struct:
+		for i := range v.NumField() {
+			fill(v.Field(i), depth+1)
+		}
+	case kind == reflect.Slice:
+		v.Set(reflect.MakeSlice(v.Type(), 1, 1))
+		fill(v.Index(0), depth+1)
+	case kind == reflect.Pointer:
+		v.Set(reflect.New(v.Type().Elem()))
+		fill(v.Elem(), depth+1)
+	case kind == reflect.Map:
+		key, value := reflect.New(v.Type().Key()).Elem(), reflect.New(v.Type().Elem()).Elem()
+		fill(key, depth+1)
+		fill(value, depth+1)
+		v.Set(reflect.MakeMap(v.Type()))
+		v.SetMapIndex(key, value)
+	case kind == reflect.String:
+		v.SetString("\xff\x00") // arguments and variables need not be text
+	case kind == reflect.Bool:
+		v.SetBool(true)
+	case v.CanInt():
+		v.SetInt(-7)
+	case v.CanUint():
+		v.SetUint(7)
+	case v.CanFloat():
+		v.SetFloat(0.7)
+	}
+}
+
 func TestEveryMessageSurvivesTheWire(t *testing.T) {
 	left, right := net.Pipe()
 	from, to := NewConn(left), NewConn(right)
 	defer from.Fail(io.EOF)
-	sent := append(messages[2:len(messages):len(messages)],
-		Setup{Command: []string{"\xff\x00", ""}}, Output{ID: 7, Data: bytes.Repeat([]byte("long"), 100_000)})
+	sent := []any{Output{ID: 7, Data: bytes.Repeat([]byte("long"), 100_000)}}
+	for _, message := range messages {
+		if value := reflect.New(reflect.TypeOf(message)).Elem(); value.Type() != reflect.TypeFor[ping]() {
+			fill(value, 0)
+			sent = append(sent, value.Interface())
+		}
+	}
 	for i, message := range sent {
 		from.SendCall(uint32(i), message)
 	}
 	for i, want := range sent {
 		if got, err := to.Receive(); err != nil || got.Call != uint32(i) || !reflect.DeepEqual(got.Message, want) {
-			t.Fatalf("%T arrived as %.200v, %v", want, got, err)
+			t.Fatalf("%T arrived as %+.200v, %v", want, got, err)
 		}
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/hostinfo"
 	"github.com/gorun/gorun/launcher/internal/netprobe"
+	"github.com/gorun/gorun/launcher/internal/site"
 )
 
 // Version changes whenever an agent of the previous version would misread a message.
@@ -54,14 +55,8 @@ type Quit struct{}
 
 // Setup describes the job, and is answered with Ready.
 type Setup struct {
-	JobID   string
-	Command []string
-	Dir     string
-	Env     Environment
-	// Ports is how many free ports to find.
-	Ports int
-	// Probe starts a netprobe responder, and CountGPUs fills Ready.GPUs.
-	Probe, CountGPUs bool
+	JobID string
+	Site  site.Request
 	// Rendezvous starts a gloo.Relay, and a Layout a pmi.Server.
 	Rendezvous bool
 	PMI        *Layout
@@ -73,23 +68,8 @@ type Layout struct {
 	Size, LocalSize int
 }
 
-// Environment says how to turn a host's login environment into the job's.
-type Environment struct {
-	// Drop names variables to take out of the login environment.
-	Drop []string
-	// Forward is the launcher's environment, and Set what the user named.
-	Forward, Set []string
-	// Unset names variables that no rank gets.
-	Unset []string
-}
-
 // Ready is what a host found when it checked a Setup.
-type Ready struct {
-	Problems []hostinfo.Problem
-	Network  netprobe.Info
-	Ports    []int
-	GPUs     []string
-}
+type Ready struct{ site.Report }
 
 // Survey asks, after Setup, for hostinfo.Facts.
 type Survey struct {
@@ -99,12 +79,7 @@ type Survey struct {
 
 // Start starts processes. Each is answered with an Exit, sooner or later.
 type Start struct {
-	// Defaults are variables that ranks get unless they have them already.
-	Defaults []string
-	// Env is set for all of the processes.
-	Env []string
-	// Bind divides the host's CPUs among the ranks; see hostinfo.ShareCPUs.
-	Bind      string
+	Layout    site.Layout
 	Processes []Process
 }
 

@@ -1,0 +1,46 @@
+package plan
+
+import (
+	"strings"
+
+	"github.com/gorun/gorun/hostfile"
+)
+
+// Selection is what the user said about hosts, wherever their list comes from.
+type Selection struct {
+	Exclude []string
+	// GPUs are for the hosts that name none of their own.
+	GPUs []string
+}
+
+// Apply returns the hosts that are not excluded, each with its GPUs.
+func (s Selection) Apply(hosts []hostfile.Host) (kept []hostfile.Host) {
+	excluded := map[string]bool{}
+	for _, name := range s.Exclude {
+		excluded[strings.ToLower(name)] = true
+	}
+	for _, host := range hosts {
+		if host.GPUs == nil {
+			host.GPUs = s.GPUs
+		}
+		if !excluded[strings.ToLower(host.Name)] {
+			kept = append(kept, host)
+		}
+	}
+	return kept
+}
+
+// Used returns the hosts of slots, each with as many slots as it has ranks.
+func Used(hosts []hostfile.Host, slots []hostfile.Slot) []hostfile.Host {
+	ranks := map[string]int{}
+	for _, slot := range slots {
+		ranks[slot.Host] = slot.LocalSize
+	}
+	var used []hostfile.Host
+	for _, host := range hosts {
+		if host.Slots = ranks[host.Name]; host.Slots > 0 {
+			used = append(used, host)
+		}
+	}
+	return used
+}

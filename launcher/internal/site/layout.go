@@ -1,0 +1,70 @@
+package site
+
+import (
+	"fmt"
+	"net"
+	"slices"
+	"strconv"
+
+	"github.com/gorun/gorun/hostfile"
+	"github.com/gorun/gorun/launcher/internal/environ"
+	"github.com/gorun/gorun/launcher/internal/netprobe"
+)
+
+// Layout is what one host needs to know of the whole job to start its ranks.
+type Layout struct {
+	// Shared are variables that every rank of the job gets.
+	Shared []string
+	Link   netprobe.Choice
+	// MPIEnv keeps MPI to that link.
+	MPIEnv []string
+	// Workers are every rank's address, for TF_CONFIG.
+	Workers []string
+}
+
+// Lay returns each peer's layout for a job of these slots, which has been
+// restarted so many times. Every slot's host must be among the peers.
+func (r *Recipe) Lay(restarts int, slots []hostfile.Slot, peers []Peer) ([]Layout, error) {
+	byName := make(map[string]*Peer, len(peers))
+	for i := range peers {
+		byName[peers[i].Host.Name] = &peers[i]
+	}
+	common := Layout{Shared: r.shared(restarts, slots, byName[slots[0].Host])}
+	for _, slot := range slots {
+		if !r.TFConfig {
+			break
+		}
+		peer := byName[slot.Host]
+		ports := peer.Report.Ports[1:] // the first is the master's
+		if slot.LocalRank >= len(ports) {
+			return nil, fmt.Errorf("--tf-config: %s was given more ranks than gorun placed there", slot.Host)
+		}
+		common.Workers = append(common.Workers, net.JoinHostPort(peer.Link.Address, strconv.Itoa(ports[slot.LocalRank])))
+	}
+	layouts := slices.Repeat([]Layout{common}, len(peers))
+	for i, env := range r.MPI.networkEnv(peers) {
+		layouts[i].Link, layouts[i].MPIEnv = peers[i].Link, env
+	}
+	return layouts, nil
+}
+
+func (r *Recipe) shared(restarts int, slots []hostfile.Slot, master *Peer) []string {
+	hosts := 0
+	for _, slot := range slots {
+		hosts = max(hosts, slot.HostIndex+1)
+	}
+	shared := environ.From(r.Forced)
+	shared.Set(
+		"MASTER_ADDR="+master.Link.Address, "MASTER_PORT="+strconv.Itoa(master.Report.Ports[0]),
+		"GROUP_WORLD_SIZE="+strconv.Itoa(hosts), "TORCHELASTIC_MAX_RESTARTS="+strconv.Itoa(r.MaxRestarts),
+		"GORUN_RESTART_COUNT="+strconv.Itoa(restarts), "TORCHELASTIC_RESTART_COUNT="+strconv.Itoa(restarts))
+	users := environ.From(slices.Concat(r.Forward, r.Set))
+	users.Remove(r.Unset...)
+	for _, name := range []string{"MASTER_ADDR", "MASTER_PORT"} {
+		if users[name] != "" {
+			shared[name] = users[name]
+		}
+	}
+	shared.Set(r.Slurm.jobEnv(slots)...)
+	return shared.List()
+}

@@ -1,0 +1,39 @@
+// Package site decides what a rank finds when it starts: its variables, its CPUs
+// and its network. It starts no rank.
+//
+// A Recipe is part of the plan, and goes to every agent. There a Host checks it
+// and answers with a Report. From all the reports the launcher makes a Layout for
+// each host, and the Host then gives each rank's Launch.
+package site
+
+import "github.com/gorun/gorun/launcher/internal/environ"
+
+// Recipe is what planning decided about the ranks. It is plain data.
+type Recipe struct {
+	Command []string
+	Dir     string
+
+	// Drop names variables that ranks on the launcher's own machine must not
+	// inherit from it.
+	Drop []string
+	// Forward is the launcher's environment, and Set what the user named.
+	Forward, Set []string
+	// Unset names variables that no rank gets.
+	Unset []string
+	// Defaults are variables that ranks get unless they have them, and Forced
+	// ones that they get anyway.
+	Defaults, Forced []string
+
+	// Interfaces are the user's --network-interface.
+	Interfaces  []string
+	Bind        string
+	TFConfig    bool
+	MaxRestarts int
+
+	MPI   MPI
+	Slurm Slurm
+}
+
+// StepEnv returns the environment of a scheduler's tool. It leaves out this
+// host's own variables, which the tool would spread to every host.
+func (r *Recipe) StepEnv() environ.Env { return environ.From(r.Forward) }
