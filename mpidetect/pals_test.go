@@ -10,10 +10,10 @@ func TestWhatPALSFits(t *testing.T) {
 		library Library
 		fits    bool
 	}{
-		"Cray MPICH":          {Library{Family: Cray, dialect: pals()}, true},
-		"MPICH for PMIx":      {Library{Family: MPICH, dialect: mpich(), PMIx: true}, true},
-		"MPICH for its Hydra": {Library{Family: MPICH, dialect: mpich(), PMI1: true, PMIx: true}, false},
-		"Open MPI":            {Library{Family: OpenMPI, dialect: openMPI(), PMIx: true}, false},
+		"Cray MPICH":          {Library{Family: Cray}, true},
+		"MPICH for PMIx":      {Library{Family: MPICH, PMIx: true}, true},
+		"MPICH for its Hydra": {Library{Family: MPICH, PMI1: true, PMIx: true}, false},
+		"Open MPI":            {Library{Family: OpenMPI, PMIx: true}, false},
 	} {
 		if got := launcher("pals").Fits(&test.library); got != test.fits {
 			t.Errorf("PALS fits %s: %v", name, got)
