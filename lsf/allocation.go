@@ -24,6 +24,8 @@ type Allocation struct {
 
 	// smt is the number of hardware threads in a core.
 	smt int
+	// slotCPUs is by index in Nodes, and then by slot.
+	slotCPUs [][][]int
 }
 
 // A Node is one host of an allocation.
@@ -62,6 +64,11 @@ func Read(ctx context.Context, environ []string, query Query) (*Allocation, erro
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot read LSF job %s: %w", a.JobID, err)
+	}
+	if path := getenv("LSB_AFFINITY_HOSTFILE"); path != "" {
+		if err := a.readAffinity(path); err != nil {
+			a.Warnings = append(a.Warnings, fmt.Sprintf("not binding ranks to the CPUs in LSB_AFFINITY_HOSTFILE: %v", err))
+		}
 	}
 	return a, nil
 }

@@ -24,6 +24,8 @@ type Step struct {
 	// MPIArgs are for Spectrum MPI, and Layout replaces jsrun's options that
 	// place and bind the tasks.
 	MPIArgs, Layout []string
+	// Unbound leaves every task all of its node's cores, for its caller to divide.
+	Unbound bool
 }
 
 // A Command says how to run jsrun or blaunch.
@@ -63,11 +65,11 @@ func (a *Allocation) Jsrun(step Step) (Command, error) {
 	}
 	c := Command{Args: step.Layout}
 	if len(c.Args) == 0 {
-		c.Args = a.layoutFlags(step.Hosts, found)
+		c.Args = a.layoutFlags(step, found)
 	}
 	if len(c.Args) == 0 {
 		path := step.Dir + "/layout.erf"
-		c = Command{Args: []string{"--erf_input", path}, Files: map[string]string{path: a.erf(step.Hosts, found)}}
+		c = Command{Args: []string{"--erf_input", path}, Files: map[string]string{path: a.erf(step, found)}}
 	}
 	var mpi []string
 	if len(step.MPIArgs) > 0 {
@@ -80,7 +82,8 @@ func (a *Allocation) Jsrun(step Step) (Command, error) {
 // layoutFlags returns nil for a layout that jsrun's flags cannot express: any
 // but the same number of tasks on each of the first nodes. They are preferred
 // because most ERF files have failed on Summit since its move to RHEL 8.
-func (a *Allocation) layoutFlags(hosts []hostfile.Host, found []int) []string {
+func (a *Allocation) layoutFlags(step Step, found []int) []string {
+	hosts := step.Hosts
 	tasks, cores, gpus := hosts[0].Slots, a.Nodes[0].Cores, "ALL_GPUS"
 	for i, host := range hosts {
 		if found[i] != i || host.Slots != tasks {
@@ -92,7 +95,9 @@ func (a *Allocation) layoutFlags(hosts []hostfile.Host, found []int) []string {
 		gpus = "0"
 	}
 	bind := "rs"
-	if tasks <= cores {
+	if step.Unbound {
+		bind = "none"
+	} else if tasks <= cores {
 		bind = "packed:" + strconv.Itoa(cores/tasks)
 	}
 	return []string{
@@ -103,14 +108,17 @@ func (a *Allocation) layoutFlags(hosts []hostfile.Host, found []int) []string {
 
 // erf writes an explicit resource file. Its logical CPU numbers count hardware
 // threads, and skip the isolated cores.
-func (a *Allocation) erf(hosts []hostfile.Host, found []int) string {
+func (a *Allocation) erf(step Step, found []int) string {
 	var sets strings.Builder
 	preamble, rank := "cpu_index_using: logical\n", 0
-	for i, host := range hosts {
+	for i, host := range step.Hosts {
 		node := a.Nodes[found[i]]
 		threads, share := node.Cores*a.smt, node.Cores/host.Slots*a.smt
-		if share == 0 {
+		if share == 0 || step.Unbound {
 			preamble, share = "cpu_index_using: logical\noversubscribe_cpu: allow\n", max(threads/host.Slots, 1)
+		}
+		if step.Unbound {
+			share = threads
 		}
 		var ranks, cpus []string
 		for local := range host.Slots {
