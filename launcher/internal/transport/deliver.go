@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"regexp"
 	"runtime"
 	"strings"
 	"sync"
@@ -132,7 +133,8 @@ if [ -h %[1]s ] || [ ! -O %[1]s ]; then echo it is a link or belongs to another 
 		if _, err = sh.runf("[ ! -d %[2]s ] && ln %[1]s %[2]s", part, final); err != nil && c.holds(sh, b, dir) {
 			return nil
 		} else if err != nil {
-			_, err = sh.runf("{ [ ! -d %[2]s ] || rm -rf %[2]s; } && mv -f %[1]s %[2]s", part, final)
+			// gorun makes no directory there, so one that holds anything is the user's.
+			_, err = sh.runf("{ [ ! -d %[2]s ] || rmdir %[2]s; } && mv -f %[1]s %[2]s", part, final)
 		}
 	}
 	if err == nil {
@@ -186,17 +188,25 @@ func verify(sh *shell, b *binary, path string) bool {
 	return sh.download(path, sum, b.info.Size()) == nil && hex.EncodeToString(sum.Sum(nil)) == b.digest()
 }
 
+// The names that gorun gives its files. Whatever else is in the directory is the user's.
+var (
+	copyName  = regexp.MustCompile(`^` + copyPrefix + `[0-9a-f]{16}$`)
+	scrapName = regexp.MustCompile(`^\.(part|claim)-[A-Z2-7]{26,}$`) // as rand.Text makes them
+)
+
 // prune removes all but the newest copies, and what crashes left over a day ago.
 func prune(sh *shell, dir, current string) {
-	listing, _ := sh.runf("ls -tc %s", dir)
-	remove := []string{"rm", "-f"}
+	listing, _ := sh.runf("ls -Atc %s", dir)
+	script := "true"
 	kept := 1
 	for name := range strings.SplitSeq(listing, "\n") {
-		if name != current && len(name) == len(current) && strings.HasPrefix(name, copyPrefix) {
+		if scrapName.MatchString(name) {
+			script += quotef("; find %s -prune -mtime +0 -exec rm -f {} +", dir+"/"+name)
+		} else if name != current && copyName.MatchString(name) {
 			if kept++; kept > keptCopies {
-				remove = append(remove, dir+"/"+name)
+				script += quotef("; rm -f %s", dir+"/"+name)
 			}
 		}
 	}
-	_, _ = sh.run(Quote(remove) + quotef(`; find %s \( -name '.part-*' -o -name '.claim-*' \) -mtime +0 -exec rm -f {} +`, dir))
+	_, _ = sh.run(script)
 }

@@ -1,10 +1,12 @@
 package transport
 
 import (
+	"crypto/rand"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -139,18 +141,39 @@ func TestSpoiltCopyIsReplaced(t *testing.T) {
 	}
 }
 
-func TestOldCopiesAndScrapsAreRemoved(t *testing.T) {
+func TestOnlyOldCopiesAndScrapsAreRemoved(t *testing.T) {
 	s := newSite(t, logIn)
-	s.write("home/.cache/gorun/.part-old", "", 0o600)
-	s.check(os.Chtimes(s.path("home/.cache/gorun/.part-old"), time.Unix(5, 0), time.Unix(5, 0)))
-	s.write("home/.cache/gorun/notes", "", 0o600)
+	const dir = "home/.cache/gorun/"
+	scrap := ".part-" + rand.Text()
+	users := []string{"notes", ".part-one", "gorun-0.9.1-linux-arm6", "saved/" + scrap}
+	for _, name := range append(users, scrap) {
+		s.write(dir+name, "text", 0o600)
+		s.check(os.Chtimes(s.path(dir+name), time.Unix(5, 0), time.Unix(5, 0)))
+	}
 	var paths []string
 	for version := range keptCopies + 2 {
 		paths = append(paths, s.wantAgent(s.dialer(Config{}, version), cached))
 	}
-	left := strings.Join(s.cacheEntries(), " ")
-	if len(s.cacheEntries()) != keptCopies+1 || strings.Contains(left, paths[0]) || !strings.Contains(left, "notes") {
-		t.Errorf("the directory holds %s, want the notes and the last %d of %q", left, keptCopies, paths)
+	if left := s.cacheEntries(); len(left) != keptCopies+len(users) || slices.Contains(left, filepath.Base(paths[0])) {
+		t.Errorf("the directory holds %q, want %q and the last %d of %q", left, users, keptCopies, paths)
+	}
+	for _, name := range users {
+		if s.read(dir+name) == "" {
+			t.Errorf("the user's %s has gone", name)
+		}
+	}
+}
+
+func TestDirectoryInTheCopysPlaceKeepsItsFiles(t *testing.T) {
+	s := newSite(t, logIn)
+	d := s.dialer(Config{}, 0)
+	path := s.wantAgent(d, cached)
+	s.check(os.Remove(path))
+	kept := "home/.cache/gorun/" + filepath.Base(path) + "/data"
+	s.write(kept, "text", 0o600)
+	s.wantAgent(d, "tmp/gorun-ada/gorun-")
+	if s.read(kept) == "" {
+		t.Error("the user's file has gone")
 	}
 }
 
