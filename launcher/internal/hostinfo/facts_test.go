@@ -12,6 +12,7 @@ import (
 
 	"github.com/fxamacker/cbor/v2"
 
+	"github.com/gorun/gorun/launcher/internal/lookup"
 	"github.com/gorun/gorun/mpidetect"
 	"github.com/gorun/gorun/test/cluster"
 )
@@ -39,12 +40,12 @@ func TestGatherChecksAScriptWithoutRunningIt(t *testing.T) {
 			argv = append([]string{python}, argv...)
 		}
 		c := command{dir, argv, []string{"PYTHONPATH=" + dir + "/lib"}}
-		found, problems := c.examinePython(t.Context(), python, &File{Path: within(dir, argv[0])})
+		found, problems := c.examinePython(t.Context(), python, &File{Path: lookup.Within(dir, argv[0])})
 		if got := fmt.Sprint(found.Packages, problems); !strings.Contains(got, want) || !strings.HasPrefix(found.Version, "3.") {
 			t.Errorf("%s: got Python %q and %s, want %q", line, found.Version, got, want)
 		}
 	}
-	if isFile(filepath.Join(dir, "ran")) {
+	if lookup.IsFile(filepath.Join(dir, "ran")) {
 		t.Error("the user's code was run")
 	}
 }
@@ -85,7 +86,7 @@ func TestGatherFindsMissingLibraries(t *testing.T) {
 			t.Errorf("%s with %s: got %s, want %q", c.program, c.libraries, got, c.want)
 		}
 	}
-	if isFile(filepath.Join(dir, "ran")) {
+	if lookup.IsFile(filepath.Join(dir, "ran")) {
 		t.Error("the user's program was run")
 	}
 }

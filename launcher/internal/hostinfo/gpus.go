@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/gorun/gorun/launcher/internal/lookup"
 )
 
 // GPUs returns the devices that a process with this environment could use, as
@@ -19,7 +21,7 @@ func gpus(root fs.FS, env []string) []string {
 	if installed == 0 {
 		installed = countAMD(root)
 		// HIP numbers the devices that ROCr leaves it from zero.
-		if list, ok := lookupEnv(env, "ROCR_VISIBLE_DEVICES"); ok && installed > 0 {
+		if list, ok := lookup.Variable(env, "ROCR_VISIBLE_DEVICES"); ok && installed > 0 {
 			if installed = len(visible(list, installed)); installed == 0 {
 				return nil
 			}
@@ -27,7 +29,7 @@ func gpus(root fs.FS, env []string) []string {
 		variables = []string{"HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"}
 	}
 	for _, name := range variables {
-		if list, ok := lookupEnv(env, name); ok {
+		if list, ok := lookup.Variable(env, name); ok {
 			return visible(list, installed)
 		}
 	}
@@ -89,7 +91,7 @@ func countAMD(root fs.FS) int {
 // askSMI returns the model of each GPU that nvidia-smi lists, and what else it
 // said if it failed. One GPU that has failed does not hide the others.
 func askSMI(ctx context.Context, env []string) (models []string, complaint string) {
-	smi := lookPath("/", "nvidia-smi", env)
+	smi := lookup.Program(env, "/", "nvidia-smi")
 	if smi == "" {
 		return nil, ""
 	}

@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/gorun/gorun/launcher/internal/lookup"
 )
 
 // checkLibraries reports what keeps a compiled program from loading. It asks
@@ -22,7 +24,7 @@ func (c command) checkLibraries(ctx context.Context, path string) []Problem {
 		name := func(m elf.Machine) string { return strings.ToLower(strings.TrimPrefix(m.String(), "EM_")) }
 		return []Problem{{fmt.Sprintf("%s is built for %s, not for %s", shown(path), name(machine), name(own)), "Build it for this host's processor."}}
 	}
-	if loader != "" && !isFile(loader) {
+	if loader != "" && !lookup.IsFile(loader) {
 		return []Problem{{fmt.Sprintf("%s needs the loader %s, which is missing", shown(path), loader), "Build it against this host's C library."}}
 	}
 	// $ORIGIN is the directory of the file itself, not that of a link to it.

@@ -15,6 +15,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gorun/gorun/launcher/internal/lookup"
 )
 
 // Problem is a reason why a job cannot start on a host. It does not name the
@@ -23,11 +25,7 @@ type Problem struct {
 	What, Remedy string
 }
 
-const (
-	// defaultPath is searched when the environment has no PATH.
-	defaultPath = "/usr/local/bin:/usr/bin:/bin"
-	copyRemedy  = "Copy it there, or keep it on a file system that all hosts share."
-)
+const copyRemedy = "Copy it there, or keep it on a file system that all hosts share."
 
 // CheckProgram finds the file that argv runs in dir, and reports what is certain
 // to keep it from starting. Whatever is in doubt is left for the run to show.
@@ -52,7 +50,7 @@ func CheckProgram(dir string, argv, env []string) (path string, problems []Probl
 }
 
 func checkDir(dir string) *Problem {
-	err := unix.Access(within(dir, "."), unix.X_OK)
+	err := unix.Access(lookup.Within(dir, "."), unix.X_OK)
 	switch {
 	case err == nil:
 		return nil
@@ -63,13 +61,13 @@ func checkDir(dir string) *Problem {
 }
 
 func findProgram(dir, name string, env []string) (string, *Problem) {
-	path := within(dir, name)
+	path := lookup.Within(dir, name)
 	if !strings.Contains(name, "/") {
-		found := searchPath(dir, name, env)
+		found := lookup.Files(env, dir, name)
 		if len(found) == 0 {
 			return "", notOnPath(dir, name, env)
 		}
-		path = found[max(0, slices.IndexFunc(found, executable))]
+		path = found[max(0, slices.IndexFunc(found, lookup.Executable))]
 	}
 	info, err := os.Stat(path)
 	switch {
@@ -82,7 +80,7 @@ func findProgram(dir, name string, env []string) (string, *Problem) {
 		return "", &Problem{fmt.Sprintf("cannot run %s: %v", shown(path), errors.Unwrap(err)), "Check the directories that lead to it."}
 	case info.IsDir():
 		return "", &Problem{fmt.Sprintf("program %s is a directory", shown(path)), "Name the file to run."}
-	case executable(path):
+	case lookup.Executable(path):
 		return path, nil
 	case info.Mode()&0o111 == 0o111:
 		return "", &Problem{fmt.Sprintf("program %s may not be executed", shown(path)), "Move it off its file system, if that is mounted noexec."}
@@ -93,13 +91,13 @@ func findProgram(dir, name string, env []string) (string, *Problem) {
 func notOnPath(dir, name string, env []string) *Problem {
 	problem := &Problem{fmt.Sprintf("program %q is not on PATH", name), "Install it there, or give its full path."}
 	switch {
-	case isFile(within(dir, name)) && strings.HasSuffix(name, ".py"):
+	case lookup.IsFile(lookup.Within(dir, name)) && strings.HasSuffix(name, ".py"):
 		problem.Remedy = "To run the file in the working directory, write: python " + name
-	case isFile(within(dir, name)):
+	case lookup.IsFile(lookup.Within(dir, name)):
 		problem.Remedy = "To run the file in the working directory, write ./" + name
 	case strings.ContainsAny(name, " \t"):
 		problem.Remedy = "Give the program and its arguments as separate words, or use sh -c."
-	case name == "python" && lookPath(dir, "python3", env) != "":
+	case name == "python" && lookup.Program(env, dir, "python3") != "":
 		problem.Remedy = "Use python3, which is there, or activate your environment first."
 	}
 	return problem
@@ -113,9 +111,9 @@ func checkInterpreter(dir, path string, env []string) *Problem {
 		return nil
 	}
 	missing := words[0]
-	if _, err := os.Stat(within(dir, missing)); !errors.Is(err, fs.ErrNotExist) {
+	if _, err := os.Stat(lookup.Within(dir, missing)); !errors.Is(err, fs.ErrNotExist) {
 		if len(words) != 2 || filepath.Base(words[0]) != "env" || strings.ContainsAny(words[1], "=/") ||
-			words[1][0] == '-' || len(searchPath(dir, words[1], env)) > 0 {
+			words[1][0] == '-' || len(lookup.Files(env, dir, words[1])) > 0 {
 			return nil
 		}
 		missing = words[1]
@@ -144,60 +142,9 @@ func shebang(path string) []string {
 	return strings.FieldsFunc(string(line[2:]), func(r rune) bool { return r == ' ' || r == '\t' })
 }
 
-// searchPath returns the files of that name on env's PATH, in its order, up to
-// the first that is executable.
-func searchPath(dir, name string, env []string) []string {
-	path, ok := lookupEnv(env, "PATH")
-	if !ok {
-		path = defaultPath
-	}
-	var found []string
-	for entry := range strings.SplitSeq(path, ":") {
-		if file := within(dir, within(entry, name)); isFile(file) {
-			if found = append(found, file); executable(file) {
-				break
-			}
-		}
-	}
-	return found
-}
-
-// lookPath returns the executable of that name on env's PATH, or "".
-func lookPath(dir, name string, env []string) string {
-	if found := searchPath(dir, name, env); len(found) > 0 && executable(found[len(found)-1]) {
-		return found[len(found)-1]
-	}
-	return ""
-}
-
-// within resolves path against dir without cleaning it, since "link/.." is not ".".
-func within(dir, path string) string {
-	if filepath.IsAbs(path) || dir == "" {
-		return path
-	}
-	return strings.TrimSuffix(dir, "/") + "/" + strings.TrimPrefix(path, "./")
-}
-
 func shown(path string) string {
 	if strings.ContainsFunc(path, func(r rune) bool { return r <= ' ' }) {
 		return fmt.Sprintf("%q", path)
 	}
 	return path
-}
-
-func isFile(path string) bool {
-	info, err := os.Stat(path)
-	return err == nil && !info.IsDir()
-}
-
-func executable(path string) bool { return unix.Access(path, unix.X_OK) == nil }
-
-// lookupEnv takes a variable's last value, as os/exec does.
-func lookupEnv(env []string, name string) (string, bool) {
-	for _, entry := range slices.Backward(env) {
-		if value, ok := strings.CutPrefix(entry, name+"="); ok {
-			return value, true
-		}
-	}
-	return "", false
 }

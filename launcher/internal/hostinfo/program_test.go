@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/gorun/gorun/launcher/internal/lookup"
 )
 
 // tree makes a directory of files. Those whose names end in * are executable.
@@ -64,11 +66,11 @@ func TestCheckProgramRefusesOnlyWhatCannotRun(t *testing.T) {
 	} {
 		t.Run(command, func(t *testing.T) {
 			argv := strings.Fields(command)
-			if name := argv[0]; (name == "python3" || name == "bash") && lookPath(dir, name, env) == "" {
+			if name := argv[0]; (name == "python3" || name == "bash") && lookup.Program(env, dir, name) == "" {
 				t.Skip(name, "is not installed")
 			}
 			path, problems := CheckProgram(dir, argv, env)
-			if want == "" && (len(problems) > 0 || !executable(path)) ||
+			if want == "" && (len(problems) > 0 || !lookup.Executable(path)) ||
 				want != "" && (len(problems) != 1 || !strings.Contains(problems[0].What+problems[0].Remedy, want)) {
 				t.Errorf("got %q, %v; want %q", path, problems, want)
 			}

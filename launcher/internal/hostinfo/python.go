@@ -5,9 +5,10 @@ import (
 	"context"
 	_ "embed"
 	"fmt"
-	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/gorun/gorun/launcher/internal/lookup"
 )
 
 //go:embed imports.py
@@ -66,12 +67,12 @@ func (c command) pythonScript(program *File) (options []string, script string) {
 	if program == nil {
 		return nil, ""
 	}
-	if words := shebang(program.Path); len(words) > 0 && isPython(filepath.Base(words[len(words)-1])) {
+	if words := shebang(program.Path); len(words) > 0 && lookup.IsPython(words[len(words)-1]) {
 		return nil, program.Path
 	}
 	script = scriptPath(c.dir, c.argv, c.env)
-	if !isPython(filepath.Base(c.argv[0])) || !strings.HasSuffix(script, ".py") || !isRegular(script) {
+	if !lookup.IsPython(c.argv[0]) || !strings.HasSuffix(script, ".py") || !isRegular(script) {
 		return nil, ""
 	}
-	return c.argv[1:slices.IndexFunc(c.argv, func(arg string) bool { return within(c.dir, arg) == script })], script
+	return c.argv[1:slices.IndexFunc(c.argv, func(arg string) bool { return lookup.Within(c.dir, arg) == script })], script
 }

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gorun/gorun/launcher/internal/lookup"
 )
 
 func checkScript(dir string, argv, env []string) *Problem {
@@ -19,7 +21,7 @@ func checkScript(dir string, argv, env []string) *Problem {
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return &Problem{fmt.Sprintf("script %s does not exist", shown(script)), copyRemedy}
-	case errors.Is(err, fs.ErrPermission) && isFile(script):
+	case errors.Is(err, fs.ErrPermission) && lookup.IsFile(script):
 		return &Problem{fmt.Sprintf("script %s is not readable", shown(script)), "Give your user permission to read it."}
 	}
 	return nil
@@ -30,13 +32,13 @@ func checkScript(dir string, argv, env []string) *Problem {
 func scriptPath(dir string, argv, env []string) string {
 	var script string
 	switch name := filepath.Base(argv[0]); {
-	case isPython(name):
+	case lookup.IsPython(name):
 		script = firstOperand(argv[1:], "bBdEiIOPqRsSuvx", "WX")
 	case name == "sh", name == "bash", name == "dash", name == "ksh", name == "zsh":
 		script = firstOperand(argv[1:], "aeuvx", "o")
 		// Shells also look for a script on PATH.
-		if script != "" && !strings.Contains(script, "/") && !isFile(within(dir, script)) {
-			if found := searchPath(dir, script, env); len(found) > 0 {
+		if script != "" && !strings.Contains(script, "/") && !lookup.IsFile(lookup.Within(dir, script)) {
+			if found := lookup.Files(env, dir, script); len(found) > 0 {
 				return found[0]
 			}
 		}
@@ -45,12 +47,7 @@ func scriptPath(dir string, argv, env []string) string {
 	if script == "" || strings.HasPrefix(script, "/dev/fd/") || strings.HasPrefix(script, "/dev/std") || strings.HasPrefix(script, "/proc/") {
 		return ""
 	}
-	return within(dir, script)
-}
-
-func isPython(name string) bool {
-	version, ok := strings.CutPrefix(name, "python")
-	return ok && strings.Trim(version, "0123456789.") == ""
+	return lookup.Within(dir, script)
 }
 
 // firstOperand skips clusters of the one-letter options that stand alone (plain)
