@@ -136,7 +136,7 @@ func (p *Plan) readOptions() error {
 		Recipe: site.Recipe{Command: o.Command, Dir: dir, Interfaces: o.Interfaces, Bind: o.Bind, TFConfig: o.TFConfig, MaxRestarts: o.MaxRestarts},
 		Transport: transport.Config{
 			Port: o.SSHPort, IdentityFile: o.IdentityFile, Client: o.SSHClient, RemoteShell: o.RemoteShell,
-			AgentPath: o.AgentPath, DisableCache: o.DisableCache, Self: self, Environ: o.Environ,
+			AgentPath: o.AgentPath, DisableCache: o.DisableCache, AwaitNames: o.StartTimeout != 0, Self: self, Environ: o.Environ,
 		},
 		StartTimeout: cmp.Or(o.StartTimeout, DefaultStartTimeout),
 		HostTimeout:  cmp.Or(o.HostTimeout, DefaultHostTimeout),

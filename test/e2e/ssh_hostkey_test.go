@@ -23,7 +23,8 @@ func TestSSHHostKeyPolicy(t *testing.T) {
 	c := newCluster(t, "a")
 	right, wrong := "a "+c.Host("a").HostKey+"\n", "a "+c.Head.HostKey+"\n"
 	for _, row := range []struct{ config, known, refusal string }{
-		{"", wrong, "key has changed"},
+		{"", "# note\n" + wrong, "key has changed from the one at " + cluster.Home + "/.ssh/known_hosts:2"},
+		{"", "old 1024 35 1234567890\n", ""},
 		{"", "A " + c.Head.HostKey + "\n", "key has changed"},
 		{"", "not a key\n" + wrong + right, ""},
 		{"", "@revoked " + right, "revoked"},

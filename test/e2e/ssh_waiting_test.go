@@ -43,8 +43,23 @@ func TestSSHGivesUpAtTheStartTimeout(t *testing.T) {
 
 func TestSSHMisspeltHostFailsAtOnce(t *testing.T) {
 	c := newCluster(t, "a")
-	sshFailsAtOnce(c, "a,tpyo").WantStderr("tpyo", "does not resolve")
+	sshUnwrapped(sshHostname(c, "a,tpyo").Want(1)).WantStderr("tpyo", "does not resolve").WantNo("waiting for tpyo")
 	c.AssertClean()
+}
+
+func TestSSHWaitsForANameOnlyWithAStartTimeout(t *testing.T) {
+	c := newCluster(t, "a")
+	var jobs []*cluster.Process
+	for _, client := range sshClients {
+		jobs = append(jobs, c.StartGorun("--ssh-client", client, "--start-timeout", "600", "-H", "late", "hostname"))
+	}
+	for _, job := range jobs {
+		job.Await("does not resolve")
+	}
+	c.Head.WriteFile("/etc/hosts", c.Host("a").Addr.String()+" late\n", 0o644)
+	for _, job := range jobs {
+		wantRanks(t, job.Wait().Want(0), "a")
+	}
 }
 
 // Keep-alives in ssh_config must not end a connection before --host-timeout.

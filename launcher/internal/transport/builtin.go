@@ -132,6 +132,8 @@ func handshakeError(route Route, err error, verified bool, keySources string) *D
 		return &DialError{route, checkingKey, cause, remedyChanged, giveUp}
 	case errors.Is(err, sshtrust.ErrRevoked):
 		return &DialError{route, checkingKey, cause, remedyRevoked, giveUp}
+	case errors.Is(err, sshtrust.ErrShort):
+		return &DialError{route, checkingKey, cause, remedyShort, giveUp}
 	case errors.Is(err, sshtrust.ErrUnknown):
 		return &DialError{route, checkingKey, cause, remedyUnknown, trySystemSSH}
 	case isMismatch:
@@ -198,7 +200,7 @@ func (d *Dialer) openSocket(ctx context.Context, s *sshconfig.Settings, address 
 			cause = errNoAnswer
 		}
 		if cause == errUnknownName {
-			return nil, &DialError{route, route.connecting(), cause, remedyName, tryAgainInKubernetes}
+			return nil, &DialError{route, route.connecting(), cause, remedyName, tryAgainIfAwaited}
 		}
 		return nil, &DialError{route, route.connecting(), cause, remedyDown, tryAgain}
 	}

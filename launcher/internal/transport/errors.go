@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"regexp"
 	"strings"
 	"syscall"
 
@@ -29,10 +30,12 @@ type nextMove int
 const (
 	giveUp nextMove = iota
 	tryAgain
-	// tryAgainInKubernetes is for unknown names. Those are misspelt, except that
-	// a pod gets its name only once it runs.
-	tryAgainInKubernetes
+	// tryAgainIfAwaited is for unknown names. Those are taken for misspelt, unless
+	// the user asked for patience or the hosts are pods, which get theirs late.
+	tryAgainIfAwaited
 	trySystemSSH
+	// tryAcceptingKey is for a new host key, about which ssh would have asked.
+	tryAcceptingKey
 )
 
 // Error leaves out the host's name and address, so that equal causes fold.
@@ -44,15 +47,20 @@ var (
 	errNoAnswer    = errors.New("no answer")
 	errHungUp      = errors.New("the host closed the connection")
 	errUnknownName = errors.New("the name does not resolve")
+	errUntrusted   = errors.New("ssh does not trust the key of the host, or of its jump host")
 )
+
+// offendingKey finds the FILE:LINE in ssh's warning about a changed key.
+var offendingKey = regexp.MustCompile(`Offending \S+ key in (.+:\d+)`)
 
 const (
 	remedyDown    = "check that the host is up and sshd listens there (-p sets the port), or raise --start-timeout"
-	remedyName    = "check the name's spelling, or add it to /etc/hosts or ~/.ssh/config"
+	remedyName    = "check the name's spelling, or add it to /etc/hosts or ~/.ssh/config; with --start-timeout gorun waits for it"
 	remedyLogin   = `make "ssh HOST true" work without a prompt: authorise a key (ssh-copy-id), name one with -i, or unlock it with ssh-add`
 	remedyChanged = `if the host was reinstalled, forget its old key with "ssh-keygen -R HOST"; if not, tell its administrator`
 	remedyUnknown = `add the key to known_hosts, for example with "ssh-keyscan HOST"`
 	remedyRevoked = "ask the host's administrator for its new key"
+	remedyShort   = "ask the host's administrator for a longer key, or lower RequiredRSASize in ~/.ssh/config"
 	remedyByHand  = `see whether "ssh HOST true" works`
 	remedyShell   = "check that the login shell and its start-up files let a command run, without waiting for input"
 	remedyAgent   = "install the same version of gorun there, on PATH or named by --agent-path"
@@ -82,6 +90,10 @@ func netCause(err error) error {
 // Another program's words are all there is to go by. It returns nil for words
 // that it does not know.
 func explain(route Route, text string) *DialError {
+	changed := sshtrust.ErrChanged
+	if found := offendingKey.FindStringSubmatch(text); found != nil {
+		changed = sshtrust.ChangedFrom(found[1])
+	}
 	text = strings.ToLower(text)
 	if strings.Contains(text, ": not found") || strings.Contains(text, "command not found") {
 		return nil // a broken ProxyCommand, which then looks like a hang-up
@@ -93,16 +105,19 @@ func explain(route Route, text string) *DialError {
 		remedy      string
 		next        nextMove
 	}{
-		{"host identification has changed", checkingKey, sshtrust.ErrChanged, remedyChanged, giveUp},
+		{"host identification has changed", checkingKey, changed, remedyChanged, giveUp},
 		{"revoked host key", checkingKey, sshtrust.ErrRevoked, remedyRevoked, giveUp},
-		{"host key verification failed", checkingKey, errors.New("ssh does not trust the key of the host, or of its jump host"), remedyUnknown, giveUp},
+		{"bad server host key: invalid key length", checkingKey, sshtrust.ErrShort, remedyShort, giveUp},
+		{"requested strict checking", checkingKey, errUntrusted, remedyUnknown, giveUp},
+		{"key found for host", checkingKey, errUntrusted, remedyUnknown, giveUp}, // of another type
+		{"host key verification failed", checkingKey, errUntrusted, remedyUnknown, tryAcceptingKey},
 		{"system is booting up", loggingIn, errors.New("the host is still booting"), remedyDown, tryAgain},
 		{"permission denied (", loggingIn, errors.New("permission denied"), remedyLogin, giveUp},
 		{"too many authentication failures", loggingIn, errors.New("too many keys were refused"), "name the right key with -i", giveUp},
 		{"administratively prohibited", connecting, errors.New("the jump host forbids forwarding"), remedyByHand, giveUp},
-		{"could not resolve hostname", connecting, errUnknownName, remedyName, tryAgainInKubernetes},
-		{"name or service not known", connecting, errUnknownName, remedyName, tryAgainInKubernetes},
-		{"failure in name resolution", connecting, errUnknownName, remedyName, tryAgainInKubernetes},
+		{"could not resolve hostname", connecting, errUnknownName, remedyName, tryAgainIfAwaited},
+		{"name or service not known", connecting, errUnknownName, remedyName, tryAgainIfAwaited},
+		{"failure in name resolution", connecting, errUnknownName, remedyName, tryAgainIfAwaited},
 		{"connection refused", connecting, syscall.ECONNREFUSED, remedyDown, tryAgain},
 		{"no route to host", connecting, syscall.EHOSTUNREACH, remedyDown, tryAgain},
 		{"network is unreachable", connecting, syscall.ENETUNREACH, remedyDown, tryAgain},

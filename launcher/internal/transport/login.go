@@ -50,7 +50,7 @@ func (l *login) attempt(ctx context.Context) (*stream, *DialError) {
 		return s, nil
 	}
 	// The system's resolver also knows NIS, LDAP and mDNS.
-	helps := failure.next == trySystemSSH || failure.next == tryAgainInKubernetes
+	helps := failure.next == trySystemSSH || failure.next == tryAgainIfAwaited
 	if !helps || l.config.Client == "builtin" || l.ssh() == "" || ctx.Err() != nil {
 		return nil, failure
 	}
@@ -80,9 +80,19 @@ func (l *login) systemSSH(ctx context.Context, settings *sshconfig.Settings) (*s
 		"ServerAliveInterval=0", "TCPKeepAlive=no",
 		fmt.Sprintf("ConnectTimeout=%.0f", max(l.patience, settings.ConnectTimeout).Seconds()),
 	}, settings.Overrides...)
-	if settings.Checking == sshconfig.AcceptNew {
-		options = append(options, l.acceptNew(settings)...)
+	if !settings.LacksAcceptNew && settings.Checking == sshconfig.AcceptNew {
+		options = append(options, "StrictHostKeyChecking=accept-new")
 	}
+	s, failure := l.runSSH(ctx, route, options)
+	// CentOS 7's ssh has only "no", which would let a changed key pass too. So it
+	// is used once ssh has shown that the key is new and ssh_config is not strict.
+	if failure != nil && failure.next == tryAcceptingKey && settings.LacksAcceptNew {
+		return l.runSSH(ctx, route, append(options, "StrictHostKeyChecking=no"))
+	}
+	return s, failure
+}
+
+func (l *login) runSSH(ctx context.Context, route Route, options []string) (*stream, *DialError) {
 	argv := []string{l.ssh(), "-T", "-x"}
 	for _, option := range options {
 		argv = append(argv, "-o", option)
@@ -96,18 +106,6 @@ func (l *login) systemSSH(ctx context.Context, settings *sshconfig.Settings) (*s
 		l.patience *= 2
 	}
 	return s, failure
-}
-
-// acceptNew returns the option that accepts a new host key but no changed one.
-func (l *login) acceptNew(settings *sshconfig.Settings) []string {
-	if !settings.LacksAcceptNew {
-		return []string{"StrictHostKeyChecking=accept-new"}
-	}
-	// CentOS 7's ssh has only "no", which is safe where no key is on file.
-	if check, err := l.knownHosts.For(settings); err == nil && !check.Known() && len(settings.UserKnownHosts) > 0 {
-		return []string{"StrictHostKeyChecking=no"}
-	}
-	return nil
 }
 
 // remoteShell runs a command line through --rsh.

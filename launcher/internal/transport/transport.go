@@ -11,7 +11,6 @@ import (
 	"math/rand/v2"
 	"net/netip"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -21,6 +20,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/gorun/gorun/hostfile"
+	"github.com/gorun/gorun/launcher/internal/lookup"
 	"github.com/gorun/gorun/launcher/internal/transport/sshconfig"
 	"github.com/gorun/gorun/launcher/internal/transport/sshtrust"
 )
@@ -51,6 +51,8 @@ type Config struct {
 	// DisableCache has "ssh -G" run for every host, and the agent's content
 	// verified even where its size and date are right.
 	DisableCache bool
+	// AwaitNames has a name that does not resolve tried again, like a host that is down.
+	AwaitNames bool
 	// Self is the path of this binary.
 	Self    string
 	Environ []string
@@ -160,7 +162,8 @@ func (d *Dialer) Dial(ctx context.Context, host hostfile.Host, waiting func(why 
 		if ctx.Err() != nil && earlier != nil {
 			return nil, earlier // the last attempt was cut short, so it shows nothing
 		}
-		if err.next != tryAgain && (err.next != tryAgainInKubernetes || d.getenv("KUBERNETES_SERVICE_HOST") == "") {
+		awaited := d.config.AwaitNames || d.getenv("KUBERNETES_SERVICE_HOST") != ""
+		if err.next != tryAgain && (err.next != tryAgainIfAwaited || !awaited) {
 			return nil, err
 		}
 		waiting(err.Error())
@@ -188,33 +191,9 @@ func (d *Dialer) target(host hostfile.Host) sshconfig.Target {
 	return sshconfig.Target{Name: host.Name, User: host.User, Port: cmp.Or(host.Port, d.config.Port), IdentityFile: d.config.IdentityFile}
 }
 
-func (d *Dialer) getenv(name string) string {
-	for _, entry := range slices.Backward(d.config.Environ) {
-		if value, ok := strings.CutPrefix(entry, name+"="); ok {
-			return value
-		}
-	}
-	return ""
-}
+func (d *Dialer) getenv(name string) string { return lookup.Value(d.config.Environ, name) }
 
-// lookPath finds a program on the PATH of Config.Environ, or returns "".
-func (d *Dialer) lookPath(name string) string {
-	candidates := []string{name}
-	if !strings.Contains(name, "/") {
-		candidates = nil
-		for _, dir := range filepath.SplitList(d.getenv("PATH")) {
-			if filepath.IsAbs(dir) {
-				candidates = append(candidates, filepath.Join(dir, name))
-			}
-		}
-	}
-	for _, candidate := range candidates {
-		if path, err := exec.LookPath(candidate); err == nil {
-			return path
-		}
-	}
-	return ""
-}
+func (d *Dialer) lookPath(name string) string { return lookup.Program(d.config.Environ, "", name) }
 
 // sleep reports whether d passed before ctx ended.
 func sleep(ctx context.Context, d time.Duration) bool {

@@ -42,7 +42,7 @@ func TestNewRefusesBadSettings(t *testing.T) {
 	for words, config := range map[string]Config{
 		"use auto, builtin or system": {Client: "openssh"},
 		"use 1 to 65535":              {Port: 70000},
-		"no ssh on PATH":              {Client: "system"},
+		"no ssh on PATH":              {Client: "system", Environ: []string{"PATH=/none"}},
 		"/no/key: no such file":       {IdentityFile: "/no/key"},
 		`remote shell "nope"`:         {RemoteShell: []string{"nope"}},
 	} {

@@ -10,11 +10,12 @@ import (
 	"os/exec"
 	"os/user"
 	"runtime"
-	"slices"
 	"strings"
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/gorun/gorun/launcher/internal/lookup"
 )
 
 // askWait bounds one "ssh -G", which may run the user's "Match exec" commands.
@@ -84,14 +85,7 @@ func NewResolver(ssh string, environ []string, share bool) *Resolver {
 // LocalUser returns the name of the user who runs gorun.
 func (r *Resolver) LocalUser() string { return r.account().name }
 
-func (r *Resolver) getenv(name string) string {
-	for _, entry := range slices.Backward(r.environ) {
-		if value, ok := strings.CutPrefix(entry, name+"="); ok {
-			return value
-		}
-	}
-	return ""
-}
+func (r *Resolver) getenv(name string) string { return lookup.Value(r.environ, name) }
 
 // Lookup returns t's settings. If ssh cannot give them, Unsupported says so.
 // It fails only when ctx ends.
@@ -102,6 +96,7 @@ func (r *Resolver) Lookup(ctx context.Context, t Target) (*Settings, error) {
 	case a := <-found:
 		s := r.settings(t, a.options)
 		s.Unsupported = cmp.Or(a.failure, s.Unsupported)
+		s.LacksAcceptNew = a.failure != "" // an ssh before 6.8 has no -G
 		var major, minor int
 		_, version, _ := strings.Cut(a.log, "OpenSSH_")
 		if _, err := fmt.Sscanf(version, "%d.%d", &major, &minor); err == nil {

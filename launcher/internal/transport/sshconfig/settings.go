@@ -74,6 +74,8 @@ type Settings struct {
 	KeyExchanges, Ciphers, MACs                       []string
 	HostKeyAlgorithms, PubkeyAlgorithms, CAAlgorithms []string
 	RekeyLimit                                        uint64
+	// MinRSABits is the least size of an RSA key, the user's or the host's.
+	MinRSABits int
 
 	// Unsupported says why only ssh itself can reach the host, or is empty.
 	Unsupported string
@@ -162,8 +164,6 @@ func (o options) unsupported() string {
 		return "LocalCommand"
 	case o.on("forwardagent") && o.get("forwardagent") != "yes":
 		return "ForwardAgent"
-	case o.number("requiredrsasize") > 1024:
-		return "RequiredRSASize"
 	}
 	return ""
 }
@@ -188,6 +188,7 @@ func (r *Resolver) settings(t Target, o options) *Settings {
 		PubkeyAlgorithms:  append(o.list("pubkeyacceptedalgorithms"), o.list("pubkeyacceptedkeytypes")...),
 		CAAlgorithms:      o.list("casignaturealgorithms"),
 		RekeyLimit:        uint64(max(0, o.number("rekeylimit"))),
+		MinRSABits:        cmp.Or(o.number("requiredrsasize"), o.number("rsaminsize"), 1024), // the second is Red Hat's first name for it
 	}
 	switch o.get("stricthostkeychecking") {
 	case "true", "yes":

@@ -1,9 +1,11 @@
 package sshtrust
 
 import (
+	"bufio"
 	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net"
 	"os"
 	"path/filepath"
@@ -23,8 +25,12 @@ import (
 var (
 	ErrChanged = errors.New("the host's key has changed")
 	ErrRevoked = errors.New("the host's key is revoked")
+	ErrShort   = errors.New("the host's RSA key is too short")
 	ErrUnknown = errors.New("the host's key is not known, and ssh_config sets StrictHostKeyChecking")
 )
+
+// ChangedFrom returns ErrChanged with the FILE:LINE of the key on file.
+func ChangedFrom(place string) error { return fmt.Errorf("%w from the one at %s", ErrChanged, place) }
 
 // KnownHosts checks and records host keys. It is safe for concurrent use.
 type KnownHosts struct {
@@ -115,12 +121,19 @@ func readDatabase(paths []string) (db *database, err error) {
 			}
 		}
 	}
-	db.HostKeyDB, err = knownhosts.NewDB(readable...)
+	if db.HostKeyDB, err = knownhosts.NewDB(readable...); err != nil {
+		db.HostKeyDB, err = knownhosts.NewDB(slices.DeleteFunc(readable, holdsNoKey)...)
+	}
 	return db, err
 }
 
-// Known reports whether the host has a key or an authority on file.
-func (c *Check) Known() bool { return c.authority || len(c.keys) > 0 }
+// holdsNoKey reports whether every line of a file is unreadable. The library
+// skips such lines as ssh does, but refuses a file that has no other. A file with
+// a line too long for the library may hold keys, and is left to the system ssh.
+func holdsNoKey(path string) bool {
+	_, err := xknownhosts.New(path)
+	return err != nil && !errors.Is(err, bufio.ErrTooLong) && !errors.As(err, new(*fs.PathError))
+}
 
 // Prefer orders host key algorithms so that the host shows what can be checked:
 // a certificate if there is an authority, then a type of key that is on file.
@@ -149,6 +162,9 @@ func (c *Check) Prefer(algorithms []string) []string {
 
 // Verify accepts or refuses the key that the host showed, and records a new one.
 func (c *Check) Verify(key ssh.PublicKey) error {
+	if err := checkSize(key, c.settings); err != nil {
+		return fmt.Errorf("%w: it %w", ErrShort, err)
+	}
 	lookUp := func(key ssh.PublicKey) error { return c.db.HostKeyCallback()(c.address, &net.TCPAddr{}, key) }
 	revoked := func(err error) bool { return errors.As(err, new(*xknownhosts.RevokedError)) }
 	if cert, ok := key.(*ssh.Certificate); ok {
@@ -170,7 +186,9 @@ func (c *Check) Verify(key ssh.PublicKey) error {
 		return nil
 	case len(c.keys) > 0:
 		if mismatch, ok := errors.AsType[*xknownhosts.KeyError](err); ok && len(mismatch.Want) > 0 {
-			return fmt.Errorf("%w from the one in %s", ErrChanged, mismatch.Want[len(mismatch.Want)-1].Filename)
+			sameType := slices.IndexFunc(mismatch.Want, func(old xknownhosts.KnownKey) bool { return old.Key.Type() == key.Type() })
+			old := mismatch.Want[max(0, sameType)]
+			return ChangedFrom(fmt.Sprintf("%s:%d", old.Filename, old.Line))
 		}
 		return ErrChanged
 	case c.settings.Checking == sshconfig.Strict:

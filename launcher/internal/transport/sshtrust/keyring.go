@@ -5,7 +5,9 @@ package sshtrust
 
 import (
 	"bytes"
+	"crypto/rsa"
 	"errors"
+	"fmt"
 	"io/fs"
 	"net"
 	"os"
@@ -65,7 +67,9 @@ func (k *Keyring) Signers(s *sshconfig.Settings) (signers []ssh.Signer, sources 
 				keys = append(keys, signer)
 			}
 		}
-		if len(keys) > own {
+		if err := checkSize(file.public, s); err != nil {
+			notes = append(notes, path+", which "+err.Error())
+		} else if len(keys) > own {
 			notes = append(notes, path)
 		} else if file.problem != "" {
 			notes = append(notes, path+", which "+file.problem)
@@ -77,7 +81,7 @@ func (k *Keyring) Signers(s *sshconfig.Settings) (signers []ssh.Signer, sources 
 	}
 	for _, signer := range append(certify(certs, slices.Concat(keys, held)), keys...) {
 		offered := slices.ContainsFunc(signers, func(o ssh.Signer) bool { return sameKey(o.PublicKey(), signer.PublicKey()) })
-		if signer = restrict(signer, s.PubkeyAlgorithms); signer != nil && !offered {
+		if signer = restrict(signer, s.PubkeyAlgorithms); signer != nil && !offered && checkSize(signer.PublicKey(), s) == nil {
 			signers = append(signers, signer)
 		}
 	}
@@ -110,7 +114,7 @@ func certify(certs []*ssh.Certificate, keys []ssh.Signer) (signers []ssh.Signer)
 func restrict(signer ssh.Signer, allowed []string) ssh.Signer {
 	kind := signer.PublicKey().Type()
 	suffix, isRSA := strings.CutPrefix(kind, ssh.KeyAlgoRSA) // a certificate's type has one
-	rsa, canChoose := signer.(ssh.AlgorithmSigner)
+	chooser, canChoose := signer.(ssh.AlgorithmSigner)
 	if allowed == nil || !isRSA && slices.Contains(allowed, kind) {
 		return signer
 	}
@@ -119,7 +123,7 @@ func restrict(signer ssh.Signer, allowed []string) ssh.Signer {
 	}
 	hashes := slices.DeleteFunc([]string{ssh.KeyAlgoRSASHA512, ssh.KeyAlgoRSASHA256, ssh.KeyAlgoRSA},
 		func(algorithm string) bool { return !slices.Contains(allowed, algorithm+suffix) })
-	limited, err := ssh.NewSignerWithAlgorithms(rsa, hashes)
+	limited, err := ssh.NewSignerWithAlgorithms(chooser, hashes)
 	if err != nil {
 		return nil
 	}
@@ -209,4 +213,18 @@ func plainKey(key ssh.PublicKey) ssh.PublicKey {
 		}
 	}
 	return key
+}
+
+// checkSize applies ssh_config's RequiredRSASize to a key or a certificate.
+func checkSize(key ssh.PublicKey, s *sshconfig.Settings) error {
+	if key == nil || !strings.HasPrefix(key.Type(), ssh.KeyAlgoRSA) {
+		return nil
+	}
+	parsed, _ := ssh.ParsePublicKey(plainKey(key).Marshal()) // ssh-agent's keys are opaque
+	if parsed, ok := parsed.(ssh.CryptoPublicKey); ok {
+		if public, ok := parsed.CryptoPublicKey().(*rsa.PublicKey); ok && public.N.BitLen() < s.MinRSABits {
+			return fmt.Errorf("has %d bits, and RequiredRSASize asks for %d", public.N.BitLen(), s.MinRSABits)
+		}
+	}
+	return nil
 }
