@@ -48,6 +48,9 @@ func (p *Plan) Describe(w io.Writer) error {
 	shown, hidden := p.settings()
 	row("variables", strings.Join(slices.Concat(shown, hidden), " "))
 
+	if s := p.spec.Transport.Starter; s != nil {
+		row("agents", "started on the other hosts by "+s.Name+", or over SSH where that fails")
+	}
 	command, err := p.command()
 	if err != nil {
 		return err

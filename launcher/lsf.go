@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"os"
 	"os/exec"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/gorun/gorun/hostfile"
@@ -20,21 +22,43 @@ func lsfAllocation(ctx context.Context, p *Plan) (*allocation, error) {
 		return nil, err
 	}
 	p.Warnings = append(p.Warnings, read.Warnings...)
-	a := &allocation{title: "LSF job " + read.JobID, hosts: read.Hosts(), stretches: true, gpus: map[string]int{},
+	a := &allocation{title: "LSF job " + read.JobID, hosts: read.Hosts(), stretches: true, gpus: map[string]int{}, tool: "blaunch",
 		covers: func(hosts []hostfile.Host) bool { return !slices.Contains(read.Find(hosts), -1) }}
 	for _, node := range read.Nodes {
 		if node.GPUs >= 0 {
 			a.gpus[node.Name] = node.GPUs
 		}
 	}
+	p.keepToHost("LSB_BIND_*", "RM_CPUTASK*", "RM_MEM_AFFINITY")
+	if cpus := read.SlotCPUs(); cpus != nil {
+		p.spec.LSF.SlotCPUs = cpus
+		for _, node := range read.Nodes {
+			p.spec.LSF.Hosts = append(p.spec.LSF.Hosts, node.Name)
+		}
+	}
 	if jsrun := p.findTool("jsrun"); jsrun != "" {
 		a.tool, a.agents = "jsrun", jsrunTool{jsrun, read, lsf.Step{}}
 		a.backend, a.useBackend = Jsrun, func(ctx context.Context, forced bool) error { return p.useJsrun(ctx, forced, jsrun, read) }
+		p.spec.LSF.Jsrun = true
 	} else if blaunch := p.findTool("blaunch"); blaunch != "" {
-		a.tool, a.agents = "blaunch", blaunchTool{blaunch, read}
-		a.login = a.agents
+		p.offerBlaunch(a, blaunchTool{blaunch, read})
 	}
 	return a, nil
+}
+
+// offerBlaunch has blaunch start the agents of a job that uses other hosts than this.
+func (p *Plan) offerBlaunch(a *allocation, blaunch blaunchTool) {
+	inJob := a.covers
+	a.agents, a.login = blaunch, blaunch
+	a.covers = func(hosts []hostfile.Host) bool { return inJob(hosts) && !p.onlyHere(hosts) }
+	recipe := &p.spec.LSF
+	recipe.Blaunch = true
+	recipe.FirstHost, _ = os.Hostname() // without it, no host is taken for the first
+	for _, entry := range p.options.Environ {
+		if name, _, _ := strings.Cut(entry, "="); strings.Contains(name, "_VISIBLE_DEVICES") {
+			recipe.GPUs = append(recipe.GPUs, entry)
+		}
+	}
 }
 
 func (p *Plan) queryCSM(ctx context.Context, program string, args ...string) (string, error) {
@@ -89,7 +113,12 @@ func (p *Plan) useJsrun(ctx context.Context, forced bool, jsrun string, read *ls
 			return err
 		}
 	}
-	step := lsf.Step{MPIArgs: o.MPIArgs, Layout: o.BindingArgs}
+	step := lsf.Step{MPIArgs: o.MPIArgs, Layout: o.BindingArgs, Unbound: o.Bind != ""}
+	if step.Unbound && len(step.Layout) > 0 {
+		// An agent has only the cores of its host's first task to divide.
+		p.warn("ignoring --bind: jsrun binds the ranks as --binding-args says")
+		p.spec.Bind = ""
+	}
 	if o.TCP {
 		step.MPIArgs = append(slices.Clip(o.MPIArgs), "-tcp")
 	}

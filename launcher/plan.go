@@ -93,6 +93,7 @@ func (p *Plan) planLaunch(ctx context.Context) error {
 	if err := p.placeRanks(); err != nil {
 		return err
 	}
+	p.noteRanksPerGPU()
 	if err := p.chooseBackend(ctx); err != nil {
 		return err
 	}

@@ -6,10 +6,13 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/environ"
+	"github.com/gorun/gorun/launcher/internal/hostinfo"
 	"github.com/gorun/gorun/launcher/internal/plan"
+	"github.com/gorun/gorun/launcher/internal/transport"
 )
 
 // schedulers each return the allocation that gorun runs in, or nil. The first
@@ -34,12 +37,15 @@ type allocation struct {
 	// gpus counts each host's, where that is known.
 	gpus map[string]int
 
-	// agents starts one task on each host, and login a command line on one. With
-	// no agents, hosts are reached by SSH. They are used only for hosts that the
-	// allocation covers.
+	// agents starts one task on each host, and login a command line on one. They
+	// are used only for hosts that the allocation covers.
 	agents, login plan.Tool
-	tool          string
 	covers        func([]hostfile.Host) bool
+	// starter serves instead where tasks are started one host at a time.
+	starter *transport.Starter
+	// tool names the program behind agents or starter. If neither is set, it is the
+	// one that was looked for, and hosts are reached by SSH.
+	tool string
 
 	// backend is the scheduler's own. useBackend plans for it, or for whatever
 	// suits the program better unless it was forced.
@@ -66,13 +72,62 @@ func (p *Plan) findAllocation(ctx context.Context) (err error) {
 // the user has not chosen another way.
 func (p *Plan) useScheduler(hosts []hostfile.Host) {
 	a, o := p.allocation, p.options
-	if a == nil || a.agents == nil {
+	if a == nil {
 		return
 	}
 	hosts = slices.DeleteFunc(slices.Clone(hosts), func(h hostfile.Host) bool { return h.Slots == 0 })
-	if o.Backend == a.backend && a.backend != "" || a.covers(hosts) && len(o.RemoteShell) == 0 && o.SSHClient == "" {
+	forced, chosen := o.Backend == a.backend && a.backend != "", len(o.RemoteShell) > 0 || o.SSHClient != ""
+	switch {
+	case a.agents != nil && (forced || !chosen && a.covers(hosts)):
 		p.spec.Scheduler = &plan.Scheduler{Agents: a.agents, Login: a.login}
+	case chosen || a.agents != nil || a.tool == "" || p.onlyHere(hosts):
+	case a.starter != nil:
+		p.spec.Transport.Starter = a.starter
+	default:
+		p.note("using SSH, as %s has no %s on PATH; ranks on other hosts may run outside its limits, GPUs and accounting", a.title, a.tool)
 	}
+}
+
+// onlyHere reports whether hosts is this machine alone.
+func (p *Plan) onlyHere(hosts []hostfile.Host) (here bool) {
+	if len(hosts) == 1 {
+		_ = p.withDialer(func(d *transport.Dialer) { here = d.IsLocal(hosts[0]) }) // readOptions has seen it work
+	}
+	return here
+}
+
+// keepToHost stops forwarding variables that the scheduler sets for each host. The
+// patterns are those of filepath.Match.
+func (p *Plan) keepToHost(patterns ...string) {
+	p.spec.Forward = slices.DeleteFunc(p.spec.Forward, func(entry string) bool {
+		name, _, _ := strings.Cut(entry, "=")
+		return slices.ContainsFunc(patterns, func(pattern string) bool {
+			match, _ := filepath.Match(pattern, name) // the patterns are ours
+			return match
+		})
+	})
+}
+
+// noteRanksPerGPU serves a scheduler that does not say how many GPUs a job has, and
+// whose slots are seldom meant for them. It goes by this host's.
+func (p *Plan) noteRanksPerGPU() {
+	a, o := p.allocation, p.options
+	laidOut := o.NumProc > 0 || len(o.Hosts) > 0 || o.SlotsPerHost > 0 || o.SlotPerGPU || o.GPUs != nil || o.Elastic != nil
+	if a == nil || len(a.gpus) > 0 || a.backend != "" || laidOut {
+		return
+	}
+	if first, gpus := p.Hosts[0], len(hostinfo.GPUs(o.Environ)); gpus > 0 && gpus != first.Slots {
+		p.note("ranks follow the slots of %s (%d on %s), not its GPUs (%d here); --slots-per-host gpu starts one rank per GPU",
+			a.title, first.Slots, first.Name, gpus)
+	}
+}
+
+// jobTitle names a job whose id may be unknown.
+func jobTitle(scheduler, id string) string {
+	if id == "" {
+		return "the " + scheduler + " job"
+	}
+	return scheduler + " job " + id
 }
 
 // chooseSchedulerBackend reports whether the scheduler's own backend applies.

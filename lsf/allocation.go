@@ -21,9 +21,9 @@ type Allocation struct {
 	Nodes []Node
 	// Warnings say which sources could not be read, and what was used instead.
 	Warnings []string
+	// SMT is the number of hardware threads in a core.
+	SMT int
 
-	// smt is the number of hardware threads in a core.
-	smt int
 	// slotCPUs is by index in Nodes, and then by slot.
 	slotCPUs [][][]int
 }
@@ -50,7 +50,7 @@ func Read(ctx context.Context, environ []string, query Query) (*Allocation, erro
 		}
 		return ""
 	}
-	a := &Allocation{JobID: getenv("LSB_JOBID"), smt: defaultSMT}
+	a := &Allocation{JobID: getenv("LSB_JOBID"), SMT: defaultSMT}
 	if a.JobID == "" {
 		return nil, nil
 	}

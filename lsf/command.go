@@ -113,7 +113,7 @@ func (a *Allocation) erf(step Step, found []int) string {
 	preamble, rank := "cpu_index_using: logical\n", 0
 	for i, host := range step.Hosts {
 		node := a.Nodes[found[i]]
-		threads, share := node.Cores*a.smt, node.Cores/host.Slots*a.smt
+		threads, share := node.Cores*a.SMT, node.Cores/host.Slots*a.SMT
 		if share == 0 || step.Unbound {
 			preamble, share = "cpu_index_using: logical\noversubscribe_cpu: allow\n", max(threads/host.Slots, 1)
 		}

@@ -90,7 +90,7 @@ func (a *Allocation) queryAllocation(ctx context.Context, query Query, id string
 		return nil, 0, fmt.Errorf("%s gave no usable list of compute nodes", program)
 	}
 	if smt := fields.number("smt_mode"); smt > 0 {
-		a.smt = smt
+		a.SMT = smt
 	}
 	return names, fields.number("isolated_cores"), nil
 }

@@ -91,6 +91,7 @@ func (h *Host) jobEnv(login []string) environ.Env {
 		env.Remove(h.Drop...)
 	}
 	env.Remove(task.JobVariable)
+	h.LSF.leaveTask(env)
 	here, there := cmp.Or(env["USER"], env["LOGNAME"]), cmp.Or(forward["USER"], forward["LOGNAME"])
 	if here != "" && there != "" && here != there {
 		forward.Remove("USER", "LOGNAME", "HOME", "SHELL")

@@ -67,7 +67,8 @@ func (h *Host) Launch(layout Layout, rank Rank) (Launch, error) {
 			launch.CPUs = shares[rank.Slot.LocalRank]
 		}
 	}
-	return launch, nil
+	err := h.asLSFTask(rank, &launch)
+	return launch, err
 }
 
 // ToolEnv returns the environment of an mpirun or its daemon on this host, before

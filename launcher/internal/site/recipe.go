@@ -32,6 +32,7 @@ type Recipe struct {
 
 	MPI   MPI
 	Slurm Slurm
+	LSF   LSF
 }
 
 // StepEnv returns the environment of a scheduler's tool. It leaves out this
