@@ -3,10 +3,8 @@
 package slurm
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 
 	"github.com/gorun/gorun/hostfile"
@@ -22,8 +20,13 @@ type Allocation struct {
 	// step it is task 0 of 1.
 	Task, Tasks int
 
-	env   environment
-	parts []part
+	env     environment
+	parts   []part
+	version version
+	// group is "HET" or "PACK", as a heterogeneous job's variables have it, or "".
+	group string
+	// withoutGPUs says that steps ask for no GPUs, since another step has them.
+	withoutGPUs bool
 }
 
 // A part is one component of a heterogeneous job, or all of a plain one.
@@ -31,6 +34,8 @@ type part struct {
 	nodes []node
 	// asked says that the job chose its task count, and Slurm did not derive it.
 	asked bool
+	// unsure says that only srun can tell which nodes get how many of those tasks.
+	unsure bool
 	// hasGPUs says that the variables show GPUs, if not how many are where.
 	hasGPUs bool
 	// totalGPUs is the job's --gpus, or 0.
@@ -44,8 +49,9 @@ type node struct {
 	cpus int
 }
 
-// Read returns the allocation that an environment describes, or nil outside a
-// Slurm job. It runs no program.
+// Read returns the allocation that an environment describes, or nil if it names
+// no job or none of its nodes. Variables may disagree: only one that cannot be
+// parsed is an error. It runs no program.
 func Read(environ []string) (*Allocation, error) {
 	env := newEnvironment(environ)
 	a := &Allocation{JobID: env.first("SLURM_JOB_ID", "SLURM_JOBID"), env: env}
@@ -55,6 +61,9 @@ func Read(environ []string) (*Allocation, error) {
 	if err := a.read(); err != nil {
 		return nil, fmt.Errorf("cannot read Slurm job %s: %w", a.JobID, err)
 	}
+	if len(a.parts) == 0 {
+		return nil, nil
+	}
 	return a, nil
 }
 
@@ -62,23 +71,19 @@ func (a *Allocation) read() (err error) {
 	if a.Task, a.Tasks, err = a.env.task(); err != nil {
 		return err
 	}
-	count, err := a.env.count("SLURM_HET_SIZE")
+	envs, err := a.partEnvironments()
 	if err != nil {
 		return err
 	}
-	if count > maxParts {
-		return fmt.Errorf("SLURM_HET_SIZE is %d, and the limit is %d", count, maxParts)
-	}
-	for i := range max(count, 1) {
-		env := a.env
-		if count > 0 {
-			env.suffix = "_HET_GROUP_" + strconv.Itoa(i)
+	for i, env := range envs {
+		p, err := readNodes(env)
+		if err != nil || p.nodes == nil {
+			return err
 		}
-		p, err := readPart(env)
-		if err == nil {
-			err = p.readGPUs(env, i == 0)
+		if err := p.readTasks(env); err != nil {
+			return err
 		}
-		if err != nil {
+		if err := p.readGPUs(env, i == 0); err != nil {
 			return err
 		}
 		a.parts = append(a.parts, p)
@@ -86,96 +91,63 @@ func (a *Allocation) read() (err error) {
 	return nil
 }
 
-func readPart(env environment) (part, error) {
-	const listName = "SLURM_JOB_NODELIST"
-	list := env.first(listName, "SLURM_NODELIST")
-	if list == "" {
-		return part{}, fmt.Errorf("%s is not set", listName+env.suffix)
+// partEnvironments returns the variables of each part. Those of a heterogeneous
+// job that only submitted this one are passed over.
+func (a *Allocation) partEnvironments() ([]environment, error) {
+	for _, a.group = range []string{"HET", "PACK"} {
+		size := "SLURM_" + a.group + "_SIZE"
+		count, err := a.env.count(size)
+		if err != nil {
+			return nil, err
+		}
+		if count > maxParts {
+			return nil, fmt.Errorf("%s is %d, and the limit is %d", size, count, maxParts)
+		}
+		var envs []environment
+		ours, whole := false, true
+		for i := range count {
+			env := environment{values: a.env.values, suffix: a.suffix(i)}
+			id := env.first("SLURM_JOB_ID")
+			envs, ours, whole = append(envs, env), ours || id == "" || id == a.JobID, whole && env.nodeList() != ""
+		}
+		if ours && whole {
+			return envs, nil
+		}
 	}
-	names, err := expandNodeList(list)
+	a.group = ""
+	return []environment{a.env}, nil
+}
+
+// suffix ends the names of a part's variables.
+func (a *Allocation) suffix(part int) string {
+	if a.group == "" {
+		return ""
+	}
+	return "_" + a.group + "_GROUP_" + strconv.Itoa(part)
+}
+
+func readNodes(env environment) (p part, err error) {
+	if env.nodeList() == "" {
+		return p, nil
+	}
+	names, err := expandNodeList(env.nodeList())
 	if err != nil {
-		return part{}, fmt.Errorf("%s: %w", listName+env.suffix, err)
+		err = fmt.Errorf("SLURM_JOB_NODELIST%s: %w", env.suffix, err)
 	}
-	nodes, err := env.count("SLURM_JOB_NUM_NODES")
-	if err != nil {
-		return part{}, err
-	}
-	if nodes != 0 && nodes != len(names) && !env.inStep() {
-		return part{}, fmt.Errorf("SLURM_JOB_NUM_NODES%s is %d, but %s names %d", env.suffix, nodes, listName+env.suffix, len(names))
-	}
-	tasks, asked, err := readTasks(env, len(names))
-	if err != nil {
-		return part{}, err
-	}
-	p := part{asked: asked}
+	cpus, cpusErr := env.counts("SLURM_JOB_CPUS_PER_NODE")
 	for i, name := range names {
-		p.nodes = append(p.nodes, node{name: name, tasks: tasks[i]})
-	}
-	if cpus, _ := env.counts("SLURM_JOB_CPUS_PER_NODE"); len(cpus) == len(names) {
-		for i := range cpus {
+		if p.nodes = append(p.nodes, node{name: name}); len(cpus) == len(names) {
 			p.nodes[i].cpus = cpus[i]
 		}
 	}
-	return p, nil
-}
-
-// readTasks returns each node's tasks, and whether the job asked for them.
-func readTasks(env environment, nodes int) (tasks []int, asked bool, err error) {
-	total, totalErr := env.count("SLURM_NTASKS")
-	perNode, perNodeErr := env.count("SLURM_NTASKS_PER_NODE")
-	tasks, tasksErr := env.counts("SLURM_TASKS_PER_NODE")
-	if err := errors.Join(totalErr, perNodeErr, tasksErr); err != nil {
-		return nil, false, err
-	}
-	switch {
-	case len(tasks) > 0 && len(tasks) < nodes && env.inStep():
-		// A step on some of the nodes has overwritten the job's counts with its own.
-		if perNode > 0 {
-			return slices.Repeat([]int{perNode}, nodes), true, nil
-		}
-		tasks, err = tasksFromCPUs(env, nodes)
-		return tasks, false, err
-	case len(tasks) == 0 && perNode > 0:
-		tasks = slices.Repeat([]int{perNode}, nodes)
-	case len(tasks) == 0:
-		return nil, false, fmt.Errorf("SLURM_TASKS_PER_NODE%s is not set", env.suffix)
-	case len(tasks) != nodes:
-		return nil, false, fmt.Errorf("SLURM_TASKS_PER_NODE%s has counts for %d nodes, but the job has %d", env.suffix, len(tasks), nodes)
-	}
-	sum := 0
-	for _, n := range tasks {
-		sum += n
-	}
-	if total != 0 && total != sum {
-		return nil, false, fmt.Errorf("SLURM_NTASKS%s is %d, but SLURM_TASKS_PER_NODE%[1]s adds up to %[3]d", env.suffix, total, sum)
-	}
-	// The one task a node of "srun --pty bash" is the shell, and no request for ranks.
-	shell := env.first("SLURM_PTY_PORT") != "" && env.inStep() && sum == nodes
-	others := env.first("SLURM_NPROCS", "SLURM_NTASKS_PER_GPU", "SLURM_NTASKS_PER_SOCKET", "SLURM_NTASKS_PER_CORE")
-	return tasks, perNode > 0 || !shell && (total > 0 || others != ""), nil
-}
-
-// tasksFromCPUs derives task counts as Slurm does for a job that asked for none.
-func tasksFromCPUs(env environment, nodes int) ([]int, error) {
-	cpus, cpusErr := env.counts("SLURM_JOB_CPUS_PER_NODE")
-	each, eachErr := env.count("SLURM_CPUS_PER_TASK")
-	if err := errors.Join(cpusErr, eachErr); err != nil {
-		return nil, err
-	}
-	if len(cpus) != nodes {
-		return nil, fmt.Errorf("SLURM_JOB_CPUS_PER_NODE%s has counts for %d nodes, but the job has %d", env.suffix, len(cpus), nodes)
-	}
-	for i := range cpus {
-		cpus[i] = max(cpus[i]/cmp.Or(each, 1), 1)
-	}
-	return cpus, nil
+	return p, errors.Join(err, cpusErr)
 }
 
 // Hosts returns the job's nodes. Their slots are the tasks that the job asked
 // for; if it asked for none, one per GPU; else the tasks that Slurm reports.
 func (a *Allocation) Hosts() []hostfile.Host {
 	var hosts []hostfile.Host
-	index := map[string]int{}
+	index, usable := map[string]int{}, a.usableGPUs()
 	for _, p := range a.parts {
 		for _, n := range p.nodes {
 			i, seen := index[n.name]
@@ -183,8 +155,8 @@ func (a *Allocation) Hosts() []hostfile.Host {
 				i = len(hosts)
 				index[n.name], hosts = i, append(hosts, hostfile.Host{Name: n.name})
 			}
-			if !p.asked && n.gpus > 0 {
-				hosts[i].Slots += n.gpus
+			if gpus := min(n.gpus, usable); !p.asked && gpus > 0 {
+				hosts[i].Slots += gpus
 			} else {
 				hosts[i].Slots += n.tasks
 			}

@@ -10,11 +10,11 @@ import (
 	"github.com/gorun/gorun/hostfile"
 )
 
-// environ turns "A=1 B=2" into the variables SLURM_A and SLURM_B of a job.
+// environ turns "A=1 /B=2" into the variables SLURM_A and B of a job.
 func environ(text string) []string {
 	env := []string{"SLURM_JOB_ID=7"}
 	for entry := range strings.FieldsSeq(text) {
-		env = append(env, "SLURM_"+entry)
+		env = append(env, strings.TrimPrefix("SLURM_"+entry, "SLURM_/"))
 	}
 	return env
 }
@@ -56,19 +56,72 @@ func TestSlots(t *testing.T) {
 	}
 }
 
-func TestWhatIsNotUnderstoodIsAnError(t *testing.T) {
+func TestVariablesThatDisagreeGiveTheJobThatWasGranted(t *testing.T) {
+	const (
+		two   = "JOB_NODELIST=a,b /SLURMD_NODENAME=a "
+		batch = two + "/ENVIRONMENT=BATCH PROCID=0 GTIDS=0 "
+		step  = " NTASKS=8 NTASKS_PER_NODE=4 STEP_ID=0 STEP_NUM_TASKS=8 STEP_TASKS_PER_NODE=4(x2) STEP_GPUS=0,1,2"
+	)
+	for _, row := range []struct{ name, env, want string }{
+		{"-n2 --ntasks-per-node=4", "JOB_NODELIST=a NTASKS=2 NTASKS_PER_NODE=4 TASKS_PER_NODE=4", "a:2"},
+		{"-n6 --ntasks-per-node=4", two + "NTASKS=6 NTASKS_PER_NODE=4 TASKS_PER_NODE=4(x2) JOB_CPUS_PER_NODE=4(x2)", "a:3,b:3"},
+		{"CR_Pack_Nodes", two + "NTASKS=8 NTASKS_PER_NODE=4 TASKS_PER_NODE=7,1", "a:4,b:4"},
+		{"--hint=nomultithread", two + "NTASKS=2 TASKS_PER_NODE=1(x2) THREADS_PER_CORE=1 GPUS_ON_NODE=4", "a:4,b:4"},
+		{"the same, and one task a node", two + "NTASKS=2 NTASKS_PER_NODE=1 TASKS_PER_NODE=1(x2) THREADS_PER_CORE=1 GPUS_ON_NODE=4", "a:1,b:1"},
+		{"the same, and --gpus-per-task", two + "NTASKS=2 GPUS_PER_TASK=4 TASKS_PER_NODE=1(x2) THREADS_PER_CORE=1 GPUS_ON_NODE=4", "a:1,b:1"},
+		{"--ntasks-per-core=1", two + "NTASKS_PER_CORE=1 TASKS_PER_NODE=2(x2) GPUS_ON_NODE=4", "a:4,b:4"},
+		{"--gpus=a100", "JOB_NODELIST=a GPUS=a100 TASKS_PER_NODE=2", "a:1"},
+		{"--gpus=1g.5gb,2080ti:2", "JOB_NODELIST=a GPUS=1g.5gb,2080ti:2 TASKS_PER_NODE=8", "a:3"},
+		{"submitted from a step", batch + "TASKS_PER_NODE=1(x2) JOB_GPUS=2,3" + step, "a:2,b:2"},
+		{"the same, with tasks", batch + "TASKS_PER_NODE=2,1 JOB_GPUS=2,3" + step + " NTASKS=3", "a:2,b:1"},
+		{"submitted from a shell", batch + "TASKS_PER_NODE=1(x2) GPUS_ON_NODE=4 NTASKS=2 STEP_ID=0 STEP_NUM_TASKS=2 PTY_PORT=1", "a:4,b:4"},
+		{"submitted from a job with GPUs", batch + "TASKS_PER_NODE=1(x2) GPUS_PER_NODE=4", "a:1,b:1"},
+		{"submitted from a heterogeneous job", batch + "TASKS_PER_NODE=2,1 HET_SIZE=1 JOB_ID_HET_GROUP_0=6 JOB_NODELIST_HET_GROUP_0=z", "a:2,b:1"},
+		{"heterogeneous, before 20.02", "PACK_SIZE=2 JOB_NODELIST=a JOB_NODELIST_PACK_GROUP_0=a JOB_NODELIST_PACK_GROUP_1=b TASKS_PER_NODE_PACK_GROUP_1=3", "a:1,b:3"},
+		{"no layout", two + "NTASKS=3 JOB_NUM_NODES=5", "a:2,b:1"},
+		{"only nodes", two, "a:1,b:1"},
+	} {
+		a := read(t, row.env)
+		if got := hostfile.Format(a.Hosts()); got != row.want || a.Tasks != 1 {
+			t.Errorf("%s: got %s in a step of %d, want %s", row.name, got, a.Tasks, row.want)
+		}
+	}
+}
+
+func TestAJobIDAloneIsNoAllocation(t *testing.T) {
+	if a, err := Read(environ("")); a != nil || err != nil {
+		t.Error(a, err)
+	}
+}
+
+// prints is an srun that prints the text and succeeds.
+func prints(text string) Srun {
+	return func(context.Context, Command) (string, error) { return text, nil }
+}
+
+func TestABareSrunSettlesAnOpenLayout(t *testing.T) {
+	for out, want := range map[string]string{"task a\nsrun: Warning\ntask b\ntask a\ntask a\n": "a:3,b:1", "task a\n": "a:2,b:2"} {
+		a := read(t, "JOB_NODELIST=a,b NTASKS=4 NTASKS_PER_NODE=3 TASKS_PER_NODE=3(x2)")
+		err := a.CountTasks(t.Context(), prints(out))
+		if got := hostfile.Format(a.Hosts()); got != want || (err == nil) != strings.Contains(out, "task b") {
+			t.Errorf("got %s and %v, want %s", got, err, want)
+		}
+	}
+	if err := read(t, "JOB_NODELIST=a,b NTASKS=6 NTASKS_PER_NODE=3 TASKS_PER_NODE=3(x2)").CountTasks(t.Context(), prints("")); err != nil {
+		t.Errorf("srun was asked for a layout that is plain: %v", err)
+	}
+}
+
+func TestWhatCannotBeParsedIsAnError(t *testing.T) {
 	for env, want := range map[string]string{
-		"TASKS_PER_NODE=1":                                  "SLURM_JOB_NODELIST is not set",
-		"JOB_NODELIST=a":                                    "SLURM_TASKS_PER_NODE is not set",
 		"JOB_NODELIST=n[1- TASKS_PER_NODE=1":                "SLURM_JOB_NODELIST",
 		"JOB_NODELIST=n[1-99999999] TASKS_PER_NODE=1":       "limit",
 		"JOB_NODELIST=a TASKS_PER_NODE=1(x99999999)":        "SLURM_TASKS_PER_NODE",
 		"JOB_NODELIST=a,b TASKS_PER_NODE=2(x":               "not a count",
-		"JOB_NODELIST=a,b TASKS_PER_NODE=2":                 "counts for 1 nodes",
-		"JOB_NODELIST=a TASKS_PER_NODE=2 NTASKS=3":          "adds up to 2",
-		"JOB_NODELIST=a TASKS_PER_NODE=2 JOB_NUM_NODES=2":   "SLURM_JOB_NUM_NODES is 2",
+		"JOB_NODELIST=a TASKS_PER_NODE=2 NTASKS=-3":         "SLURM_NTASKS",
+		"JOB_NODELIST=a TASKS_PER_NODE=2 GPUS=a100:some":    "SLURM_GPUS",
 		"JOB_NODELIST=a TASKS_PER_NODE=2 GPUS_ON_NODE=many": "SLURM_GPUS_ON_NODE",
-		"JOB_NODELIST=a TASKS_PER_NODE=2 HET_SIZE=2":        "_HET_GROUP_0 is not set",
+		"JOB_NODELIST=a TASKS_PER_NODE=2 HET_SIZE=129":      "limit",
 	} {
 		if a, err := Read(environ(env)); a != nil || err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", env, err, want)

@@ -2,8 +2,8 @@ package slurm
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -33,13 +33,20 @@ func (e environment) first(names ...string) string {
 	return ""
 }
 
-// count reads a number, and gives 0 for a variable that is not set.
-func (e environment) count(name string) (int, error) {
-	n, err := parseCount(cmp.Or(e.first(name), "0"))
-	if err != nil {
-		return 0, fmt.Errorf("%s: %w", name+e.suffix, err)
+func (e environment) nodeList() string { return e.first("SLURM_JOB_NODELIST", "SLURM_NODELIST") }
+
+// count reads the first of these numbers that is set, and gives 0 if none is.
+func (e environment) count(names ...string) (int, error) {
+	for _, name := range names {
+		if value := e.first(name); value != "" {
+			n, err := parseCount(value)
+			if err != nil {
+				return 0, fmt.Errorf("%s: %w", name+e.suffix, err)
+			}
+			return n, nil
+		}
 	}
-	return n, nil
+	return 0, nil
 }
 
 func (e environment) counts(name string) ([]int, error) {
@@ -50,19 +57,44 @@ func (e environment) counts(name string) ([]int, error) {
 	return counts, nil
 }
 
-// inStep says that srun started this process. The shell that salloc can start
-// on a node is a step too, but keeps the job's variables.
-func (e environment) inStep() bool {
+// bindsGPUs says that the job ties its tasks to GPUs.
+func (e environment) bindsGPUs() bool {
+	return e.first("SLURM_GPUS_PER_TASK", "SLURM_NTASKS_PER_GPU") != "" || strings.Contains(e.first("SLURM_TRES_PER_TASK"), "gpu")
+}
+
+// hasStepID says that srun started this process, or one that it descends from.
+// The shell that salloc can start on a node is a step too, but does not count:
+// it keeps the job's variables.
+func (e environment) hasStepID() bool {
 	const firstSpecialStep = 0xfffffff0
 	id, err := strconv.ParseUint(cmp.Or(e.values["SLURM_STEP_ID"], e.values["SLURM_STEPID"]), 10, 32)
 	return err == nil && id < firstSpecialStep
 }
 
+// inStep says that the step's variables describe this job. A batch job that was
+// submitted from a step has that step's, which then contradict its own.
+func (e environment) inStep() bool {
+	v := e.values
+	if !e.hasStepID() || v["ENVIRONMENT"] == "BATCH" && v["SLURM_PTY_PORT"] != "" {
+		return false
+	}
+	step, _ := parseCounts(v["SLURM_STEP_TASKS_PER_NODE"])
+	if step == nil {
+		return true
+	}
+	// A batch script is always the one task on its node.
+	neighbours := strings.Count(v["SLURM_GTIDS"], ",") + 1
+	return v["SLURM_STEP_TASKS_PER_NODE"] == v["SLURM_TASKS_PER_NODE"] && (v["SLURM_GTIDS"] == "" || slices.Contains(step, neighbours))
+}
+
 func (e environment) task() (task, tasks int, err error) {
-	if !e.inStep() {
+	if !e.hasStepID() {
 		return 0, 1, nil
 	}
-	task, taskErr := e.count("SLURM_PROCID")
-	tasks, tasksErr := e.count("SLURM_STEP_NUM_TASKS")
-	return task, max(tasks, task+1), errors.Join(taskErr, tasksErr)
+	// Slurm sets this to 0 for a batch script, so it is never left over there.
+	task, err = e.count("SLURM_PROCID")
+	if err == nil && e.inStep() {
+		tasks, err = e.count("SLURM_STEP_NUM_TASKS")
+	}
+	return task, max(tasks, task+1), err
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -25,26 +26,25 @@ func (p *part) readGPUs(env environment, here bool) error {
 	if err := errors.Join(totalErr, perNodeErr, perTaskErr, perSocketErr, localErr); err != nil {
 		return err
 	}
-	if !here {
+	nodeName := cmp.Or(env.values["SLURMD_NODENAME"], p.nodes[0].name)
+	at := slices.IndexFunc(p.nodes, func(n node) bool { return n.name == nodeName })
+	// A step may have left out the GPUs. A node outside the job is where salloc ran.
+	if !here || at < 0 || local == 0 && env.inStep() && !env.slicesGPUs() {
 		local = unknown
 	}
-	p.totalGPUs, p.hasGPUs = total, max(total, perNode, perTask, perSocket, local) > 0
-	nodeName := cmp.Or(env.values["SLURMD_NODENAME"], p.nodes[0].name)
-	even := total == 0 && perTask == 0 && perSocket == 0 && !env.inStep()
+	// The requests may be left over from another job, so this node's count comes first.
+	p.totalGPUs, p.hasGPUs = total, local > 0 || local == unknown && max(total, perNode, perTask, perSocket) > 0
+	even := total == 0 && !env.bindsGPUs() && perSocket == 0 && !env.inStep()
 	for i := range p.nodes {
 		switch n := &p.nodes[i]; {
-		case local > 0 && (even || n.name == nodeName):
+		case local == 0 || local > 0 && (even || i == at):
 			n.gpus = local
-		case perTask > 0 && p.asked:
+		case perTask > 0 && p.asked && !p.unsure && (local == unknown || local == perTask*p.nodes[at].tasks):
 			n.gpus = perTask * n.tasks
-		case perNode > 0:
+		case perNode > 0 && (local == unknown || local == perNode):
 			n.gpus = perNode
 		case total > 0 && len(p.nodes) == 1:
 			n.gpus = total
-		case total > local && local > 0 && len(p.nodes) == 2:
-			n.gpus = total - local
-		case local == 0 && !p.hasGPUs:
-			n.gpus = 0
 		default:
 			n.gpus = unknown
 		}
@@ -52,12 +52,17 @@ func (p *part) readGPUs(env environment, here bool) error {
 	return nil
 }
 
-// gpuRequest adds up a request such as "4" or "a100:2,v100:1".
+// gpuType matches a type that is asked for without a count, which means one GPU.
+var gpuType = regexp.MustCompile(`^[\w.+-]*[[:alpha:]][\w.+-]*$`)
+
+// gpuRequest adds up a request such as "4", "a100" or "a100:2,v100:1".
 func (e environment) gpuRequest(name string) (int, error) {
 	sum := 0
 	for item := range strings.SplitSeq(cmp.Or(e.first(name), "0"), ",") {
 		n, err := parseCount(item[strings.LastIndex(item, ":")+1:])
-		if err != nil {
+		if gpuType.MatchString(item) {
+			n = 1
+		} else if err != nil {
 			return 0, fmt.Errorf("%s: %w", name+e.suffix, err)
 		}
 		sum += n
@@ -65,13 +70,26 @@ func (e environment) gpuRequest(name string) (int, error) {
 	return sum, nil
 }
 
+// slicesGPUs says that the job has parts of GPUs, which a step cannot ask for as GPUs.
+func (e environment) slicesGPUs() bool {
+	return e.first("SLURM_SHARDS_ON_NODE", "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE") != ""
+}
+
+// gpuList returns the node's own numbers for the GPUs that this process was given.
+func (e environment) gpuList() string {
+	if e.hasStepID() && !e.inStep() && e.values["ENVIRONMENT"] == "BATCH" {
+		return e.first("SLURM_JOB_GPUS")
+	}
+	return e.first("SLURM_STEP_GPUS", "SLURM_JOB_GPUS")
+}
+
 // localGPUs counts the job's GPUs on this node. On a login node that is unknown.
 func (e environment) localGPUs() (int, error) {
 	// Slurm before 21.08 has only the lists.
-	list := e.first("SLURM_STEP_GPUS", "SLURM_JOB_GPUS")
+	list := e.gpuList()
 	switch {
-	case e.first("SLURM_SHARDS_ON_NODE", "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE") != "":
-		return 0, nil // slices of a GPU, which a step cannot ask for as GPUs
+	case e.slicesGPUs():
+		return 0, nil
 	case e.first("SLURM_GPUS_ON_NODE") != "":
 		return e.count("SLURM_GPUS_ON_NODE")
 	case list != "":
@@ -82,13 +100,14 @@ func (e environment) localGPUs() (int, error) {
 	return unknown, nil
 }
 
-// GPUs returns the number of GPUs on each node where that is known.
+// GPUs returns the number of GPUs on each node where that is known. Those that
+// the user has hidden are not counted.
 func (a *Allocation) GPUs() map[string]int {
-	gpus := map[string]int{}
+	gpus, usable := map[string]int{}, a.usableGPUs()
 	for _, p := range a.parts {
 		for _, n := range p.nodes {
 			if n.gpus != unknown {
-				gpus[n.name] += n.gpus
+				gpus[n.name] += min(n.gpus, usable)
 			}
 		}
 	}

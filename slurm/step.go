@@ -53,7 +53,7 @@ func (a *Allocation) Command(step Step) (Command, error) {
 	if err != nil {
 		return Command{}, err
 	}
-	c := Command{Unset: a.inheritedOptions(), Files: map[string]string{}}
+	c := Command{Unset: a.variables(shapeOptions, memoryOptions, streamOptions), Files: map[string]string{}}
 	for i, hosts := range byPart {
 		if len(hosts) == 0 {
 			continue
@@ -61,27 +61,53 @@ func (a *Allocation) Command(step Step) (Command, error) {
 		if len(c.Args) > 0 {
 			c.Args = append(c.Args, ":")
 		}
-		suffix := ""
-		if a.env.first("SLURM_HET_SIZE") != "" {
-			c.Args, suffix = append(c.Args, "--het-group="+strconv.Itoa(i)), "_HET_GROUP_"+strconv.Itoa(i)
+		if a.group != "" {
+			option := "--het-group="
+			if a.group == "PACK" || a.version.has(packNames) {
+				option = "--pack-group="
+			}
+			c.Args = append(c.Args, option+strconv.Itoa(i))
 		}
-		if a.parts[i].hasGPUs {
+		if a.withoutGPUs {
+			c.Args = append(c.Args, "--gres=none")
+		} else if a.parts[i].hasGPUs && a.version.has(gpusPerSocket) {
 			// A step that asks for no GPUs inherits the job's request, which with
-			// --gpus-per-task hides most of them. One that asks per socket gets all
-			// that the job has on each node (_step_get_gres_needed, 20.11 to 26.05).
-			// As an option rather than a variable this draws a warning.
-			c.Env = append(c.Env, "SLURM_GPUS_PER_SOCKET"+suffix+"=1")
+			// --gpus-per-task hides most of them. As an option rather than a variable
+			// this draws a warning.
+			c.Env = append(c.Env, "SLURM_GPUS_PER_SOCKET"+a.suffix(i)+"=1")
 		}
-		c.addLayout(hosts, step.Ordered, a.parts[i].inBlocks(hosts), fmt.Sprintf("%s/nodes.%d", step.Dir, i))
+		c.addLayout(hosts, step.Ordered, a.parts[i].inBlocks(hosts), a.version, fmt.Sprintf("%s/nodes.%d", step.Dir, i))
 		plugin := step.MPI
 		if plugin == "" {
 			plugin = "none"
 		}
-		c.Args = append(c.Args, "--mpi="+plugin, "--overlap", "--overcommit", "--cpu-bind=none",
-			"--kill-on-bad-exit=0", "--wait=0", "--export=ALL")
-		c.Args = slices.Concat(c.Args, step.Options, step.Task)
+		c.Args = append(c.Args, "--mpi="+plugin, "--overcommit", "--cpu-bind=none", "--kill-on-bad-exit=0", "--wait=0", "--export=ALL")
+		c.Args = slices.Concat(c.Args, a.sharing(step.Options), step.Options, step.Task)
 	}
 	return c, nil
+}
+
+// sharing returns the options that give a step all of the job's CPUs and memory,
+// and leave them to other steps too.
+func (a *Allocation) sharing(users []string) (options []string) {
+	given := func(prefixes ...string) bool {
+		return slices.ContainsFunc(users, func(option string) bool { return hasPrefix(option, prefixes) })
+	}
+	// srun refuses each of these beside the user's opposite.
+	if a.version.has(needsOverlap) && !given("--exclusive") {
+		options = append(options, "--overlap")
+	}
+	if a.version.has(needsWhole) {
+		options = append(options, "--whole")
+	}
+	if a.version.has(chargesMemory) && !given("--mem-per-") {
+		options = append(options, "--mem=0")
+	}
+	return options
+}
+
+func hasPrefix(text string, prefixes []string) bool {
+	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(text, prefix) })
 }
 
 // split sorts a step's hosts into the job's parts, under Slurm's names for them.
@@ -109,7 +135,7 @@ func (a *Allocation) split(step Step) ([][]hostfile.Host, error) {
 
 // addLayout spells out where each ordered task goes, unless Slurm's own blocks
 // come to the same.
-func (c *Command) addLayout(hosts []hostfile.Host, ordered, inBlocks bool, file string) {
+func (c *Command) addLayout(hosts []hostfile.Host, ordered, inBlocks bool, v version, file string) {
 	var nodes, names []string
 	for _, host := range hosts {
 		nodes, names = append(nodes, host.Name), append(names, slices.Repeat([]string{host.Name}, host.Slots)...)
@@ -123,22 +149,37 @@ func (c *Command) addLayout(hosts []hostfile.Host, ordered, inBlocks bool, file 
 	if len(list) > maxListBytes {
 		list, c.Files[file] = file, strings.Join(names, "\n")+"\n"
 	}
-	c.Args = append(c.Args, "--nodes="+strconv.Itoa(len(hosts)), "--ntasks="+strconv.Itoa(tasks), "--nodelist="+list, layout)
+	if !ordered || inBlocks || !v.has(refusesNodeCount) {
+		c.Args = append(c.Args, "--nodes="+strconv.Itoa(len(hosts)))
+	}
+	c.Args = append(c.Args, "--ntasks="+strconv.Itoa(tasks), "--nodelist="+list, layout)
 }
 
-// inheritedOptions names the variables that srun would take as options, and that
-// would reshape the step, narrow what its tasks see, or redirect their output.
-func (a *Allocation) inheritedOptions() []string {
-	prefixes := []string{
-		"SLURM_NTASKS_PER_", "SLURM_CPUS_PER_", "SRUN_CPUS_PER_", "SLURM_GPUS_PER_", "SLURM_GPUS_HET_", "SLURM_GPUS_PACK_",
+// srun takes the variables that start so as options. They would reshape a step
+// or narrow what its tasks see, limit its memory, or redirect its output.
+var (
+	shapeOptions = []string{
+		"SLURM_NTASKS_PER_", "SLURM_CPUS_PER_", "SRUN_CPUS_PER_", "SLURM_THREADS_PER_CORE", "SLURM_HINT",
+		"SLURM_GPUS=", "SLURM_GPUS_PER_", "SLURM_GPUS_HET_", "SLURM_GPUS_PACK_",
 		"SLURM_TRES_", "SLURMD_TRES_", "SLURM_GRES", "SLURM_GPU_BIND", "SLURM_CPU_BIND", "SLURM_MEM_BIND",
-		"SLURM_DISTRIBUTION", "SLURM_HOSTFILE", "SLURM_ARBITRARY_NODELIST", "SLURM_EXACT", "SLURM_EXCLUSIVE",
+		"SLURM_DIST", "SLURM_HOSTFILE", "SLURM_ARBITRARY_NODELIST", "SLURM_EXACT", "SLURM_EXCLUSIVE",
+	}
+	memoryOptions = []string{"SLURM_MEM_PER_"}
+	streamOptions = []string{
 		"SLURM_LABELIO", "SLURM_STDINMODE", "SLURM_STDOUTMODE", "SLURM_STDERRMODE", "SRUN_INPUT", "SRUN_OUTPUT", "SRUN_ERROR",
 		"SLURM_PTY_", "SLURM_SRUN_MULTI",
 	}
-	var names []string
+)
+
+// variables names those of the job's variables whose NAME=value starts with one
+// of the prefixes, and those of a heterogeneous job that only submitted this one.
+func (a *Allocation) variables(prefixes ...[]string) (names []string) {
+	all := slices.Concat(prefixes...)
+	if a.group == "" {
+		all = append(all, "SLURM_HET_SIZE", "SLURM_PACK_SIZE")
+	}
 	for name := range a.env.values {
-		if name == "SLURM_GPUS" || slices.ContainsFunc(prefixes, func(p string) bool { return strings.HasPrefix(name, p) }) {
+		if hasPrefix(name+"=", all) {
 			names = append(names, name)
 		}
 	}

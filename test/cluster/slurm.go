@@ -1,53 +1,84 @@
 package cluster
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
 	"strings"
 )
 
-// slurmConf describes nodes of 8 CPUs and 4 GPUs, whatever the machine has.
-// The scheduler is told not to dawdle, so that a job starts at once.
+// slurmConf describes nodes of 4 GPUs, whatever the machine has. The scheduler
+// is told not to dawdle, so that a job starts at once.
 const slurmConf = `ClusterName=test
-SlurmctldHost=head
 SlurmUser=root
 StateSaveLocation=/run/slurm/state
 SlurmdSpoolDir=/run/slurm/spool
+SlurmdPidFile=/run/slurmd.pid
 MailProg=/bin/true
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
-SelectType=select/cons_tres
-SelectTypeParameters=CR_CPU
+SelectTypeParameters=%s
 SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1,bf_interval=1
-SlurmdParameters=config_overrides
 MessageTimeout=60
 GresTypes=gpu
-NodeName=%s CPUs=8 RealMemory=8000 Gres=gpu:4
+NodeName=%s %s RealMemory=8000 Gres=gpu:a100:4
 PartitionName=all Nodes=ALL Default=YES
 %s
 `
+
+// A SlurmSite is how a Slurm is set up. The zero value has nodes of 8 CPUs,
+// which are granted one by one.
+type SlurmSite struct {
+	CPUs   string   // a node's, as "Sockets=2 CoresPerSocket=2 ThreadsPerCore=2"
+	Select string   // SelectTypeParameters
+	Lines  []string // more of slurm.conf
+}
+
+// SlurmProgram returns the path of one of Slurm's programs: from the
+// installation whose prefix GORUN_TEST_SLURM names, or else the system's.
+// Another installation must read its configuration from /etc/slurm.
+func SlurmProgram(t T, name string) string {
+	t.Helper()
+	prefix := os.Getenv("GORUN_TEST_SLURM")
+	if prefix == "" {
+		return Program(t, name)
+	}
+	path := lookPath(name, prefix+"/bin:"+prefix+"/sbin")
+	if path == "" {
+		t.Fatalf("GORUN_TEST_SLURM: %s has no %s", prefix, name)
+	}
+	return path
+}
+
+// SlurmRelease returns the release under test, as "22.05". Releases compare as text.
+func SlurmRelease(t T) string {
+	t.Helper()
+	// Unlike the commands, the daemon needs no configuration to say this.
+	out, err := exec.Command(SlurmProgram(t, "slurmctld"), "-V").Output()
+	release := regexp.MustCompile(`\d\d\.\d\d`).Find(out)
+	if release == nil {
+		t.Fatalf("slurmctld -V printed %q: %v", out, err)
+	}
+	return string(release)
+}
 
 // StartSlurm makes the workers the nodes of a real Slurm, controlled from the
 // head, and closes every host's SSH. The lines are added to slurm.conf.
 func (c *Cluster) StartSlurm(lines ...string) {
 	c.t.Helper()
-	for _, name := range []string{"munged", "slurmctld", "slurmd", "sbatch"} {
-		Program(c.t, name)
-	}
-	var nodes []string
-	for _, h := range c.Workers {
-		nodes = append(nodes, h.Name)
-	}
-	files := map[string]string{
-		"/etc/slurm/slurm.conf":  fmt.Sprintf(slurmConf, strings.Join(nodes, ","), strings.Join(lines, "\n")),
-		"/etc/slurm/cgroup.conf": "CgroupPlugin=cgroup/v1\n",
-		// Slurm wants a device file for each GPU, and never opens it.
-		"/etc/slurm/gres.conf":   "Name=gpu File=/run/slurm/gpu[0-3]\n",
-		"/run/slurm/state/.keep": "",
-		"/run/slurm/spool/.keep": "",
-		"/run/munge/key":         rand.Text() + rand.Text(),
-	}
+	c.StartSlurmSite(SlurmSite{Lines: lines})
+}
+
+// StartSlurmSite is StartSlurm with more choices.
+func (c *Cluster) StartSlurmSite(site SlurmSite) {
+	c.t.Helper()
+	Program(c.t, "munged")
+	files, commands := c.slurmFiles(site), filepath.Dir(SlurmProgram(c.t, "sbatch"))
 	c.check(c.each(func(h *Host) error {
 		h.StopSSHD()
 		var errs []error
@@ -55,21 +86,53 @@ func (c *Cluster) StartSlurm(lines ...string) {
 			errs = append(errs, h.write(name, content, 0o644))
 		}
 		errs = append(errs, h.Do(func() error {
-			return runTool("", "sh", "-ec", `for i in 0 1 2 3; do ln -s /dev/null /run/slurm/gpu$i; done; chmod 600 /run/munge/key`)
+			return runTool("", "sh", "-ec", `for i in 0 1 2 3; do ln -s /dev/null /run/slurm/gpu$i; done; chmod 600 /run/munge/key
+				test "$0" = /usr/bin || ln -s "$0"/* /usr/local/bin`, commands)
 		}))
 		return errors.Join(append(errs, h.startDaemon("Created 2 work threads", "munged", "--foreground", "--force",
 			"--key-file=/run/munge/key", "--seed-file=/run/munge/seed"))...)
 	}))
-	c.check(c.Head.startDaemon("Running as primary controller", "slurmctld", "-D"))
+	c.check(c.Head.startDaemon("Running as primary controller", SlurmProgram(c.t, "slurmctld"), "-D"))
+	slurmd := SlurmProgram(c.t, "slurmd")
 	c.check(c.each(func(h *Host) error {
 		if h == c.Head {
 			return nil
 		}
-		return h.startDaemon("slurmd started on", "slurmd", "-D")
+		return h.startDaemon("slurmd started on", slurmd, "-D")
 	}))
 	c.Eventually("idle Slurm nodes", func() bool {
 		return c.Head.Run("sinfo", "--noheader", "--format=%T").Stdout == "idle\n"
 	})
+}
+
+// slurmFiles spells the configuration as the release under test wants it.
+func (c *Cluster) slurmFiles(site SlurmSite) map[string]string {
+	release := SlurmRelease(c.t)
+	since := func(first, then, before string) string {
+		if release >= first {
+			return then
+		}
+		return before
+	}
+	var nodes []string
+	for _, h := range c.Workers {
+		nodes = append(nodes, h.Name)
+	}
+	lines := append([]string{
+		since("18.08", "SlurmctldHost=head", "ControlMachine=head"),
+		since("19.05", "SelectType=select/cons_tres", "SelectType=select/cons_res"),
+		since("20.02", "SlurmdParameters=config_overrides", "FastSchedule=2"),
+	}, site.Lines...)
+	return map[string]string{
+		"/etc/slurm/slurm.conf": fmt.Sprintf(slurmConf,
+			cmp.Or(site.Select, "CR_CPU"), strings.Join(nodes, ","), cmp.Or(site.CPUs, "CPUs=8"), strings.Join(lines, "\n")),
+		"/etc/slurm/cgroup.conf": since("24.05", "CgroupPlugin=disabled\n", since("21.08", "CgroupPlugin=cgroup/v1\n", "")),
+		// Slurm wants a device file for each GPU, and never opens it.
+		"/etc/slurm/gres.conf":   "Name=gpu Type=a100 File=/run/slurm/gpu[0-3]\n",
+		"/run/slurm/state/.keep": "",
+		"/run/slurm/spool/.keep": "",
+		"/run/munge/key":         rand.Text() + rand.Text(),
+	}
 }
 
 // startDaemon runs a program as root, and waits for it to print ready.

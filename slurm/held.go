@@ -1,0 +1,78 @@
+package slurm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+
+	"github.com/gorun/gorun/hostfile"
+)
+
+// SharesGPUs reports whether this Slurm lets two steps have the same GPUs.
+func (a *Allocation) SharesGPUs() bool { return !a.version.has(keepsGPUs) }
+
+// InGPUStep reports whether this process runs in a step that has GPUs.
+func (a *Allocation) InGPUStep() bool {
+	return a.env.inStep() && a.env.first("SLURM_STEP_GPUS") != ""
+}
+
+// Scontrol runs scontrol to its end and returns all that it printed.
+type Scontrol func(ctx context.Context, args ...string) (string, error)
+
+var (
+	// A line of "scontrol --details show job", and the numbers of a GPU type in it:
+	//	Nodes=n[1-2] CPU_IDs=0-7 Mem=0 GRES=gpu:a100(IDX:0-1,3),nic(IDX:0)
+	nodesLine  = regexp.MustCompile(`(?m)^\s+Nodes=(\S+) CPU_IDs=.*$`)
+	gpuIndexes = regexp.MustCompile(`[=,]gpu(?::[^(,]*)?\(IDX:([\d,-]+)\)`)
+
+	hasCgroups   = regexp.MustCompile(`(?m)^TaskPlugin\s*=.*cgroup`)
+	allowDevices = regexp.MustCompile(`(?m)^ConstrainDevices\s*= no`)
+)
+
+// BorrowGPUs is for a Slurm whose steps cannot share GPUs, when another step has
+// them. Later steps then ask for none, and it returns the numbers of the job's
+// GPUs on each node, which the caller must give to the ranks. It fails, changing
+// nothing, if Slurm would keep such a step from opening the devices.
+func (a *Allocation) BorrowGPUs(ctx context.Context, scontrol Scontrol) (map[string][]string, error) {
+	job, err := scontrol(ctx, "--details", "show", "job", a.JobID)
+	if err != nil {
+		return nil, err
+	}
+	gpus, err := parseGPUIndexes(job)
+	if err != nil || len(gpus) == 0 {
+		return nil, err
+	}
+	config, err := scontrol(ctx, "show", "config")
+	if err != nil {
+		return nil, err
+	}
+	if hasCgroups.MatchString(config) && !allowDevices.MatchString(config) {
+		return nil, errors.New("a step can open only its own")
+	}
+	a.withoutGPUs = true
+	for _, p := range a.parts {
+		for i, n := range p.nodes {
+			p.nodes[i].gpus = len(gpus[n.name])
+		}
+	}
+	return gpus, nil
+}
+
+func parseGPUIndexes(job string) (map[string][]string, error) {
+	gpus := map[string][]string{}
+	for _, line := range nodesLine.FindAllStringSubmatch(job, -1) {
+		for _, indexes := range gpuIndexes.FindAllStringSubmatch(line[0], -1) {
+			nodes, nodesErr := expandNodeList(line[1])
+			ids, idsErr := hostfile.Expand("[" + indexes[1] + "]")
+			if err := errors.Join(nodesErr, idsErr); err != nil {
+				return nil, fmt.Errorf("scontrol printed %.80q: %w", strings.TrimSpace(line[0]), err)
+			}
+			for _, node := range nodes {
+				gpus[node] = append(gpus[node], ids...)
+			}
+		}
+	}
+	return gpus, nil
+}
