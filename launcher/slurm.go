@@ -1,6 +1,7 @@
 package launcher
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os/exec"
@@ -28,6 +29,10 @@ func slurmAllocation(ctx context.Context, p *Plan) (*allocation, error) {
 	}
 	read, err := slurm.Read(p.options.Environ)
 	if read == nil {
+		if id := environ.From(p.options.Environ)["SLURM_JOB_ID"]; id != "" && err == nil && len(p.options.Hosts) == 0 {
+			p.note("not using Slurm job %s: SLURM_JOB_NODELIST is not set, as after ssh to one of its nodes; "+
+				"srun --jobid %[1]s --overlap --pty bash gives a shell inside it", id)
+		}
 		return nil, err
 	}
 	if read.Tasks > 1 {
@@ -35,18 +40,13 @@ func slurmAllocation(ctx context.Context, p *Plan) (*allocation, error) {
 	}
 	s := slurmJob{p, read, p.findTool("srun")}
 	a := &allocation{title: "Slurm job " + read.JobID, stretches: true}
-	if s.srun != "" {
-		if o := p.options; len(o.Hosts) == 0 && o.SlotsPerHost == 0 {
-			if err := read.CountGPUs(ctx, s.ask, o.SlotPerGPU); err != nil {
-				p.warn("taking the job's GPUs to be evenly spread, as counting them failed: %v", err)
-			}
-		}
+	if s.srun != "" && s.survey(ctx) {
 		a.tool, a.backend, a.useBackend = "srun", Srun, s.useBackend
 		a.agents, a.login = s.tool(slurm.Step{Options: p.options.SrunArgs}), s.tool(slurm.Step{Task: []string{"/bin/sh", "-c"}})
 		a.covers = func(hosts []hostfile.Host) bool { return !slices.Contains(read.Nodes(hosts), "") }
 	}
 	a.hosts, a.gpus = read.Hosts(), read.GPUs()
-	p.spec.Slurm.InJob = true
+	p.spec.Slurm.InJob, p.spec.Slurm.ChosenGPUs = true, read.ChosenGPUs()
 	// gorun's steps ask for their GPUs with this, which the ranks' own must not inherit.
 	if name := "SLURM_GPUS_PER_SOCKET"; p.getenv(name) == "" {
 		p.spec.Unset = append(p.spec.Unset, name)
@@ -54,18 +54,40 @@ func slurmAllocation(ctx context.Context, p *Plan) (*allocation, error) {
 	return a, nil
 }
 
+// survey asks Slurm what the variables do not say, and reports whether srun is of use.
+func (s slurmJob) survey(ctx context.Context) bool {
+	// An srun that cannot tell its version is taken for a new one. If it cannot start
+	// a step either, it says why then.
+	_ = s.AskVersion(ctx, s.ask)
+	if !s.shareGPUs(ctx) {
+		return false
+	}
+	if o := s.options; len(o.Hosts) == 0 && o.SlotsPerHost == 0 {
+		_ = s.CountTasks(ctx, s.ask) // Slurm grants jobs in which a bare srun fails
+		if err := s.CountGPUs(ctx, s.ask, o.SlotPerGPU); err != nil {
+			s.warn("taking the job's GPUs to be evenly spread, as counting them failed: %v", err)
+		}
+	}
+	return true
+}
+
 // ask runs a short srun while planning.
 func (s slurmJob) ask(ctx context.Context, command slurm.Command) (string, error) {
+	return s.run(ctx, "srun", command)
+}
+
+// run runs one of Slurm's programs, and returns all that it printed.
+func (s slurmJob) run(ctx context.Context, name string, command slurm.Command) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, s.spec.StartTimeout)
 	defer cancel()
-	env := environ.From(s.spec.Forward)
+	env := s.spec.StepEnv()
 	env.Remove(command.Unset...)
 	env.Set(command.Env...)
-	srun := exec.CommandContext(ctx, s.srun, command.Args...)
-	srun.Env, srun.WaitDelay = env.List(), time.Second
-	out, err := srun.CombinedOutput()
+	program := exec.CommandContext(ctx, cmp.Or(s.findTool(name), name), command.Args...)
+	program.Env, program.WaitDelay = env.List(), time.Second
+	out, err := program.CombinedOutput()
 	if err != nil {
-		err = fmt.Errorf("srun: %w: %.200s", err, strings.Join(strings.Fields(string(out)), " "))
+		err = fmt.Errorf("%s: %w: %.200s", name, err, strings.Join(strings.Fields(string(out)), " "))
 	}
 	return string(out), err
 }

@@ -1,8 +1,11 @@
 package slurm
 
 import (
+	"bytes"
 	"context"
+	"encoding/gob"
 	"errors"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -175,6 +178,15 @@ func TestAStepDoesNotInheritTheJobsShape(t *testing.T) {
 	c, err := a.Command(Step{Hosts: hosts(t, "a")})
 	if want := []string{"SLURM_CPUS_PER_TASK", "SLURM_GPUS_PER_TASK"}; err != nil || !slices.Equal(c.Unset, want) {
 		t.Error(c.Unset, err)
+	}
+}
+
+func TestAnAllocationSurvivesGob(t *testing.T) {
+	a, decoded := at(t, "19.05.8", "JOB_NODELIST=a,b TASKS_PER_NODE=1(x2) GPUS=3"), new(Allocation)
+	var data bytes.Buffer
+	err := errors.Join(a.CountGPUs(t.Context(), prints("gpus a 1 \ngpus b 2 \n"), false), gob.NewEncoder(&data).Encode(a), gob.NewDecoder(&data).Decode(decoded))
+	if err != nil || !reflect.DeepEqual(a, decoded) {
+		t.Errorf("got %v, %v, want %v", decoded, err, a)
 	}
 }
 

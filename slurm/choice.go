@@ -77,7 +77,7 @@ func (c GPUChoice) On(node, own string) string {
 	// Under ConstrainDevices every node counts the job's GPUs from 0.
 	fromZero := len(here) > 0 && here[len(here)-1] == strconv.Itoa(len(here)-1)
 	switch {
-	case len(here) == 0 || within(here) && (fromZero || !within(c.Granted)) || places == nil && node == c.Node:
+	case len(here) == 0 || slices.Equal(here, c.IDs) || within(here) && (fromZero || !within(c.Granted)) || places == nil && node == c.Node:
 		return strings.Join(c.IDs, ",")
 	case within(c.Granted):
 		places = nil

@@ -112,12 +112,12 @@ func hasPrefix(text string, prefixes []string) bool {
 
 // split sorts a step's hosts into the job's parts, under Slurm's names for them.
 func (a *Allocation) split(step Step) ([][]hostfile.Host, error) {
-	places := a.places()
+	find := a.places()
 	byPart := make([][]hostfile.Host, len(a.parts))
 	var outside []string
 	last := 0
 	for _, host := range step.Hosts {
-		at, ok := places.find(host.Name)
+		at, ok := find(host.Name)
 		if !ok {
 			outside = append(outside, host.Name)
 			continue
@@ -193,34 +193,30 @@ type place struct {
 	part int
 }
 
-type places map[string]place
-
-func (a *Allocation) places() places {
-	all := places{}
-	for i, p := range slices.Backward(a.parts) {
+// places returns a function that finds a host among the job's nodes.
+func (a *Allocation) places() func(host string) (place, bool) {
+	var all []place
+	var names []string
+	for i, p := range a.parts {
 		for _, n := range p.nodes {
-			all[strings.ToLower(n.name)] = place{n.name, i}
+			all, names = append(all, place{n.name, i}), append(names, n.name)
 		}
 	}
-	return all
-}
-
-// find takes a node's name in any letter case, and with a domain added.
-func (p places) find(host string) (place, bool) {
-	host = strings.ToLower(host)
-	at, ok := p[host]
-	if short, _, _ := strings.Cut(host, "."); !ok {
-		at, ok = p[short]
+	find := hostfile.Finder(names)
+	return func(host string) (place, bool) {
+		if i := find(host); i >= 0 {
+			return all[i], true
+		}
+		return place{}, false
 	}
-	return at, ok
 }
 
 // Nodes returns Slurm's name for each host, or "" for one outside the job.
 func (a *Allocation) Nodes(hosts []hostfile.Host) []string {
-	places := a.places()
+	find := a.places()
 	names := make([]string, len(hosts))
 	for i, host := range hosts {
-		at, _ := places.find(host.Name)
+		at, _ := find(host.Name)
 		names[i] = at.name
 	}
 	return names

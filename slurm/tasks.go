@@ -56,6 +56,8 @@ func (p *part) readTasks(env environment) error {
 	case granted == r.perNode*nodes && nodes <= r.total && r.total < granted:
 		// Slurm grants every node its --ntasks-per-node, but srun starts --ntasks.
 		tasks, p.asked, p.unsure = deal(r.total, room), true, nodes > 1 && r.total > nodes
+	case granted < r.total && env.first("SLURM_OVERCOMMIT") == "1" && env.bindsGPUs():
+		tasks, p.asked = deal(r.total, room), true
 	case granted == r.total:
 		p.asked = !r.implied(env, nodes)
 		// The layout goes by CPUs alone, and srun by GPUs too.
@@ -116,8 +118,10 @@ func (a *Allocation) CountTasks(ctx context.Context, srun Srun) error {
 		return nil
 	}
 	c := Command{
-		Args:  slices.Concat([]string{"--mpi=none"}, a.sharing(nil), []string{"/bin/sh", "-c", `echo "task $SLURMD_NODENAME"`}),
-		Unset: a.variables(streamOptions, memoryOptions),
+		// Under CR_Pack_Nodes srun would leave nodes out, unless given their number.
+		Args: slices.Concat([]string{"--mpi=none", fmt.Sprint("--nodes=", len(p.nodes))}, a.sharing(nil), []string{"/bin/sh", "-c", `echo "task $SLURMD_NODENAME"`}),
+		// The step inherits the job's own request for GPUs, where these may be left over.
+		Unset: a.variables(streamOptions, memoryOptions, []string{"SLURM_GPUS=", "SLURM_GPUS_PER_"}),
 	}
 	if cpus := a.env.first("SLURM_CPUS_PER_TASK"); cpus != "" {
 		c.Env = []string{"SRUN_CPUS_PER_TASK=" + cpus} // srun 22.05 and 23.02 read only this

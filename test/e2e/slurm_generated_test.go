@@ -51,12 +51,14 @@ func numberFrom(t *testing.T, variable string, otherwise int) int {
 }
 
 // compareScript prints what Slurm granted, where a bare srun puts tasks, and where
-// gorun puts ranks. srun 22.05 and 23.02 have to be told the job's CPUs a task.
+// gorun puts ranks. srun 22.05 and 23.02 have to be told the job's CPUs a task,
+// and under CR_Pack_Nodes any srun has to be told to use all of the nodes.
 const compareScript = `#!/bin/sh
 scontrol --details show job "$SLURM_JOB_ID" | grep CPU_IDs
 env | grep -E '^SLURM_(N?TASKS|JOB_CPUS|CPUS_PER|GPUS|THREADS|HINT|STEP_ID)' | sort
 show='echo "$0 $(hostname) $CUDA_VISIBLE_DEVICES"'
-env ${SLURM_CPUS_PER_TASK:+SRUN_CPUS_PER_TASK=$SLURM_CPUS_PER_TASK} srun --immediate=20 sh -c "$show" task 2>&1
+env ${SLURM_CPUS_PER_TASK:+SRUN_CPUS_PER_TASK=$SLURM_CPUS_PER_TASK} \
+	srun --immediate=20 --nodes="$SLURM_JOB_NUM_NODES" sh -c "$show" task 2>&1
 exec gorun "$@" sh -c "$show" rank
 `
 
@@ -102,6 +104,7 @@ func (g generator) compare() {
 	var job grantedJob
 	if way == "salloc" {
 		job = g.read(g.c.Head.Run(slices.Concat([]string{"salloc", "--quiet"}, options, script)...))
+		job.allowForLoginNode(strings.Join(options, " "))
 	} else {
 		job = g.read(g.c.Sbatch(nil, slices.Concat(options, script)...).Wait())
 	}
@@ -188,6 +191,19 @@ func (j grantedJob) format(count func(node string) int) string {
 	return strings.Join(items, ",")
 }
 
+var gresCount = regexp.MustCompile(`--gres=gpu(?::a100)?(?::(\d))?`)
+
+// allowForLoginNode cuts an exclusive job's GPUs to its --gres, which is all that a
+// step inherits. No variable of salloc's shows that the job has any.
+func (j grantedJob) allowForLoginNode(options string) {
+	if m := gresCount.FindStringSubmatch(options); m != nil && j.variables["NTASKS_PER_GPU"] == "" {
+		count, _ := strconv.Atoi(cmp.Or(m[1], "1"))
+		for node, gpus := range j.gpus {
+			j.gpus[node] = gpus[:min(count, len(gpus))]
+		}
+	}
+}
+
 func (j grantedJob) perGPU() string {
 	return j.format(func(node string) int { return len(j.gpus[node]) })
 }
@@ -201,7 +217,7 @@ var (
 func (j grantedJob) rightLayouts(options string) []string {
 	threads, _ := strconv.Atoi(cmp.Or(j.variables["THREADS_PER_CORE"], "1"))
 	switch {
-	case !asksForTasks.MatchString(options):
+	case !asksForTasks.MatchString(options) || j.variables["NTASKS"] == "":
 		return []string{cmp.Or(j.perGPU(), j.layout)}
 	case j.tasks == "":
 		return nil // Slurm grants some jobs in which its own srun fails
