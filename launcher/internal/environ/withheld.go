@@ -12,7 +12,7 @@ const hostPatterns = `
 	SSH_* DISPLAY WAYLAND_DISPLAY XAUTHORITY XDG_RUNTIME_DIR XDG_SESSION_* XDG_SEAT XDG_VTNR
 	DBUS_SESSION_BUS_ADDRESS KRB5CCNAME TMUX TMUX_PANE STY
 	*_VISIBLE_DEVICES* GPU_DEVICE_ORDINAL ZE_AFFINITY_MASK
-	SLURMD_* SLURM_TOPOLOGY_* SLURM_*_ON_NODE SLURM_JOB_GPUS`
+	SLURMD_* SLURM_TOPOLOGY_* SLURM_*_ON_NODE SLURM_JOB_GPUS SLINGSHOT_*`
 
 // These describe a task of whatever started gorun. No rank may inherit them,
 // even on the launcher's host, or it would take itself for that task.

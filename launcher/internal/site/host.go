@@ -100,6 +100,7 @@ func (h *Host) jobEnv(login []string) environ.Env {
 	if _, err := os.Stat(forward["TMPDIR"]); err != nil {
 		forward.Remove("TMPDIR")
 	}
+	h.Slurm.yieldToStep(env, forward)
 	env.Set(forward.List()...)
 	env.Set(h.Set...)
 	env.Set("PWD=" + h.Dir)

@@ -46,6 +46,7 @@ func (h *Host) Launch(layout Layout, rank Rank) (Launch, error) {
 		launch.CPUs = rank.StandIn.CPUs
 	}
 	env.Set(rank.Own...)
+	h.Slurm.showGPUs(env, h.Set)
 	env.BypassProxy()
 	env.Remove(h.Unset...)
 
