@@ -11,6 +11,7 @@ import (
 
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/environ"
+	"github.com/gorun/gorun/launcher/internal/lookup"
 	"github.com/gorun/gorun/launcher/internal/plan"
 	"github.com/gorun/gorun/mpidetect"
 	"github.com/gorun/gorun/slurm"
@@ -114,32 +115,72 @@ func (t srunTool) Command(wanted plan.Step) (plan.Command, error) {
 		AgentsServePMI: t.PMI1 && step.MPI == "pmi2" && !t.Allocation.InBlocks(step.Hosts)}, err
 }
 
-func (s slurmJob) useBackend(ctx context.Context, _ bool) error {
+func (s slurmJob) useBackend(ctx context.Context, forced bool) error {
 	library, inJob := s.program.Library, "this is "+s.allocation.title
-	chosen := slices.ContainsFunc(s.options.SrunArgs, func(arg string) bool { return strings.HasPrefix(arg, "--mpi") })
+	switch {
+	case slices.ContainsFunc(s.options.SrunArgs, func(arg string) bool { return strings.HasPrefix(arg, "--mpi") }):
+		s.useTasks("", inJob+", and --srun-args names an MPI plugin")
+	case library == nil && !s.glooOnly() && s.allowForOpenMPI(ctx, forced):
 	// The agents serve PMI-1, so a library that merely may be used needs no plugin.
-	if !chosen && (library == nil || s.glooOnly() || s.program.Evidence < mpidetect.Guessed && library.PMI1) {
+	case library == nil || s.glooOnly() || s.program.Evidence < mpidetect.Guessed && library.PMI1:
 		s.use(Srun, "%s, and the program shows no need of MPI: srun starts one agent on each node", inJob)
-		return nil
-	}
-	plugin, reason := "", inJob+", and --srun-args names an MPI plugin"
-	if !chosen {
-		plugin = slurmPlugin(library)
+	default:
+		plugin := slurmPlugin(library)
 		if has, _ := slurm.HasPlugin(ctx, s.ask, plugin); !has {
 			return s.useOwnLauncher(ctx, fmt.Sprintf("%s, but Slurm lacks the %s plugin", inJob, plugin))
 		}
-		reason = fmt.Sprintf("%s, and %s, which takes Slurm's %s plugin", inJob, s.usage(), plugin)
+		s.useTasks(plugin, fmt.Sprintf("%s, and %s, which takes Slurm's %s plugin", inJob, s.usage(), plugin))
 	}
+	return nil
+}
+
+// useTasks has srun start a task for each rank.
+func (s slurmJob) useTasks(plugin, reason string) {
 	if plugin == "pmix" {
 		// A PMIx other than Slurm's own, as conda's is, may lack the defaults' components.
 		s.spec.Defaults = append(s.spec.Defaults, "PMIX_MCA_psec=native", "PMIX_MCA_gds=hash")
 		s.spec.Defaults = append(s.spec.Defaults, delayAborts)
 	}
 	s.use(Srun, "%s", reason)
-	tool := s.tool(slurm.Step{Ordered: true, MPI: plugin, Options: s.options.SrunArgs})
+	tool, library := s.tool(slurm.Step{Ordered: true, MPI: plugin, Options: s.options.SrunArgs}), s.program.Library
 	tool.PMI1 = library != nil && library.PMI1 && s.getenv(intelPMI) == ""
 	s.spec.StandIns = &plan.StandIns{Tool: tool, RankVariable: "SLURM_PROCID", StartsAgents: true}
-	return nil
+}
+
+// allowForOpenMPI plans for a program that shows no MPI but may hide one, as a
+// wrapper can, and reports whether it did. The agents alone would serve any MPI
+// but Open MPI, so this is needed only where that is the mpirun on PATH.
+func (s slurmJob) allowForOpenMPI(ctx context.Context, forced bool) bool {
+	// A Python that the command starts directly has been searched for MPI bindings.
+	if lookup.IsPython(s.spec.Command[0]) && s.program.Python != "" {
+		return false
+	}
+	found, _ := s.system.Detect(ctx, s.options.Mpirun) // none is as good as another MPI's
+	if found == nil || found.Family != mpidetect.OpenMPI {
+		return false
+	}
+	reason := fmt.Sprintf("this is %s, and the program may hide a use of %s", s.allocation.title, found)
+	if has, _ := slurm.HasPlugin(ctx, s.ask, "pmix"); has {
+		s.useTasks("pmix", reason+", which takes Slurm's pmix plugin")
+	} else if !forced {
+		s.useMpirun(found, reason+", for which Slurm lacks the pmix plugin")
+	} else {
+		return false
+	}
+	// The hidden MPI may be of MPICH's kind after all. MPICH 5 must be told which server to use.
+	s.spec.StandIns.Tool = besidePMI{s.spec.StandIns.Tool}
+	s.spec.Defaults = append(s.spec.Defaults, "MPIR_CVAR_PMI_VERSION=1")
+	s.mpirunOptional = true
+	return true
+}
+
+// besidePMI is a tool whose tasks can also reach the agents' PMI-1 server.
+type besidePMI struct{ plan.Tool }
+
+func (t besidePMI) Command(step plan.Step) (plan.Command, error) {
+	c, err := t.Tool.Command(step)
+	c.AgentsServePMI = true
+	return c, err
 }
 
 func slurmPlugin(library *mpidetect.Library) string {

@@ -51,13 +51,17 @@ func TestSrunContract(t *testing.T) {
 func TestSlurmJobShapes(t *testing.T) {
 	c := newSlurm(t, "a", "b", "c")
 	const all = "0,1,2,3"
+	uneven := slices.Concat(places("a", 5, ""), places("b", 1, ""), places("c", 1, ""))
+	if cluster.SlurmRelease(t) < "20.02" { // which grants the CPUs more evenly
+		uneven = slices.Concat(places("a", 3, ""), places("b", 2, ""), places("c", 2, ""))
+	}
 	for _, row := range []struct {
 		options, flags string
 		want           []string
 		note           string
 	}{
 		{"-N2 --ntasks-per-node=4 --gres=gpu:4", "", slices.Concat(places("a", 4, all), places("b", 4, all)), ""},
-		{"-N3 -n7", "", slices.Concat(places("a", 5, ""), places("b", 1, ""), places("c", 1, "")), ""},
+		{"-N3 -n7", "", uneven, ""},
 		{"-N2 --gres=gpu:4", "", slices.Concat(places("a", 4, all), places("b", 4, all)), ""},
 		{"-N2 --gpus-per-node=2 --ntasks-per-node=1 -c4", "", []string{"a 0 0,1", "b 0 0,1"}, "2 of the job's 4 GPUs stay idle"},
 		{"-n4 --gpus-per-task=1", "", places("a", 4, all), ""},
@@ -67,6 +71,12 @@ func TestSlurmJobShapes(t *testing.T) {
 		{"-N2 --gres=gpu:2 -n2", "--slots-per-host gpu", slices.Concat(places("a", 2, "0,1"), places("b", 2, "0,1")), ""},
 		{"-N3", "--srun -H c:2,a", []string{"c 0", "c 1", "a 0"}, ""},
 		{"-N2 --gpus=5", "", slices.Concat(places("a", 4, all), places("b", 1, "0")), ""},
+
+		{"-n2 --ntasks-per-node=4", "", places("a", 2, ""), ""},
+		{"-n6 --ntasks-per-node=4", "", slices.Concat(places("a", 3, ""), places("b", 3, "")), ""},
+		{"--gpus=a100", "", places("a", 1, "0"), ""},
+		{"-N2 --gres=gpu:4 -c8 --hint=nomultithread", "", slices.Concat(places("a", 4, all), places("b", 4, all)), ""},
+		{"-N2 --gres=gpu:4 --ntasks-per-core=1", "", slices.Concat(places("a", 4, all), places("b", 4, all)), ""},
 	} {
 		for _, way := range []string{"", " --srun-args=--mpi=pmi2"} {
 			r := sbatch(c, row.options, "gorun "+row.flags+way+showPlace).Wait().Want(0)
@@ -127,9 +137,9 @@ func TestSlurmBlamesARankThatUnwindsWhileItsPeersAbort(t *testing.T) {
 
 func TestSlurmWithoutThePluginUsesTheProgramsMpirun(t *testing.T) {
 	c := newSlurm(t, "a", "b")
-	c.Head.WriteFile("bin/srun", "#!/bin/sh\ntest \"$1\" = --mpi=list && exec echo none\nexec /usr/bin/srun \"$@\"\n", 0o755)
+	noPlugin := wrapSrun(t, c, `test "$1" = --mpi=list && exec echo none`)
 	for _, mpi := range dialects[1:] {
-		gorun := "PATH=~/bin:$PATH gorun --verbose -np 3 " + compile(t, c, mpi)
+		gorun := noPlugin + "gorun --verbose -np 3 " + compile(t, c, mpi)
 		wantSum(t, sbatch(c, "-N2 --ntasks-per-node=2", gorun, mpiEnv(t, mpi)...).Wait().WantStderr("backend mpirun"))
 	}
 }
@@ -172,6 +182,22 @@ func TestSlurmVariablesThatMakeNoSenseStartNothing(t *testing.T) {
 	env := []string{"SLURM_JOB_ID=5", "SLURM_JOB_NODELIST=n[1-", "SLURM_TASKS_PER_NODE=2"}
 	withEnv(c, env)("hostname").Wait().Want(2).WantStderr("SLURM_JOB_NODELIST").WantNo("<stdout>")
 	c.Gorun("--srun", "hostname").Want(2).WantStderr("needs a Slurm job")
+}
+
+// pam_slurm_adopt gives an SSH login only the job's id.
+func TestSlurmJobIDAloneGivesALocalJob(t *testing.T) {
+	c := newCluster(t)
+	wantRanks(t, withEnv(c, []string{"SLURM_JOB_ID=5"})("-np", "2", "hostname").Wait().Want(0).WantStderr("not using Slurm job 5"), "head", "head")
+}
+
+func TestSlurmJobSubmittedFromAStepHasItsOwnLayout(t *testing.T) {
+	c := newSlurm(t, "a", "b")
+	c.Head.WriteFile("inner", "#!/bin/sh\ngorun"+showPlace+"\n", 0o755)
+	submit := `test $SLURM_PROCID != 0 || sbatch --quiet --output=out -wb -N1 --gres=gpu:3 --mem-per-cpu=10 inner`
+	c.Head.Run("mkfifo", "out").Want(0)
+	c.Head.Run("srun", "-N2", "--ntasks-per-node=2", "--gres=gpu:1", "--mem=100", "sh", "-c", submit).Want(0)
+	r := c.Head.Run("cat", "out")
+	wantRanks(t, r.WantNo("gorun:"), places("b", 3, "0,1,2")...)
 }
 
 func TestSlurmDoctorAndRestart(t *testing.T) {
