@@ -39,7 +39,6 @@ func lsfAllocation(ctx context.Context, p *Plan) (*allocation, error) {
 	if jsrun := p.findTool("jsrun"); jsrun != "" {
 		a.tool, a.agents = "jsrun", jsrunTool{jsrun, read, lsf.Step{}}
 		a.backend, a.useBackend = Jsrun, func(ctx context.Context, forced bool) error { return p.useJsrun(ctx, forced, jsrun, read) }
-		p.spec.LSF.Jsrun = true
 	} else if blaunch := p.findTool("blaunch"); blaunch != "" {
 		p.offerBlaunch(a, blaunchTool{blaunch, read})
 	}

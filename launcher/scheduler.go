@@ -80,6 +80,7 @@ func (p *Plan) useScheduler(hosts []hostfile.Host) {
 	switch {
 	case a.agents != nil && (forced || !chosen && a.covers(hosts)):
 		p.spec.Scheduler = &plan.Scheduler{Agents: a.agents, Login: a.login}
+		p.spec.LSF.Jsrun = a.backend == Jsrun
 	case chosen || a.agents != nil || a.tool == "" || p.onlyHere(hosts):
 	case a.starter != nil:
 		p.spec.Transport.Starter = a.starter

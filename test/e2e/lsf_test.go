@@ -159,12 +159,12 @@ func TestTheLSFExample(t *testing.T) {
 	wantSameWeights(t, r.Want(0), 4)
 }
 
-func TestSchedulersThatOnlyListHosts(t *testing.T) {
+func TestSchedulersWithoutTheirLaunchersUseSSHAndSaySo(t *testing.T) {
 	c := newCluster(t, "a", "b")
 	c.Head.WriteFile("pbs", "a\na\nb\n", 0o644)
 	c.Head.WriteFile("sge", "a 2 all.q@a UNDEFINED\nb 1 all.q@b UNDEFINED\n", 0o644)
 	for _, env := range [][]string{{"LSB_JOBID=7", "LSB_HOSTS=a a b"}, {"PBS_NODEFILE=pbs"}, {"PE_HOSTFILE=sge"}} {
-		wantRanks(t, c.Head.Start(cluster.Cmd{Args: []string{"gorun", "hostname"}, Env: env}).Wait().Want(0), "a", "a", "b")
+		wantRanks(t, c.Head.Start(cluster.Cmd{Args: []string{"gorun", "hostname"}, Env: env}).Wait().Want(0).WantStderr("using SSH"), "a", "a", "b")
 	}
 	c.Head.Start(cluster.Cmd{Args: []string{"gorun", "hostname"}, Env: []string{"PBS_NODEFILE=gone"}}).Wait().Want(2).WantStderr("PBS_NODEFILE", "gone")
 }

@@ -16,7 +16,7 @@ import (
 // LSF is the part of a Recipe that concerns an LSF job. To jsrun and blaunch an
 // agent is one task, so what they tell it must be dealt out among its ranks.
 type LSF struct {
-	// Jsrun or Blaunch says which of them would start the job's tasks.
+	// Jsrun says that jsrun starts the agents, and Blaunch that the job has blaunch.
 	Jsrun, Blaunch bool
 	// FirstHost is the name of the machine that runs the job's script, and GPUs the
 	// variables that list the job's devices there, which blaunch may not pass on.
