@@ -34,7 +34,7 @@ func gridEngine() batchSystem {
 func pbs() batchSystem {
 	return batchSystem{
 		start:   (*cluster.Cluster).StartPBS,
-		qsub:    []string{cluster.PBSBin() + "/qsub", "-l", "select=1:host=a:ncpus=2:mpiprocs=2+1:host=b:ncpus=1"},
+		qsub:    []string{cluster.PBSBin() + "/qsub", "-f", "-l", "select=1:host=a:ncpus=2:mpiprocs=2+1:host=b:ncpus=1"},
 		starter: "pbs_tmrsh", hostVariable: "PBS_NODENUM", onA: "0", onB: "1",
 	}
 }
@@ -51,7 +51,10 @@ func (b batchSystem) wrapper() []string {
 }
 
 func (b batchSystem) backend() backend {
-	return backend{config: batchConfig(), wrapper: b.wrapper(), env: b.env, prepare: func(_ *testing.T, c *cluster.Cluster) { b.start(c) }}
+	return backend{
+		config: batchConfig(), wrapper: b.wrapper(), env: b.env, onA: true,
+		prepare: func(_ *testing.T, c *cluster.Cluster) { b.start(c) },
+	}
 }
 
 func TestGridEngineContract(t *testing.T) { testContract(t, gridEngine().backend()) }

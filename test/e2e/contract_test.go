@@ -19,6 +19,8 @@ type backend struct {
 	wrapper []string                               // words before "gorun", such as salloc's
 	flags   []string                               // words after it
 	env     []string
+	// onA says that the wrapper runs gorun on a, whose ranks then share its login.
+	onA bool
 }
 
 func TestBuiltinContract(t *testing.T) {
@@ -127,7 +129,7 @@ func (k contract) environment() {
 		rank.wantEnv(k.t, append([]string{"FLAG=1,2", "WORD=x y", "GONE", "PWD=/tmp"}, forwarded...)...)
 		wantEqual(k.t, "directory", rank.dir, "/tmp")
 		for name, value := range rank.env {
-			if value == "launcher's" {
+			if value == "launcher's" && (!k.b.onA || rank.env["HOROVOD_HOSTNAME"] != "a") {
 				k.t.Errorf("a rank has the launcher's %s", name)
 			}
 		}

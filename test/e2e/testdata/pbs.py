@@ -39,8 +39,8 @@ def task(job, hosts, index, argv, **more):
 
 
 def qsub(args):
-    """Takes only -l select=CHUNK+..., where a chunk is 1:host=NAME:ncpus=N:mpiprocs=N, and a script on stdin."""
-    chunks = [dict(item.split("=") for item in chunk.split(":")[1:]) for chunk in args[1].split("+")]
+    """Takes -f and -l select=CHUNK+..., where a chunk is 1:host=NAME:ncpus=N:mpiprocs=N, and a script on stdin."""
+    chunks = [dict(item.split("=") for item in chunk.split(":")[1:]) for chunk in args[-1].split("+")]
     hosts = [chunk["host"] for chunk in chunks for _ in range(int(chunk.get("mpiprocs", 1)))]
     job = f"{os.getpid()}.head"
     with open(f"{HOME}/{job}.json", "w") as file:
