@@ -40,6 +40,7 @@ func (p *Plan) mpirunTool() mpirunTool {
 		Forward: forwarded.Names(), Interfaces: filter.Names(),
 		Args: o.MPIArgs, BindingArgs: o.BindingArgs, Environ: p.system.Environ,
 		Unbound: o.Bind != "", TCP: o.TCP, Timestamps: o.Timestamps,
+		NCCL: p.program.Horovod != nil && p.program.Horovod.NCCL && p.program.User == "Horovod",
 	}}
 }
 

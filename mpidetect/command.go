@@ -1,6 +1,7 @@
 package mpidetect
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -13,6 +14,8 @@ import (
 type Job struct {
 	// Hosts each get as many ranks as they have slots, in order.
 	Hosts []hostfile.Host
+	// NumProc, if not zero, leaves the slots beyond it for ranks to spawn into.
+	NumProc int
 	// StartsMidList says that mpirun may run on one of Hosts other than the first.
 	StartsMidList bool
 	// Task is the command of every rank. No word of it may be ":", which every
@@ -29,11 +32,14 @@ type Job struct {
 	Interfaces []string
 
 	// Args and BindingArgs are the user's options. They replace the defaults
-	// that they overlap, as do the variables in Environ.
+	// that they overlap, as do the variables in Environ. To let config files
+	// replace defaults too, begin Environ with System.Configured.
 	Args, BindingArgs, Environ []string
 	// Unbound says that someone else binds the ranks to CPUs.
 	Unbound         bool
 	TCP, Timestamps bool
+	// NCCL says that NCCL carries the program's data, and MPI only coordinates.
+	NCCL bool
 }
 
 func (j Job) size() string {
@@ -41,7 +47,7 @@ func (j Job) size() string {
 	for _, host := range j.Hosts {
 		n += host.Slots
 	}
-	return strconv.Itoa(n)
+	return strconv.Itoa(cmp.Or(j.NumProc, n))
 }
 
 // slotList returns "a:2,b:1".
@@ -92,11 +98,32 @@ func (m *Mpirun) HasRemoteShell() bool { return !m.Family.dialect().noRemoteShel
 // gone, which may kill that peer before it has exited.
 func (m *Mpirun) AbortsOnLostPeer() bool { return m.Family == OpenMPI && m.major() >= 5 }
 
+// Remaps reports whether the user's settings may send ranks to other hosts than
+// the first that have room.
+func (m *Mpirun) Remaps(job Job) bool {
+	if m.Family != OpenMPI && m.Family != Spectrum {
+		return false
+	}
+	inOrder := func(policy string) bool { return policy == "slot" || policy == "core" }
+	b := newBuilder(job)
+	for _, o := range splitOptions(slices.Concat(job.BindingArgs, job.Args)) {
+		if o.name == "map-by" {
+			return !inOrder(o.value())
+		}
+	}
+	return b.choseMapping() && !inOrder(b.getenv("OMPI_MCA_rmaps_base_mapping_policy"))
+}
+
 // Command returns the command line for a job of one or more hosts. It needs no
 // file, so it can be pasted into a shell.
 func (m *Mpirun) Command(job Job) (Command, error) {
 	user := slices.Concat(job.BindingArgs, job.Args)
-	b := &builder{Job: job, Command: Command{Args: []string{m.Path}}, given: optionNames(user)}
+	b := newBuilder(job)
+	b.add(m.Path)
+	b.hideReach()
+	if job.TCP {
+		m.Family.dialect().tcp(b)
+	}
 	for _, option := range splitOptions(user) {
 		if slices.Contains(placementOptions(), option.name) {
 			return Command{}, fmt.Errorf("%s in the options for mpirun would overrule gorun's placement of ranks; use gorun's own -np, -H or --hostfile", option.words[0])
@@ -105,7 +132,14 @@ func (m *Mpirun) Command(job Job) (Command, error) {
 	if err := m.Family.dialect().command(m, b); err != nil {
 		return Command{}, err
 	}
-	b.Command.Args = slices.Concat(b.Command.Args, user, job.Task)
+	for _, o := range splitOptions(user) {
+		// Open MPI 4 takes these with one dash too, and 5.0.11 does not.
+		if m.Family == OpenMPI && m.major() >= 5 && listed("-bind-to -map-by -rank-by", o.words[0]) {
+			o.words = append([]string{"-" + o.words[0]}, o.values...)
+		}
+		b.add(o.words...)
+	}
+	b.add(job.Task...)
 	return b.Command, nil
 }
 
@@ -120,14 +154,27 @@ type builder struct {
 	given map[string]bool
 }
 
+func newBuilder(job Job) *builder {
+	return &builder{Job: job, given: optionNames(slices.Concat(job.BindingArgs, job.Args))}
+}
+
 func (b *builder) add(words ...string) { b.Command.Args = append(b.Command.Args, words...) }
 
 func (b *builder) gave(names ...string) bool {
 	return slices.ContainsFunc(names, func(name string) bool { return b.given[name] })
 }
 
+func (b *builder) getenv(name string) string { return System{Environ: b.Environ}.getenv(name) }
+
 func (b *builder) hasVariable(names ...string) bool {
-	return slices.ContainsFunc(names, func(name string) bool { return System{Environ: b.Environ}.getenv(name) != "" })
+	return slices.ContainsFunc(names, func(name string) bool { return b.getenv(name) != "" })
+}
+
+// hasVariableLike reports whether any variable's name has one of the prefixes.
+func (b *builder) hasVariableLike(prefixes ...string) bool {
+	return slices.ContainsFunc(b.Environ, func(entry string) bool {
+		return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(entry, prefix) })
+	})
 }
 
 // option adds an option unless the user gave it.

@@ -54,6 +54,7 @@ func TestGoldenCommands(t *testing.T) {
 			{"even slots", "a.x:2,b.x:2,c.x:1", Job{Forward: []string{"PATH", "A,B", "HOME"}}},
 			{"uneven slots, from the second host", "a:1,b:2", Job{StartsMidList: true}},
 			{"TCP, time stamps, an interface and gorun's binding", "a:2", Job{TCP: true, Timestamps: true, Unbound: true, Interfaces: []string{"ib0"}}},
+			{"NCCL carries the data, and there are slots to spare", "a:2,b:2", Job{NCCL: true, NumProc: 1}},
 			{"the user's options", "a:2", Job{BindingArgs: []string{"--BINDING"}, Args: []string{"--OPTION", "VALUE"}}},
 		} {
 			fmt.Fprintf(&got, "# %s\n%s\n", test.title, commandLine(t, name, test.hosts, test.job))
@@ -75,6 +76,12 @@ func TestUserReplacesDefaults(t *testing.T) {
 		{"openmpi4", "-mca pml ucx", "", "pml ob1"},
 		{"openmpi4", "--gmca btl self,tcp", "", "^openib"},
 		{"openmpi4", "", "OMPI_MCA_pml=ucx", "pml ob1"},
+		{"openmpi4", "--mca mtl ofi", "", "pml ob1"},
+		{"openmpi4", "", "OMPI_MCA_mtl=psm2", "^openib"},
+		{"openmpi4", "", "OMPI_MCA_pml=^ob1", "pml ob1"},
+		{"openmpi4", "", "OMPI_MCA_pml_ucx_tls=any", "pml ob1"},
+		{"openmpi4", "", "OMPI_MCA_rmaps_base_mapping_policy=slot:PE=2", "--bind-to none"},
+		{"intel", "", "I_MPI_PIN_DOMAIN=core", "I_MPI_PIN=0"},
 		{"openmpi4", "-bind-to core", "", "--bind-to none"},
 		{"openmpi4", "--map-by slot:PE=2", "", "--bind-to none"},
 		{"openmpi4", "-mca btl_tcp_if_exclude lo", "", "if_include"},
@@ -88,7 +95,7 @@ func TestUserReplacesDefaults(t *testing.T) {
 		{"intel", "-branch-count 4", "", "-branch-count 16"},
 		{"pals", "--cpu-bind depth", "", "--cpu-bind none"},
 	} {
-		job := Job{Forward: []string{"A"}, Interfaces: []string{"ib0"}}
+		job := Job{Forward: []string{"A"}, Interfaces: []string{"ib0"}, NCCL: true}
 		before := commandLine(t, test.launcher, "a", job)
 		job.Args, job.Environ = strings.Fields(test.args), []string{test.variable}
 		after := commandLine(t, test.launcher, "a", job)
@@ -156,7 +163,9 @@ func TestNetworkEnv(t *testing.T) {
 	}{
 		{OpenMPI, 1, "", "OMPI_MCA_btl_tcp_if_include=ib0", "UCX_NET_DEVICES"},
 		{OpenMPI, 0, "OMPI_MCA_btl_tcp_if_exclude=lo", "PRTE_MCA_prte_if_include=eth0,ib0", "btl_tcp_if_include"},
-		{MPICH, 0, "FI_TCP_IFACE=x", "UCX_NET_DEVICES=eth0", "FI_TCP_IFACE"},
+		{MPICH, 0, "FI_TCP_IFACE=x", "HYDRA_IFACE=eth0", "FI_TCP_IFACE"},
+		{MPICH, 0, "", "FI_TCP_IFACE=eth0", "UCX_NET_DEVICES"},
+		{MPICH, 0, "HYDRA_IFACE=x", "", "eth0"},
 		{Intel, 1, "", "I_MPI_HYDRA_IFACE=ib0", "eth0"},
 		{Cray, 0, "", "", "eth0"},
 	} {

@@ -25,6 +25,8 @@ func dialects() []*dialect {
 // dialect is all that is particular to one implementation.
 type dialect struct {
 	family Family
+	// parent, if set, is the family whose launcher and config files it shares.
+	parent Family
 	// banner matches the output of mpirun --version. Its group is the version.
 	banner string
 	// aliases are the names of its mpirun where several MPIs share a directory.
@@ -47,6 +49,20 @@ type dialect struct {
 	command func(*Mpirun, *builder) error
 	// network adds one host's variables; all lists every host's interface.
 	network func(b *builder, link Link, all string)
+	// tcp adds the variables that keep it off InfiniBand and the like.
+	tcp func(*builder)
+	// settings reads its config files, given the user's options and the
+	// directories in which it is installed.
+	settings func(s System, options []option, prefixes []string) []setting
+
+	// abort matches its library's report of an MPI_Abort. Its group is the code.
+	abort func() *regexp.Regexp
+	// lostPeer are in the lines, in lower case, by which its library says that
+	// another rank has gone. fatalLostPeer ends the first line of a longer report.
+	lostPeer      []string
+	fatalLostPeer string
+	// relayed implements Mpirun.Relayed.
+	relayed func(previous, line string) (int, []string)
 }
 
 func findDialect(test func(*dialect) bool) *dialect {

@@ -24,12 +24,18 @@ func mpich() *dialect {
 		rankVariable: "PMI_RANK",
 		command:      hydraCommand,
 		network:      hydraNetwork,
+		tcp:          transportTCP,
+		settings:     hydraSettings,
+		abort:        mpichAbort,
+		lostPeer:     []string{"communication error with rank", "process failed", "failure during collective"},
 	}
 }
 
+var mpichAbort = lazyPattern(`(?:^Abort\(|called MPI_Abort\(.*, )(-?\d+)`)
+
 func mvapich() *dialect {
 	d := mpich()
-	d.family, d.aliases, d.staticMark = MVAPICH, nil, ""
+	d.family, d.parent, d.aliases, d.staticMark = MVAPICH, MPICH, nil, ""
 	// Only the build's paths and options tell its Hydra from MPICH's.
 	d.banner += `(?is:.*mvapich)`
 	d.libraries = []string{"libmpi.so.0"}
@@ -52,17 +58,26 @@ func hydraShared(b *builder) {
 	}
 	// gorun has read the allocation, and its slots may differ from the scheduler's.
 	b.option("-rmk", "user")
-	if b.TCP {
-		b.variable("FI_PROVIDER", "tcp")
-		b.variable("UCX_TLS", "self,sm,tcp")
-	}
 	// Hydra would otherwise pass on all its variables, its own host's too.
 	if names := b.forwarded(); len(names) > 0 && !b.gave("genvall", "genvnone", "envall", "envnone", "envlist") {
 		b.option("-genvlist", strings.Join(names, ","))
 	}
 }
 
+// choseInterface reports whether anybody has named the interface for Hydra.
+// Sending the ranks' data over another would go against what they meant.
+func (b *builder) choseInterface() bool {
+	return b.gave("iface") || b.hasVariable("HYDRA_IFACE", "I_MPI_HYDRA_IFACE")
+}
+
 func hydraNetwork(b *builder, link Link, _ string) {
+	if b.choseInterface() {
+		return
+	}
+	// Hydra refuses to have an interface beside this.
+	if propagates := b.getenv("HYDRA_HOSTNAME_PROPAGATION"); b.gave("enable-hostname-propagation") || listed("1 yes true on", propagates) {
+		return
+	}
 	b.variable("HYDRA_IFACE", link.Interface)
 	// MPICH 3 refuses to have both an interface and a host name.
 	if !b.hasVariable("MPIR_CVAR_CH3_INTERFACE_HOSTNAME", "MPICH_INTERFACE_HOSTNAME") {

@@ -9,14 +9,23 @@ import (
 // maxModules bounds how many of a program's own modules are read.
 const maxModules = 32
 
-// followImports says how sure it is that a call imports each top-level package.
-// It reads the script, and the modules in path[0], which are the program's own.
-func followImports(call pythonCall, path []string) map[string]Evidence {
+// sources is what a program's own Python files show.
+type sources struct {
+	// imported says how sure it is that each top-level package is imported.
+	imported map[string]Evidence
+	// namesLibmpi says that they mention an MPI library's file, as for ctypes, and
+	// spawns that they mention mpi4py's ways to start more processes.
+	namesLibmpi, spawns bool
+}
+
+// followImports reads the script, and the modules in path[0], which are the
+// program's own.
+func followImports(call pythonCall, path []string) sources {
 	type source struct {
 		file     string
 		evidence Evidence
 	}
-	imported := map[string]Evidence{}
+	imported, namesLibmpi, spawns := map[string]Evidence{}, false, false
 	var queue []source
 	add := func(dirs []string, module string, evidence Evidence) {
 		top, _, _ := strings.Cut(module, ".")
@@ -34,6 +43,8 @@ func followImports(call pythonCall, path []string) map[string]Evidence {
 		}
 	}
 	scan := func(text, dir string, limit Evidence, main bool) {
+		namesLibmpi = namesLibmpi || strings.Contains(text, "libmpi")
+		spawns = spawns || strings.Contains(text, ".Spawn") || strings.Contains(text, "MPIPoolExecutor")
 		for _, found := range scanImports(text) {
 			evidence := limit
 			// A helper's function may never be called; a script's own usually is.
@@ -60,7 +71,7 @@ func followImports(call pythonCall, path []string) map[string]Evidence {
 	for i := 0; i < len(queue); i++ {
 		scan(readText(queue[i].file, maxText), filepath.Dir(queue[i].file), queue[i].evidence, i < mains)
 	}
-	return imported
+	return sources{imported, namesLibmpi, spawns}
 }
 
 // importStatement is one module that Python source imports.

@@ -19,9 +19,18 @@ func intel() *dialect {
 		rankVariable: "PMI_RANK",
 		command:      intelCommand,
 		network: func(b *builder, link Link, _ string) {
-			b.variable("I_MPI_HYDRA_IFACE", link.Interface)
-			transportNetwork(b, link)
+			if !b.choseInterface() {
+				b.variable("I_MPI_HYDRA_IFACE", link.Interface)
+				transportNetwork(b, link)
+			}
 		},
+		tcp: func(b *builder) {
+			transportTCP(b)
+			if b.hasVariable("I_MPI_OFI_PROVIDER") {
+				b.Env = append(b.Env, "I_MPI_OFI_PROVIDER=tcp")
+			}
+		},
+		settings: intelSettings,
 	}
 }
 
@@ -45,7 +54,8 @@ func intelCommand(m *Mpirun, b *builder) error {
 	if b.Timestamps {
 		b.option("-prepend-timestamp")
 	}
-	if b.Unbound {
+	// It would pin every rank, which leaves a data loader's workers few CPUs.
+	if b.Unbound || len(b.BindingArgs) == 0 && !b.gave("binding", "cpu-bind", "bind-to") && !b.hasVariableLike("I_MPI_PIN", "HYDRA_BINDING=") {
 		b.variable("I_MPI_PIN", "0")
 	}
 	hydraShared(b)

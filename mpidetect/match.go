@@ -13,6 +13,15 @@ func (m *Mpirun) Fits(library *Library) bool {
 	return library.Family != "" && m.Family.dialect().fits(m, library)
 }
 
+// WorksWith reports whether m can use the daemons of other, on another host. Open
+// MPI refuses any other release before version 5, which has a new run-time.
+func (m *Mpirun) WorksWith(other *Mpirun) bool {
+	if m.Family != OpenMPI || other.Family != OpenMPI {
+		return m.Family == other.Family
+	}
+	return m.Version == other.Version || m.major() >= 5 && m.major() == other.major()
+}
+
 // Match returns an mpirun that fits library, or nil. It tries onPath, which is
 // Detect's answer or nil, then the library's own, then the rest of PATH.
 func (s System) Match(ctx context.Context, library *Library, onPath *Mpirun) *Mpirun {

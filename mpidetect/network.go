@@ -15,7 +15,11 @@ type Link struct {
 
 // NetworkEnv returns, for each host, the variables that keep an MPI's launcher,
 // daemons and ranks on the host's link. It leaves out those that environ, or the
-// user's options for mpirun, set. The links must not be loopback, on which MVAPICH's UCX finds no route.
+// user's options for mpirun, set. The links must not be loopback, on which
+// MVAPICH's UCX finds no route.
+//
+// mpirun copies some of its own host's variables to every rank. So all hosts get
+// the same names, and a rank's own values must replace those that mpirun passes.
 func (f Family) NetworkEnv(links []Link, environ, options []string) [][]string {
 	envs := make([][]string, len(links))
 	d := f.dialect()
@@ -28,10 +32,15 @@ func (f Family) NetworkEnv(links []Link, environ, options []string) [][]string {
 			names = append(names, link.Interface)
 		}
 	}
+	fabric := slices.ContainsFunc(links, func(link Link) bool { return link.Fabric })
+	byName := map[string][]string{}
+	for _, name := range names {
+		b := newBuilder(Job{Environ: environ, Args: options})
+		d.network(b, Link{name, fabric}, strings.Join(names, ","))
+		byName[name] = b.Env
+	}
 	for i, link := range links {
-		b := &builder{Job: Job{Environ: environ}, given: optionNames(options)}
-		d.network(b, link, strings.Join(names, ","))
-		envs[i] = b.Env
+		envs[i] = slices.Clone(byName[link.Interface])
 	}
 	return envs
 }
@@ -45,4 +54,46 @@ func transportNetwork(b *builder, link Link) {
 		b.variable("UCX_NET_DEVICES", link.Interface)
 		b.variable("PSM3_NIC", link.Interface)
 	}
+}
+
+// TCPEnv returns the variables that keep an MPI off InfiniBand and other
+// fabrics, whatever starts its ranks. Shared memory and GPU transports stay.
+// They replace values in environ, but not the user's options for mpirun.
+func (f Family) TCPEnv(environ, options []string) []string {
+	b := newBuilder(Job{Environ: environ, Args: options})
+	if d := f.dialect(); d != nil {
+		d.tcp(b)
+	}
+	return b.Env
+}
+
+// transportTCP keeps libfabric and UCX to TCP.
+func transportTCP(b *builder) {
+	if provider := b.getenv("FI_PROVIDER"); provider != "sockets" && !strings.HasPrefix(provider, "tcp") {
+		b.Env = append(b.Env, "FI_PROVIDER=tcp")
+	}
+	// "ib" stands for all that follow it.
+	b.Env = append(b.Env, "UCX_TLS="+withoutFabric(b.getenv("UCX_TLS"), "ib", "ib rc ud dc srd gga ugni"))
+}
+
+// withoutFabric changes a list of transports, as Open MPI and UCX write them, so
+// that it allows TCP and no fabric. A list that begins with ^ names those that
+// are off, and gains off. Any other loses those in fabrics, with their variants
+// such as rc_mlx5.
+func withoutFabric(list, off, fabrics string) string {
+	names := strings.FieldsFunc(list, func(r rune) bool { return strings.ContainsRune("^, \"'", r) })
+	prefix, added := "", []string{"tcp"}
+	if strings.Contains(list, "^") || len(names) == 0 || list == "all" {
+		prefix, added, fabrics = "^", strings.Split(off, ","), "all tcp"
+	}
+	names = slices.DeleteFunc(names, func(name string) bool {
+		kind, _, _ := strings.Cut(strings.ReplaceAll(name, ":", "_"), "_")
+		return listed(fabrics, kind)
+	})
+	for _, name := range added {
+		if !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	return prefix + strings.Join(names, ",")
 }

@@ -22,9 +22,14 @@ func openMPI() *dialect {
 			known := l.Path != "" && l.needs("libopen-")
 			return sameFamily(m, l) && (!known || l.needs("libopen-rte") == (m.major() < 5))
 		},
-		rankVariable: "OMPI_COMM_WORLD_RANK",
-		command:      openMPICommand,
-		network:      openMPINetwork,
+		rankVariable:  "OMPI_COMM_WORLD_RANK",
+		command:       openMPICommand,
+		network:       openMPINetwork,
+		tcp:           openMPITCP,
+		settings:      openMPISettings,
+		abort:         openMPIAbort,
+		fatalLostPeer: "*** An error occurred in Socket closed",
+		relayed:       openMPIRelayed,
 	}
 }
 
@@ -33,18 +38,66 @@ func openMPICommand(m *Mpirun, b *builder) error {
 	if len(b.BindingArgs) == 0 {
 		openMPIBinding(b, "none", "slot")
 	}
-	// horovodrun's choice: MPI only coordinates, and leaves InfiniBand to NCCL.
-	b.mca("pml", "ob1")
-	switch {
-	case !b.TCP:
-		b.mca("btl", "^openib")
-	case m.major() >= 5:
-		b.mca("btl", "self,sm,tcp")
-	default:
-		b.mca("btl", "self,vader,tcp")
+	// horovodrun's choice, which leaves InfiniBand to NCCL.
+	if b.NCCL && !b.TCP && !b.choseTransport() {
+		b.add("--mca", "pml", "ob1")
+		if !b.choseParameter("btl") {
+			b.add("--mca", "btl", "^openib")
+		}
 	}
 	openMPIForward(b)
 	return nil
+}
+
+// choseTransport reports whether anybody has asked for a way to send messages,
+// or has tuned one for a fabric. A list that only rules some out, as Debian's
+// "pml = ^ucx" does, asks for none.
+func (b *builder) choseTransport() bool {
+	for name := range b.given {
+		if kind, _, _ := strings.Cut(name, "_"); name == "pml" || kind == "mtl" || strings.HasPrefix(name, "pml_ucx") || strings.HasPrefix(name, "btl_openib") {
+			return true
+		}
+	}
+	asks := func(list string) bool { return list != "" && (list[0] != '^' || strings.Contains(list, "ob1")) }
+	return asks(b.getenv("OMPI_MCA_pml")) || asks(b.getenv("OMPI_MCA_mtl")) ||
+		b.hasVariableLike("OMPI_MCA_pml_ucx_", "OMPI_MCA_mtl_ofi_", "OMPI_MCA_btl_openib_if_", "OMPI_MCA_btl_openib_allow_ib")
+}
+
+func openMPITCP(b *builder) {
+	const fabrics = "openib ofi uct usnic ugni portals4"
+	set := func(name, value string) {
+		if !b.gave(name) {
+			b.Env = append(b.Env, "OMPI_MCA_"+name+"="+value)
+		}
+	}
+	set("pml", "ob1")
+	set("btl", withoutFabric(b.getenv("OMPI_MCA_btl"), strings.ReplaceAll(fabrics, " ", ","), fabrics))
+	// Mellanox's collectives reach InfiniBand by themselves.
+	set("coll_hcoll_enable", "0")
+	transportTCP(b)
+}
+
+var (
+	openMPIAbort     = lazyPattern(`^(?:with errorcode | *Errorcode: )(-?\d+)`)
+	openMPITag       = lazyPattern(`^\[\d+,(\d+)\]<stderr>: ?(.*)`)
+	openMPIAbortedBy = lazyPattern(`^MPI_ABORT was invoked on rank (\d+) in communicator MPI_COMM_WORLD`)
+)
+
+// openMPIRelayed reads a rank's fatal errors, which Open MPI prints through
+// mpirun: version 5 with a tag, and version 4 with the rank on one line and the
+// code on the next.
+func openMPIRelayed(previous, line string) (int, []string) {
+	m, words := openMPITag().FindStringSubmatch(line), []string{previous, line}
+	if m != nil {
+		words = m[2:]
+	} else if m = openMPIAbortedBy().FindStringSubmatch(previous); m == nil {
+		return 0, nil
+	}
+	rank, err := strconv.Atoi(m[1])
+	if err != nil {
+		return 0, nil
+	}
+	return rank, words
 }
 
 // Harmless reports whether a line of mpirun's only says that its remote shell was
@@ -97,15 +150,12 @@ func openMPILaunch(b *builder, prrte bool) {
 	if names := strings.Join(b.Interfaces, ","); names != "" && !b.choseNetwork("btl_tcp_if_") {
 		b.variable("OMPI_MCA_btl_tcp_if_include", names)
 	}
-	// Kubeflow sets the first three, for an mpirun that logs in by itself.
-	b.Unset = []string{"OMPI_MCA_orte_default_hostfile", "OMPI_MCA_plm_rsh_agent", "OMPI_MCA_plm_rsh_args",
-		"PRTE_MCA_plm_ssh_args", "PRTE_MCA_prte_default_hostfile"}
-	b.Unset = slices.DeleteFunc(b.Unset, func(name string) bool { return !b.hasVariable(name) })
 }
 
 func openMPIBinding(b *builder, bindTo, mapBy string) {
 	if !b.choseParameter("bind-to", "bind-to-core", "bind-to-socket", "cpu-set", "cpu-list", "cpus-per-proc", "cpus-per-rank", "rankfile", "rf",
-		"hwloc_base_binding_policy", "hwloc_default_binding_policy") && !b.mapsCores() {
+		"hwloc_base_binding_policy", "hwloc_default_binding_policy", "hwloc_base_cpu_list", "hwloc_base_cpu_set", "hwloc_default_cpu_list",
+		"rmaps_rank_file_path", "orte_rankfile") && !b.mapsCores() {
 		b.add("--bind-to", bindTo)
 	}
 	if !b.choseMapping() && !slices.Contains(b.Command.Args, "rmaps") {
@@ -115,7 +165,7 @@ func openMPIBinding(b *builder, bindTo, mapBy string) {
 
 func openMPIForward(b *builder) {
 	// Open MPI refuses -x beside this list.
-	if b.choseParameter("mca_base_env_list") {
+	if b.choseParameter(envList) {
 		return
 	}
 	for _, name := range b.forwarded() {
@@ -136,13 +186,6 @@ func openMPINetwork(b *builder, link Link, all string) {
 	transportNetwork(b, link)
 }
 
-// mca sets an MCA parameter unless the user did.
-func (b *builder) mca(name, value string) {
-	if !b.choseParameter(name) {
-		b.add("--mca", name, value)
-	}
-}
-
 // choseParameter reports whether the user gave one of these options, or set it
 // as an MCA parameter.
 func (b *builder) choseParameter(names ...string) bool {
@@ -158,10 +201,11 @@ func (b *builder) choseNetwork(prefix string) bool {
 
 func (b *builder) choseMapping() bool {
 	return b.choseParameter("map-by", "bynode", "byslot", "bycore", "npersocket", "rankfile", "rf", "cpus-per-proc", "cpus-per-rank",
-		"rmaps", "rmaps_base_mapping_policy", "rmaps_default_mapping_policy")
+		"rmaps", "rmaps_rank_file_path", "orte_rankfile", "rmaps_base_mapping_policy", "rmaps_default_mapping_policy")
 }
 
 // mapsCores reports a mapping such as slot:PE=4, which implies a binding.
 func (b *builder) mapsCores() bool {
-	return slices.ContainsFunc(b.Job.Args, func(arg string) bool { return strings.Contains(strings.ToLower(arg), ":pe=") })
+	policies := []string{b.getenv("OMPI_MCA_rmaps_base_mapping_policy"), b.getenv("PRTE_MCA_rmaps_default_mapping_policy")}
+	return slices.ContainsFunc(append(policies, b.Job.Args...), func(arg string) bool { return strings.Contains(strings.ToLower(arg), ":pe=") })
 }

@@ -1,37 +1,80 @@
 package mpidetect
 
 import (
-	"fmt"
 	"slices"
 	"strings"
-
-	"github.com/google/shlex"
 )
 
-// option is one of the user's options for mpirun, with the words after it.
+// option is one of the user's options for mpirun, with its values.
 type option struct {
 	// name has no dashes, since mpirun takes one or two. For "--mca pml ob1" and
-	// its kin it is the parameter's: "pml".
-	name  string
-	value string
-	words []string
+	// its kin it is the parameter's: "pml". It is empty for a program and its
+	// arguments, which end the options.
+	name   string
+	values []string
+	words  []string
 }
+
+func (o option) value() string {
+	if len(o.values) == 0 {
+		return ""
+	}
+	return o.values[0]
+}
+
+func (o option) isParameter() bool { return strings.HasSuffix(o.words[0], "mca") && len(o.words) == 3 }
+
+// These are the usual options of Open MPI, Hydra and Intel MPI that take no
+// value, and one value. Only after these can a program be told from a value.
+const (
+	switches = `allow-run-as-root aps bind-to-core bind-to-socket bycore bynode byslot disable-auto-cleanup
+		disable-hostname-propagation display-allocation display-map envall envnone gdb genvall genvnone l
+		leave-session-attached merge-stderr-to-stdout mps nolocal nooversubscribe noprefix oversubscribe pernode
+		preload-binary prepend-rank prepend-timestamp print-all-exitcodes print-rank-map q quiet report-bindings
+		set-cwd-to-session-dir tag-output timestamp-output use-hwthread-cpus v verbose xml`
+	withOneValue = `H N am bind-to bootstrap bootstrap-exec bootstrap-exec-args c cpu-list cpu-set default-hostfile
+		envlist f genvlist host hostfile hosts iface launcher launcher-exec machine machinefile map-by membind n np
+		npernode npersocket output-filename perhost ppn prefix rank-by rankfile rf set-env stdin timeout tune
+		unset-env wd wdir x`
+)
+
+func listed(names, name string) bool { return slices.Contains(strings.Fields(names), name) }
 
 func splitOptions(args []string) []option {
 	var options []option
 	for len(args) > 0 {
-		name, value, _ := strings.Cut(strings.TrimLeft(args[0], "-"), "=")
-		n := 1
-		if strings.HasSuffix(name, "mca") && len(args) >= 3 {
-			name, value, n = args[1], args[2], 3
-		}
-		for ; n < len(args) && !strings.HasPrefix(args[n], "-") && args[n] != ":"; n++ {
-			value = args[n]
-		}
-		options = append(options, option{name, value, args[:n]})
-		args = args[n:]
+		o := firstOption(args)
+		options, args = append(options, o), args[len(o.words):]
 	}
 	return options
+}
+
+func firstOption(args []string) option {
+	if !strings.HasPrefix(args[0], "-") && args[0] != ":" {
+		return option{words: args}
+	}
+	name, value, joined := strings.Cut(strings.TrimLeft(args[0], "-"), "=")
+	n := 1
+	switch {
+	case joined:
+		return option{name, []string{value}, args[:1]}
+	case strings.HasSuffix(name, "mca") && len(args) >= 3:
+		return option{args[1], args[2:3], args[:3]}
+	case listed(switches, name):
+	case listed(withOneValue, name):
+		n = 2
+	case (name == "genv" || name == "env") && len(args) > 1:
+		// Hydra takes both "NAME VALUE" and "NAME=VALUE".
+		if n = 3; strings.Contains(args[1], "=") {
+			n = 2
+		}
+	default:
+		for n < len(args) && !strings.HasPrefix(args[n], "-") && args[n] != ":" {
+			n++
+		}
+	}
+	n = min(n, len(args))
+	return option{name, args[1:n], args[:n]}
 }
 
 func optionNames(args []string) map[string]bool {
@@ -42,28 +85,45 @@ func optionNames(args []string) map[string]bool {
 	return names
 }
 
-// TakeRemoteShell takes out of a user's options for mpirun those that choose its
-// remote shell or add arguments to it. gorun is that shell, so they belong to
-// gorun's own logins. The command is nil if there were none.
-func TakeRemoteShell(args []string) (rest, command []string, err error) {
-	var program, extra []string
+// variables returns those that an option gives to the ranks, as NAME=value or
+// NAME, and whether it is such an option. delimiter is that of Open MPI's list.
+func (o option) variables(delimiter string) ([]string, bool) {
+	separator := ","
+	switch o.name {
+	case "x", "genv", "env", "set-env":
+		return []string{strings.Join(o.values, "=")}, true
+	case envList:
+		separator = delimiter
+	case "genvlist", "envlist":
+	default:
+		return nil, false
+	}
+	return slices.DeleteFunc(strings.Split(o.value(), separator), func(entry string) bool { return entry == "" }), true
+}
+
+// envList is the parameter by which Open MPI takes all of the ranks' variables at once.
+const envList = "mca_base_env_list"
+
+// ParameterEnv takes Open MPI's "--mca NAME VALUE" out of a user's options, and
+// returns the variables that say the same to ranks that no mpirun starts.
+func ParameterEnv(args []string) (rest, env []string) {
 	for _, o := range splitOptions(args) {
-		switch o.name {
-		case "plm_rsh_agent", "plm_ssh_agent", "orte_rsh_agent", "launcher-exec", "bootstrap-exec":
-			// Open MPI takes alternatives, as in "ssh : rsh".
-			preferred, _, _ := strings.Cut(o.value, " : ")
-			program, err = shlex.Split(preferred)
-		case "plm_rsh_args", "plm_ssh_args":
-			extra, err = shlex.Split(o.value)
-		default:
+		if o.isParameter() {
+			env = append(env, o.parameterVariable())
+		} else {
 			rest = append(rest, o.words...)
 		}
-		if err != nil {
-			return nil, nil, fmt.Errorf("%s %q: %w", o.name, o.value, err)
-		}
 	}
-	if len(program) == 0 && len(extra) > 0 {
-		program = []string{"ssh"}
+	return rest, env
+}
+
+func (o option) parameterVariable() string {
+	prefix := "OMPI_MCA_"
+	switch strings.TrimLeft(o.words[0], "-") {
+	case "prtemca":
+		prefix = "PRTE_MCA_"
+	case "pmixmca", "gpmixmca":
+		prefix = "PMIX_MCA_"
 	}
-	return rest, slices.Concat(program, extra), nil
+	return prefix + o.name + "=" + o.value()
 }

@@ -18,6 +18,7 @@ func pals() *dialect {
 		rankVariable:  "PALS_RANKID",
 		noRemoteShell: true,
 		command:       palsCommand,
+		tcp:           transportTCP,
 	}
 }
 
@@ -31,9 +32,6 @@ func palsCommand(_ *Mpirun, b *builder) error {
 	ranks, even := b.ranksPerHost()
 	if !even {
 		return errors.New("the mpiexec of Cray PALS takes one slot count for all hosts; give the hosts equal slots, or use --gloo")
-	}
-	if b.TCP {
-		b.variable("FI_PROVIDER", "tcp")
 	}
 	b.add("-n", b.size(), "--ppn", strconv.Itoa(ranks), "--hosts", b.nameList(ranks))
 	if len(b.BindingArgs) == 0 {

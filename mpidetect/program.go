@@ -1,6 +1,7 @@
 package mpidetect
 
 import (
+	"bytes"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -32,6 +33,14 @@ type Program struct {
 	User string
 	// Evidence is for Library.
 	Evidence Evidence
+	// Framework is "PyTorch", "JAX" or "TensorFlow" for a command that plainly has
+	// no use for MPI: it runs a script that imports one, in a Python with no MPI
+	// binding. It is empty for all others.
+	Framework string
+	// HasJAX says that JAX is installed in that Python.
+	HasJAX bool
+	// Spawns says that the program calls MPI_Comm_spawn.
+	Spawns bool
 }
 
 // weight orders the findings for several commands of one wrapper.
@@ -55,7 +64,8 @@ func stronger(a, b Program) Program {
 
 // guessed lowers certainty to a guess.
 func (p Program) guessed() Program {
-	p.Evidence = min(p.Evidence, Guessed)
+	// A wrapper may run other programs too, or a container's Python.
+	p.Evidence, p.Framework = min(p.Evidence, Guessed), ""
 	if p.Horovod != nil {
 		p.Horovod.Evidence = min(p.Horovod.Evidence, Guessed)
 	}
@@ -110,7 +120,9 @@ func (in *inspection) command(s System, argv []string) Program {
 		library = staticMPI(program)
 	}
 	if library != nil {
-		return Program{Library: library, User: name, Evidence: Certain}
+		// Fortran's name for it is in lower case.
+		spawns := bytes.Contains(bytes.ToLower(section(path, ".dynstr")), []byte("mpi_comm_spawn"))
+		return Program{Library: library, User: name, Evidence: Certain, Spawns: spawns}
 	}
 	return in.operand(s, args).guessed()
 }

@@ -80,10 +80,15 @@ func (s System) inspectPython(python string, args []string) Program {
 
 	p := Program{Python: python, Horovod: readHorovod(path)}
 	mpi4py := packageDir(path, "mpi4py")
+	code := followImports(call, path)
+	p.HasJAX, p.Spawns = packageDir(path, "jax") != "", mpi4py != "" && code.spawns
+	if p.Horovod == nil || !p.Horovod.MPI {
+		p.Framework = s.plainFramework(code, path)
+	}
 	if p.Horovod == nil && mpi4py == "" {
 		return p
 	}
-	imported := followImports(call, path)
+	imported := code.imported
 	loader := newLoader(s)
 	// The interpreter's own RPATH serves its extensions too.
 	interpreter, _ := readObject(python, nil)

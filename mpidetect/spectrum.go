@@ -13,6 +13,11 @@ func spectrum() *dialect {
 		rankVariable: "OMPI_COMM_WORLD_RANK",
 		command:      spectrumCommand,
 		network:      openMPINetwork,
+		// Its -tcp is an option of mpirun and jsrun, and has no variable.
+		tcp:      func(*builder) {},
+		parent:   OpenMPI,
+		settings: openMPISettings,
+		relayed:  openMPIRelayed,
 	}
 }
 
