@@ -26,10 +26,12 @@ type Request struct {
 	Timeout time.Duration
 	// Patient waits for silent addresses even after another has answered.
 	Patient bool
+	// All goes on after a Target's first address has answered. Otherwise the others
+	// then no longer matter.
+	All bool
 }
 
-// Target is a peer's Responder. Once the first of its addresses has answered,
-// the others no longer matter.
+// Target is a peer's Responder.
 type Target struct {
 	Addresses []string
 	Port      int
@@ -64,13 +66,13 @@ func Check(ctx context.Context, request Request) Result {
 	result := Result{Outcomes: make([][]Outcome, len(request.Targets))}
 	var wg sync.WaitGroup
 	for i, target := range request.Targets {
-		wg.Go(func() { result.Outcomes[i] = race(ctx, target, request.Patient, knock) })
+		wg.Go(func() { result.Outcomes[i] = race(ctx, target, request, knock) })
 	}
 	wg.Wait()
 	return result
 }
 
-func race(ctx context.Context, target Target, patient bool, try func(context.Context, Target, string) Outcome) []Outcome {
+func race(ctx context.Context, target Target, request Request, try func(context.Context, Target, string) Outcome) []Outcome {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	type finish struct {
@@ -88,10 +90,10 @@ func race(ctx context.Context, target Target, patient bool, try func(context.Con
 		select {
 		case f := <-finishes:
 			outcomes[f.index] = f.outcome
-			if outcomes[0] == reached {
+			if outcomes[0] == reached && !request.All {
 				return outcomes
 			}
-			if f.outcome == reached && enough == nil && !patient {
+			if f.outcome == reached && enough == nil && (!request.Patient || outcomes[0] == reached) {
 				// Where even the first answer was slow, the others get longer too.
 				enough = time.After(linger + time.Since(start))
 			}

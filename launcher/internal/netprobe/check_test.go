@@ -112,7 +112,7 @@ func TestRaceWaitsOnlyAsLongAsItMust(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), patience)
 			defer cancel()
 			start := time.Now()
-			got := race(ctx, Target{Addresses: c.delays}, c.patient, try)
+			got := race(ctx, Target{Addresses: c.delays}, Request{Patient: c.patient}, try)
 			if !slices.Equal(got, c.want) || time.Since(start) != c.takes {
 				t.Errorf("%v: got %q after %v, want %q after %v", c.delays, got, time.Since(start), c.want, c.takes)
 			}

@@ -22,6 +22,8 @@ type Host struct {
 // Choice is the interface that a host's ranks use, and its address there.
 type Choice struct {
 	Interface, Address string
+	// Also lists, with commas, the filter's other interfaces that were reached.
+	Also string
 }
 
 // CheckFunc has the host with the index from run Check. Calls are concurrent.
@@ -118,7 +120,7 @@ func loopback(info Info) Choice {
 		return err == nil && prefix.Addr().IsLoopback()
 	})
 	if at < 0 {
-		return Choice{"lo", "127.0.0.1"}
+		return Choice{Interface: "lo", Address: "127.0.0.1"}
 	}
-	return Choice{info.Addresses[at].Interface, netip.MustParsePrefix(info.Addresses[at].CIDR).Addr().String()}
+	return Choice{Interface: info.Addresses[at].Interface, Address: netip.MustParsePrefix(info.Addresses[at].CIDR).Addr().String()}
 }

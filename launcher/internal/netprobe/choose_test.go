@@ -14,7 +14,7 @@ import (
 
 // A lab is a simulated cluster. Its hosts are written as "eth0=10.0.0.1/24
 // ib0=10.1.0.1/24@100000", with an optional speed; names that start with "br"
-// are bridges for containers.
+// are bridges for containers, and NCCL may not use those that start with "no".
 type lab struct {
 	hosts []Host
 	// fails says what a host gets from a peer's address, if not an answer.
@@ -32,7 +32,7 @@ func newLab(specs ...string) *lab {
 		for field := range strings.FieldsSeq(spec) {
 			name, rest, _ := strings.Cut(field, "=")
 			cidr, speed, _ := strings.Cut(rest, "@")
-			address := Address{Interface: name, CIDR: cidr}
+			address := Address{Interface: name, CIDR: cidr, Unwanted: strings.HasPrefix(name, "no")}
 			address.Speed, _ = strconv.Atoi(speed)
 			if strings.HasPrefix(name, "br") {
 				address.Link = Inward
@@ -70,7 +70,7 @@ func (l *lab) check(_ context.Context, from int, request Request) (Result, error
 			if slices.ContainsFunc(l.hosts[from].Info.Addresses, func(a Address) bool { return strings.HasPrefix(a.CIDR, address+"/") }) {
 				outcomes[i] = "connection refused"
 			}
-			if outcomes[0] == reached {
+			if outcomes[0] == reached && !request.All {
 				break
 			}
 		}
@@ -98,6 +98,7 @@ func filterOf(t *testing.T, text string) Filter {
 }
 
 func TestChoose(t *testing.T) {
+	routed := []string{"a=10.1.1.1/24@9000 b=10.0.0.1/24@1000", "a=10.1.2.1/24@9000 b=10.0.0.2/24@1000"}
 	twoNetworks := []string{"eth0=10.0.0.1/24@1000 ib0=10.1.0.1/24@100000", "eth0=10.0.0.2/24@1000 ib0=10.1.0.2/24@100000"}
 	for _, c := range []struct {
 		name, filter string
@@ -120,9 +121,17 @@ func TestChoose(t *testing.T) {
 		{name: "the faster link", hosts: twoNetworks, want: "[{ib0 10.1.0.1} {ib0 10.1.0.2}]"},
 		{name: "one broken port moves every host", hosts: twoNetworks, fails: blocked("10.1.0.2"),
 			want: "[{eth0 10.0.0.1} {eth0 10.0.0.2}]"},
-		{name: "a shared subnet before a faster routed one",
-			hosts: []string{"a=10.1.1.1/24@9000 b=10.0.0.1/24@1000", "a=10.1.2.1/24@9000 b=10.0.0.2/24@1000"},
+		{name: "a faster routed link before a shared subnet", hosts: routed, want: "[{a 10.1.1.1} {a 10.1.2.1}]"},
+		{name: "unless it leads nowhere", hosts: routed, fails: blocked("10.1."), want: "[{b 10.0.0.1} {b 10.0.0.2}]"},
+		{name: "the user's order before a shared subnet", hosts: routed, filter: "a,b", want: "[{a 10.1.1.1 b} {a 10.1.2.1 b}]"},
+		{name: "a shared subnet among equals",
+			hosts: []string{"a=10.1.1.1/24@1000 b=10.0.0.1/24@1000", "a=10.1.2.1/24@1000 b=10.0.0.2/24@1000"},
 			want:  "[{b 10.0.0.1} {b 10.0.0.2}]"},
+		{name: "NCCL's network before a faster one",
+			hosts: []string{"no=10.1.0.1/24@9000 b=10.0.0.1/24@1000", "no=10.1.0.2/24@9000 b=10.0.0.2/24@1000"},
+			want:  "[{b 10.0.0.1} {b 10.0.0.2}]"},
+		{name: "only the named ones that passed", filter: "eth0,ib0", hosts: twoNetworks, fails: blocked("10.1.0.2"),
+			want: "[{eth0 10.0.0.1 ib0} {eth0 10.0.0.2}]"},
 		{name: "names crossed between two subnets",
 			hosts: []string{"eth0=10.0.0.1/24 eth1=10.1.0.1/24", "eth0=10.1.0.2/24 eth1=10.0.0.2/24"},
 			want:  "[{eth0 10.0.0.1} {eth1 10.0.0.2}]"},
@@ -146,7 +155,7 @@ func TestChoose(t *testing.T) {
 		{name: "by name", filter: "eth0", hosts: twoNetworks, want: "[{eth0 10.0.0.1} {eth0 10.0.0.2}]"},
 		{name: "by pattern", filter: "e*", hosts: twoNetworks, want: "[{eth0 10.0.0.1} {eth0 10.0.0.2}]"},
 		{name: "by subnet", filter: "10.0.0.9/16", hosts: twoNetworks, want: "[{eth0 10.0.0.1} {eth0 10.0.0.2}]"},
-		{name: "in the user's order", filter: "eth0, ib0", hosts: twoNetworks, want: "[{eth0 10.0.0.1} {eth0 10.0.0.2}]"},
+		{name: "in the user's order", filter: "eth0, ib0", hosts: twoNetworks, want: "[{eth0 10.0.0.1 ib0} {eth0 10.0.0.2 ib0}]"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			l := newLab(c.hosts...)
@@ -154,7 +163,7 @@ func TestChoose(t *testing.T) {
 				l.fails = c.fails
 			}
 			got, err := l.choose(t, c.filter)
-			if err != nil || fmt.Sprint(got) != c.want {
+			if err != nil || strings.ReplaceAll(fmt.Sprint(got), " }", "}") != c.want {
 				t.Errorf("got %v, %v; want %s", got, err, c.want)
 			}
 		})
@@ -321,7 +330,7 @@ func TestJoin(t *testing.T) {
 		"br0=172.17.0.1/16 eth0=10.0.0.1/24", "eth0=10.0.0.4/24")
 	l.fails = blocked("10.0.0.4")
 	var chosen []Choice
-	for i, want := range []Choice{{"eth0", "10.0.0.1"}, {"ens5", "10.0.0.2"}, {"eth0", "10.0.0.1"}} {
+	for i, want := range []Choice{{"eth0", "10.0.0.1", ""}, {"ens5", "10.0.0.2", ""}, {"eth0", "10.0.0.1", ""}} {
 		got, err := Join(t.Context(), l.hosts[:i], chosen, l.hosts[i], Filter{}, l.check)
 		if err != nil || got != want {
 			t.Fatalf("host %d: got %v, %v; want %v", i, got, err, want)

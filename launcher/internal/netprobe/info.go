@@ -11,6 +11,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -36,6 +37,8 @@ type Address struct {
 	// Speed is the link's, in Mbit/s, or zero if unknown.
 	Speed int
 	Link  Link
+	// Unwanted says that the host's settings keep NCCL off the interface.
+	Unwanted bool
 }
 
 // Link says how likely an interface is to be the cluster's network. Less is better.
@@ -48,7 +51,18 @@ const (
 	Inward               // a bridge for containers, a tunnel, or without carrier
 )
 
-const sysNet = "/sys/class/net"
+const (
+	sysNet = "/sys/class/net"
+	// hdrSpeed is that of HDR InfiniBand. A driver reports no speed for a link
+	// that is faster than any it knows, which older ones do from HDR on.
+	hdrSpeed = 200_000
+)
+
+// Describe lists this host's addresses, for a job in which nobody dials them.
+func Describe() (Info, error) {
+	addresses, err := localAddresses()
+	return Info{Machine: machine(addresses), Addresses: addresses, Fabric: hasFabric()}, err
+}
 
 func localAddresses() ([]Address, error) {
 	interfaces, err := net.Interfaces()
@@ -71,8 +85,7 @@ func localAddresses() ([]Address, error) {
 				continue
 			}
 			dir := filepath.Join(sysNet, iface.Name)
-			speed, _ := strconv.Atoi(readLine(filepath.Join(dir, "speed")))
-			all = append(all, Address{iface.Name, prefix.String(), max(speed, 0), linkOf(iface.Flags, dir)})
+			all = append(all, Address{Interface: iface.Name, CIDR: prefix.String(), Speed: speedOf(dir), Link: linkOf(iface.Flags, dir)})
 		}
 	}
 	return all, nil
@@ -91,16 +104,35 @@ func linkOf(flags net.Flags, sysDir string) Link {
 }
 
 func overHardware(sysDir string) bool {
-	if exists(filepath.Join(sysDir, "device")) {
-		return true
+	return exists(filepath.Join(sysDir, "device")) || isInfiniBand(sysDir) || slices.ContainsFunc(lower(sysDir), overHardware)
+}
+
+// speedOf returns a link's speed, or else that of the fastest link under it.
+func speedOf(sysDir string) int {
+	if speed, _ := strconv.Atoi(readLine(filepath.Join(sysDir, "speed"))); speed > 0 {
+		return speed
 	}
+	speed := 0
+	for _, dir := range lower(sysDir) {
+		speed = max(speed, speedOf(dir))
+	}
+	if speed == 0 && isInfiniBand(sysDir) {
+		return hdrSpeed
+	}
+	return speed
+}
+
+func isInfiniBand(sysDir string) bool { return readLine(filepath.Join(sysDir, "type")) == "32" } // ARPHRD_INFINIBAND
+
+// lower returns the links that a bond, a VLAN or a bridge is made of.
+func lower(sysDir string) (dirs []string) {
 	entries, _ := os.ReadDir(sysDir)
 	for _, entry := range entries {
-		if strings.HasPrefix(entry.Name(), "lower_") && overHardware(filepath.Join(sysDir, entry.Name())) {
-			return true
+		if strings.HasPrefix(entry.Name(), "lower_") {
+			dirs = append(dirs, filepath.Join(sysDir, entry.Name()))
 		}
 	}
-	return false
+	return dirs
 }
 
 // machine names this network namespace of this running kernel. Virtual machines

@@ -26,7 +26,13 @@ type candidate struct {
 	outcomes map[int]Outcome
 }
 
-func (c *candidate) choice() Choice { return Choice{c.Interface, c.prefix.Addr().String()} }
+// reachedBy counts the hosts that have reached the address.
+func (c *candidate) reachedBy() (hosts int) {
+	for _, outcome := range c.outcomes {
+		hosts += count(outcome == reached)
+	}
+	return hosts
+}
 
 // ruledOut reports whether some host has failed to reach the address.
 func (c *candidate) ruledOut() bool {
@@ -78,8 +84,8 @@ func rankCandidates(nodes []*node) {
 
 // cost lists an address's drawbacks, gravest first.
 func (c *candidate) cost(sharedSubnet bool) []int {
-	return []int{count(c.duplicate), count(c.secondary), count(c.Link == Inward), count(!sharedSubnet),
-		c.term, int(c.Link), -c.Speed, count(c.prefix.Addr().Is6()), -c.neighbours}
+	return []int{count(c.duplicate), count(c.secondary), c.term, count(c.Unwanted),
+		int(c.Link), -c.Speed, count(!sharedSubnet), count(c.prefix.Addr().Is6()), -c.neighbours}
 }
 
 func count(b bool) int {

@@ -28,7 +28,7 @@ type Responder struct {
 
 // Listen starts a Responder on a free port of every address.
 func Listen() (*Responder, error) {
-	addresses, err := localAddresses()
+	info, err := Describe()
 	if err != nil {
 		return nil, err
 	}
@@ -36,14 +36,9 @@ func Listen() (*Responder, error) {
 	if err != nil {
 		return nil, fmt.Errorf("listen for the network probe: %w", err)
 	}
-	r := &Responder{listener: listener, done: make(chan struct{}), info: Info{
-		Machine:   machine(addresses),
-		Addresses: addresses,
-		Fabric:    hasFabric(),
-		Port:      listener.Addr().(*net.TCPAddr).Port,
-		Token:     make([]byte, 2*secretSize),
-	}}
-	_, _ = rand.Read(r.info.Token) // documented never to fail
+	info.Port, info.Token = listener.Addr().(*net.TCPAddr).Port, make([]byte, 2*secretSize)
+	_, _ = rand.Read(info.Token) // documented never to fail
+	r := &Responder{listener: listener, info: info, done: make(chan struct{})}
 	go r.serve()
 	return r, nil
 }

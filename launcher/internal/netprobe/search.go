@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -34,13 +35,13 @@ type search struct {
 func (s *search) run(ctx context.Context) ([]Choice, error) {
 	rankCandidates(s.nodes)
 	if err := s.unmatched(); err != nil {
-		return choicesOf(bestPlan(s.nodes)), err
+		return s.choicesOf(bestPlan(s.nodes)), err
 	}
 	for {
 		plan := bestPlan(s.nodes)
 		if slices.Contains(plan, nil) {
 			if s.hopeless() {
-				return choicesOf(s.guess()), s.unreachable()
+				return s.choicesOf(s.guess()), s.unreachable()
 			}
 			s.forgiveSlow()
 			continue
@@ -50,7 +51,7 @@ func (s *search) run(ctx context.Context) ([]Choice, error) {
 			return nil, err
 		}
 		if proven {
-			return choicesOf(plan), nil
+			return s.choicesOf(plan), nil
 		}
 	}
 }
@@ -105,7 +106,7 @@ func (s *search) round(ctx context.Context, plan []*candidate) (proven bool, err
 	var mu sync.Mutex
 	group, ctx := errgroup.WithContext(ctx)
 	for from, peers := range todo {
-		request := Request{Timeout: timeout, Patient: s.patient}
+		request := Request{Timeout: timeout, Patient: s.patient, All: s.wantsAll()}
 		for _, to := range peers {
 			request.Targets = append(request.Targets, targets[to])
 		}
@@ -144,11 +145,7 @@ func (s *search) guess() []*candidate {
 	for i, n := range s.nodes {
 		most := -1
 		for _, c := range n.candidates {
-			votes := 0
-			for _, outcome := range c.outcomes {
-				votes += count(outcome == reached)
-			}
-			if votes > most {
+			if votes := c.reachedBy(); votes > most {
 				plan[i], most = c, votes
 			}
 		}
@@ -156,12 +153,22 @@ func (s *search) guess() []*candidate {
 	return plan
 }
 
-func choicesOf(plan []*candidate) []Choice {
+func (s *search) choicesOf(plan []*candidate) []Choice {
 	choices := make([]Choice, len(plan))
-	for i, c := range plan {
-		if c != nil {
-			choices[i] = c.choice()
+	for i, chosen := range plan {
+		if chosen == nil {
+			continue
 		}
+		var also []string
+		for _, c := range s.nodes[i].candidates {
+			if s.wantsAll() && c.Interface != chosen.Interface && !c.secondary && !c.ruledOut() && c.reachedBy() == chosen.reachedBy() {
+				also = append(also, c.Interface)
+			}
+		}
+		choices[i] = Choice{chosen.Interface, chosen.prefix.Addr().String(), strings.Join(also, ",")}
 	}
 	return choices
 }
+
+// wantsAll reports whether the user named the interfaces, and so means each to be used.
+func (s *search) wantsAll() bool { return len(s.filter.terms) > 0 }
