@@ -21,6 +21,10 @@ import (
 // findHosts settles the hosts that the job may use, and their slots.
 func (p *Plan) findHosts(ctx context.Context) error {
 	o := p.options
+	if p.allocation != nil {
+		// The scheduler gives each host its own GPUs.
+		p.spec.Allocation, p.spec.Withheld = p.allocation.title, nil
+	}
 	if o.Elastic != nil && o.Elastic.DiscoveryCommand != "" {
 		p.useScheduler(nil)
 		if o.SlotPerGPU && o.GPUs == nil {

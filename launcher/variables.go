@@ -1,10 +1,12 @@
 package launcher
 
 import (
+	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/gorun/gorun/launcher/internal/environ"
+	"github.com/gorun/gorun/launcher/internal/lookup"
 	"github.com/gorun/gorun/launcher/internal/site"
 	"github.com/gorun/gorun/mpidetect"
 )
@@ -13,6 +15,10 @@ import (
 func (p *Plan) planVariables() {
 	o, env := p.options, &p.spec.Recipe
 	own, set := environ.From(o.Environ), environ.Env{}
+	if o.TCP {
+		// NCCL_IB_DISABLE leaves NCCL's plugins on, such as the one for EFA.
+		set["NCCL_NET"] = "Socket"
+	}
 	for _, entry := range o.Env {
 		if strings.Contains(entry, "=") {
 			set.Set(entry)
@@ -34,11 +40,27 @@ func (p *Plan) planVariables() {
 
 	own.Set(env.Set...)
 	own.Remove(o.Unset...)
+	for _, name := range site.DeviceLists() {
+		if value, ok := own[name]; ok {
+			env.Withheld = append(env.Withheld, name+"="+value)
+		}
+	}
 	p.system = mpidetect.System{Dir: p.spec.Dir, Environ: own.List(), DisableCache: o.DisableCache}
 }
 
 // getenv returns a variable as the ranks on this machine would have it.
-func (p *Plan) getenv(name string) string { return environ.From(p.system.Environ)[name] }
+func (p *Plan) getenv(name string) string { return lookup.Value(p.system.Environ, name) }
+
+// planPython has the hosts say which Python they would run, if PATH decides that.
+func (p *Plan) planPython() {
+	r := &p.spec.Recipe
+	find := func(name string) string { return lookup.Program(p.system.Environ, r.Dir, name) }
+	if len(r.Command) > 0 && lookup.IsPython(r.Command[0]) {
+		r.Python, r.PythonPath = r.Command[0], find(r.Command[0])
+	} else if python := p.program.Python; python != "" && find(filepath.Base(python)) == python {
+		r.Python, r.PythonPath = filepath.Base(python), python
+	}
+}
 
 // intelPMI makes Intel MPI use Slurm's PMI client in place of its own.
 const intelPMI = "I_MPI_PMI_LIBRARY"
@@ -47,6 +69,7 @@ const intelPMI = "I_MPI_PMI_LIBRARY"
 func (p *Plan) adaptVariables() {
 	const controller, operations = "HOROVOD_CONTROLLER", "HOROVOD_CPU_OPERATIONS"
 	spec, library := &p.spec, p.program.Library
+	p.planPython()
 	switch h := p.program.Horovod; {
 	case h != nil && !h.Gloo:
 		for _, name := range []string{controller, operations} {

@@ -156,7 +156,7 @@ func newTable(r *request) table {
 			{names: "--srun-args", arg: passedOn, set: parsed(&o.SrunArgs, splitWords), added: true,
 				help: "Add options to srun."},
 			{names: "--tcp", set: constant(&o.TCP, true),
-				help: "Keep MPI and NCCL to TCP. Sets `NCCL_IB_DISABLE=1`."},
+				help: "Keep MPI and NCCL to TCP. Sets `NCCL_IB_DISABLE=1` and `NCCL_NET=Socket`."},
 		}},
 		{title: "Information", flags: []*flag{
 			{names: "--dry-run", set: constant(&r.dryRun, true), added: true,

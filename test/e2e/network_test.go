@@ -2,6 +2,8 @@ package e2e
 
 import (
 	"slices"
+	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/gorun/gorun/test/cluster"
@@ -89,4 +91,34 @@ func TestNetworkFailureSaysWhoCannotReachWhom(t *testing.T) {
 	networkOf(c, "-H", "n[1-3]").Want(1).WantNo("<stdout>").
 		WantStderr("n[1-2] cannot reach n3", "10.77.0.4 (eth0): no answer", "Allow TCP")
 	c.AssertClean()
+}
+
+func TestNetworkThatIsFastestWins(t *testing.T) {
+	c := newCluster(t, "a", "b")
+	c.AddNetwork("ib0", "10.88.0.0/24", c.Workers...)
+	c.AddNetwork("fast0", "10.99.0.0/24", c.Workers...)
+	for i, h := range c.Workers { // each in a rack of its own
+		h.Root(`ip addr flush dev fast0; ip addr add "10.99.$1.1/24" dev fast0; ip route add 10.99.0.0/16 dev fast0`, strconv.Itoa(i))
+		h.FakeEthernet("eth0", 1000)
+		h.FakeEthernet("fast0", 400_000)
+		h.FakeInfiniBand("ib0")
+	}
+	for filter, want := range map[string]string{"*": "fast0 10.99.0.1", "fast0,eth0": "fast0 10.99.0.1", "eth0,fast0": "eth0 10.77.0.2", "[ei]*": "ib0 10.88.0.2"} {
+		flags := []string{"-H", "a,b"}
+		if filter != "*" {
+			flags = append(flags, "--network-interface", filter)
+		}
+		wantRanks(t, networkOf(c, flags...).Want(0), want, want)
+	}
+}
+
+func TestNetworkOfAJobOnThisMachineIsClosedToOthers(t *testing.T) {
+	c := newCluster(t)
+	c.Head.StopSSHD()
+	r := c.Gorun("-np", "2", "ss", "--no-header", "--listening", "--tcp", "--numeric").Want(0).WantStdout("127.0.0.1:")
+	for _, line := range byRank(r.Stdout)[0] {
+		if !strings.HasPrefix(strings.Fields(line)[3], "127.0.0.1:") {
+			t.Errorf("gorun listens beyond loopback: %s", line)
+		}
+	}
 }

@@ -15,3 +15,14 @@ func TestUntidySiteKeepsTheVenvAndTheDirectories(t *testing.T) {
 	wantRanks(t, r.Want(0), want, want)
 	c.AssertClean()
 }
+
+func TestUntidySiteWarnsOfAVenvThatAHostLacks(t *testing.T) {
+	c := newClusterWith(t, untidy("a", "b"))
+	c.Head.WriteFile(cluster.UntidyWork+"/run.sh", "#!/bin/sh\nexec python3 -V\n", 0o755)
+	c.Gorun("-H", "a,b", "python3", "-V").Want(0).WantNo("same environment")
+	c.Host("b").MountTmpfs(cluster.UntidyVenv, "size=64k")
+	const warning = "b: python3 is /usr/bin/python3 there, but " + cluster.UntidyVenv + "/bin/python3"
+	for _, args := range [][]string{{"-H", "a,b", "python3", "-V"}, {"-H", "b", "./run.sh"}} {
+		sshUnwrapped(c.Gorun(args...).Want(0)).WantStderr(warning)
+	}
+}

@@ -86,6 +86,10 @@ func TestDiagnose(t *testing.T) {
 		{"warning gpus", func(_ *Job, h *Host) { h.WantedGPUs = []string{"1", "3"} }},
 		{"", func(_ *Job, h *Host) { h.WantedGPUs = []string{"GPU-a", "GPU-b"} }},
 		{"warning gpus", func(_ *Job, h *Host) { h.GPUs.Fault = "Driver/library version mismatch" }},
+		{"error gpus", func(_ *Job, h *Host) {
+			h.GPUProblems = []hostinfo.Problem{{What: "not ours", Remedy: "Choose others."}}
+		}},
+		{"", func(_ *Job, h *Host) { h.Rank = hostinfo.Rank{NCCL: "ib", NCCLFile: "/etc/nccl.conf", Threads: "32"} }},
 		{"warning limits", func(_ *Job, h *Host) { h.Limits.OpenFiles = 256 }},
 		{"warning limits", func(_ *Job, h *Host) { h.Limits.LockedMemory = 64 << 10 }},
 		{"", func(_ *Job, h *Host) { h.Limits.LockedMemory, h.Limits.RDMA = 64<<10, false }},

@@ -35,7 +35,7 @@ func checks() []check {
 	return []check{
 		{"processor", checkProcessor}, {"system", checkSystem}, {"clock", checkClock}, {"network", checkNetwork},
 		{"directory", checkDirectory}, {"program", checkProgram}, {"script", checkScript}, {"libraries", checkLibraries},
-		{"python", checkPython}, {"horovod", checkHorovod}, {"mpi", checkMPI}, {"gpus", checkGPUs}, {"limits", checkLimits},
+		{"python", checkPython}, {"horovod", checkHorovod}, {"mpi", checkMPI}, {"gpus", checkGPUs}, {"ranks", checkRanks}, {"limits", checkLimits},
 	}
 }
 
@@ -153,6 +153,8 @@ func checkGPUs(e *exam) {
 			return slices.Contains(gpus.Devices, id) || len(gpus.Devices) > 0 && strings.Contains(id+gpus.Devices[0], "-")
 		})
 		switch usable := cmp.Or(len(h.WantedGPUs), len(gpus.Devices)); {
+		case len(h.GPUProblems) > 0:
+			e.fail(h, h.GPUProblems)
 		case gpus.Fault != "":
 			e.flag(h, warning, "nvidia-smi says: "+gpus.Fault, "Reload the driver or reboot the host, or leave it out with --exclude.")
 		case len(absent) > 0:
@@ -160,6 +162,21 @@ func checkGPUs(e *exam) {
 		case anywhere && h.Ranks > usable:
 			e.flag(h, warning, fmt.Sprintf("%s would have %s", counted(h.Ranks, "rank"), counted(usable, "GPU")),
 				"For one rank on each GPU, use --slots-per-host gpu.")
+		}
+	}
+}
+
+// checkRanks shows what a host's first rank would start with.
+func checkRanks(e *exam) {
+	for _, h := range e.hosts {
+		rank, cpus := h.Rank, ""
+		if rank.CPUs != nil {
+			cpus = "bound to " + counted(len(rank.CPUs), "CPU")
+		}
+		e.cells[h].text = list(labelled("NCCL on ", rank.NCCL)+labelled(" from ", rank.NCCLFile), labelled("OMP_NUM_THREADS=", rank.Threads), cpus)
+		e.fail(h, rank.Problems)
+		for _, text := range rank.Warnings {
+			e.flag(h, warning, text, "")
 		}
 	}
 }

@@ -70,13 +70,12 @@ func ForSlot(slot hostfile.Slot) []string {
 		"NODE_RANK="+strconv.Itoa(slot.HostIndex))
 }
 
-// ForInterface returns the variables that keep Gloo and NCCL to one interface.
+// ForInterface returns the variables that keep Gloo to one interface.
 func ForInterface(name string) []string {
 	return []string{
 		"HOROVOD_GLOO_IFACE=" + name,
 		"GLOO_SOCKET_IFNAME=" + name,
 		"TP_SOCKET_IFNAME=" + name,
-		"NCCL_SOCKET_IFNAME=" + name,
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"io/fs"
+	"math"
 	"os"
 	"path"
 	"slices"
@@ -14,13 +15,54 @@ import (
 // ShareCPUs divides the CPUs that this process may use among ranks, and returns
 // each rank's. With "cores" a rank gets whole physical cores of its own, while
 // there are enough. With "numa" it gets whole NUMA nodes, which neighbouring
-// ranks share where there are fewer nodes than ranks.
-func ShareCPUs(mode string, ranks int) ([][]int, error) {
+// ranks share where there are fewer nodes than ranks. Near, if not nil, has the
+// node that each rank should be on; it is followed if all of them have CPUs.
+func ShareCPUs(mode string, ranks int, near []int) ([][]int, error) {
 	allowed, err := affinity()
 	if err != nil {
 		return nil, fmt.Errorf("read the CPU affinity: %w", err)
 	}
-	return share(topology(os.DirFS("/sys/devices/system/cpu"), allowed), mode, ranks)
+	return shareNear(topology(os.DirFS("/sys/devices/system/cpu"), allowed), mode, ranks, near)
+}
+
+func shareNear(cpus []cpu, mode string, ranks int, near []int) ([][]int, error) {
+	onNode, ranksOn := map[int][]cpu{}, map[int][]int{}
+	for _, c := range cpus {
+		onNode[c.node] = append(onNode[c.node], c)
+	}
+	if near == nil || slices.ContainsFunc(near, func(node int) bool { return onNode[node] == nil }) {
+		return share(cpus, mode, ranks)
+	}
+	for rank, node := range near {
+		ranksOn[node] = append(ranksOn[node], rank)
+	}
+	shares := make([][]int, ranks)
+	for node, here := range ranksOn {
+		parts, err := share(onNode[node], mode, len(here))
+		if err != nil {
+			return nil, err
+		}
+		for i, rank := range here {
+			shares[rank] = parts[i]
+		}
+	}
+	return shares, nil
+}
+
+// CPUQuota returns how many CPUs' worth of time this container may use, which
+// its affinity does not show. With no quota it returns math.MaxInt.
+func CPUQuota() int { return cpuQuota(os.DirFS("/sys/fs/cgroup")) }
+
+func cpuQuota(cgroup fs.FS) int {
+	text := readText(cgroup, "cpu.max")
+	if text == "" { // version 1
+		text = readText(cgroup, "cpu/cpu.cfs_quota_us") + " " + readText(cgroup, "cpu/cpu.cfs_period_us")
+	}
+	var quota, period int
+	if _, err := fmt.Sscan(text, &quota, &period); err != nil || quota <= 0 || period <= 0 {
+		return math.MaxInt
+	}
+	return (quota + period - 1) / period
 }
 
 // A cpu is a hardware thread. Its core goes by the number of its first thread.

@@ -2,6 +2,7 @@ package hostinfo
 
 import (
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"runtime"
 	"slices"
@@ -71,7 +72,37 @@ func TestShareCPUsUsesThisProcessMask(t *testing.T) {
 	if runtime.GOOS != "linux" {
 		t.Skip("only Linux has affinity masks")
 	}
-	if shares, err := ShareCPUs("cores", 1); err != nil || len(shares[0]) != runtime.NumCPU() {
+	if shares, err := ShareCPUs("cores", 1, nil); err != nil || len(shares[0]) != runtime.NumCPU() {
 		t.Errorf("got %v, %v; want %d CPUs", shares, err, runtime.NumCPU())
+	}
+}
+
+func TestRanksStayBesideTheirGPUs(t *testing.T) {
+	all := []int{0, 1, 2, 3, 4, 5, 6, 7}
+	for _, c := range []struct {
+		allowed, near []int
+		mode, want    string
+	}{
+		{all, []int{1, 1, 0, 0}, "numa", "[[1 3 5 7] [1 3 5 7] [0 2 4 6] [0 2 4 6]]"},
+		{all, []int{1, 0, 1}, "cores", "[[1 5] [0 2 4 6] [3 7]]"},
+		{all, []int{1, -1}, "numa", "[[0 2 4 6] [1 3 5 7]]"},
+		{[]int{0, 2}, []int{1, 0}, "cores", "[[0] [2]]"},
+	} {
+		got, err := shareNear(topology(server(), c.allowed), c.mode, len(c.near), c.near)
+		if err != nil || fmt.Sprint(got) != c.want {
+			t.Errorf("%+v: got %v, %v", c, got, err)
+		}
+	}
+}
+
+func TestCPUQuota(t *testing.T) {
+	for _, c := range []struct {
+		v2, v1 string
+		want   int
+	}{{"", "", math.MaxInt}, {"max 100000", "", math.MaxInt}, {"250000 100000", "", 3}, {"", "-1", math.MaxInt}, {"", "1600000", 16}} {
+		cgroup := fstest.MapFS{"cpu.max": {Data: []byte(c.v2)}, "cpu/cpu.cfs_quota_us": {Data: []byte(c.v1)}, "cpu/cpu.cfs_period_us": {Data: []byte("100000\n")}}
+		if got := cpuQuota(cgroup); got != c.want {
+			t.Errorf("%+v: got %d", c, got)
+		}
 	}
 }

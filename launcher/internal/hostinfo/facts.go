@@ -27,11 +27,27 @@ type Facts struct {
 	Python  *Python `json:"python"`
 	Horovod string  `json:"horovod"`
 	MPI     MPI     `json:"mpi"`
+	// Rank and GPUProblems are left for the caller, which knows the job.
+	Rank        Rank      `json:"rank,omitzero"`
+	GPUProblems []Problem `json:"-" cbor:",omitempty"`
 
 	// The rest are reasons why the command cannot run, by what they concern.
 	DirProblems, ProgramProblems, ScriptProblems, LibraryProblems, PythonProblems []Problem `json:"-" cbor:",omitempty"`
 	// Began and Ended are this host's clock around Gather, in Unix nanoseconds.
 	Began, Ended int64 `json:"-" cbor:",omitempty"`
+}
+
+// Rank is what the host's first rank would start with.
+type Rank struct {
+	// NCCL is the NCCL_SOCKET_IFNAME in force, and NCCLFile the config file that it is from, if any.
+	NCCL     string `json:"nccl_socket_ifname"`
+	NCCLFile string `json:"nccl_config_file,omitempty"`
+	// Threads is OMP_NUM_THREADS.
+	Threads string `json:"threads"`
+	// CPUs are nil unless it is bound.
+	CPUs     []int     `json:"bound_to_cpus,omitempty"`
+	Problems []Problem `json:"-" cbor:",omitempty"`
+	Warnings []string  `json:"-" cbor:",omitempty"`
 }
 
 // File identifies a file's content. SHA256 is empty if it cannot be read.

@@ -1,6 +1,7 @@
 package hostinfo
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 	"testing/fstest"
@@ -40,8 +41,39 @@ func TestGPUs(t *testing.T) {
 		{amd, "ROCR_VISIBLE_DEVICES=", ""},
 		{amd, "HIP_VISIBLE_DEVICES=1", "1"},
 	} {
-		if got := strings.Join(gpus(c.root, []string{"PATH=/nowhere", c.env}), ","); got != c.want {
+		if got := strings.Join(readDevices(c.root).all([]string{"PATH=/nowhere", c.env}), ","); got != c.want {
 			t.Errorf("%d files, %s: got %q, want %q", len(c.root), c.env, got, c.want)
 		}
+	}
+}
+
+func TestGPUsAreFoundOnTheirNodes(t *testing.T) {
+	text := func(s ...any) *fstest.MapFile { return &fstest.MapFile{Data: fmt.Append(nil, s...)} }
+	// The device files are not in the bus's order, and this container lacks one.
+	nvidia := fstest.MapFS{"dev/nvidia0": {}, "dev/nvidia2": {}}
+	amd := fstest.MapFS{}
+	for i, minor := range []int{2, 1, 0} {
+		bus := fmt.Sprintf("000%d:00:00.0", i+1)
+		nvidia["proc/driver/nvidia/gpus/"+bus+"/information"] = text("GPU UUID: \t GPU-", i, "abc\nDevice Minor: \t ", minor, "\n")
+		nvidia["sys/bus/pci/devices/"+bus+"/numa_node"] = text(i + 4)
+		amd[fmt.Sprintf("sys/class/kfd/kfd/topology/nodes/%d/properties", i+9)] = text("drm_render_minor ", 128+minor)
+		amd[fmt.Sprint("dev/dri/renderD", 128+minor)] = text()
+		amd[fmt.Sprintf("sys/class/drm/renderD%d/device/numa_node", 128+minor)] = text(i + 4)
+	}
+	for _, c := range []struct {
+		root    fstest.MapFS
+		env, id string
+		want    int
+	}{
+		{nvidia, "", "0", 4}, {nvidia, "", "1", 6}, {nvidia, "", "2", -1}, {nvidia, "", "GPU-2a", 6}, {nvidia, "", "MIG-2a", -1},
+		{nvidia, "ROCR_VISIBLE_DEVICES=1", "0", 4},
+		{amd, "", "0", 4}, {amd, "", "2", 6}, {amd, "ROCR_VISIBLE_DEVICES=2,1", "0", 6},
+	} {
+		if got := readDevices(c.root).Node([]string{c.env}, c.id); got != c.want {
+			t.Errorf("GPU %s of %d files, %s: node %d, want %d", c.id, len(c.root), c.env, got, c.want)
+		}
+	}
+	if d := readDevices(nvidia); !d.Same(nil, "1", "GPU-2") || d.Same(nil, "0", "GPU-2") || d.Same(nil, "7", "8") {
+		t.Error("numbers and UUIDs are matched wrongly")
 	}
 }

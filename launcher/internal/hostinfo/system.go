@@ -96,13 +96,12 @@ func bytesOf[Size int32 | int64 | uint32](blocks uint64, size Size) int64 {
 }
 
 func readGPUs(ctx context.Context, env []string) GPUSet {
-	root := os.DirFS("/")
-	// Which devices are visible is the host's matter, unless the job says so.
-	set := GPUSet{Devices: GPUs(append(os.Environ(), env...)), Driver: readText(root, "sys/module/nvidia/version")}
+	devices := ReadDevices()
+	set := GPUSet{Devices: devices.all(env), Driver: readText(os.DirFS("/"), "sys/module/nvidia/version")}
 	models, complaint := askSMI(ctx, env)
 	slices.Sort(models)
 	set.Model = strings.Join(slices.Compact(models), " and ")
-	if countNVIDIA(root) > 0 {
+	if devices.nvidia {
 		set.Fault = complaint
 	}
 	return set

@@ -2,17 +2,14 @@ package site
 
 import (
 	"cmp"
-	"context"
 	"fmt"
-	"math/rand/v2"
 	"net"
 	"os"
-	"slices"
-	"strconv"
 
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/environ"
 	"github.com/gorun/gorun/launcher/internal/hostinfo"
+	"github.com/gorun/gorun/launcher/internal/lookup"
 	"github.com/gorun/gorun/launcher/internal/netprobe"
 	"github.com/gorun/gorun/launcher/internal/task"
 )
@@ -33,7 +30,11 @@ type Request struct {
 type Report struct {
 	// Problems keep the job from starting.
 	Problems []hostinfo.Problem
-	Network  netprobe.Info
+	// Warnings do not name the host, so that equal ones fold.
+	Warnings []string
+	// Python is where the host finds Recipe.Python.
+	Python  string
+	Network netprobe.Info
 	// Ports were free: the first for the master, and with TFConfig one for each rank.
 	Ports []int
 	GPUs  []string
@@ -44,21 +45,33 @@ type Report struct {
 type Host struct {
 	Request
 	// env is the job's, before anything that varies by rank.
-	env       environ.Env
+	env        environ.Env
+	devices    hostinfo.Devices
+	interfaces []net.Interface
+	nccl       ncclChoice
+	// responder is nil for a job that is Alone.
 	responder *netprobe.Responder
+	notes     []string
 }
 
 // Open checks this machine, whose agent was started with the login variables. It
-// may run programs and wait for them.
+// runs a program only to count GPUs. It raises this process's limit on locked
+// memory, which the ranks inherit.
 func Open(login []string, request Request) (*Host, Report, error) {
-	h := &Host{Request: request}
+	h := &Host{Request: request, devices: hostinfo.ReadDevices(), notes: raiseLockedMemory()}
 	h.env = h.jobEnv(login)
+	env := h.env.List()
 	var report Report
 	if len(h.Command) > 0 {
-		_, report.Problems = hostinfo.CheckProgram(h.Dir, h.Command, h.env.List())
+		_, report.Problems = hostinfo.CheckProgram(h.Dir, h.Command, env)
 	}
+	if h.Python != "" {
+		report.Python = lookup.Program(env, h.Dir, h.Python)
+	}
+	problems, warnings := h.checkGPUs()
+	report.Problems, report.Warnings = append(report.Problems, problems...), warnings
 	if h.CountGPUs {
-		report.GPUs = hostinfo.GPUs(h.env.List())
+		report.GPUs = hostinfo.GPUs(h.inherited().List())
 	}
 	ports := 1
 	if h.TFConfig {
@@ -68,20 +81,29 @@ func Open(login []string, request Request) (*Host, Report, error) {
 	if report.Ports, err = freePorts(ports); err != nil {
 		return nil, report, err
 	}
-	if h.responder, err = netprobe.Listen(); err != nil {
-		return nil, report, fmt.Errorf("listening for the other hosts: %w", err)
+	if report.Network, err = h.openNetwork(); err != nil {
+		return nil, report, err
 	}
-	report.Network = h.responder.Info()
+	h.checkInterfaces(&report)
 	return h, report, nil
 }
 
-// Close stops answering the other hosts' probes.
-func (h *Host) Close() { h.responder.Close() }
+// openNetwork lets the other hosts test this one's addresses, if there are others.
+func (h *Host) openNetwork() (info netprobe.Info, err error) {
+	if h.Alone {
+		return netprobe.Describe()
+	}
+	if h.responder, err = netprobe.Listen(); err != nil {
+		return info, fmt.Errorf("listening for the other hosts: %w", err)
+	}
+	return h.responder.Info(), nil
+}
 
-// Survey examines the host for the doctor. Mpirun is the job's, if it has one.
-// The layout is zero if the hosts' network could not be chosen.
-func (h *Host) Survey(ctx context.Context, layout Layout, mpirun string) hostinfo.Facts {
-	return hostinfo.Gather(ctx, h.Dir, mpirun, h.Command, h.env.List())
+// Close stops answering the other hosts' probes.
+func (h *Host) Close() {
+	if h.responder != nil {
+		h.responder.Close()
+	}
 }
 
 // jobEnv lays the launcher's environment over this host's.
@@ -106,26 +128,4 @@ func (h *Host) jobEnv(login []string) environ.Env {
 	env.Set("PWD=" + h.Dir)
 	env.Remove(h.Unset...)
 	return env
-}
-
-// freePorts picks from below the range that Linux gives to outgoing
-// connections, one of which could otherwise take a port before its rank does.
-func freePorts(n int) ([]int, error) {
-	const lowest, highest = 20000, 32767
-	var ports []int
-	var err error
-	for tries := 0; len(ports) < n; tries++ {
-		if tries > 100+10*n {
-			return nil, fmt.Errorf("found no free port from %d to %d: %w", lowest, highest, err)
-		}
-		port := lowest + rand.IntN(highest-lowest+1)
-		var listener net.Listener
-		if listener, err = net.Listen("tcp", ":"+strconv.Itoa(port)); err == nil {
-			_ = listener.Close()
-			if !slices.Contains(ports, port) {
-				ports = append(ports, port)
-			}
-		}
-	}
-	return ports, nil
 }

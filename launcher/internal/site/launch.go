@@ -9,7 +9,6 @@ import (
 
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/environ"
-	"github.com/gorun/gorun/launcher/internal/hostinfo"
 	"github.com/gorun/gorun/launcher/internal/task"
 )
 
@@ -36,8 +35,8 @@ type Launch struct {
 // Launch is the one place where a rank's variables are laid down, on every backend.
 func (h *Host) Launch(layout Layout, rank Rank) (Launch, error) {
 	env := maps.Clone(h.env)
-	launch := Launch{Args: h.Command, Env: env}
-	env.Default(slices.Concat(h.Defaults, environ.ForInterface(layout.Link.Interface), layout.MPIEnv)...)
+	launch := Launch{Args: h.Command, Env: env, Notes: slices.Clone(h.notes)}
+	env.Default(slices.Concat(h.Defaults, h.networkDefaults(layout.Link, &launch), layout.MPIEnv)...)
 	if rank.StandIn != nil {
 		env.Set(rank.StandIn.Env...)
 		env.Set(h.Set...)
@@ -51,25 +50,50 @@ func (h *Host) Launch(layout Layout, rank Rank) (Launch, error) {
 	env.Remove(h.Unset...)
 
 	env.Set(layout.Shared...)
-	if h.Host.GPUs != nil {
-		env["CUDA_VISIBLE_DEVICES"] = strings.Join(h.Host.GPUs, ",")
-	}
+	gpus := h.dealGPUs(rank, env)
 	env.Set(environ.ForSlot(rank.Slot)...)
 	env.Set(h.Slurm.rankEnv(rank.Slot)...)
 	if layout.Workers != nil {
 		workers, _ := json.Marshal(layout.Workers) // strings always encode
 		env["TF_CONFIG"] = fmt.Sprintf(`{"cluster":{"worker":%s},"task":{"type":"worker","index":%d}}`, workers, rank.Slot.Rank)
 	}
-	if h.Bind != "" {
-		shares, err := hostinfo.ShareCPUs(h.Bind, rank.Slot.LocalSize)
-		if err != nil {
-			return launch, err
-		} else if rank.Slot.LocalRank < len(shares) {
-			launch.CPUs = shares[rank.Slot.LocalRank]
+	if err := h.dealCPUs(rank, gpus, &launch); err != nil {
+		return launch, err
+	}
+	if rank.Slot.LocalRank == 0 {
+		launch.Notes = append(launch.Notes, h.describeChanges(rank, env))
+	}
+	return launch, nil
+}
+
+// suggest sets variables of which the user has said nothing.
+func (h *Host) suggest(env environ.Env, entries ...string) {
+	defaults := environ.From(entries)
+	defaults.Remove(h.Unset...)
+	env.Default(defaults.List()...)
+}
+
+// describeChanges says what gorun has set for a rank, beyond its place in the job.
+// It shows no value that is the user's or could be a secret.
+func (h *Host) describeChanges(rank Rank, env environ.Env) string {
+	const longest = 100
+	others := maps.Clone(h.env)
+	if rank.StandIn != nil {
+		others.Set(rank.StandIn.Env...)
+	}
+	others.Set(slices.Concat(h.Set, rank.Own, environ.ForSlot(rank.Slot), []string{"PWD=" + h.Dir})...)
+	var changes []string
+	for _, name := range env.Names() {
+		before, had := others[name]
+		switch value := env[name]; {
+		case had && value == before:
+		case len(value) > longest, before != "" && strings.Contains(value, before), strings.EqualFold(name, "no_proxy"):
+			changes = append(changes, name)
+		default:
+			changes = append(changes, name+"="+value)
 		}
 	}
-	err := h.asLSFTask(rank, &launch)
-	return launch, err
+	return fmt.Sprintf("for rank %d gorun set %s", rank.Slot.Rank, strings.Join(changes, " "))
 }
 
 // ToolEnv returns the environment of an mpirun or its daemon on this host, before

@@ -57,7 +57,7 @@ func (h *Host) asLSFTask(rank Rank, launch *Launch) error {
 	switch {
 	case l.Jsrun:
 		if unbound {
-			shares, err := hostinfo.ShareCPUs("cores", max(slot.LocalSize, slot.LocalRank+1))
+			shares, err := hostinfo.ShareCPUs("cores", max(slot.LocalSize, slot.LocalRank+1), nil)
 			if err != nil {
 				return err
 			}

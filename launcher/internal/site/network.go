@@ -16,12 +16,6 @@ type Peer struct {
 	Link netprobe.Choice
 }
 
-// Compare looks at the hosts' reports side by side, before any rank starts. An
-// error keeps the job from starting.
-func (r *Recipe) Compare(peers []Peer) (warnings []string, err error) {
-	return nil, nil
-}
-
 // ChooseNetwork returns each peer's link. With an error it may still return its
 // best guesses. Check takes indexes of peers.
 func (r *Recipe) ChooseNetwork(ctx context.Context, peers []Peer, check netprobe.CheckFunc) ([]netprobe.Choice, error) {

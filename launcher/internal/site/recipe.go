@@ -24,6 +24,14 @@ type Recipe struct {
 	// ones that they get anyway.
 	Defaults, Forced []string
 
+	// Withheld are the launcher's lists of GPUs, which other machines do not get.
+	Withheld []string
+	// Allocation is as "Slurm job 12", or empty outside a scheduler's job.
+	Allocation string
+	// Python is the name by which the command runs Python, if it does, and
+	// PythonPath where that leads on the launcher's machine.
+	Python, PythonPath string
+
 	// Interfaces are the user's --network-interface.
 	Interfaces  []string
 	Bind        string
