@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -96,7 +97,7 @@ func (k contract) variables() {
 			is("HOROVOD_LOCAL_SIZE", want.localSize), is("LOCAL_WORLD_SIZE", want.localSize),
 			is("HOROVOD_CROSS_RANK", want.cross), is("HOROVOD_CROSS_SIZE", want.crossSize),
 			is("HOROVOD_HOSTNAME", want.host), is("GROUP_RANK", want.node), is("NODE_RANK", want.node),
-			is("MASTER_ADDR", k.c.Host("a").Addr), is("MASTER_PORT", port))
+			is("MASTER_ADDR", cmp.Or(k.c.Host("a").IBAddr, k.c.Host("a").Addr)), is("MASTER_PORT", port))
 	}
 }
 
@@ -128,6 +129,10 @@ func (k contract) environment() {
 	for _, rank := range ranks {
 		rank.wantEnv(k.t, append([]string{"FLAG=1,2", "WORD=x y", "GONE", "PWD=/tmp"}, forwarded...)...)
 		wantEqual(k.t, "directory", rank.dir, "/tmp")
+		if k.b.config.Untidy {
+			rank.wantEnv(k.t, "PATH="+cluster.UntidyVenv+"/bin:"+cluster.Path, "LD_LIBRARY_PATH="+cluster.UntidyLib,
+				"HOME="+cluster.UntidyHome, "TMPDIR="+cluster.UntidyTmp)
+		}
 		for name, value := range rank.env {
 			if value == "launcher's" && (!k.b.onA || rank.env["HOROVOD_HOSTNAME"] != "a") {
 				k.t.Errorf("a rank has the launcher's %s", name)
