@@ -77,6 +77,10 @@ func (s slurmJob) ask(ctx context.Context, command slurm.Command) (string, error
 	return s.run(ctx, "srun", command)
 }
 
+func (s slurmJob) scontrol(ctx context.Context, args ...string) (string, error) {
+	return s.run(ctx, "scontrol", slurm.Command{Args: args})
+}
+
 // run runs one of Slurm's programs, and returns all that it printed.
 func (s slurmJob) run(ctx context.Context, name string, command slurm.Command) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, s.spec.StartTimeout)

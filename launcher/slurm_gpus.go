@@ -9,19 +9,17 @@ import (
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/environ"
 	"github.com/gorun/gorun/launcher/internal/task"
-	"github.com/gorun/gorun/slurm"
 )
 
 // shareGPUs keeps gorun's step from waiting for GPUs that another step holds,
 // under a Slurm that cannot give them to both. It reports whether srun is of use.
 func (s slurmJob) shareGPUs(ctx context.Context) bool {
 	if s.SharesGPUs() || !s.InGPUStep() && firstInJob(s.JobID) {
+		_ = s.CheckGPUs(ctx, s.scontrol) // the variables are then the best there is
 		return true
 	}
 	var err error
-	s.spec.Slurm.BorrowedGPUs, err = s.BorrowGPUs(ctx, func(ctx context.Context, args ...string) (string, error) {
-		return s.run(ctx, "scontrol", slurm.Command{Args: args})
-	})
+	s.spec.Slurm.BorrowedGPUs, err = s.BorrowGPUs(ctx, s.scontrol)
 	if err == nil {
 		return true
 	}

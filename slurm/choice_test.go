@@ -67,3 +67,22 @@ func TestGPUsAreBorrowedOnlyWhereAStepCanOpenThem(t *testing.T) {
 		}
 	}
 }
+
+func TestGPUsThatMayBeLeftOverAreCheckedWithTheController(t *testing.T) {
+	const none, two = "  Nodes=a CPU_IDs=0 Mem=0 GRES=gpu(IDX:)\n", "  Nodes=a CPU_IDs=0 Mem=0 GRES=gpu(IDX:2-3)\n"
+	for _, row := range []struct{ version, submitHost, record, want string }{
+		{"19.05.8", "login", none, "a:1"},
+		{"19.05.8", "login", two, "a:2"},
+		{"19.05.8", "login", "  Nodes=a CPU_IDs=0 Mem=0 GRES=gpu(CNT:3)\n", "a:3"},
+		{"19.05.8", "login", "", "a:3"},
+		{"22.05.8", "a", none, "a:1"},
+		{"22.05.8", "login", none, "a:3"},
+	} {
+		a := at(t, row.version, "JOB_NODELIST=a TASKS_PER_NODE=1 /SLURMD_NODENAME=a JOB_GPUS=0,1,2 SUBMIT_HOST="+row.submitHost)
+		_ = a.CheckGPUs(t.Context(), func(context.Context, ...string) (string, error) { return row.record, nil }) // the slots tell
+		c, _ := a.Command(Step{Hosts: hosts(t, "a")})
+		if got := hostfile.Format(a.Hosts()); got != row.want || (c.Env == nil) != (got == "a:1") {
+			t.Errorf("%v: got %s and %v", row, got, c.Env)
+		}
+	}
+}

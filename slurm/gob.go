@@ -3,7 +3,6 @@ package slurm
 import (
 	"bytes"
 	"encoding/gob"
-	"errors"
 )
 
 // saved is an allocation's variables, and what was learnt since they were read.
@@ -12,17 +11,24 @@ type saved struct {
 	Variables   map[string]string
 	Version     version
 	WithoutGPUs bool
-	// Counts has each node's tasks and GPUs.
-	Counts [][2]int
+	Parts       []savedPart
+}
+
+type savedPart struct {
+	HasGPUs bool
+	// Tasks and GPUs have a count for each node.
+	Tasks, GPUs []int
 }
 
 // GobEncode lets an allocation pass between two processes of the same program.
 func (a *Allocation) GobEncode() ([]byte, error) {
 	s := saved{JobID: a.JobID, Variables: a.env.values, Version: a.version, WithoutGPUs: a.withoutGPUs}
 	for _, p := range a.parts {
+		part := savedPart{HasGPUs: p.hasGPUs}
 		for _, n := range p.nodes {
-			s.Counts = append(s.Counts, [2]int{n.tasks, n.gpus})
+			part.Tasks, part.GPUs = append(part.Tasks, n.tasks), append(part.GPUs, n.gpus)
 		}
+		s.Parts = append(s.Parts, part)
 	}
 	var data bytes.Buffer
 	err := gob.NewEncoder(&data).Encode(s)
@@ -39,14 +45,12 @@ func (a *Allocation) GobDecode(data []byte) error {
 	if err := a.read(); err != nil {
 		return err
 	}
-	for _, p := range a.parts {
-		if len(s.Counts) < len(p.nodes) {
-			return errors.New("a saved Slurm job has too few nodes")
+	for i, part := range s.Parts {
+		p := &a.parts[i]
+		p.hasGPUs = part.HasGPUs
+		for j := range p.nodes {
+			p.nodes[j].tasks, p.nodes[j].gpus = part.Tasks[j], part.GPUs[j]
 		}
-		for i, counts := range s.Counts[:len(p.nodes)] {
-			p.nodes[i].tasks, p.nodes[i].gpus = counts[0], counts[1]
-		}
-		s.Counts = s.Counts[len(p.nodes):]
 	}
 	return nil
 }

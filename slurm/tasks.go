@@ -117,9 +117,10 @@ func (a *Allocation) CountTasks(ctx context.Context, srun Srun) error {
 	if !p.unsure || len(a.parts) > 1 || a.withoutGPUs {
 		return nil
 	}
+	// Under CR_Pack_Nodes srun would leave nodes out, unless given their number.
+	options := []string{"--mpi=none", fmt.Sprint("--nodes=", len(p.nodes)), "--ntasks=" + a.env.first("SLURM_NTASKS", "SLURM_NPROCS")}
 	c := Command{
-		// Under CR_Pack_Nodes srun would leave nodes out, unless given their number.
-		Args: slices.Concat([]string{"--mpi=none", fmt.Sprint("--nodes=", len(p.nodes))}, a.sharing(nil), []string{"/bin/sh", "-c", `echo "task $SLURMD_NODENAME"`}),
+		Args: slices.Concat(options, a.sharing(nil), []string{"/bin/sh", "-c", `echo "task $SLURMD_NODENAME"`}),
 		// The step inherits the job's own request for GPUs, where these may be left over.
 		Unset: a.variables(streamOptions, memoryOptions, []string{"SLURM_GPUS=", "SLURM_GPUS_PER_"}),
 	}

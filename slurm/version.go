@@ -21,6 +21,7 @@ const (
 	needsWhole
 	chargesMemory
 	keepsGPUs
+	leavesGPUVariables
 	refusesNodeCount
 )
 
@@ -46,6 +47,9 @@ var traits = map[trait]struct{ from, before version }{
 	// No two steps can have the same GPU, so the second waits (_step_test,
 	// src/common/gres.c; RELEASE_NOTES of 22.05, on --overlap).
 	keepsGPUs: {0, 22_05_00},
+	// A job with no GPUs keeps SLURM_JOB_GPUS from the job that submitted it
+	// (gres_common_gpu_set_env, src/plugins/gres/common, now unsets such variables).
+	leavesGPUVariables: {0, 22_05_00},
 	// --nodes with --distribution=arbitrary is an error (_validate_arbitrary,
 	// src/common/slurm_opt.c).
 	refusesNodeCount: {23_11_00, 0},

@@ -32,7 +32,11 @@ func TestSlurmGeneratedJobs(t *testing.T) {
 		t.Run(site.Select, func(t *testing.T) {
 			c := newClusterWith(t, cluster.Config{Hosts: []string{"a", "b", "c"}, GorunEverywhere: true})
 			c.StartSlurmSite(site)
-			c.Head.WriteFile("compare", compareScript, 0o755)
+			srun := "srun"
+			if strings.Contains(site.Select, "Pack") { // which would leave some of the job's nodes out
+				srun = "srun --nodes=$SLURM_JOB_NUM_NODES ${SLURM_NTASKS:+--ntasks=$SLURM_NTASKS}"
+			}
+			c.Head.WriteFile("compare", fmt.Sprintf(compareScript, srun), 0o755)
 			g := generator{t, c, rand.New(rand.NewPCG(uint64(seed), uint64(i)))}
 			for range (jobs + i) / len(sites) {
 				g.compare()
@@ -51,14 +55,13 @@ func numberFrom(t *testing.T, variable string, otherwise int) int {
 }
 
 // compareScript prints what Slurm granted, where a bare srun puts tasks, and where
-// gorun puts ranks. srun 22.05 and 23.02 have to be told the job's CPUs a task,
-// and under CR_Pack_Nodes any srun has to be told to use all of the nodes.
+// gorun puts ranks. srun 22.05 and 23.02 have to be told the job's CPUs a task.
 const compareScript = `#!/bin/sh
 scontrol --details show job "$SLURM_JOB_ID" | grep CPU_IDs
 env | grep -E '^SLURM_(N?TASKS|JOB_CPUS|CPUS_PER|GPUS|THREADS|HINT|STEP_ID)' | sort
 show='echo "$0 $(hostname) $CUDA_VISIBLE_DEVICES"'
 env ${SLURM_CPUS_PER_TASK:+SRUN_CPUS_PER_TASK=$SLURM_CPUS_PER_TASK} \
-	srun --immediate=20 --nodes="$SLURM_JOB_NUM_NODES" sh -c "$show" task 2>&1
+	%s --immediate=20 sh -c "$show" task 2>&1
 exec gorun "$@" sh -c "$show" rank
 `
 
@@ -87,7 +90,8 @@ func (g generator) request() []string {
 			g.one(2, "", "", "", "", "--hint=nomultithread", "--hint=multithread", "--threads-per-core=#"),
 			g.one(1, "", "", "", "", "--exclusive", "--exclusive", "--overcommit", "--distribution=cyclic"),
 		}, " "))
-		if g.c.Head.Run(slices.Concat([]string{"sbatch", "--test-only", "--wrap=true"}, options)...).Status == 0 {
+		// --test-only lets through some requests that are then refused.
+		if g.c.Head.Run(slices.Concat([]string{"salloc", "--immediate=5"}, options, []string{"true"})...).Status == 0 {
 			return options
 		}
 	}
@@ -217,12 +221,16 @@ var (
 func (j grantedJob) rightLayouts(options string) []string {
 	threads, _ := strconv.Atoi(cmp.Or(j.variables["THREADS_PER_CORE"], "1"))
 	switch {
+	case !asksForTasks.MatchString(options) && j.variables["NTASKS"] != "" && j.variables["THREADS_PER_CORE"]+j.variables["HINT"] == "":
+		return []string{j.tasks} // before 20.11, --threads-per-core looks like -n
 	case !asksForTasks.MatchString(options) || j.variables["NTASKS"] == "":
 		return []string{cmp.Or(j.perGPU(), j.layout)}
 	case j.tasks == "":
 		return nil // Slurm grants some jobs in which its own srun fails
 	case setsThreads.MatchString(options) && j.variables["NTASKS"] == strconv.Itoa(threads*len(j.nodes)) && j.variables["NTASKS_PER_NODE"] == "":
 		return []string{j.tasks, j.perGPU()} // the variables are those of a job that asked for none
+	case strings.Contains(options, "--overcommit") && j.looksAskedFor():
+		return []string{j.tasks, j.layout} // srun may pile the tasks up
 	}
 	return []string{j.tasks}
 }

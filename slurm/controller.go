@@ -26,21 +26,50 @@ var (
 	//	Nodes=n[1-2] CPU_IDs=0-7 Mem=0 GRES=gpu:a100(IDX:0-1,3),nic(IDX:0)
 	nodesLine  = regexp.MustCompile(`(?m)^\s+Nodes=(\S+) CPU_IDs=.*$`)
 	gpuIndexes = regexp.MustCompile(`[=,]gpu(?::[^(,]*)?\(IDX:([\d,-]+)\)`)
+	gpuCount   = regexp.MustCompile(`[=,]gpu(?::[^(,]*)?\(CNT:[1-9]`)
 
 	hasCgroups   = regexp.MustCompile(`(?m)^TaskPlugin\s*=.*cgroup`)
 	allowDevices = regexp.MustCompile(`(?m)^ConstrainDevices\s*= no`)
 )
 
-// BorrowGPUs is for a Slurm whose steps cannot share GPUs, when another step has
-// them. Later steps then ask for none, and it returns the numbers of the job's
-// GPUs on each node, which the caller must give to the ranks. It fails, changing
-// nothing, if Slurm would keep such a step from opening the devices.
-func (a *Allocation) BorrowGPUs(ctx context.Context, scontrol Scontrol) (map[string][]string, error) {
+// CheckGPUs takes the job's GPUs from the controller's record, if the variables
+// that show them may be those of the job that submitted this one.
+func (a *Allocation) CheckGPUs(ctx context.Context, scontrol Scontrol) error {
+	// salloc on a node of another job keeps all of that job's variables for the node.
+	nested := a.env.first("SLURMD_NODENAME") != "" && a.env.first("SLURMD_NODENAME") == a.env.first("SLURM_SUBMIT_HOST")
+	if !a.parts[0].hasGPUs || !nested && !a.version.has(leavesGPUVariables) {
+		return nil
+	}
+	_, err := a.recordedGPUs(ctx, scontrol)
+	return err
+}
+
+// recordedGPUs returns the numbers of the job's GPUs on each node, and keeps their counts.
+func (a *Allocation) recordedGPUs(ctx context.Context, scontrol Scontrol) (map[string][]string, error) {
 	job, err := scontrol(ctx, "--details", "show", "job", a.JobID)
 	if err != nil {
 		return nil, err
 	}
 	gpus, err := parseGPUIndexes(job)
+	if err != nil {
+		return nil, err
+	}
+	for i := range a.parts {
+		p := &a.parts[i]
+		p.hasGPUs = false
+		for j, n := range p.nodes {
+			p.nodes[j].gpus, p.hasGPUs = len(gpus[n.name]), p.hasGPUs || gpus[n.name] != nil
+		}
+	}
+	return gpus, nil
+}
+
+// BorrowGPUs is for a Slurm whose steps cannot share GPUs, when another step has
+// them. Later steps then ask for none, and it returns the numbers of the job's
+// GPUs on each node, which the caller must give to the ranks. It fails if Slurm
+// would keep such a step from opening the devices.
+func (a *Allocation) BorrowGPUs(ctx context.Context, scontrol Scontrol) (map[string][]string, error) {
+	gpus, err := a.recordedGPUs(ctx, scontrol)
 	if err != nil || len(gpus) == 0 {
 		return nil, err
 	}
@@ -52,17 +81,16 @@ func (a *Allocation) BorrowGPUs(ctx context.Context, scontrol Scontrol) (map[str
 		return nil, errors.New("a step can open only its own")
 	}
 	a.withoutGPUs = true
-	for _, p := range a.parts {
-		for i, n := range p.nodes {
-			p.nodes[i].gpus = len(gpus[n.name])
-		}
-	}
 	return gpus, nil
 }
 
 func parseGPUIndexes(job string) (map[string][]string, error) {
-	gpus := map[string][]string{}
-	for _, line := range nodesLine.FindAllStringSubmatch(job, -1) {
+	gpus, lines := map[string][]string{}, nodesLine.FindAllStringSubmatch(job, -1)
+	// GPUs that have no device files in gres.conf are only counted.
+	if lines == nil || gpuCount.MatchString(job) {
+		return nil, errors.New("scontrol does not show which GPUs the job has")
+	}
+	for _, line := range lines {
 		for _, indexes := range gpuIndexes.FindAllStringSubmatch(line[0], -1) {
 			nodes, nodesErr := expandNodeList(line[1])
 			ids, idsErr := hostfile.Expand("[" + indexes[1] + "]")
