@@ -41,7 +41,7 @@ func (p *part) readGPUs(env environment, here bool) error {
 			n.gpus = local
 		case perTask > 0 && p.asked && !p.unsure && (local == unknown || local == perTask*p.nodes[at].tasks):
 			n.gpus = perTask * n.tasks
-		case perNode > 0 && (local == unknown || local == perNode):
+		case perNode > 0 && (local == unknown || local == perNode) && (total == 0 || total == perNode*len(p.nodes)):
 			n.gpus = perNode
 		case total > 0 && len(p.nodes) == 1:
 			n.gpus = total

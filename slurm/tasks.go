@@ -56,7 +56,8 @@ func (p *part) readTasks(env environment) error {
 	case granted == r.perNode*nodes && nodes <= r.total && r.total < granted:
 		// Slurm grants every node its --ntasks-per-node, but srun starts --ntasks.
 		tasks, p.asked, p.unsure = deal(r.total, room), true, nodes > 1 && r.total > nodes
-	case granted < r.total && env.first("SLURM_OVERCOMMIT") == "1" && env.bindsGPUs():
+	case granted < r.total && env.bindsGPUs() && (r.total <= sum(room) || env.first("SLURM_OVERCOMMIT") == "1"):
+		// The layout goes by --ntasks-per-gpu, but srun starts --ntasks.
 		tasks, p.asked = deal(r.total, room), true
 	case granted == r.total:
 		p.asked = !r.implied(env, nodes)

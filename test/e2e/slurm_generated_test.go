@@ -248,7 +248,7 @@ func (j grantedJob) looksAskedFor() bool {
 
 func (j grantedJob) check(t *testing.T, title string, right []string) {
 	t.Helper()
-	if j.Status != 0 || j.ranks == "" || strings.Contains(j.Stderr, "warning: ") && strings.Contains(j.Stderr, "gorun") {
+	if j.Status != 0 || j.ranks == "" || strings.Contains(j.Stderr, "gorun: warning") {
 		t.Errorf("%s: gorun did not run cleanly: %s", title, j.Result)
 		return
 	}
