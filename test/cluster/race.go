@@ -3,6 +3,8 @@ package cluster
 import (
 	"os"
 	"path/filepath"
+	"runtime/debug"
+	"slices"
 )
 
 // An agent's standard error reaches nobody, so the race detector writes files.
@@ -11,8 +13,12 @@ const (
 	raceOptions = "atexit_sleep_ms=0 log_path=" + raceLog
 )
 
-// raceBuild reports whether gorun itself is to run under the race detector.
-func raceBuild() bool { return os.Getenv("GORUN_TEST_RACE") != "" }
+// raceBuild reports whether the calling program was built with -race. The gorun
+// under test is then built so too.
+func raceBuild() bool {
+	info, ok := debug.ReadBuildInfo()
+	return ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+}
 
 func (c *Cluster) reportRaces() {
 	logs, _ := filepath.Glob(c.fabric.Path(raceLog + ".*"))
