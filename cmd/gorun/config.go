@@ -15,6 +15,13 @@ import (
 	"github.com/gorun/gorun/launcher"
 )
 
+// maxKeyBytes is YAML's own limit on a plain key. An alias could repeat a
+// longer one thousands of times.
+const maxKeyBytes = 1024
+
+// maxTagDirectives is there because the parser compares each with all before it.
+const maxTagDirectives = 100
+
 // configReader applies one of Horovod's YAML files to a request.
 type configReader struct {
 	*request
@@ -44,7 +51,7 @@ func (r *request) readConfig(path string) {
 		r.fail(fmt.Errorf("%s: %w", path, err))
 		return
 	}
-	for _, e := range c.entries("the file", root, map[*yaml.Node]bool{}) {
+	for _, e := range c.entries("the file", root) {
 		switch {
 		case e.key.Value == "controller":
 			c.readController(e)
@@ -58,6 +65,9 @@ func (r *request) readConfig(path string) {
 
 // parseYAML returns the file's only document, or nil for an empty file.
 func parseYAML(content string) (*yaml.Node, error) {
+	if strings.Count(content, "%TAG") > maxTagDirectives {
+		return nil, fmt.Errorf("it is over the limit of %d %%TAG directives", maxTagDirectives)
+	}
 	var root *yaml.Node
 	for decoder := yaml.NewDecoder(strings.NewReader(content)); ; {
 		var document yaml.Node
@@ -92,45 +102,65 @@ func explainSyntax(content string, err error) error {
 
 type entry struct{ key, value *yaml.Node }
 
-// entries lists a mapping's keys and values, with aliases and << merges
-// resolved. Visiting each mapping once keeps cycles and bombs harmless.
-func (c configReader) entries(what string, node *yaml.Node, visited map[*yaml.Node]bool) []entry {
-	if node = target(node); isNull(node) || visited[node] {
-		return nil
-	}
-	visited[node] = true
-	if node.Kind != yaml.MappingNode {
-		c.failAt(node, what, fmt.Errorf(`want "key: value" lines, not %s`, describe(node)))
-		return nil
-	}
-	var own, merged []entry
-	for pair := range slices.Chunk(node.Content, 2) {
-		key, value := target(pair[0]), target(pair[1])
-		switch {
-		case key.ShortTag() != "!!merge":
-			own = append(own, entry{key, value})
-		case value.Kind == yaml.SequenceNode:
-			for _, item := range value.Content {
-				merged = append(merged, c.entries("<<", item, visited)...)
-			}
-		default:
-			merged = append(merged, c.entries("<<", value, visited)...)
-		}
-	}
-	// As in horovodrun, a key's last value wins, and any wins over a merged one.
-	slices.Reverse(own)
+// entries lists a mapping's keys and values in the file's order, with aliases
+// and << merges resolved. Each mapping and key is looked at once, so cycles and
+// long chains of merges are harmless.
+func (c configReader) entries(what string, node *yaml.Node) []entry {
 	var kept []entry
-	winner := map[string]*yaml.Node{}
-	for i, e := range slices.Concat(own, merged) {
-		if later := winner[e.key.Value]; later == nil {
-			winner[e.key.Value] = e.key
-			kept = append(kept, e)
-		} else if i < len(own) {
-			c.warn("%s:%d: %s is overridden on line %d", c.path, e.key.Line, e.key.Value, later.Line)
+	visited, taken := map[*yaml.Node]bool{}, map[string]bool{}
+	var visit func(what string, node *yaml.Node)
+	visit = func(what string, node *yaml.Node) {
+		if node = target(node); isNull(node) || visited[node] {
+			return
+		}
+		visited[node] = true
+		// As in horovodrun, a mapping's own key wins over a merged one.
+		own, merges := c.ownEntries(what, node)
+		for _, e := range own {
+			if !taken[e.key.Value] {
+				taken[e.key.Value] = true
+				kept = append(kept, e)
+			}
+		}
+		for _, merge := range merges {
+			if merge.Kind != yaml.SequenceNode {
+				visit("<<", merge)
+			} else if !visited[merge] {
+				visited[merge] = true
+				for _, item := range merge.Content {
+					visit("<<", item)
+				}
+			}
 		}
 	}
+	visit(what, node)
 	slices.SortStableFunc(kept, func(a, b entry) int { return a.key.Line - b.key.Line })
 	return kept
+}
+
+// ownEntries returns a mapping's entries, and apart from them the values of its
+// << keys. As in horovodrun, a key's last value wins.
+func (c configReader) ownEntries(what string, node *yaml.Node) (own []entry, merges []*yaml.Node) {
+	if node.Kind != yaml.MappingNode {
+		c.failAt(node, what, fmt.Errorf(`want "key: value" lines, not %s`, describe(node)))
+		return nil, nil
+	}
+	place := map[string]int{}
+	for pair := range slices.Chunk(node.Content, 2) {
+		key, value := target(pair[0]), target(pair[1])
+		if key.ShortTag() == "!!merge" {
+			merges = append(merges, value)
+		} else if len(key.Value) > maxKeyBytes {
+			c.failAt(key, what, fmt.Errorf("a key is over the limit of %d bytes", maxKeyBytes))
+		} else if i, seen := place[key.Value]; seen {
+			c.warn("%s:%d: %s is overridden on line %d", c.path, own[i].key.Line, key.Value, key.Line)
+			own[i] = entry{key, value}
+		} else {
+			place[key.Value] = len(own)
+			own = append(own, entry{key, value})
+		}
+	}
+	return own, merges
 }
 
 func (c configReader) readController(e entry) {
@@ -147,7 +177,7 @@ func (c configReader) readController(e entry) {
 
 func (c configReader) readSection(section entry) {
 	flags := c.sections[section.key.Value]
-	entries := c.entries(section.key.Value, section.value, map[*yaml.Node]bool{})
+	entries := c.entries(section.key.Value, section.value)
 	for _, e := range entries {
 		f := flags[e.key.Value]
 		if f == nil {
@@ -210,6 +240,9 @@ func (f *flag) formatYAML(node *yaml.Node) (string, error) {
 }
 
 func (c configReader) warnUnknown(e entry, known []string) {
+	if len(c.warnings) > maxMessages {
+		return // guessing is slow, and the guess would not be shown
+	}
 	hint := ""
 	if guess := nearest(e.key.Value, known); guess != "" {
 		hint = "; did you mean " + guess + "?"

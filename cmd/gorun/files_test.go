@@ -1,7 +1,9 @@
 package main
 
 import (
+	"fmt"
 	"os"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -106,6 +108,45 @@ func TestBadConfigFilesAreExplained(t *testing.T) {
 		_, said := readFile(t, "--config-file", content)
 		wantEqual(t, said, want)
 	}
+}
+
+func TestMergesGiveWayToOwnKeysAndToEarlierMerges(t *testing.T) {
+	env, _ := readFile(t, "--config-file", `
+base: &base {cache_capacity: 1, cycle_time_ms: 1, fusion_threshold_mb: 1}
+site: &site {<<: *base, cycle_time_ms: 2}
+late: &late {cache_capacity: 3, cycle_time_ms: 3}
+params: {fusion_threshold_mb: 4, <<: [*site, *late]}`)
+	wantEqual(t, env, []string{"HOROVOD_FUSION_THRESHOLD=4194304", "HOROVOD_CYCLE_TIME=2", "HOROVOD_CACHE_CAPACITY=1"})
+}
+
+// Work is counted in bytes allocated, which a busy machine does not change.
+func TestALongChainOfMergesTakesLinearWork(t *testing.T) {
+	file := []byte("chain:\n- &m0 {cache_capacity: 7}\n")
+	for i := 1; i <= 8000; i++ {
+		file = fmt.Appendf(file, "- &m%d {<<: *m%d, key%[1]d: 1}\n", i, i-1)
+	}
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	env, _ := readFile(t, "--config-file", string(file)+"params: *m8000")
+	runtime.ReadMemStats(&after)
+	wantEqual(t, env, []string{"HOROVOD_CACHE_CAPACITY=7"})
+	if allocated := after.TotalAlloc - before.TotalAlloc; allocated > uint64(1000*len(file)) {
+		t.Errorf("reading %d bytes allocated %d", len(file), allocated)
+	}
+}
+
+func TestAFileOfTheWrongKindGetsABoundedAnswer(t *testing.T) {
+	for _, c := range []struct{ flag, content, last string }{
+		{"--env-file", strings.Repeat("?\n", 5000), "only the first 100 problems are shown"},
+		{"--config-file", strings.Repeat("a: 1\n", 5000), "warning: only the first 100 warnings are shown"},
+	} {
+		_, said := readFile(t, c.flag, c.content)
+		wantEqual(t, strings.Split(said, "\n")[maxMessages:], []string{c.last})
+	}
+	_, said := readFile(t, "--config-file", "? "+strings.Repeat("k", 2000)+"\n: 1")
+	wantEqual(t, said, "F:1: the file: a key is over the limit of 1024 bytes")
+	_, said = readFile(t, "--config-file", strings.Repeat("%TAG !a! b\n", 101)+"---")
+	wantEqual(t, said, "F: it is over the limit of 100 %TAG directives")
 }
 
 // No file yields an entry that is not one variable.

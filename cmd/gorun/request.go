@@ -44,10 +44,24 @@ func newRequest(environ []string) *request {
 	return r
 }
 
-func (r *request) fail(err error) { r.problems = multierror.Append(r.problems, err) }
+// maxMessages bounds the problems, and the warnings. A file of the wrong kind
+// would otherwise get one for each line.
+const maxMessages = 100
+
+func (r *request) fail(err error) {
+	if n := len(r.problems.WrappedErrors()); n < maxMessages {
+		r.problems = multierror.Append(r.problems, err)
+	} else if n == maxMessages {
+		r.problems = multierror.Append(r.problems, fmt.Errorf("only the first %d problems are shown", maxMessages))
+	}
+}
 
 func (r *request) warn(format string, args ...any) {
-	r.warnings = append(r.warnings, fmt.Sprintf(format, args...))
+	if n := len(r.warnings); n < maxMessages {
+		r.warnings = append(r.warnings, fmt.Sprintf(format, args...))
+	} else if n == maxMessages {
+		r.warnings = append(r.warnings, fmt.Sprintf("only the first %d warnings are shown", maxMessages))
+	}
 }
 
 // err returns every problem found so far, one a line.
