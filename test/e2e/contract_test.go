@@ -152,7 +152,7 @@ func (k contract) firstFailure() {
 	k.c.Tell("echo out of cheese >&2; exit 7", 2)
 	r := job.Wait().Want(7)
 	wantRanks(k.t, r, "ready\nstopped", "ready\nstopped", "ready")
-	wantSummary(k.t, r, "rank 2", " b", "7", "out of cheese")
+	wantSummary(k.t, r, "first failure: rank 2 on b exited with status 7", "| out of cheese")
 }
 
 func (k contract) signals() {

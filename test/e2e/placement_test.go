@@ -45,7 +45,7 @@ func TestPlacementShowsEachRankAllOfItsHostsChosenGPUs(t *testing.T) {
 	wantRanks(t, placementOf(c, "--hostfile", "hosts").Want(0), "a 1,3", "a 1,3", "b all")
 	wantRanks(t, placementOf(c, "--hostfile", "hosts", "--gpus", "4-6").Want(0), "a 1,3", "a 1,3", "b 4,5,6")
 	wantRanks(t, placementOf(c, "-np", "2", "--gpus", "2,0").Want(0), "head 2,0", "head 2,0")
-	placementOf(c, "--gpus", "1,x").Want(2).WantStderr("x")
+	placementOf(c, "--gpus", "1,x").Want(2).WantStderr("--gpus", `"x"`)
 }
 
 func TestPlacementCountsEachHostsGPUs(t *testing.T) {

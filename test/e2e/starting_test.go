@@ -14,7 +14,7 @@ func TestRanksFillHostsInOrder(t *testing.T) {
 	wantEqual(t, "logins to the unused host", strings.Count(c.Host("c").SSHDLog(), "Accepted"), 0)
 	wantRanks(t, c.Gorun("-H", "a,head:2,c:0,b", "hostname").Want(0), "a", "head", "head", "b")
 	wantRanks(t, c.Gorun("-np", "2", "hostname").Want(0), "head", "head")
-	c.Gorun("-np", "5", "-H", "a:2,b:2", "hostname").Want(2).WantStderr("5", "4 slots").WantNo("<stdout>")
+	c.Gorun("-np", "5", "-H", "a:2,b:2", "hostname").Want(2).WantStderr("5 ranks", "4 slots").WantNo("<stdout>")
 	c.AssertClean()
 }
 
