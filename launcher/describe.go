@@ -15,6 +15,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/plan"
 	"github.com/gorun/gorun/launcher/internal/task"
 	"github.com/gorun/gorun/launcher/internal/transport"
+	"github.com/gorun/gorun/launcher/internal/visible"
 )
 
 // Describe prints the plan. All but the command of mpirun, srun or jsrun is
@@ -27,7 +28,7 @@ func (p *Plan) Describe(w io.Writer) error {
 	var b strings.Builder
 	row := func(name, value string) {
 		if value != "" {
-			fmt.Fprintf(&b, "# %-10s %s\n", name+":", strings.ReplaceAll(value, "\n", "\n#   "))
+			fmt.Fprintf(&b, "# %-10s %s\n", name+":", strings.ReplaceAll(visible.Text(value), "\n", "\n#   "))
 		}
 	}
 	row("backend", string(p.Backend))
@@ -60,7 +61,7 @@ func (p *Plan) Describe(w io.Writer) error {
 	}
 	switch {
 	case p.spec.StandIns != nil:
-		b.WriteString(p.pastable(command, shown) + "\n")
+		b.WriteString(visible.Command(p.pastable(command, shown)) + "\n")
 	case p.spec.Scheduler != nil:
 		row("agents", transport.Quote(command.Args))
 	}

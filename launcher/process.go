@@ -13,6 +13,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/agent"
 	"github.com/gorun/gorun/launcher/internal/proctree"
 	"github.com/gorun/gorun/launcher/internal/task"
+	"github.com/gorun/gorun/launcher/internal/visible"
 )
 
 // RunHelper plays the part that this process was started for, if it is an agent,
@@ -32,7 +33,7 @@ func RunHelper(args []string) (status int, ok bool) {
 		return 0, false
 	}
 	if err != nil {
-		fmt.Fprintln(os.Stderr, "gorun:", err)
+		fmt.Fprintln(os.Stderr, "gorun:", Visible(err.Error()))
 		return 1, true
 	}
 	return status, true
@@ -57,6 +58,10 @@ func NewLog(w io.Writer, verbose bool) zerolog.Logger {
 	return log.Level(zerolog.InfoLevel)
 }
 
+// Visible spells out the characters that a terminal would obey instead of
+// showing, as gorun does in its own messages. Tabs and newlines stay.
+func Visible(text string) string { return visible.Text(text) }
+
 // logWriter turns zerolog's events into gorun's messages.
 type logWriter struct{ w io.Writer }
 
@@ -69,6 +74,6 @@ func (l logWriter) Write(data []byte) (int, error) {
 	if event.Level == zerolog.LevelWarnValue {
 		label += "warning: "
 	}
-	_, _ = io.WriteString(l.w, label+event.Message+"\n") // there is nowhere else to say it
+	_, _ = io.WriteString(l.w, label+Visible(event.Message)+"\n") // there is nowhere else to say it
 	return len(data), nil
 }

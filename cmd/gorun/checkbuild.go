@@ -49,7 +49,7 @@ func checkBuild(ctx context.Context, w io.Writer, o launcher.Options) error {
 	} else {
 		fmt.Fprintf(&b, "Backend:     %s\nReason:      %s\n", plan.Backend, plan.Reason)
 	}
-	_, err := io.WriteString(w, b.String())
+	_, err := io.WriteString(w, launcher.Visible(b.String()))
 	return err
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/hostinfo"
+	"github.com/gorun/gorun/launcher/internal/visible"
 )
 
 const (
@@ -139,10 +140,10 @@ func (r *Report) writeProblems(b *strings.Builder, style Style) {
 }
 
 // wrap breaks text between words. A path that is too long stays whole, so that
-// it can be copied. Control characters, which a host might send, count as spaces.
+// it can be copied. Control characters, which a host might send, are spelt out.
 func wrap(text string, width int) []string {
 	var lines []string
-	for _, word := range strings.FieldsFunc(text, func(r rune) bool { return r == ' ' || unicode.IsControl(r) }) {
+	for _, word := range strings.FieldsFunc(visible.Text(text), func(r rune) bool { return r == ' ' || unicode.IsControl(r) }) {
 		if last := len(lines) - 1; last >= 0 && utf8.RuneCountInString(lines[last]+word) < width {
 			lines[last] += " " + word
 		} else {
