@@ -26,3 +26,33 @@ func TestUntidySiteWarnsOfAVenvThatAHostLacks(t *testing.T) {
 		sshUnwrapped(c.Gorun(args...).Want(0)).WantStderr(warning)
 	}
 }
+
+func TestUntidyContract(t *testing.T) {
+	t.Parallel()
+	hosts := []string{"-H", "a:2,b:1"}
+	mpirun := func(mpi cluster.MPI) backend {
+		return backend{env: mpi.Env(t), flags: append([]string{"--mpi", "--mpirun", mpi.Mpirun(t)}, hosts...)}
+	}
+	for name, b := range map[string]backend{
+		"built-in": {flags: append([]string{"--gloo"}, hosts...)},
+		"Open MPI": mpirun(cluster.OpenMPI4),
+		"Hydra":    mpirun(cluster.MPICH5),
+		"srun": {
+			config:  cluster.Config{GorunEverywhere: true},
+			prepare: func(_ *testing.T, c *cluster.Cluster) { c.StartSlurm() },
+			wrapper: []string{"salloc", "--quiet", "-N2", "--ntasks-per-node=2"},
+			flags:   []string{"--srun-args", "--mpi=pmi2", "-np", "3"},
+		},
+		"jsrun": {
+			config: lsfConfig(), env: powerJob, flags: hosts,
+			prepare: func(t *testing.T, c *cluster.Cluster) {
+				installLSF(t, c, summitNode, powerPrograms...)
+				// jsrun works only with the TMPDIR that LSF gave the job.
+				c.Head.WriteFile("lsf.json", `{"tmpdir": "`+cluster.UntidyTmp+`", `+c.Head.ReadFile("lsf.json")[1:], 0o644)
+			},
+		},
+	} {
+		b.config.Untidy = true
+		t.Run(name, func(t *testing.T) { testContract(t, b) })
+	}
+}
