@@ -47,6 +47,8 @@ func TestGPUsThatRanksSee(t *testing.T) {
 
 	wantRanks(t, run("HIP_VISIBLE_DEVICES=0,1,2,3", "--gpus", "1,3").Want(0).WantNo("outside"), "1,3 1,3")
 	wantRanks(t, run("CUDA_VISIBLE_DEVICES=4,5,6,7", "--gpus", "0,1").Want(0).WantStderr("GPU 0,1, outside CUDA_VISIBLE_DEVICES=4,5,6,7"), "0,1")
+	run("ROCR_VISIBLE_DEVICES=4,5", "--gpus", "0,1").Want(0).WantNo("outside")
+	run("ROCR_VISIBLE_DEVICES=4,5", "--gpus", "4").Want(0).WantStderr("HIP numbers from 0")
 	wantRanks(t, run("", "--gpus", "MIG-x,MIG-y", "-H", "a:2").Want(0), "MIG-x", "MIG-y")
 	wantRanks(t, run("CUDA_VISIBLE_DEVICES=MIG-x,MIG-y", "-np", "2").Want(0), "MIG-x", "MIG-y")
 	wantRanks(t, run("", "--tf-config", "-H", "a:2,b:2").Want(0), "0,1", "2,3", "all", "all")

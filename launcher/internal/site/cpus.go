@@ -48,13 +48,13 @@ func (h *Host) bind(rank Rank, gpus []string, launch *Launch) (sharers int, err 
 func (h *Host) nodesOf(gpus []string, launch *Launch) (nodes []int) {
 	env := launch.Env.List()
 	for _, id := range gpus {
-		nodes = append(nodes, h.devices.Node(env, id))
+		nodes = append(nodes, h.devices().Node(env, id))
 	}
 	if nodes == nil || slices.Contains(nodes, -1) {
 		return nil
 	}
 	// By default CUDA numbers the fastest GPU first, which gorun cannot foresee.
-	if h.devices.NVIDIA() && slices.ContainsFunc(gpus, func(id string) bool { return !strings.HasPrefix(id, "GPU-") }) {
+	if h.devices().NVIDIA() && slices.ContainsFunc(gpus, func(id string) bool { return !strings.HasPrefix(id, "GPU-") }) {
 		if h.suggest(launch.Env, deviceOrder+"="+byBus); launch.Env[deviceOrder] != byBus {
 			launch.Warnings = append(launch.Warnings, "--bind cannot put ranks beside their GPUs unless "+deviceOrder+" is "+byBus)
 			return nil

@@ -10,6 +10,8 @@ import (
 	"github.com/gorun/gorun/launcher/internal/hostinfo"
 )
 
+const migPrefix = "MIG-"
+
 // DeviceLists are the variables in which a user or a scheduler chooses GPUs.
 func DeviceLists() []string {
 	return []string{hostinfo.CUDADevices, hostinfo.HIPDevices, hostinfo.ROCRDevices}
@@ -36,15 +38,19 @@ func (h *Host) checkGPUs() (problems []hostinfo.Problem, warnings []string) {
 		return nil, warnings
 	}
 	list := env.List()
-	given, limit := h.devices.Visible(list)
+	given, limit := h.devices().Visible(list)
 	outside := slices.DeleteFunc(slices.Clone(h.Host.GPUs), func(wanted string) bool {
-		return slices.ContainsFunc(given, func(id string) bool { return h.devices.Same(list, wanted, id) })
+		return slices.ContainsFunc(given, func(id string) bool { return h.devices().Same(list, wanted, id) })
 	})
 	if limit == "" || len(outside) == 0 {
 		return nil, nil
 	}
 	what := fmt.Sprintf("the job asks for GPU %s, outside %s=%s", strings.Join(outside, ","), limit, env[limit])
-	if h.Allocation == "" {
+	switch {
+	case h.Allocation != "":
+	case limit == hostinfo.ROCRDevices:
+		return nil, []string{what + ", whose GPUs HIP numbers from 0"}
+	default:
 		return nil, []string{what + "; --gpus and gpus= replace that list, and do not count within it"}
 	}
 	remedy := "Leave out --gpus and gpus=, or choose from " + strings.Join(given, ",") + "."
@@ -69,8 +75,8 @@ func (h *Host) dealGPUs(rank Rank, env environ.Env) (used []string) {
 	gpus, ranks := h.Host.GPUs, rank.Slot.LocalSize
 	if gpus != nil {
 		showOnly(env, gpus)
-	} else {
-		gpus, _ = h.devices.Visible(env.List())
+	} else if h.Bind != "" || h.TFConfig || strings.Contains(env[hostinfo.CUDADevices], migPrefix) {
+		gpus, _ = h.devices().Visible(env.List())
 		if rank.StandIn != nil && len(gpus) < ranks {
 			return nil // its launcher may have dealt them already
 		}
@@ -80,7 +86,7 @@ func (h *Host) dealGPUs(rank Rank, env environ.Env) (used []string) {
 	}
 	// Most programs pick a GPU by local rank. But CUDA shows a process only the
 	// first of its MIG instances, and a TensorFlow worker takes all that it sees.
-	mig := slices.ContainsFunc(gpus, func(id string) bool { return strings.HasPrefix(id, "MIG-") })
+	mig := slices.ContainsFunc(gpus, func(id string) bool { return strings.HasPrefix(id, migPrefix) })
 	for local := range ranks {
 		first, end := local%len(gpus), local%len(gpus)+1
 		if h.TFConfig && !mig && len(gpus) > ranks {

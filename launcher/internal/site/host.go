@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"sync"
 
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/environ"
@@ -45,8 +46,9 @@ type Report struct {
 type Host struct {
 	Request
 	// env is the job's, before anything that varies by rank.
-	env        environ.Env
-	devices    hostinfo.Devices
+	env environ.Env
+	// devices asks the GPUs' driver, which may be slow. Most jobs never need it.
+	devices    func() hostinfo.Devices
 	interfaces []net.Interface
 	nccl       ncclChoice
 	// responder is nil for a job that is Alone.
@@ -58,7 +60,7 @@ type Host struct {
 // runs a program only to count GPUs. It raises this process's limit on locked
 // memory, which the ranks inherit.
 func Open(login []string, request Request) (*Host, Report, error) {
-	h := &Host{Request: request, devices: hostinfo.ReadDevices(), notes: raiseLockedMemory()}
+	h := &Host{Request: request, devices: sync.OnceValue(hostinfo.ReadDevices), notes: raiseLockedMemory()}
 	h.env = h.jobEnv(login)
 	env := h.env.List()
 	var report Report

@@ -12,13 +12,14 @@ import (
 
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/environ"
+	"github.com/gorun/gorun/launcher/internal/hostinfo"
 	"github.com/gorun/gorun/launcher/internal/netprobe"
 	"github.com/gorun/gorun/launcher/internal/task"
 )
 
 // bareHost is a host with no GPU and no NCCL file, whatever this machine has.
 func bareHost(login string, request Request) *Host {
-	h := &Host{Request: request}
+	h := &Host{Request: request, devices: func() (none hostinfo.Devices) { return none }}
 	h.env = h.jobEnv(strings.Fields(login))
 	return h
 }
