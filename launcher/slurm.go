@@ -47,7 +47,11 @@ func slurmAllocation(ctx context.Context, p *Plan) (*allocation, error) {
 		a.covers = func(hosts []hostfile.Host) bool { return !slices.Contains(read.Nodes(hosts), "") }
 	}
 	a.hosts, a.gpus = read.Hosts(), read.GPUs()
-	p.spec.Slurm.InJob, p.spec.Slurm.ChosenGPUs = true, read.ChosenGPUs()
+	p.spec.Slurm.InJob = true
+	// --gpus and gpus= choose among all of the job's GPUs, whatever the environment says.
+	if o := p.options; o.GPUs == nil && !slices.ContainsFunc(o.Hosts, func(h hostfile.Host) bool { return h.GPUs != nil }) {
+		p.spec.Slurm.ChosenGPUs = read.ChosenGPUs()
+	}
 	// gorun's steps ask for their GPUs with this, which the ranks' own must not inherit.
 	if name := "SLURM_GPUS_PER_SOCKET"; p.getenv(name) == "" {
 		p.spec.Unset = append(p.spec.Unset, name)

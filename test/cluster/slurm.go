@@ -31,6 +31,16 @@ PartitionName=all Nodes=ALL Default=YES
 %s
 `
 
+// prepareSlurmHost also puts the commands of another installation, in $0, in
+// place of the system's, since a test may have either first on its PATH.
+const prepareSlurmHost = `for i in 0 1 2 3; do ln -s /dev/null /run/slurm/gpu$i; done
+chmod 600 /run/munge/key
+test "$0" != /usr/bin || exit 0
+for program in "$0"/*; do
+	ln -s "$program" /usr/local/bin
+	test ! -e "/usr/bin/${program##*/}" || mount --bind "$program" "/usr/bin/${program##*/}"
+done`
+
 // A SlurmSite is how a Slurm is set up. The zero value has nodes of 8 CPUs,
 // which are granted one by one.
 type SlurmSite struct {
@@ -58,11 +68,11 @@ func SlurmProgram(t T, name string) string {
 // SlurmRelease returns the release under test, as "22.05". Releases compare as text.
 func SlurmRelease(t T) string {
 	t.Helper()
-	// Unlike the commands, the daemon needs no configuration to say this.
-	out, err := exec.Command(SlurmProgram(t, "slurmctld"), "-V").Output()
+	// Unlike the other programs, slurmd needs no configuration to say this.
+	out, err := exec.Command(SlurmProgram(t, "slurmd"), "-V").Output()
 	release := regexp.MustCompile(`\d\d\.\d\d`).Find(out)
 	if release == nil {
-		t.Fatalf("slurmctld -V printed %q: %v", out, err)
+		t.Fatalf("slurmd -V printed %q: %v", out, err)
 	}
 	return string(release)
 }
@@ -86,8 +96,7 @@ func (c *Cluster) StartSlurmSite(site SlurmSite) {
 			errs = append(errs, h.write(name, content, 0o644))
 		}
 		errs = append(errs, h.Do(func() error {
-			return runTool("", "sh", "-ec", `for i in 0 1 2 3; do ln -s /dev/null /run/slurm/gpu$i; done; chmod 600 /run/munge/key
-				test "$0" = /usr/bin || ln -s "$0"/* /usr/local/bin`, commands)
+			return runTool("", "sh", "-ec", prepareSlurmHost, commands)
 		}))
 		return errors.Join(append(errs, h.startDaemon("Created 2 work threads", "munged", "--foreground", "--force",
 			"--key-file=/run/munge/key", "--seed-file=/run/munge/seed"))...)

@@ -52,7 +52,8 @@ func TestSlurmJobShapes(t *testing.T) {
 	c := newSlurm(t, "a", "b", "c")
 	const all = "0,1,2,3"
 	uneven := slices.Concat(places("a", 5, ""), places("b", 1, ""), places("c", 1, ""))
-	if cluster.SlurmRelease(t) < "20.02" { // which grants the CPUs more evenly
+	release := cluster.SlurmRelease(t)
+	if release == "19.05" { // which grants the CPUs more evenly
 		uneven = slices.Concat(places("a", 3, ""), places("b", 2, ""), places("c", 2, ""))
 	}
 	for _, row := range []struct {
@@ -78,6 +79,9 @@ func TestSlurmJobShapes(t *testing.T) {
 		{"-N2 --gres=gpu:4 -c8 --hint=nomultithread", "", slices.Concat(places("a", 4, all), places("b", 4, all)), ""},
 		{"-N2 --gres=gpu:4 --ntasks-per-core=1", "", slices.Concat(places("a", 4, all), places("b", 4, all)), ""},
 	} {
+		if release < "19.05" && strings.Contains(row.options, "--gpus") {
+			continue
+		}
 		for _, way := range []string{"", " --srun-args=--mpi=pmi2"} {
 			r := sbatch(c, row.options, "gorun "+row.flags+way+showPlace).Wait().Want(0)
 			wantRanks(t, r.WantStderr(row.note).WantNo("warning", "srun:"), row.want...)
@@ -89,6 +93,9 @@ func TestSlurmJobShapes(t *testing.T) {
 func TestSlurmHeterogeneousJob(t *testing.T) {
 	c := newSlurm(t, "a", "b")
 	for _, way := range []string{"", "--srun-args=--mpi=pmi2"} {
+		if way != "" && cluster.SlurmRelease(t) == "17.11" {
+			continue // its srun has no MPI across a job's parts
+		}
 		r := c.Head.Run("salloc", "-wa", "-n2", ":", "-wb", "-n1", "sh", "-c", "gorun "+way+showPlace)
 		wantRanks(t, r.Want(0), "a 0", "a 1", "b 0")
 	}
@@ -105,8 +112,11 @@ func TestSlurmGivesEachMPIItsPlugin(t *testing.T) {
 	for mpi, plugin := range map[cluster.MPI]string{
 		cluster.OpenMPI4: "pmix", cluster.OpenMPI5: "pmix", cluster.MPICH3: "pmi2", cluster.MPICH5: "pmi2", cluster.IntelMPI: "pmi2",
 	} {
-		gorun := "gorun --verbose -np 3 " + compile(t, c, mpi)
-		wantSum(t, sbatch(c, "-N2 --ntasks-per-node=2", gorun, mpi.Env(t)...).Wait().WantStderr("--mpi="+plugin))
+		gorun, sign := "gorun --verbose -np 3 "+compile(t, c, mpi), "--mpi="+plugin
+		if plugin == "pmix" && cluster.SlurmRelease(t) < "22.05" { // which cannot be built with PMIx 4
+			sign = "Slurm lacks the pmix plugin"
+		}
+		wantSum(t, sbatch(c, "-N2 --ntasks-per-node=2", gorun, mpi.Env(t)...).Wait().WantStderr(sign))
 		// Slurm would not share out the tasks so by itself.
 		sbatch(c, "-N2", strings.Replace(gorun, "-np 3", "-H a:1,b:3", 1), mpi.Env(t)...).Wait().Want(0).WantStdout("rank 3 of 4, 2 of 3 on b")
 		sbatch(c, "-N2 --ntasks-per-node=2", gorun+" exit 5", mpi.Env(t)...).Wait().Want(5).WantStderr("first failure: rank 2 on b")
