@@ -3,14 +3,13 @@ package launcher
 import (
 	"context"
 	"fmt"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/gorun/gorun/hostfile"
-	"github.com/gorun/gorun/launcher/internal/environ"
 	"github.com/gorun/gorun/launcher/internal/hostinfo"
+	"github.com/gorun/gorun/launcher/internal/lookup"
 	"github.com/gorun/gorun/launcher/internal/plan"
 	"github.com/gorun/gorun/launcher/internal/transport"
 )
@@ -148,10 +147,6 @@ func (p *Plan) chooseSchedulerBackend(ctx context.Context) (bool, error) {
 // findTool returns the path of a scheduler's program, or "". It looks on the
 // launcher's own PATH, whatever the ranks' is, and then in the other directories.
 func (p *Plan) findTool(name string, others ...string) string {
-	for _, dir := range append(filepath.SplitList(environ.From(p.options.Environ)["PATH"]), others...) {
-		if path, err := exec.LookPath(filepath.Join(dir, name)); err == nil && filepath.IsAbs(path) {
-			return path
-		}
-	}
-	return ""
+	dirs := append([]string{lookup.Value(p.options.Environ, "PATH")}, others...)
+	return lookup.Program([]string{"PATH=" + strings.Join(dirs, ":")}, "", name)
 }

@@ -34,6 +34,9 @@ func (a *Allocation) readAffinity(path string) error {
 		}
 		hosts, slots = append(hosts, hostfile.Host{Name: fields[0]}), append(slots, cpus)
 	}
+	if slots == nil {
+		return nil
+	}
 	a.slotCPUs = make([][][]int, len(a.Nodes))
 	for i, node := range a.Find(hosts) {
 		if node >= 0 {
@@ -43,6 +46,6 @@ func (a *Allocation) readAffinity(path string) error {
 	return nil
 }
 
-// SlotCPUs returns the CPUs of each slot of each of the Nodes, or nothing if the
+// SlotCPUs returns the CPUs of each slot of each of the Nodes. It is nil if the
 // job asked for no affinity.
 func (a *Allocation) SlotCPUs() [][][]int { return a.slotCPUs }

@@ -3,6 +3,9 @@ package lsf
 import (
 	"context"
 	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -86,4 +89,24 @@ func FuzzRead(f *testing.F) {
 			t.Fatal("a job of no nodes")
 		}
 	})
+}
+
+func TestAffinityFile(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "affinity")
+	for text, want := range map[string]string{
+		"":                                 "[] []",
+		"a 0,2 0 1\r\nB.x 4\r\n\na 1\nc 7": "[[[0 2] [1]] [[4]]] []",
+		"a 0\nb -1\n":                      `"-1" is not a list of CPUs`,
+	} {
+		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		a, err := Read(t.Context(), environ("LSB_HOSTS=a a b;LSB_AFFINITY_HOSTFILE="+path), noCSM)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := fmt.Sprint(a.SlotCPUs(), a.Warnings); !strings.Contains(got, want) {
+			t.Errorf("%q gave %s, want %s", text, got, want)
+		}
+	}
 }
