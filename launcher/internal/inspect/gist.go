@@ -1,0 +1,90 @@
+package inspect
+
+import (
+	"fmt"
+	"hash/fnv"
+	"slices"
+	"time"
+)
+
+func (l *look) pulse() Pulse {
+	main, helpers := l.workers()
+	place := fnv.New64a()
+	if len(helpers) == 0 {
+		helpers = []worker{main}
+	} else {
+		_, _ = fmt.Fprint(place, main.path)
+	}
+	p := Pulse{Polling: true, Patient: patient(main.frames)}
+	for _, w := range helpers {
+		switch {
+		case !w.python():
+			// With no frames to go by, any use of the CPU counts as work.
+			_, _ = fmt.Fprint(place, w.pid)
+			w.stat.cpu = processDir(w.pid).stat().cpu
+			p.Stirs += uint64(w.stat.cpu / tick)
+		case w.spot.Wait != "":
+			_, _ = fmt.Fprint(place, w.path) // a library may go round a loop while it waits
+		default:
+			_, _ = fmt.Fprint(place, w.frames)
+		}
+		thread, process := w.dir.read("io"), processDir(w.pid).read("io")
+		p.Stirs += field(w.dir.read("status"), "voluntary_ctxt_switches") + w.stat.faults
+		p.Writes += field(thread, "syscw")
+		p.Bytes += field(thread, "rchar") + field(thread, "wchar") + field(process, "read_bytes") + field(process, "write_bytes")
+		p.CPU += w.stat.cpu
+		// A collective that sleeps on a futex wakes only when it is done.
+		p.Polling = p.Polling && (w.spot.Wait == ForData || w.spot.Wait.Outside() && w.call.name != "futex")
+		p.Patient = p.Patient || patient(w.frames)
+		p.Held = p.Held || debugging(w.frames) || w.call.name == "write" && (w.call.fd == 1 || w.call.fd == 2)
+	}
+	p.Place = place.Sum64()
+	return p
+}
+
+// sample returns the one spot where the rank is spending its time.
+func (l *look) sample() Spot {
+	w, helpers := l.workers()
+	if len(helpers) > 0 && helpers[0].python() {
+		w = helpers[0]
+	}
+	// On CPUs the backward pass both computes and waits, in one call.
+	if w.spot.Wait == ForDevice && w.spot.Name == "backward" && w.stat.state == 'R' {
+		w.spot.Wait = ""
+	}
+	return w.spot
+}
+
+func (l *look) scene() Scene {
+	w, helpers := l.workers()
+	s := Scene{Spot: w.spot, Path: w.path}
+	if holder, found := l.gilHog(w); found {
+		w, s.Helper, s.HelperIs = holder, holder.spot, "the thread that holds its GIL"
+	} else if len(helpers) > 0 && !w.stat.stopped() {
+		if s.HelperIs = "its child process"; helpers[0].pid == w.pid {
+			s.HelperIs = "another of its threads"
+		}
+		w, s.Helper = helpers[0], helpers[0].spot
+	}
+	s.Stopped, s.Unread = w.stat.stopped(), w.unread
+	if !s.Stopped && !w.spot.Wait.Outside() && (!w.python() || w.call.onFile || w.call.name == "open" || w.stat.state == 'D') {
+		s.Kernel = w.dir.describe(w.stat, w.call)
+	}
+	return s
+}
+
+// gilHog finds a thread that keeps the GIL from the main one. Threads that take
+// turns hand it over every 5 ms.
+func (l *look) gilHog(main worker) (worker, bool) {
+	const manyTurns = 50 * time.Millisecond
+	before, i := l.otherThreads(main.pid)
+	if i < 0 || main.stat.stopped() {
+		return worker{}, false
+	}
+	time.Sleep(manyTurns)
+	after, j := l.otherThreads(main.pid)
+	if j < 0 || after[j].tid != before[i].tid || !slices.Equal(after[j].frames, before[i].frames) {
+		return worker{}, false
+	}
+	return after[j], slices.Equal(l.mainThread(main.pid).frames, main.frames)
+}

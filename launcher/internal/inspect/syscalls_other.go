@@ -1,0 +1,5 @@
+//go:build !linux
+
+package inspect
+
+var syscalls map[int]systemCall
