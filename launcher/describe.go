@@ -93,7 +93,7 @@ func (p *Plan) command() (plan.Command, error) {
 	self, dir := cmp.Or(p.options.AgentPath, p.spec.Transport.Self), filepath.Join(os.TempDir(), "gorun-ID")
 	// With no agent to hand it the program, a pasted stand-in needs it on its command line.
 	rankStep := func(dir string) plan.Step {
-		step := p.spec.RankStep(self, p.Hosts, dir)
+		step := p.spec.RankStep(self, p.spec.Needed(p.spec.Hosts, p.Hosts), p.spec.Hosts, dir)
 		step.Task = task.RankCommand(self, p.spec.StandIns.RankVariable, p.Hosts, p.spec.Command)
 		return step
 	}
@@ -120,8 +120,12 @@ func (p *Plan) pastable(c plan.Command, settings []string) string {
 		var names []string
 		var logins [][]string
 		_ = p.withDialer(func(d *transport.Dialer) { // NewPlan has seen it work
-			for _, host := range p.Hosts {
-				names, logins = append(names, host.Name), append(logins, d.SSHCommand(host))
+			aliases := map[string]string{}
+			for alias, name := range c.Aliases {
+				aliases[name] = alias
+			}
+			for _, host := range p.spec.Needed(p.spec.Hosts, p.Hosts) {
+				names, logins = append(names, cmp.Or(aliases[host.Name], host.Name)), append(logins, d.SSHCommand(host))
 			}
 		})
 		settings = append(settings, task.RemoteShellSetting(names, logins))

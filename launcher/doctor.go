@@ -11,9 +11,9 @@ import (
 	"golang.org/x/term"
 
 	"github.com/gorun/gorun/hostfile"
+	"github.com/gorun/gorun/launcher/internal/cluster"
 	"github.com/gorun/gorun/launcher/internal/doctor"
 	"github.com/gorun/gorun/launcher/internal/hostinfo"
-	"github.com/gorun/gorun/launcher/internal/job"
 	"github.com/gorun/gorun/launcher/internal/transport"
 )
 
@@ -33,17 +33,13 @@ func Doctor(ctx context.Context, o Options, console Console, asJSON bool) (int, 
 	if refusal != nil && !errors.Is(refusal, ErrLaunch) {
 		return 0, refusal
 	}
-	spec := p.spec
-	spec.Hosts = slices.DeleteFunc(slices.Clone(spec.Hosts), func(h hostfile.Host) bool { return h.Slots == 0 })
-	spec.Mpirun = p.neededMpirun()
-	j, err := newJob(ctx, spec, console)
+	j, err := newJob(&p.spec, p.output, console)
 	if err != nil {
 		return 0, err
 	}
-	found := j.Examine(true)
-	j.Close()
-	if e := found.Interrupted; e != nil {
-		return e.Status, nil
+	found, stop := j.Examine(ctx, cluster.Questions{Hosts: p.examined(), Mpirun: p.neededMpirun()})
+	if stop != 0 {
+		return 128 + int(stop), nil
 	}
 
 	report := doctor.Diagnose(p.patient(found, refusal))
@@ -60,6 +56,11 @@ func Doctor(ctx context.Context, o Options, console Console, asJSON bool) (int, 
 	return 0, nil
 }
 
+// examined returns every usable host, with the ranks that the plan puts there, if any.
+func (p *Plan) examined() []hostfile.Host {
+	return slices.Concat(p.Hosts, p.spares())
+}
+
 func (p *Plan) neededMpirun() string {
 	if p.mpirun == nil || p.mpirunOptional {
 		return ""
@@ -67,7 +68,7 @@ func (p *Plan) neededMpirun() string {
 	return p.mpirun.Path
 }
 
-func (p *Plan) patient(found job.Examination, refusal error) doctor.Job {
+func (p *Plan) patient(found cluster.Examination, refusal error) doctor.Job {
 	patient := doctor.Job{Command: p.spec.Command, Dir: p.spec.Dir, Backend: string(p.Backend), Reason: p.Reason,
 		Refusal: refusal, Warnings: p.Warnings, Network: found.Network, Mpirun: p.neededMpirun()}
 	ranks := map[string]int{}
@@ -88,7 +89,7 @@ func (p *Plan) patient(found job.Examination, refusal error) doctor.Job {
 	return patient
 }
 
-func (p *Plan) login(f job.Finding) doctor.Login {
+func (p *Plan) login(f cluster.Finding) doctor.Login {
 	var login doctor.Login
 	if f.Err != nil {
 		login.Error = f.Err.Error()
@@ -107,7 +108,7 @@ func (p *Plan) tableStyle(console Console) doctor.Style {
 	style := doctor.Style{Width: 80}
 	if file, ok := console.Stdout.(*os.File); ok {
 		if width, _, err := term.GetSize(int(file.Fd())); err == nil && width > 0 {
-			style = doctor.Style{Width: width, Colour: p.spec.Output.AllowsEscapes()}
+			style = doctor.Style{Width: width, Colour: p.output.AllowsEscapes()}
 		}
 	}
 	return style

@@ -5,16 +5,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"math/rand/v2"
 	"slices"
 	"strings"
 
-	"github.com/rs/zerolog"
-
 	"github.com/gorun/gorun/gloo"
 	"github.com/gorun/gorun/hostfile"
+	"github.com/gorun/gorun/launcher/internal/cluster"
 	"github.com/gorun/gorun/launcher/internal/fleet"
+	"github.com/gorun/gorun/launcher/internal/job"
 	"github.com/gorun/gorun/launcher/internal/plan"
 )
 
@@ -89,14 +88,15 @@ func (p *Plan) countGPUs(ctx context.Context, hosts []hostfile.Host) error {
 		}
 	}
 	if len(spec.Hosts) > 0 {
-		spec.Command, spec.Output.Dir = nil, ""
-		j, err := newJob(ctx, spec, Console{Stdout: io.Discard, Stderr: io.Discard, Log: zerolog.Nop()})
+		spec.Command = nil
+		j, err := job.New(&spec, job.Config{})
 		if err != nil {
 			return err
 		}
 		var problems fleet.Problems
-		for _, f := range j.Examine(false).Findings {
-			if counts[f.Host.Name] = len(f.GPUs); f.Err != nil {
+		found, _ := j.Examine(ctx, cluster.Questions{Hosts: spec.Hosts, CountGPUs: true})
+		for _, f := range found.Findings {
+			if counts[f.Host.Name] = len(f.Report.GPUs); f.Err != nil {
 				problems = append(problems, fleet.Unreached(f.Host.Name, f.Err))
 			}
 		}

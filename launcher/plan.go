@@ -18,7 +18,6 @@ import (
 	"slices"
 
 	"github.com/gorun/gorun/hostfile"
-	"github.com/gorun/gorun/launcher/internal/job"
 	"github.com/gorun/gorun/launcher/internal/netprobe"
 	"github.com/gorun/gorun/launcher/internal/output"
 	"github.com/gorun/gorun/launcher/internal/plan"
@@ -47,7 +46,9 @@ type Plan struct {
 	Notes, Warnings []string
 
 	options Options
-	spec    job.Spec
+	// spec is all that a run needs, and output how it is shown.
+	spec   plan.Job
+	output output.Config
 	// allocation is nil outside a scheduler's job.
 	allocation *allocation
 	// system is where the ranks' programs are looked up, and program what was found.
@@ -97,6 +98,7 @@ func (p *Plan) planLaunch(ctx context.Context) error {
 	if err := p.chooseBackend(ctx); err != nil {
 		return err
 	}
+	p.spec.Backend, p.spec.Reason = string(p.Backend), p.Reason
 	p.planFallback()
 	p.adaptVariables()
 	p.reportUnhonoured()
@@ -111,11 +113,15 @@ func (p *Plan) planFallback() {
 		return
 	}
 	second := *p
-	second.Backend, second.mpirun, second.spec.StandIns, second.Notes, second.Warnings = Builtin, nil, nil, nil, nil
+	second.mpirun, second.spec.StandIns, second.Notes, second.Warnings = nil, nil, nil, nil
+	if p.Backend == MPI {
+		second.Backend = Builtin
+	}
+	second.spec.Backend, second.spec.Reason = string(second.Backend), fmt.Sprintf("%s failed to start the ranks, and the program seems to need no MPI", p.Backend)
 	r := &second.spec.Recipe
 	r.Unset, r.Defaults, r.Forced = slices.Clone(r.Unset), slices.Clone(r.Defaults), slices.Clone(r.Forced)
 	second.adaptVariables()
-	p.spec.Fallback = &second.spec.Job
+	p.spec.Fallback = &second.spec
 }
 
 // readOptions checks what needs no host, and reports all problems at once.
@@ -131,9 +137,8 @@ func (p *Plan) readOptions() error {
 	if o.MPIArgs = mpiArgs; len(shell) > 0 {
 		o.RemoteShell = shell
 	}
-	p.spec = job.Spec{}
-	p.spec.Output = output.Config{Prefix: o.Prefix, Timestamps: o.Timestamps, ShowRanks: o.ShowRanks, Dir: o.OutputDir, Environ: o.Environ}
-	p.spec.Job = plan.Job{
+	p.output = output.Config{Prefix: o.Prefix, Timestamps: o.Timestamps, ShowRanks: o.ShowRanks, Dir: o.OutputDir, Environ: o.Environ}
+	p.spec = plan.Job{
 		Recipe: site.Recipe{Command: o.Command, Dir: dir, Interfaces: o.Interfaces, Bind: o.Bind, TFConfig: o.TFConfig, MaxRestarts: o.MaxRestarts},
 		Transport: transport.Config{
 			Port: o.SSHPort, IdentityFile: o.IdentityFile, Client: o.SSHClient, RemoteShell: o.RemoteShell,
@@ -144,7 +149,7 @@ func (p *Plan) readOptions() error {
 		Grace:        max(cmp.Or(o.Grace, DefaultGrace), 0),
 		Timeout:      o.Timeout, StallTimeout: o.StallTimeout,
 	}
-	return errors.Join(selfErr, dirErr, filterErr, shellErr, p.spec.Output.Validate(), checkReportFile(o.ReportFile),
+	return errors.Join(selfErr, dirErr, filterErr, shellErr, p.output.Validate(), checkReportFile(o.ReportFile),
 		p.withDialer(func(*transport.Dialer) {}))
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/gorun/gorun/launcher/internal/agent"
+	"github.com/gorun/gorun/launcher/internal/event"
 	"github.com/gorun/gorun/launcher/internal/proctree"
 	"github.com/gorun/gorun/launcher/internal/task"
 	"github.com/gorun/gorun/launcher/internal/visible"
@@ -66,14 +67,19 @@ func Visible(text string) string { return visible.Text(text) }
 type logWriter struct{ w io.Writer }
 
 func (l logWriter) Write(data []byte) (int, error) {
-	var event struct{ Level, Message string }
-	if err := json.Unmarshal(data, &event); err != nil {
+	var logged struct{ Level, Message string }
+	if err := json.Unmarshal(data, &logged); err != nil {
 		return 0, err
 	}
+	level, _ := zerolog.ParseLevel(logged.Level)                                                 // an unknown one gets no label
+	_, _ = io.WriteString(l.w, formatMessage(event.Message{Level: level, Text: logged.Message})) // there is nowhere else to say it
+	return len(data), nil
+}
+
+func formatMessage(m event.Message) string {
 	label := "gorun: "
-	if event.Level == zerolog.LevelWarnValue {
+	if m.Level == zerolog.WarnLevel {
 		label += "warning: "
 	}
-	_, _ = io.WriteString(l.w, label+Visible(event.Message)+"\n") // there is nowhere else to say it
-	return len(data), nil
+	return label + Visible(m.Text) + "\n"
 }

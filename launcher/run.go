@@ -4,32 +4,72 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
+	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
+	"github.com/rs/zerolog"
 
-	"github.com/gorun/gorun/hostfile"
-	"github.com/gorun/gorun/launcher/internal/environ"
+	"github.com/gorun/gorun/launcher/internal/event"
 	"github.com/gorun/gorun/launcher/internal/job"
 	"github.com/gorun/gorun/launcher/internal/outcome"
 	"github.com/gorun/gorun/launcher/internal/output"
+	"github.com/gorun/gorun/launcher/internal/plan"
+	"github.com/gorun/gorun/launcher/internal/proctree"
+	"github.com/gorun/gorun/launcher/internal/run"
 )
 
 // Run runs the job, and returns the status to exit with once nothing of it is
-// left. Ending ctx stops it as TERM does.
+// left. Ending ctx stops it as TERM does. Start does the same, and tells more.
 func (p *Plan) Run(ctx context.Context, console Console) int {
+	j, err := p.newJob(console)
+	return p.run(ctx, j, console, err).Status()
+}
+
+// newJob returns nil if another copy of this process runs the job.
+func (p *Plan) newJob(console Console) (*job.Job, error) {
 	if p.idle {
-		return 0
+		return nil, nil
 	}
-	j, err := newJob(ctx, p.spec, console)
+	return newJob(&p.spec, p.output, console)
+}
+
+// newJob returns a job whose events the console reads.
+func newJob(spec *plan.Job, look output.Config, console Console) (*job.Job, error) {
+	level := console.Log.GetLevel()
+	j, err := job.New(spec, job.Config{Stdin: console.Stdin, Signals: console.Signals, Verbose: level <= zerolog.DebugLevel})
 	if err != nil {
-		const badInput = 2
-		console.Log.Error().Msg(errors.Join(err, ReportRefusal(p.options, badInput, err)).Error())
-		return badInput
+		return nil, err
 	}
-	defer j.Close()
+	screens := output.Console{Config: look, Stdout: console.Stdout, Stderr: console.Stderr, Level: level, Format: formatMessage,
+		Failed: func(err error) { j.Tell(run.OutputFailed{Err: err}) }}
+	for _, reader := range screens.Readers() {
+		j.Bus.Subscribe(reader)
+	}
+	return j, nil
+}
+
+// run takes the results of newJob.
+func (p *Plan) run(ctx context.Context, j *job.Job, console Console, err error) *outcome.Attempt {
+	if j == nil && err == nil {
+		return &outcome.Attempt{}
+	}
+	status := 2 // bad input
+	if err == nil {
+		var stop syscall.Signal
+		if stop, err = p.addLogs(ctx, j, console); stop != 0 {
+			status = 128 + int(stop)
+		}
+	}
+	if err != nil {
+		if j != nil {
+			j.Abandon()
+		}
+		console.Log.Error().Msg(errors.Join(err, ReportRefusal(p.options, status, err)).Error())
+		return refusal(status, err)
+	}
+	if p.options.ReportFile != "" {
+		j.Bus.Subscribe(p.reporter(j.Log))
+	}
 	for _, note := range p.Notes {
 		j.Log.Info().Msg(note)
 	}
@@ -37,80 +77,39 @@ func (p *Plan) Run(ctx context.Context, console Console) int {
 		j.Log.Warn().Msg(warning)
 	}
 	j.Log.Debug().Msgf("backend %s: %s", p.Backend, p.Reason)
-
-	attempts := j.Run()
-	last := attempts[len(attempts)-1]
-	if err := writeReport(p.options, p.report(), attempts); err != nil {
-		j.Log.Warn().Msg(err.Error())
-	}
-	if summary := last.Summary(); summary != "" {
-		j.Log.Error().Msg(summary)
-	}
-	return last.Status()
+	return j.Run(ctx)
 }
 
-func newJob(ctx context.Context, spec job.Spec, console Console) (*job.Job, error) {
-	spec.Output.Stdout, spec.Output.Stderr = console.Stdout, console.Stderr
-	spec.Output.Warn = func(text string) { console.Log.Warn().Msg(text) }
-	printer, err := output.New(spec.Output)
-	if err != nil {
-		return nil, err
+// addLogs makes the log directory, if there is to be one. A file server that hangs
+// holds the job up only for a while, and never keeps a signal from ending it.
+func (p *Plan) addLogs(ctx context.Context, j *job.Job, console Console) (stop syscall.Signal, err error) {
+	if p.output.Dir == "" {
+		return 0, nil
 	}
-	console.Log = console.Log.Output(logWriter{printer.Messages()})
-	return job.New(ctx, spec, job.Console{Stdin: console.Stdin, Printer: printer, Log: console.Log, Signals: console.Signals})
-}
-
-// planReport is the plan in the report. It has no variable's value.
-type planReport struct {
-	Backend   Backend         `json:"backend"`
-	Reason    string          `json:"reason"`
-	Command   []string        `json:"command"`
-	Directory string          `json:"directory"`
-	Ranks     int             `json:"ranks"`
-	Hosts     []hostfile.Host `json:"hosts"`
-	Spares    []hostfile.Host `json:"spare_hosts"`
-	Variables []string        `json:"variables"`
-	Elastic   bool            `json:"elastic"`
-}
-
-func (p *Plan) report() planReport {
-	return planReport{p.Backend, p.Reason, p.spec.Command, p.spec.Dir, p.spec.NumProc, append([]hostfile.Host{}, p.Hosts...),
-		append([]hostfile.Host{}, p.spares()...), append([]string{}, environ.From(p.spec.Set).Names()...), p.spec.Elastic != nil}
-}
-
-// ReportRefusal writes the report, if one was asked for, of a job that got no plan.
-func ReportRefusal(o Options, status int, why error) error {
-	if checkReportFile(o.ReportFile) != nil {
-		return nil // which is then among the reasons
+	type opened struct {
+		reader event.Reader
+		err    error
 	}
-	now := time.Now()
-	ending := &outcome.Ending{Kind: outcome.NotStarted, Status: status, Message: why.Error()}
-	return writeReport(o, nil, []*outcome.Attempt{{Started: now, Ended: now, Ending: ending}})
-}
-
-func writeReport(o Options, plan any, attempts []*outcome.Attempt) error {
-	if o.ReportFile == "" {
-		return nil
+	result, late := make(chan opened, 1), time.After(output.FilePatience)
+	go func() {
+		reader, err := output.Logs(p.output, func(text string) { j.Log.Warn().Msg(text) })
+		result <- opened{reader, err}
+	}()
+	for stop == 0 || proctree.ForRanks(stop) {
+		select {
+		case logs := <-result:
+			if logs.err == nil {
+				j.Bus.Subscribe(logs.reader)
+			}
+			return 0, logs.err
+		case <-late:
+			j.Log.Warn().Msgf("making %s has been blocked for %v, so the job goes on without logs", p.output.Dir, output.FilePatience)
+			return 0, nil
+		case received := <-console.Signals:
+			stop, _ = received.(syscall.Signal)
+		case <-ctx.Done():
+			stop = syscall.SIGTERM
+		}
 	}
-	if err := outcome.NewReport(o.Version, plan, attempts).Write(o.ReportFile); err != nil {
-		return fmt.Errorf("cannot write the report %s: %w", o.ReportFile, err)
-	}
-	return nil
-}
-
-// checkReportFile finds out before a long job, rather than after it.
-func checkReportFile(path string) error {
-	info, err := os.Stat(path)
-	switch {
-	case path == "":
-		return nil
-	case err == nil && info.IsDir():
-		return fmt.Errorf("--report %s: that is a directory; name a file", path)
-	case err == nil && !info.Mode().IsRegular():
-		return nil
-	}
-	if err := unix.Access(filepath.Dir(path), unix.W_OK|unix.X_OK); err != nil {
-		return fmt.Errorf("--report %s: cannot write in %s: %w", path, filepath.Dir(path), err)
-	}
-	return nil
+	return stop, fmt.Errorf("stopped by %s before anything had started", proctree.SignalName(stop))
 }

@@ -60,7 +60,6 @@ func (p *Plan) findAllocation(ctx context.Context) (err error) {
 			p.allocation, err = nil, nil
 		}
 		if p.allocation != nil || err != nil || p.idle {
-			p.spec.Scheduled = p.allocation != nil
 			break
 		}
 	}

@@ -10,9 +10,9 @@ import (
 	"github.com/gorun/gorun/launcher/internal/wire"
 )
 
-// catchAborts takes over the socket to another launcher's PMI server, and returns
-// the one that the rank gets in its place.
-func (a *Agent) catchAborts(p *process, socket *os.File) (*os.File, error) {
+// catchAborts takes over the socket to a tool's PMI server, and returns the one
+// that the rank gets in its place.
+func (g *generation) catchAborts(p *process, socket *os.File) (*os.File, error) {
 	// Closing a File would not end a blocked read, and Hydra watches for the close.
 	server, err := net.FileConn(socket)
 	if err != nil {
@@ -27,9 +27,19 @@ func (a *Agent) catchAborts(p *process, socket *os.File) (*os.File, error) {
 	p.relayed = make(chan struct{})
 	go func() {
 		defer close(p.relayed)
-		pmi.Relay(ours, server, func(status int, why string) { a.conn.Send(wire.Aborted{ID: p.ID, Status: status, Why: why}) })
+		pmi.Relay(ours, server, func(status int, why string) {
+			g.beforeAbort(p)
+			g.send(wire.Aborted{ID: p.id, Status: status, Why: why})
+		})
 	}()
 	return theirs, nil
+}
+
+// beforeAbort sends the library's message first, which tells whether the abort
+// only echoes another rank's failure.
+func (g *generation) beforeAbort(p *process) {
+	g.flush(p)
+	g.litter.look()
 }
 
 // awaitAbort keeps an exit from overtaking an abort: MPI_Abort may return, and the
@@ -38,7 +48,7 @@ func (p *process) awaitAbort() {
 	if p.relayed != nil {
 		select {
 		case <-p.relayed:
-		case <-time.After(linger):
+		case <-time.After(leftoverOutput):
 		}
 	}
 }

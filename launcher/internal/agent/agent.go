@@ -1,6 +1,9 @@
 // Package agent owns gorun's work on each host: it checks the host, starts the
 // ranks, carries their input, output and rendezvous, and sees that nothing of
 // the job is left when the launcher has gone.
+//
+// An agent lasts as long as the job, and holds one generation of ranks at a time.
+// It decides nothing about the job: it obeys the launcher, and reports to it.
 package agent
 
 import (
@@ -11,15 +14,13 @@ import (
 	"os"
 	"sync"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gorun/gorun/gloo"
-	"github.com/gorun/gorun/launcher/internal/environ"
+	"github.com/gorun/gorun/launcher/internal/lookup"
 	"github.com/gorun/gorun/launcher/internal/netprobe"
-	"github.com/gorun/gorun/launcher/internal/pmi"
 	"github.com/gorun/gorun/launcher/internal/proctree"
-	"github.com/gorun/gorun/launcher/internal/site"
 	"github.com/gorun/gorun/launcher/internal/wire"
 )
 
@@ -28,16 +29,25 @@ type Processes interface {
 	Start(spec proctree.Spec, exited func(proctree.Status)) (pid int, err error)
 	Signal(pid int, sig syscall.Signal)
 	Descendants(spared []int) []proctree.Process
+	Close()
+}
+
+// Guard is what cleans up if the agent is killed or stopped.
+type Guard interface {
+	// Own says that a file or directory is the job's, and Disown that it is gone.
+	Own(path string)
+	Disown(path string)
+	// Expect has the guard end the job should the agent stand still for so long.
+	Expect(timeout time.Duration)
 }
 
 // Host is what an agent runs on.
 type Host struct {
 	Environ []string
-	// Processes is called when the first process is to start. Until then the
-	// host's checks are free to run commands of their own.
+	// Processes is called when a generation's first process is to start. Until then
+	// the host's checks are free to run commands of their own.
 	Processes func() Processes
-	// Temporary hears of each directory to be removed when the agent has gone.
-	Temporary func(dir string)
+	Guard     Guard
 }
 
 // Agent serves one launcher.
@@ -45,28 +55,26 @@ type Agent struct {
 	host   Host
 	conn   *wire.Conn
 	window window
-	pumps  sync.WaitGroup
+	// marks are the variables that tell the job's processes. They are set by the
+	// launcher's first message.
+	marks []string
 
-	mu        sync.Mutex
-	over      bool
-	cleanups  []func()
-	setup     wire.Setup
-	site      *site.Host
-	relay     *gloo.Relay
-	pmi       *pmi.Server
-	tree      Processes
-	processes map[int]*process
-	claims    []*claim
-	episodes  []*episode
-	stop      *stopping
-	// allTermed is set once a scheduler has sent TERM to every process here.
-	allTermed bool
+	mu sync.Mutex
+	// current is never nil. An agent that only runs a scheduler's tool has no Setup,
+	// and keeps its first.
+	current *generation
+	// over is set when the launcher has gone.
+	over     bool
+	standIns standIns
+	// scratch lists the directories that are to be removed with the tools.
+	scratch []string
 }
 
 // New returns the agent for the launcher at the other end of stream.
 func New(stream io.ReadWriteCloser, host Host) *Agent {
-	a := &Agent{host: host, conn: wire.NewConn(stream), processes: map[int]*process{}}
+	a := &Agent{host: host, conn: wire.NewConn(stream)}
 	a.window.changed.L = &a.window.mu
+	a.current = a.newGeneration()
 	return a
 }
 
@@ -75,17 +83,15 @@ var errQuit = errors.New("told to quit")
 // Serve returns when the launcher has gone and the job's processes have too.
 func (a *Agent) Serve() error {
 	hello := wire.Hello{Version: wire.Version}
-	if name := environ.From(a.host.Environ)["SLURMD_NODENAME"]; name != "" {
+	if name := lookup.Value(a.host.Environ, "SLURMD_NODENAME"); name != "" {
 		hello.Names = append(hello.Names, name)
 	}
 	if name, err := os.Hostname(); err == nil {
 		hello.Names = append(hello.Names, name)
 	}
 	hello.Executable, _ = os.Executable() // an empty one differs from any other
-	var reachable func() bool
-	hello.Beacon, reachable = a.conn.ListenBeacon()
 	a.conn.Send(hello)
-	go a.receive(reachable)
+	go a.receive()
 
 	err := a.conn.Err()
 	a.window.close()
@@ -101,16 +107,15 @@ func (a *Agent) Serve() error {
 	return fmt.Errorf("ended the job, as the connection to the launcher failed: %w", err)
 }
 
-func (a *Agent) receive(reachable func() bool) {
+// receive waits for nothing but the launcher, so that heartbeats are always read.
+func (a *Agent) receive() {
 	for {
 		frame, err := a.conn.Receive()
 		if err != nil {
 			return
 		}
 		if watch, ok := frame.Message.(wire.Watch); ok {
-			go a.conn.Watch(watch, reachable)
-			a.window.give(watch.Window)
-			a.listen(watch.Socket)
+			a.watch(watch)
 		} else if frame.Call != 0 {
 			go func() { a.conn.SendCall(frame.Call, a.answer(frame.Message)) }()
 		} else if err := a.obey(frame.Message); err != nil {
@@ -119,28 +124,46 @@ func (a *Agent) receive(reachable func() bool) {
 	}
 }
 
+func (a *Agent) watch(m wire.Watch) {
+	a.marks = []string{jobVariable + "=" + m.JobID, markVariable + "=" + m.Mark}
+	reachable := func() bool { return false }
+	if m.Beacon {
+		var beacon wire.Beacon
+		beacon, reachable = a.conn.ListenBeacon()
+		a.conn.Send(beacon)
+	}
+	go a.conn.Watch(m, reachable)
+	a.window.give(m.Window)
+	a.host.Guard.Expect(m.Timeout)
+}
+
+func (a *Agent) generation() *generation {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.current
+}
+
 // obey handles, in order, the messages that need no reply.
 func (a *Agent) obey(message any) error {
-	a.mu.Lock()
-	relay, server := a.relay, a.pmi
-	a.mu.Unlock()
 	switch m := message.(type) {
 	case wire.Credit:
 		a.window.give(m.Bytes)
 	case wire.Rendezvous:
-		if relay != nil {
-			return relay.Receive(m.Data)
-		}
+		return a.generation().toRelay(m.Data)
 	case wire.PMI:
-		if server != nil {
-			return server.Receive(m.Data)
-		}
+		return a.generation().toPMI(m.Data)
 	case wire.Signal:
 		a.signalled(unix.SignalNum(m.Name), fromLauncher)
 	case wire.Start:
-		a.start(m)
+		return a.generation().startRanks(m)
+	case wire.RunTool:
+		a.generation().runTool(m)
+	case wire.Input:
+		return a.generation().input(m)
 	case wire.Stop:
-		a.stopRanks(m)
+		a.generation().stop(m)
+	case wire.Listen:
+		return a.listen(m.Socket)
 	case wire.Release:
 		a.release(m)
 	case wire.Quit:
@@ -157,21 +180,25 @@ func (a *Agent) answer(request any) any {
 	var err error
 	switch m := request.(type) {
 	case wire.Setup:
-		reply, err = a.prepare(m)
+		reply, err = a.setUp(m)
 	case netprobe.Request:
 		reply = netprobe.Check(context.Background(), m)
 	case wire.Survey:
-		reply = a.survey(m)
+		reply, err = a.generation().survey(m)
 	case wire.Scratch:
-		err = a.scratch(m)
-	case wire.Input:
-		err = a.input(m)
+		err = a.makeScratch(m)
 	case wire.Exchange:
 		reply, err = exchange(m)
 	case wire.Finish:
-		a.finish()
+		a.generation().finish()
+	case wire.EndTools:
+		a.generation().awaitStarts()
+		a.generation().sweep(nil, func() bool { return false })
+		a.forgetTools()
 	case wire.Sweep:
-		proctree.Kill(func() []proctree.Process { return proctree.Marked(jobMark + m.JobID) })
+		for _, mark := range m.Marks {
+			proctree.Kill(func() []proctree.Process { return proctree.Marked(markVariable + "=" + mark) })
+		}
 	default:
 		err = fmt.Errorf("unexpected request %T", m)
 	}
@@ -179,4 +206,22 @@ func (a *Agent) answer(request any) any {
 		return wire.Reply{Error: err.Error()}
 	}
 	return reply
+}
+
+// end leaves nothing of the job on this host.
+func (a *Agent) end() error {
+	a.mu.Lock()
+	a.over = true
+	g := a.current
+	a.mu.Unlock()
+	g.litter.look()
+	deadline := time.Now().Add(shortGrace)
+	left := g.sweep(nil, func() bool { return time.Now().Before(deadline) })
+	g.closeServers()
+	g.litter.remove()
+	a.forgetTools()
+	if len(left) > 0 {
+		return fmt.Errorf("process %d and %d more did not die of SIGKILL", left[0].PID, len(left)-1)
+	}
+	return nil
 }

@@ -4,9 +4,10 @@ import (
 	"errors"
 	"os"
 	"sync"
-	"sync/atomic"
 	"syscall"
+	"time"
 
+	"github.com/gorun/gorun/launcher/internal/proctree"
 	"github.com/gorun/gorun/launcher/internal/wire"
 )
 
@@ -27,11 +28,12 @@ func (w *window) give(n int) {
 	w.changed.Broadcast()
 }
 
-// take may overdraw, so that a chunk never has to be split.
-func (w *window) take(n int) {
+// take waits for room, unless the pipe is being flushed. It may overdraw, so that
+// a chunk never has to be split.
+func (w *window) take(n int, from *pipe) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for w.free <= 0 && !w.closed {
+	for w.free <= 0 && !w.closed && from.flushes == nil {
 		w.changed.Wait()
 	}
 	w.free -= n
@@ -51,47 +53,119 @@ func (w *window) state() (sent int64, exhausted bool) {
 	return w.sent, w.free <= 0 && !w.closed
 }
 
-// pump sends what p prints until both its pipes end.
-func (a *Agent) pump(p *process) {
-	var open atomic.Int32
-	open.Store(int32(len(p.outputs)))
-	for i, pipe := range p.outputs {
-		if p.isRank() {
-			a.pumps.Add(1)
-		}
+// pipe is a process's stdout or stderr. The window's lock guards it.
+type pipe struct {
+	file *os.File
+	// flushes are closed when what the pipe held at the time has been sent.
+	flushes []chan struct{}
+	// last says that the pipe is to be closed after that, and ended that it has been.
+	last, ended bool
+}
+
+// pump sends what p prints until both its pipes end. The agent's lock is held.
+func (g *generation) pump(p *process, stdout, stderr *os.File) {
+	a := g.agent
+	p.pipes, p.open = []*pipe{{file: stdout}, {file: stderr}}, 2
+	if p.rank != nil {
+		g.printing.Add(len(p.pipes) + 1) // and one for its Exit
+	}
+	for i, from := range p.pipes {
 		go func() {
-			a.copy(wire.Output{ID: p.ID, Stderr: i == 1}, pipe)
-			if open.Add(-1) == 0 {
-				a.conn.Send(wire.Output{ID: p.ID})
+			a.copy(wire.Output{ID: p.id, Stderr: i == 1}, from)
+			a.mu.Lock()
+			defer a.mu.Unlock()
+			if p.open--; p.open == 0 {
+				a.conn.Send(wire.Output{ID: p.id})
+				g.forget(p)
 			}
-			if p.isRank() {
-				a.pumps.Done()
+			if p.rank != nil {
+				g.printing.Done()
 			}
 		}()
 	}
 }
 
-// copy runs to the pipe's end or, once its deadline has passed, takes what it
-// holds and stops: a process that is not ours may keep it open for good.
-func (a *Agent) copy(output wire.Output, pipe *os.File) {
-	const pipeCapacity = 64 << 10
-	defer func() { _ = pipe.Close() }()
-	buffer := make([]byte, 1024) // most ranks print little, and there may be hundreds
-	for last := false; !last; {
-		n, err := pipe.Read(buffer)
-		if last = errors.Is(err, os.ErrDeadlineExceeded); last {
-			buffer = make([]byte, pipeCapacity)
-			raw, _ := pipe.SyscallConn()
-			_ = raw.Control(func(fd uintptr) { n, _ = syscall.Read(int(fd), buffer) })
-		}
-		if n <= 0 {
-			return
-		}
-		output.Data = buffer[:n]
-		a.window.take(n)
-		a.conn.Send(output)
-		if n == len(buffer) && n < pipeCapacity {
-			buffer = make([]byte, pipeCapacity)
+// flush returns when all that p has printed so far has been sent, whatever the
+// window. So the launcher has a rank's last words when it hears of its failure,
+// however slow the console is.
+func (g *generation) flush(p *process) {
+	g.agent.mu.Lock()
+	pipes := p.pipes
+	g.agent.mu.Unlock()
+	for _, from := range pipes {
+		flushed := make(chan struct{})
+		if g.agent.window.interrupt(from, func() { from.flushes = append(from.flushes, flushed) }) {
+			<-flushed
 		}
 	}
+}
+
+// interrupt makes a change to a pipe that has not ended, and has its copy see that.
+func (w *window) interrupt(from *pipe, change func()) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !from.ended {
+		change()
+		_ = from.file.SetReadDeadline(time.Unix(1, 0)) // it is open, and a pipe
+		w.changed.Broadcast()
+	}
+	return !from.ended
+}
+
+// copy runs to the pipe's end, or until it is told to take what the pipe holds and
+// stop: a process that is not ours may keep it open for good.
+func (a *Agent) copy(output wire.Output, from *pipe) {
+	const chunk = 64 << 10
+	w := &a.window
+	buffer := make([]byte, 1024) // most ranks print little, and there may be hundreds
+	send := func(n int) {
+		output.Data = buffer[:n]
+		w.take(n, from)
+		a.conn.Send(output)
+		if n == len(buffer) && n < chunk {
+			buffer = make([]byte, chunk)
+		}
+	}
+	for ended := false; !ended; {
+		n, err := from.file.Read(buffer)
+		if n > 0 {
+			send(n)
+			continue
+		}
+		w.mu.Lock()
+		_ = from.file.SetReadDeadline(time.Time{})
+		flushes := len(from.flushes)
+		ended = from.last || !errors.Is(err, os.ErrDeadlineExceeded)
+		w.mu.Unlock()
+		// A child that goes on printing must not keep this from ending.
+		for left := unread(from.file); left > 0; left -= n {
+			if n = readNow(from.file, buffer[:min(left, len(buffer))]); n <= 0 {
+				break
+			}
+			send(n)
+		}
+		w.mu.Lock()
+		if from.ended = ended; ended {
+			flushes = len(from.flushes)
+		}
+		for _, flushed := range from.flushes[:flushes] {
+			close(flushed)
+		}
+		from.flushes = append([]chan struct{}(nil), from.flushes[flushes:]...)
+		w.mu.Unlock()
+	}
+	_ = from.file.Close()
+}
+
+// readNow reads without waiting, and whatever the file's deadline.
+func readNow(file *os.File, buffer []byte) (n int) {
+	raw, _ := file.SyscallConn()
+	_ = raw.Control(func(fd uintptr) { n, _ = syscall.Read(int(fd), buffer) })
+	return n
+}
+
+func unread(file *os.File) (n int) {
+	raw, _ := file.SyscallConn()
+	_ = raw.Control(func(fd uintptr) { n = proctree.Unread(int(fd)) })
+	return n
 }

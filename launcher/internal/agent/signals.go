@@ -5,7 +5,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/gorun/gorun/launcher/internal/environ"
+	"github.com/gorun/gorun/launcher/internal/lookup"
 	"github.com/gorun/gorun/launcher/internal/proctree"
 	"github.com/gorun/gorun/launcher/internal/wire"
 )
@@ -34,23 +34,24 @@ type episode struct {
 }
 
 const (
-	// lagging is how long after the launcher a scheduler may reach this host.
-	lagging = 3 * time.Second
-	// gathering is how long it may take over this host's processes.
-	gathering = 500 * time.Millisecond
-	// echoing is how long a late source is still taken for the same signal.
-	echoing = 2 * time.Second
+	// schedulerLag is how long after the launcher a scheduler may reach this host.
+	schedulerLag = 3 * time.Second
+	// schedulerSpread is how long it may take over this host's processes.
+	schedulerSpread = 500 * time.Millisecond
+	// echoWindow is how long a late source is still taken for the same signal.
+	echoWindow = 2 * time.Second
 )
 
+// scheduled reports whether a scheduler may signal the ranks itself.
 func (a *Agent) scheduled() bool {
-	env := environ.From(a.host.Environ)
-	return env["SLURM_JOB_ID"] != "" || env["LSB_JOBID"] != ""
+	return lookup.Value(a.host.Environ, "SLURM_JOB_ID") != "" || lookup.Value(a.host.Environ, "LSB_JOBID") != ""
 }
 
 // signalled sees to it that each rank gets a signal once.
 func (a *Agent) signalled(sig syscall.Signal, from source) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	g := a.current
 	if !proctree.ForRanks(sig) {
 		if from != fromLauncher {
 			a.conn.Send(wire.Signal{Name: proctree.SignalName(sig)})
@@ -61,65 +62,65 @@ func (a *Agent) signalled(sig syscall.Signal, from source) {
 	}
 	if !a.scheduled() {
 		if from == fromLauncher {
-			a.deliver(sig)
+			g.deliver(sig)
 		}
 		return
 	}
-	e := a.episode(sig, from)
+	e := g.episode(sig, from)
 	e.sources |= from
 	switch {
 	case !e.settled.IsZero():
 	case e.sources&fromGuard != 0 && e.sources&fromOutside != 0:
 		e.settled = time.Now()
 		if sig == syscall.SIGTERM {
-			a.allTermed = true
-			for _, p := range a.running(nil) {
-				p.stopped, p.termed = true, true
+			g.allTermed = true
+			for _, p := range g.running(nil) {
+				p.stopped = true
 			}
 		}
 	case from != fromLauncher:
-		e.timer.Reset(gathering)
+		e.timer.Reset(schedulerSpread)
 	}
 }
 
 // episode returns the oldest that a source has yet to report, or a new one. Two
 // can overlap: at the time limit Slurm 22.05 sends TERM twice in quick succession.
-func (a *Agent) episode(sig syscall.Signal, from source) *episode {
-	a.episodes = slices.DeleteFunc(a.episodes, func(e *episode) bool {
-		return !e.settled.IsZero() && time.Since(e.settled) > echoing
+func (g *generation) episode(sig syscall.Signal, from source) *episode {
+	g.episodes = slices.DeleteFunc(g.episodes, func(e *episode) bool {
+		return !e.settled.IsZero() && time.Since(e.settled) > echoWindow
 	})
-	for _, e := range a.episodes {
+	for _, e := range g.episodes {
 		if e.signal == sig && e.sources&from == 0 {
 			return e
 		}
 	}
 	e := &episode{signal: sig}
-	e.timer = time.AfterFunc(lagging, func() {
-		a.mu.Lock()
-		defer a.mu.Unlock()
+	e.timer = time.AfterFunc(schedulerLag, func() {
+		g.agent.mu.Lock()
+		defer g.agent.mu.Unlock()
 		if e.settled.IsZero() {
 			e.settled = time.Now()
-			a.deliver(sig)
+			g.deliver(sig)
 		}
 	})
-	a.episodes = append(a.episodes, e)
+	g.episodes = append(g.episodes, e)
 	return e
 }
 
 // holdingTerm reports whether it is still unknown if the ranks have had a TERM.
-func (a *Agent) holdingTerm() bool {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	return slices.ContainsFunc(a.episodes, func(e *episode) bool { return e.signal == syscall.SIGTERM && e.settled.IsZero() })
+func (g *generation) holdingTerm() bool {
+	g.agent.mu.Lock()
+	defer g.agent.mu.Unlock()
+	return slices.ContainsFunc(g.episodes, func(e *episode) bool { return e.signal == syscall.SIGTERM && e.settled.IsZero() })
 }
 
-func (a *Agent) deliver(sig syscall.Signal) {
-	for _, p := range a.running(nil) {
+func (g *generation) deliver(sig syscall.Signal) {
+	for _, p := range g.running(nil) {
 		if sig == syscall.SIGTERM {
-			a.terminate(p)
-		} else {
+			g.terminate(p)
+		} else if p.pid != 0 {
 			// Not to its group: a data loader's workers would die of it.
-			a.tree.Signal(p.pid, sig)
+			g.tree.Signal(p.pid, sig)
 		}
 	}
 }

@@ -1,9 +1,6 @@
 package agent
 
 import (
-	"errors"
-	"fmt"
-	"os"
 	"slices"
 	"syscall"
 	"time"
@@ -13,116 +10,134 @@ import (
 )
 
 const (
-	// linger is how long a finished job's leftovers may go on printing, as a
-	// tee does that a wrapper script started.
-	linger = 250 * time.Millisecond
-	// notice is the time from TERM to KILL where no grace period applies.
-	notice = 400 * time.Millisecond
+	// leftoverOutput is how long processes that outlived a successful rank may go on
+	// printing, as a tee does that a wrapper script started.
+	leftoverOutput = 250 * time.Millisecond
+	// shortGrace is the time from TERM to KILL where --grace does not apply.
+	shortGrace = 400 * time.Millisecond
 )
 
-// stopping is set once the whole job has been told to stop.
-type stopping struct{ deadline time.Time }
-
-// running returns the ranks with these ids, or all, that have not exited.
-func (a *Agent) running(ids []int) []*process {
+// running returns the processes with these ids, or all ranks, that have not exited.
+// The agent's lock is held, as it is for the next two.
+func (g *generation) running(ids []int) []*process {
 	var ranks []*process
-	for _, p := range a.processes {
-		if p.isRank() && !p.exited && (len(ids) == 0 || slices.Contains(ids, p.ID)) {
+	for _, p := range g.processes {
+		if !p.exited && (len(ids) == 0 && p.rank != nil || slices.Contains(ids, p.id)) {
 			ranks = append(ranks, p)
 		}
 	}
 	return ranks
 }
 
-func (a *Agent) stopRanks(m wire.Stop) {
+// terminate sends TERM to a rank's process group, once.
+func (g *generation) terminate(p *process) {
+	if p.stopped = true; !g.termed[p.pid] && !g.allTermed {
+		g.signalGroup(p, syscall.SIGTERM)
+	}
+}
+
+func (g *generation) signalGroup(p *process, sig syscall.Signal) {
+	if p.pid == 0 {
+		p.pending = sig
+		return
+	}
+	g.termed[p.pid] = true
+	g.tree.Signal(-p.pid, sig)
+	if sig == syscall.SIGTERM {
+		g.tree.Signal(-p.pid, syscall.SIGCONT) // or a suspended rank would not see it
+	}
+}
+
+func (g *generation) stop(m wire.Stop) {
+	a := g.agent
+	g.litter.look()
 	held := m.Signalled && m.Grace > 0 && a.scheduled()
 	if held {
-		m.Grace += lagging // the wait for the scheduler's TERM is not the ranks' time
+		m.Grace += schedulerLag // the wait for the scheduler's TERM is not the ranks' time
 	}
 	a.mu.Lock()
-	if len(m.IDs) == 0 {
-		a.stop = &stopping{time.Now().Add(m.Grace)}
-	}
-	for _, p := range a.running(m.IDs) {
-		p.stopped = true
-		if m.Grace > 0 && !held {
-			a.terminate(p)
+	g.graceEnds, g.stopped = time.Now().Add(m.Grace), g.stopped || len(m.IDs) == 0
+	ranks := g.running(m.IDs)
+	for _, p := range ranks {
+		if p.stopped = true; m.Grace > 0 && !held {
+			g.terminate(p)
 		}
 	}
 	a.mu.Unlock()
 	if held {
 		a.signalled(syscall.SIGTERM, fromLauncher)
 	}
-	time.AfterFunc(m.Grace, func() {
-		a.mu.Lock()
-		defer a.mu.Unlock()
-		for _, p := range a.running(m.IDs) {
-			a.tree.Signal(-p.pid, syscall.SIGKILL)
-		}
-	})
+	for _, p := range ranks {
+		go g.killAfter(m.Grace, p)
+	}
 }
 
-// terminate sends TERM to a rank's process group, once.
-func (a *Agent) terminate(p *process) {
-	if !p.termed {
-		p.stopped, p.termed = true, true
-		a.tree.Signal(-p.pid, syscall.SIGTERM)
-		a.tree.Signal(-p.pid, syscall.SIGCONT)
+func (g *generation) killAfter(grace time.Duration, p *process) {
+	select {
+	case <-p.gone:
+	case <-time.After(grace):
+		g.agent.mu.Lock()
+		defer g.agent.mu.Unlock()
+		if !p.exited {
+			g.signalGroup(p, syscall.SIGKILL)
+		}
 	}
 }
 
 // finish ends what the ranks left behind, and sends the last of their output.
-func (a *Agent) finish() {
-	drained := make(chan struct{})
+func (g *generation) finish() {
+	a := g.agent
+	g.awaitStarts()
+	printed := make(chan struct{})
 	go func() {
-		a.pumps.Wait()
-		close(drained)
+		g.printing.Wait()
+		close(printed)
 	}()
 	a.mu.Lock()
-	tree, stopped := a.tree, a.stop != nil
-	var services []int
-	var pipes []*os.File
-	for _, p := range a.processes {
-		if p.isRank() {
-			pipes = append(pipes, p.outputs...)
+	stopped := g.stopped
+	var tools []int
+	var pipes []*pipe
+	for _, p := range g.processes {
+		if p.rank != nil {
+			pipes = append(pipes, p.pipes...)
 		} else if !p.exited {
-			services = append(services, p.pid)
+			tools = append(tools, p.pid)
 		}
 	}
 	a.mu.Unlock()
 
 	if !stopped {
-		a.awaitOutput(drained)
+		a.awaitOutput(printed)
 	}
 	// A wrapper script may die of a scheduler's TERM before the agent has had it.
-	for tree != nil && a.holdingTerm() && len(tree.Descendants(services)) > 0 {
+	for g.holdingTerm() && len(g.list(tools)) > 0 {
 		time.Sleep(50 * time.Millisecond)
 	}
-	// After a stop the grace period still holds, for a program that is saving
-	// its state although the script that started it has exited.
-	deadline := time.Now().Add(notice)
-	a.sweep(services, func() bool {
+	// The grace also holds for a program that is saving its state although the script
+	// that started it has exited. A later Stop may shorten it.
+	deadline := time.Now().Add(shortGrace)
+	g.sweep(tools, func() bool {
 		a.mu.Lock()
 		defer a.mu.Unlock()
-		if a.stop != nil {
-			return time.Now().Before(a.stop.deadline) && !a.over
-		}
-		return time.Now().Before(deadline)
+		return !a.over && (time.Now().Before(g.graceEnds) || !g.stopped && time.Now().Before(deadline))
 	})
-	for _, pipe := range pipes {
-		_ = pipe.SetReadDeadline(time.Now()) // most are closed by now
+	for _, from := range pipes {
+		a.window.interrupt(from, func() { from.last = true })
 	}
-	<-drained
+	<-printed
+	g.closeServers()
+	g.litter.remove()
 }
 
-// awaitOutput gives leftovers their moment. Time spent waiting for the console
-// does not count, up to an amount of output that only a daemon would exceed.
-func (a *Agent) awaitOutput(drained <-chan struct{}) {
+// awaitOutput waits up to leftoverOutput for the ranks' pipes to end. Time spent
+// waiting for the console does not count, up to an amount of output that only a
+// daemon would exceed.
+func (a *Agent) awaitOutput(printed <-chan struct{}) {
 	const step, enough = 10 * time.Millisecond, 16 << 20
 	before, _ := a.window.state()
-	for waited := time.Duration(0); waited < linger; {
+	for waited := time.Duration(0); waited < leftoverOutput; {
 		select {
-		case <-drained:
+		case <-printed:
 			return
 		case <-time.After(step):
 		}
@@ -132,56 +147,36 @@ func (a *Agent) awaitOutput(drained <-chan struct{}) {
 	}
 }
 
-// sweep sends TERM to the descendants that have not had it, waits for them for
-// as long as patient, and kills the rest. It returns any that would not die.
-func (a *Agent) sweep(spared []int, patient func() bool) []proctree.Process {
-	a.mu.Lock()
-	tree, allTold := a.tree, a.allTermed
-	told := map[int]bool{}
-	for _, p := range a.processes {
-		told[p.pid] = p.termed
-	}
-	a.mu.Unlock()
+// list returns the agent's descendants, less the spared and theirs.
+func (g *generation) list(spared []int) []proctree.Process {
+	g.agent.mu.Lock()
+	tree := g.tree
+	g.agent.mu.Unlock()
 	if tree == nil {
 		return nil
 	}
-	list := func() []proctree.Process { return tree.Descendants(spared) }
-	left := list()
+	return tree.Descendants(spared)
+}
+
+func (g *generation) descendants() []proctree.Process { return g.list(nil) }
+
+// sweep sends TERM to the descendants that have not had it, waits for them for
+// as long as patient, and kills the rest. It returns any that would not die.
+func (g *generation) sweep(spared []int, patient func() bool) []proctree.Process {
+	left := g.list(spared)
 	if len(left) == 0 {
 		return nil
 	}
+	g.agent.mu.Lock()
 	for _, p := range left {
-		if !allTold && !told[p.Group] {
-			tree.Signal(p.PID, syscall.SIGTERM)
+		if !g.allTermed && !g.termed[p.Group] {
+			g.tree.Signal(p.PID, syscall.SIGTERM)
 		}
 	}
+	g.agent.mu.Unlock()
 	for pause := time.Millisecond; len(left) > 0 && patient(); pause = min(2*pause, 50*time.Millisecond) {
 		time.Sleep(pause)
-		left = list()
+		left = g.list(spared)
 	}
-	return proctree.Kill(list)
-}
-
-// cutShort reports, once Serve has returned, whether ranks may have been killed.
-func (a *Agent) cutShort() bool {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	return a.stop != nil || !errors.Is(a.conn.Err(), errQuit)
-}
-
-// end leaves nothing of the job on this host.
-func (a *Agent) end() error {
-	a.mu.Lock()
-	a.over = true
-	cleanups := a.cleanups
-	a.mu.Unlock()
-	deadline := time.Now().Add(notice)
-	left := a.sweep(nil, func() bool { return time.Now().Before(deadline) })
-	for _, cleanup := range cleanups {
-		cleanup()
-	}
-	if len(left) > 0 {
-		return fmt.Errorf("process %d and %d more did not die of SIGKILL", left[0].PID, len(left)-1)
-	}
-	return nil
+	return proctree.Kill(func() []proctree.Process { return g.list(spared) })
 }

@@ -29,6 +29,7 @@ type Agent struct {
 	conn   *wire.Conn
 
 	mu       sync.Mutex
+	beacon   wire.Beacon
 	lastCall uint32
 	calls    map[uint32]chan any
 }
@@ -53,40 +54,57 @@ func Greet(ctx context.Context, stream transport.Stream) (*Agent, error) {
 
 // Handler receives what an agent says unasked.
 type Handler struct {
-	// Output may block, which in the end holds up the agent's ranks.
-	Output func(wire.Output)
-	// Message must not block. An error from it ends the connection.
+	// Output must not wait for the console. What does is returned as show, which may
+	// be nil. It is called later, in order, and in the end holds up the agent's ranks.
+	Output func(wire.Output) (show func())
+	// Message must not wait for the console either. An error from it ends the connection.
 	Message func(wire.Frame) error
 	// Gone is called after the last Message. Why reads on from the host's name.
 	Gone func(why string, silent bool)
-	// Drained is called after Gone and the last Output.
+	// Drained is called after Gone and the last show.
 	Drained func()
 }
 
 // Serve starts the heartbeats, and calls h until the connection has ended.
 func (a *Agent) Serve(watch wire.Watch, h Handler) {
+	watch.Beacon = a.Route.Address != ""
 	a.conn.Send(watch)
-	go a.conn.Watch(watch, func() bool { return a.Beacon.Call(a.Route.Address, watch.Timeout/50) })
-	outputs, gone := queue.New[wire.Output](), make(chan struct{})
+	go a.conn.Watch(watch, func() bool {
+		a.mu.Lock()
+		beacon := a.beacon
+		a.mu.Unlock()
+		return beacon.Call(a.Route.Address, watch.Timeout/50)
+	})
+	outputs, gone := queue.New[chunk](), make(chan struct{})
 	go func() {
-		a.receive(outputs, h.Message)
+		a.receive(outputs, h)
 		h.Gone(a.explain(watch.Timeout), errors.Is(a.conn.Err(), wire.ErrSilent))
 		close(gone)
 	}()
 	go func() {
-		a.pump(outputs, gone, watch.Window, h.Output)
+		a.pump(outputs, gone, watch.Window)
 		h.Drained()
 	}()
 }
 
-func (a *Agent) receive(outputs *queue.Queue[wire.Output], handle func(wire.Frame) error) {
+// chunk is output that waits to be shown. The window bounds their queue.
+type chunk struct {
+	bytes int
+	show  func()
+}
+
+func (a *Agent) receive(outputs *queue.Queue[chunk], h Handler) {
 	for {
 		frame, err := a.conn.Receive()
 		if err != nil {
 			return
 		}
 		if output, ok := frame.Message.(wire.Output); ok {
-			outputs.Put(output)
+			outputs.Put(chunk{len(output.Data), h.Output(output)})
+		} else if beacon, ok := frame.Message.(wire.Beacon); ok {
+			a.mu.Lock()
+			a.beacon = beacon
+			a.mu.Unlock()
 		} else if frame.Call != 0 {
 			a.mu.Lock()
 			if reply := a.calls[frame.Call]; reply != nil {
@@ -94,7 +112,7 @@ func (a *Agent) receive(outputs *queue.Queue[wire.Output], handle func(wire.Fram
 				delete(a.calls, frame.Call)
 			}
 			a.mu.Unlock()
-		} else if err := handle(frame); err != nil {
+		} else if err := h.Message(frame); err != nil {
 			a.conn.Fail(err)
 		}
 	}
@@ -102,7 +120,7 @@ func (a *Agent) receive(outputs *queue.Queue[wire.Output], handle func(wire.Fram
 
 // pump gives credit for output once it has been passed on, in portions large
 // enough that a job which prints little causes no traffic.
-func (a *Agent) pump(outputs *queue.Queue[wire.Output], gone <-chan struct{}, window int, write func(wire.Output)) {
+func (a *Agent) pump(outputs *queue.Queue[chunk], gone <-chan struct{}, window int) {
 	owed := 0
 	for last := false; !last; {
 		select {
@@ -111,8 +129,10 @@ func (a *Agent) pump(outputs *queue.Queue[wire.Output], gone <-chan struct{}, wi
 			last = true
 		}
 		for _, output := range outputs.Take() {
-			write(output)
-			if owed += len(output.Data); owed >= window/4 {
+			if output.show != nil {
+				output.show()
+			}
+			if owed += output.bytes; owed >= window/4 {
 				a.conn.Send(wire.Credit{Bytes: owed})
 				owed = 0
 			}
@@ -148,7 +168,13 @@ func Call[R any](ctx context.Context, a *Agent, request any) (none R, _ error) {
 	a.lastCall++
 	a.calls[a.lastCall] = replies
 	a.conn.SendCall(a.lastCall, request)
+	call := a.lastCall
 	a.mu.Unlock()
+	defer func() {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		delete(a.calls, call)
+	}()
 	select {
 	case <-ctx.Done():
 		return none, context.Cause(ctx)

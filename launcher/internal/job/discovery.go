@@ -9,10 +9,12 @@ import (
 	"os"
 	"os/exec"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/gorun/gorun/hostfile"
+	"github.com/gorun/gorun/launcher/internal/run"
 )
 
 // guardedScript runs the user's command, which is shell text as it is for
@@ -24,35 +26,65 @@ const guardedScript = `{ read -r _ <&3; kill -9 0; } >/dev/null 2>&1 &
 // maxDiscovery bounds each stream of the script's output.
 const maxDiscovery = 16 << 20
 
-// keepDiscovering runs the script every second. A run that fails changes nothing.
-func (a *attempt) keepDiscovering(found func([]hostfile.Host)) {
-	const interval, firstLimit = time.Second, 10 * time.Second
-	limit, complaint := firstLimit, ""
-	for {
+// discovery runs the script for one attempt. A nil one runs none.
+type discovery struct {
+	job    *Job
+	cancel context.CancelFunc
+	// answered is set after the script's first run.
+	answered atomic.Bool
+}
+
+func (j *Job) discover() *discovery {
+	ctx, cancel := context.WithCancel(j.lasting)
+	d := &discovery{job: j, cancel: cancel}
+	go d.keepRunning(ctx)
+	return d
+}
+
+func (d *discovery) awaited() bool { return d != nil && !d.answered.Load() }
+
+func (d *discovery) stop() {
+	if d != nil {
+		d.answered.Store(true)
+		d.cancel()
+	}
+}
+
+// keepRunning runs the script every second. The first run must work, and a later
+// one that fails changes nothing.
+func (d *discovery) keepRunning(ctx context.Context) {
+	const interval, laterLimit = time.Second, 10 * time.Second
+	timeout := d.job.plan.StartTimeout
+	hosts, err := d.runOnce(ctx, timeout, fmt.Errorf("no answer within %v (--start-timeout)", timeout))
+	if d.answered.Store(true); err != nil && ctx.Err() == nil {
+		d.job.Tell(run.NotPrepared{Why: err.Error()})
+		return
+	}
+	for limit, complaint := laterLimit, ""; ctx.Err() == nil; {
+		if err == nil {
+			complaint = ""
+			d.job.Tell(run.Discovered{Hosts: hosts})
+		} else if err.Error() != complaint {
+			complaint = err.Error()
+			d.job.Log.Warn().Msgf("keeping the hosts as they are: %v", err)
+		}
 		select {
-		case <-a.starting.Done():
+		case <-ctx.Done():
 			return
 		case <-time.After(interval):
 		}
-		ctx, cancel := context.WithTimeoutCause(a.starting, limit, fmt.Errorf("it did not end within %v", limit))
-		hosts, err := a.discover(ctx)
-		if ctx.Err() != nil {
-			limit = min(2*limit, a.Elastic.Rules.Timeout) // it may just be slow
-		}
-		cancel()
-		switch {
-		case err == nil:
-			complaint = ""
-			found(hosts)
-		case a.starting.Err() == nil && err.Error() != complaint:
-			complaint = err.Error()
-			a.Log.Warn().Msgf("keeping the hosts as they are: %v", err)
+		tooSlow := fmt.Errorf("it did not end within %v", limit)
+		if hosts, err = d.runOnce(ctx, limit, tooSlow); errors.Is(err, tooSlow) {
+			limit = min(2*limit, d.job.plan.Elastic.Rules.Timeout) // it may just be slow
 		}
 	}
 }
 
-func (a *attempt) discover(ctx context.Context) ([]hostfile.Host, error) {
-	text, err := runScript(ctx, a.Elastic.Discovery, a.Transport.Environ)
+func (d *discovery) runOnce(ctx context.Context, limit time.Duration, tooSlow error) ([]hostfile.Host, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, tooSlow)
+	defer cancel()
+	elastic := d.job.plan.Elastic
+	text, err := runScript(ctx, elastic.Discovery, d.job.plan.Transport.Environ)
 	if err != nil {
 		return nil, fmt.Errorf("the host discovery script failed: %w", err)
 	}
@@ -67,8 +99,8 @@ func (a *attempt) discover(ctx context.Context) ([]hostfile.Host, error) {
 			lines.WriteString("\n")
 		}
 	}
-	hosts, err := hostfile.Parse("the host discovery script's output", strings.NewReader(lines.String()), a.Elastic.DefaultSlots)
-	return a.Elastic.Selection.Apply(hosts), err
+	hosts, err := hostfile.Parse("the host discovery script's output", strings.NewReader(lines.String()), elastic.DefaultSlots)
+	return elastic.Selection.Apply(hosts), err
 }
 
 func runScript(ctx context.Context, script string, environ []string) (string, error) {

@@ -1,132 +1,195 @@
+// Package job joins the parts of a running job. One goroutine gives a run.Run its
+// inputs and hands out its orders: to the cluster, to the discovery script and to
+// the readers of events. That goroutine waits for nothing but the next input.
 package job
 
 import (
-	"cmp"
 	"context"
-	"slices"
-	"sync/atomic"
+	"crypto/rand"
+	"io"
+	"os"
+	"strings"
+	"syscall"
 	"time"
 
-	"github.com/gorun/gorun/hostfile"
+	"github.com/rs/zerolog"
+
+	"github.com/gorun/gorun/launcher/internal/cluster"
+	"github.com/gorun/gorun/launcher/internal/event"
+	"github.com/gorun/gorun/launcher/internal/fleet"
 	"github.com/gorun/gorun/launcher/internal/outcome"
+	"github.com/gorun/gorun/launcher/internal/plan"
+	"github.com/gorun/gorun/launcher/internal/run"
 	"github.com/gorun/gorun/launcher/internal/transport"
 )
 
-// Job is what lasts from one attempt to the next.
-type Job struct {
-	Spec
-	Console
-	dialer dialer
-	ctx    context.Context
-	began  time.Time
-	// self is the gorun that a scheduler starts on the hosts.
-	self  string
-	input <-chan []byte
+// Config is what a job needs beside its plan.
+type Config struct {
+	// Stdin goes to rank 0, and may be nil.
+	Stdin   io.Reader
+	Signals <-chan os.Signal
+	// Verbose has gorun's debugging messages published too.
+	Verbose bool
+	// Dialer, if set, takes the place of the plan's transport.
+	Dialer cluster.Dialer
+}
 
-	// askedToStop is when the user first did, and hurried when they did again.
-	askedToStop, hurried time.Time
-	// writers counts those waiting for the console, which last took something at
-	// written, in Unix nanoseconds.
-	writers, written atomic.Int64
+// Job is one run of a plan. Subscribe to its Bus, and then call Run or Examine once.
+type Job struct {
+	// ID is in every rank's GORUN_JOB_ID.
+	ID  string
+	Bus *event.Bus
+	// Log publishes gorun's own messages.
+	Log zerolog.Logger
+	// Inspect, if set, says more of ranks that have run out of time, before they are
+	// stopped. Its lines, each with a newline in front, end the summary's message.
+	Inspect func(context.Context) string
+
+	plan    *plan.Job
+	signals <-chan os.Signal
+	cluster *cluster.Cluster
+	inputs  chan run.Input
+	// lasting ends with the job.
+	lasting context.Context
+	end     context.CancelFunc
+	// discovery is that of the current attempt, or nil.
+	discovery *discovery
+	// waiting is the last such event.
+	waiting event.Waiting
 }
 
 // New contacts no host.
-func New(ctx context.Context, spec Spec, console Console) (*Job, error) {
-	d, err := transport.New(spec.Transport)
-	if err != nil {
-		return nil, err
+func New(p *plan.Job, config Config) (*Job, error) {
+	level := zerolog.InfoLevel
+	if config.Verbose {
+		level = zerolog.DebugLevel
 	}
-	d.Log = console.Log
-	return &Job{Spec: spec, Console: console, dialer: d, ctx: ctx, began: time.Now(), self: cmp.Or(spec.Transport.AgentPath, spec.Transport.Self)}, nil
+	j := &Job{ID: strings.ToLower(rand.Text()[:16]), Bus: event.NewBus(), plan: p, signals: config.Signals, inputs: make(chan run.Input, 256)}
+	j.Log = j.Bus.Log(level)
+	if config.Dialer == nil {
+		dialer, err := transport.New(p.Transport)
+		if err != nil {
+			return nil, err
+		}
+		dialer.Log, config.Dialer = j.Log, dialer
+	}
+	j.lasting, j.end = context.WithCancel(context.Background())
+	j.cluster = cluster.New(cluster.Config{Plan: p, JobID: j.ID, Dialer: config.Dialer, Stdin: config.Stdin, Bus: j.Bus, Log: j.Log, Tell: j.Tell})
+	return j, nil
 }
 
-// Run returns when nothing of the job is left, with at least one attempt. It has
-// printed the summaries of all but the last.
-func (j *Job) Run() []*outcome.Attempt {
-	defer j.dialer.Close()
-	var attempts []*outcome.Attempt
-	var avoided []string
-	for {
-		a := j.newAttempt(len(attempts))
-		if j.Elastic != nil {
-			a.runElastic()
-		} else {
-			a.runFixed(j.without(avoided))
-		}
-		a.wrapUp()
-		if a.delegateFailed && j.Fallback != nil && a.Ending.Kind == outcome.NotStarted && j.askedToStop.IsZero() {
-			j.Log.Warn().Msgf("using the built-in launcher, as the program seems to need no MPI and %s", a.Ending.Message)
-			j.Job = *j.Fallback
-			continue
-		}
-		attempts = append(attempts, &a.Attempt)
+// Tell gives the run an input, such as run.Signalled. Any goroutine may call it, at
+// any time; after the job's end it does nothing.
+func (j *Job) Tell(in run.Input) {
+	select {
+	case j.inputs <- in:
+	case <-j.lasting.Done():
+	}
+}
 
-		// Hosts that were lost earlier get another chance if there is no other way.
-		replaced := false
-		for _, hosts := range [][]string{slices.Concat(avoided, a.lostHosts), a.lostHosts, avoided} {
-			if _, err := hostfile.Assign(j.without(hosts), j.NumProc); err == nil {
-				replaced = len(a.lostHosts) > 0 && slices.Contains(hosts, a.lostHosts[0])
-				avoided = hosts
-				break
+// Agents returns those of the job's hosts, by name, for fleet.Call.
+func (j *Job) Agents() map[string]*fleet.Agent { return j.cluster.Agents() }
+
+// Abandon frees a job that will not be run.
+func (j *Job) Abandon() {
+	j.end()
+	j.cluster.Close()
+	j.Bus.Close()
+}
+
+// Run returns the last attempt, once nothing of the job is left. Ending ctx stops
+// it as TERM does.
+func (j *Job) Run(ctx context.Context) *outcome.Attempt {
+	defer j.Bus.Close()
+	defer j.end()
+	defer context.AfterFunc(ctx, func() { j.Tell(run.Cancelled{Why: context.Cause(ctx).Error()}) })()
+	p := j.plan
+	config := run.Config{Hosts: p.Hosts, NumProc: p.NumProc, HasFallback: p.Fallback != nil, MaxRestarts: p.MaxRestarts,
+		Grace: p.Grace, HostTimeout: p.HostTimeout, Timeout: p.Timeout, StallTimeout: p.StallTimeout}
+	if p.Elastic != nil {
+		config.Elastic, config.Discovers = &p.Elastic.Rules, p.Elastic.Discovery != ""
+	}
+	r := run.New(config)
+	ticks := time.NewTicker(run.TickInterval)
+	defer ticks.Stop()
+	for in := run.Input(run.Begin{}); ; {
+		for _, order := range r.Step(time.Now(), in) {
+			j.do(order)
+		}
+		if r.State() == run.Ended {
+			return r.Verdict()
+		}
+		select {
+		case in = <-j.inputs:
+		case received := <-j.signals:
+			sig, _ := received.(syscall.Signal)
+			in = run.Signalled{Signal: sig}
+		case <-ticks.C:
+			in = run.Tick{Active: j.cluster.Heard() || j.Bus.Holding()}
+			j.showWait(r.Waiting())
+		}
+	}
+}
+
+func (j *Job) do(order run.Order) {
+	switch o := order.(type) {
+	case run.Publish:
+		if _, changed := o.Event.(event.StateChanged); changed {
+			j.publishWait(event.Waiting{})
+		}
+		j.Bus.Publish(o.Event)
+	case run.Flush:
+		go func() {
+			if !o.Last {
+				j.cluster.Drained(j.lasting)
 			}
+			j.Tell(run.Flushed{Last: o.Last, Whole: j.Bus.Flush(j.lasting)})
+		}()
+	case run.Cut:
+		go j.Tell(run.Flushed{Whole: j.Bus.Cut()})
+	case run.Examine:
+		go j.examineRanks(j.cluster.Roll())
+	case run.Discover:
+		j.discovery = j.discover()
+	case run.Clear:
+		j.discovery.stop()
+		j.cluster.Do(order)
+	default:
+		j.cluster.Do(order)
+	}
+}
+
+func (j *Job) examineRanks(text string) {
+	if j.Inspect != nil {
+		ctx, cancel := context.WithTimeout(j.lasting, run.ExamineWindow-time.Second)
+		defer cancel()
+		text += j.Inspect(ctx)
+	}
+	j.Tell(run.Examined{Text: text})
+}
+
+// showWait publishes what the run waits for or, if that is nothing, what else is.
+func (j *Job) showWait(what string) {
+	waiting := event.Waiting{What: what}
+	if what == "" {
+		waiting = j.cluster.Waiting()
+	}
+	if j.discovery.awaited() {
+		waiting.What = "the host discovery script"
+	}
+	if waiting.What == "" {
+		waiting = event.Waiting{}
+	} else if waiting.Since.IsZero() {
+		if waiting.Since = j.waiting.Since; j.waiting.What == "" {
+			waiting.Since = time.Now().Add(-run.TickInterval)
 		}
-		if len(attempts) > j.MaxRestarts || !j.askedToStop.IsZero() || !worthRetrying(a.Ending, replaced) {
-			return attempts
-		}
-		j.Log.Warn().Msg(a.Summary())
-		if replaced && j.Elastic == nil {
-			j.Log.Info().Msgf("restart %d of %d, without %s", len(attempts), j.MaxRestarts, hostfile.Fold(avoided))
-		} else {
-			j.Log.Info().Msgf("restart %d of %d", len(attempts), j.MaxRestarts)
-		}
 	}
+	j.publishWait(waiting)
 }
 
-func worthRetrying(e *outcome.Ending, hostsReplaced bool) bool {
-	if e == nil {
-		return false
+func (j *Job) publishWait(waiting event.Waiting) {
+	if waiting.What != "" || j.waiting.What != "" {
+		j.waiting = waiting
+		j.Bus.Publish(waiting)
 	}
-	switch e.Kind {
-	case outcome.Interrupted, outcome.TimedOut, outcome.OutputFailed:
-		return false
-	case outcome.NotStarted:
-		return hostsReplaced
-	}
-	return true
-}
-
-func (j *Job) without(names []string) []hostfile.Host {
-	return slices.DeleteFunc(slices.Clone(j.Hosts), func(h hostfile.Host) bool { return slices.Contains(names, h.Name) })
-}
-
-// Close waits for the console to take the last lines, unless the user has asked
-// to stop and it is stuck.
-func (j *Job) Close() {
-	a := j.newAttempt(0)
-	defer a.close()
-	flushed := false
-	a.background(func() func() {
-		j.writing(j.Printer.Close)
-		return func() { flushed = true }
-	})
-	a.await(forever, nil, func() bool { return flushed || j.givenUp() })
-}
-
-// writing runs something that waits for the console.
-func (j *Job) writing(write func()) {
-	if j.writers.Add(1) == 1 {
-		j.written.Store(time.Now().UnixNano())
-	}
-	write()
-	j.written.Store(time.Now().UnixNano())
-	j.writers.Add(-1)
-}
-
-// givenUp reports that the user should no longer be kept waiting for an orderly end.
-func (j *Job) givenUp() bool {
-	const patience = 2 * time.Second
-	if !j.hurried.IsZero() && time.Since(j.hurried) > patience {
-		return true
-	}
-	return !j.askedToStop.IsZero() && j.writers.Load() > 0 && time.Since(time.Unix(0, j.written.Load())) > patience
 }

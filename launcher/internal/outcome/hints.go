@@ -40,7 +40,7 @@ func (e *Ending) hint() string {
 			}
 		}
 	}
-	if e.Symptom() {
+	if e.victim() {
 		return "It seems to have lost a connection, but no other rank had failed by itself.\ngorun doctor checks the network between the hosts."
 	}
 	return ""

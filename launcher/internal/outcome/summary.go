@@ -34,7 +34,7 @@ func (a *Attempt) Summary() string {
 		what  string
 	}{{Finished, "Exited with status 0, perhaps too early"}, {Failed, "Also failed"}, {Lost, "Lost"}, {Stopped, "Then stopped by gorun"}} {
 		ranks := slices.DeleteFunc(slices.Clone(a.Ranks), func(r *Rank) bool { return r.State != group.state || r == e.Rank })
-		if len(ranks) > 0 && (group.state != Finished || e.Symptom()) {
+		if len(ranks) > 0 && (group.state != Finished || e.victim()) {
 			lines = append(lines, fmt.Sprintf("  %s: %s.", group.what, Where(ranks)))
 		}
 	}

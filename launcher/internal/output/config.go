@@ -3,7 +3,6 @@ package output
 import (
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,9 +15,8 @@ import (
 // horovodrunPrefix is the default, so that existing log parsers keep working.
 const horovodrunPrefix = "[{rank}]<{stream}>:"
 
-// Config says where a job's output goes and how it looks.
+// Config says how a job's output looks, and where it is kept.
 type Config struct {
-	Stdout, Stderr io.Writer
 	// Prefix is a format with {rank}, {local_rank}, {host} and {stream}.
 	// Nil means horovodrun's.
 	Prefix     *string
@@ -29,8 +27,6 @@ type Config struct {
 	Dir string
 	// Environ is read for NO_COLOR and TERM.
 	Environ []string
-	// Warn hears of trouble that does not stop the job. It may write to Messages.
-	Warn func(string)
 }
 
 // Validate reports a bad prefix or list of ranks. It touches no file.
@@ -59,6 +55,11 @@ func (c Config) AllowsEscapes() bool {
 		name, value, _ := strings.Cut(entry, "=")
 		return name == "NO_COLOR" && value != "" || name == "TERM" && value == "dumb"
 	})
+}
+
+// label returns what stands before each line of a rank's stdout (0) or stderr (1).
+func (c Config) label(slot hostfile.Slot, stream int) label {
+	return label{text: expandPrefix(c.format(), slot, streamNames[stream]), timestamp: c.Timestamps}
 }
 
 func expandPrefix(format string, slot hostfile.Slot, stream string) string {

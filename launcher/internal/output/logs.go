@@ -7,31 +7,47 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
-	"sync"
-	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/gorun/gorun/hostfile"
+	"github.com/gorun/gorun/launcher/internal/event"
 )
 
-// A logDir holds rank.NN/stdout and rank.NN/stderr for the current attempt, and
-// the same under attempt.N/ for earlier ones. Its failures never stop a job.
-type logDir struct {
-	path     string
-	warn     func(string)
-	warnOnce sync.Once
-	// spare is how many more files may stay open. The others are opened for each
-	// write, which leaves descriptors for the hosts' connections.
-	spare atomic.Int64
+// FilePatience is how long a job waits for a write to a log file or the report,
+// which may be on a file server that hangs.
+const FilePatience = 5 * time.Second
 
-	mu      sync.Mutex
-	attempt int
-	digits  int // fixed by the first rank, so that an elastic job's names last
-	ranks   map[int]*[2]logFile
+// Logs creates Config.Dir, so that a bad one fails before any rank starts, and
+// returns the reader that fills it. Later failures go to warn, and stop nothing.
+func Logs(config Config, warn func(string)) (event.Reader, error) {
+	d, err := newLogDir(config, warn)
+	if err != nil {
+		return event.Reader{}, err
+	}
+	return event.Reader{Name: "the logs in " + d.path, Wants: d.wants, Read: d.read, Patience: FilePatience}, nil
 }
 
-func newLogDir(path string, warn func(string)) (*logDir, error) {
+// A logDir holds rank.NN/stdout and rank.NN/stderr for the current attempt, and
+// the same under attempt.N/ for earlier ones.
+type logDir struct {
+	config Config
+	path   string
+	warn   func(string)
+	warned bool
+	// spare is how many more files may stay open. The others are opened for each
+	// write, which leaves descriptors for the hosts' connections.
+	spare int
+
+	attempt int
+	digits  int                 // fixed by the first rank, so that an elastic job's names last
+	ranks   map[int]*[2]logFile // by rank
+	streams map[int]*[2]stream  // of the ranks that have not ended, by id
+}
+
+func newLogDir(config Config, warn func(string)) (*logDir, error) {
+	path := config.Dir
 	err := os.MkdirAll(path, 0o777)
 	if err == nil {
 		err = unix.Access(path, unix.W_OK|unix.X_OK)
@@ -42,17 +58,62 @@ func newLogDir(path string, warn func(string)) (*logDir, error) {
 		}
 		return nil, fmt.Errorf("--output-filename: cannot keep logs in %s: %w; name a directory that you can write", path, err)
 	}
-	d := &logDir{path: path, warn: warn, ranks: map[int]*[2]logFile{}}
+	d := &logDir{config: config, path: path, warn: warn, ranks: map[int]*[2]logFile{}, streams: map[int]*[2]stream{}}
 	var limit unix.Rlimit
 	if unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) == nil {
-		d.spare.Store(int64(min(limit.Cur/8, 4096)))
+		d.spare = int(min(limit.Cur/8, 4096))
 	}
 	return d, nil
 }
 
+func (d *logDir) wants(e event.Event) bool {
+	switch e.(type) {
+	case event.RankStarting, event.Output, event.OutputEnded:
+		return true
+	}
+	return false
+}
+
+// read ignores the streams' errors, as a logFile returns none.
+func (d *logDir) read(e event.Event) {
+	switch e := e.(type) {
+	case event.RankStarting:
+		d.streamsOf(e.Source)
+	case event.Output:
+		_ = d.streamsOf(e.Source)[streamIndex(e.Stderr)].write(e.Data)
+	case event.OutputEnded:
+		d.end(e.Source.ID)
+	case event.Dropped:
+		for id := range d.streams {
+			d.end(id)
+		}
+	}
+}
+
+func (d *logDir) streamsOf(source *event.Source) *[2]stream {
+	if d.streams[source.ID] == nil {
+		files, streams := d.open(source.Slot, source.Attempt), new([2]stream)
+		for i := range streams {
+			streams[i] = stream{screen: &files[i].screen, prefix: d.config.label(source.Slot, i)}
+		}
+		d.streams[source.ID] = streams
+	}
+	return d.streams[source.ID]
+}
+
+func (d *logDir) end(id int) {
+	if streams := d.streams[id]; streams != nil {
+		delete(d.streams, id)
+		for i := range streams {
+			_ = streams[i].close()
+			streams[i].screen.w.(*logFile).release()
+		}
+	}
+}
+
+// open returns a rank's files. The first rank of a new attempt moves the last
+// attempt's aside; a rank number that is opened twice in one attempt appends.
 func (d *logDir) open(slot hostfile.Slot, attempt int) *[2]logFile {
-	d.mu.Lock()
-	defer d.mu.Unlock()
 	if attempt > d.attempt {
 		d.setAside()
 		d.attempt = attempt
@@ -90,15 +151,14 @@ func (d *logDir) setAside() {
 
 // check warns of the first error, and reports whether err is nil.
 func (d *logDir) check(err error) bool {
-	if err != nil {
-		d.warnOnce.Do(func() {
-			d.warn(fmt.Sprintf("the logs in %s will be incomplete, but the job goes on: %v", d.path, err))
-		})
+	if err != nil && !d.warned {
+		d.warned = true
+		d.warn(fmt.Sprintf("the logs in %s will be incomplete, but the job goes on: %v", d.path, err))
 	}
 	return err == nil
 }
 
-// A logFile is the writer behind its own screen, whose lock guards it.
+// A logFile is the writer behind its own screen.
 type logFile struct {
 	screen screen
 	dir    *logDir
@@ -128,29 +188,25 @@ func (f *logFile) append(data []byte) (int, error) {
 		if err != nil {
 			return 0, err
 		}
-		if f.dir.spare.Add(-1) < 0 {
-			f.dir.spare.Add(1)
+		if f.dir.spare == 0 {
 			n, err := file.Write(data)
 			return n, errors.Join(err, file.Close())
 		}
 		f.file = file
+		f.dir.spare--
 	}
 	return f.file.Write(data)
 }
 
 func (f *logFile) release() {
-	f.screen.mu.Lock()
-	defer f.screen.mu.Unlock()
 	if f.file != nil {
 		f.dir.check(f.file.Close()) // NFS reports a full disk only now
 		f.file = nil
-		f.dir.spare.Add(1)
+		f.dir.spare++
 	}
 }
 
 func (f *logFile) moveTo(dir string) error {
-	f.screen.mu.Lock()
-	defer f.screen.mu.Unlock()
 	path := filepath.Join(dir, filepath.Base(f.path))
 	if err := os.Rename(f.path, path); err != nil {
 		return err

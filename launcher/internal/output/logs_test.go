@@ -43,27 +43,27 @@ func wantLogs(t *testing.T, dir string, want map[string]string) {
 func TestLogsArePaddedToTheHighestRank(t *testing.T) {
 	for size, name := range map[int]string{1: "rank.0", 10: "rank.0", 11: "rank.00", 101: "rank.000"} {
 		dir := filepath.Join(t.TempDir(), "new", "logs")
-		p := newPrinter(t, Config{Dir: dir})
-		say(t, p.Open(hostfile.Slot{Size: size}, 0), true, "1%\r2%")
+		p := newRig(t, Console{Config: Config{Dir: dir}})
+		say(t, p.open(hostfile.Slot{Size: size}, 0), true, "1%\r2%")
 		wantLogs(t, dir, map[string]string{name + "/stderr": "[0]<stderr>:1%\r[0]<stderr>:2%"})
 		if got := readFile(t, dir, name+"/stdout"); got != "" {
 			t.Errorf("a silent stream's log holds %q", got)
 		}
-		p.Close()
+		p.close()
 	}
 }
 
 func TestEarlierAttemptsAreKept(t *testing.T) {
 	dir := t.TempDir()
 	for _, job := range []string{"old", "new"} {
-		p := newPrinter(t, Config{Dir: dir, Prefix: new("")})
+		p := newRig(t, Console{Config: Config{Dir: dir, Prefix: new("")}})
 		for attempt := range 3 {
 			for _, r := range openRanks(p, 1, attempt) {
 				say(t, r, false, fmt.Sprint(job, attempt))
-				r.Close()
+				r.close()
 			}
 		}
-		p.Close()
+		p.close()
 	}
 	wantLogs(t, dir, map[string]string{
 		"attempt.0/rank.0/stdout": "new0\n",
@@ -74,14 +74,14 @@ func TestEarlierAttemptsAreKept(t *testing.T) {
 
 func TestAnElasticJobAppendsToARanksLog(t *testing.T) {
 	dir := t.TempDir()
-	p := newPrinter(t, Config{Dir: dir, Prefix: new("{host}:")})
-	first := p.Open(hostfile.Slot{Host: "a", Size: 2}, 0)
+	p := newRig(t, Console{Config: Config{Dir: dir, Prefix: new("{host}:")}})
+	first := p.open(hostfile.Slot{Host: "a", Size: 2}, 0)
 	say(t, first, false, "unfinished")
-	second := p.Open(hostfile.Slot{Host: "b", Size: 20}, 0)
+	second := p.open(hostfile.Slot{Host: "b", Size: 20}, 0)
 	say(t, second, false, "one\n")
-	first.Close()
+	first.close()
 	say(t, second, false, "two\n")
-	p.Close()
+	p.close()
 	wantLogs(t, dir, map[string]string{"rank.0/stdout": "a:unfinished\nb:one\nb:two\n"})
 }
 
@@ -99,13 +99,11 @@ func TestAFullDiskIsWarnedOfOnce(t *testing.T) {
 		}
 	}
 	var console recorder
-	var p *Printer
-	p = newPrinter(t, Config{Stdout: &console, Stderr: &console, Dir: dir, Prefix: new(""),
-		Warn: func(text string) { _, _ = fmt.Fprintln(p.Messages(), text) }})
+	p := newRig(t, Console{Stdout: &console, Stderr: &console, Config: Config{Dir: dir, Prefix: new("")}})
 	for _, r := range openRanks(p, 3, 0) {
 		say(t, r, false, "line\n")
 	}
-	p.Close()
+	p.close()
 	warning, rest, _ := strings.Cut(console.String(), "\n")
 	if !strings.Contains(warning, "rank.0/stdout: no space left") || rest != "line\nline\nline\n" {
 		t.Errorf("the console has %q", console.String())
@@ -115,16 +113,16 @@ func TestAFullDiskIsWarnedOfOnce(t *testing.T) {
 
 func TestALogResumesOnANewLine(t *testing.T) {
 	dir := t.TempDir()
-	p := newPrinter(t, Config{Dir: dir})
+	p := newRig(t, Console{Config: Config{Dir: dir}})
 	r := openRanks(p, 1, 0)[0]
 	say(t, r, false, "the disk fi")
-	if err := r.files[0].file.Close(); err != nil {
+	if err := p.logs.ranks[0][0].file.Close(); err != nil {
 		t.Fatal(err)
 	}
 	say(t, r, false, "lls up\n")
-	r.files[0].release()
+	p.logs.ranks[0][0].release()
 	say(t, r, false, "cleared\n")
-	p.Close()
+	p.close()
 	wantLogs(t, dir, map[string]string{"rank.0/stdout": "[0]<stdout>:the disk fi\n[0]<stdout>:cleared\n"})
 }
 
@@ -137,8 +135,8 @@ func TestLogsKeepFewFilesOpen(t *testing.T) {
 		return len(entries)
 	}
 	dir := t.TempDir()
-	p := newPrinter(t, Config{Dir: dir, Prefix: new("")})
-	p.logs.spare.Store(5)
+	p := newRig(t, Console{Config: Config{Dir: dir, Prefix: new("")}})
+	p.logs.spare = 5
 	before, want := openFiles(), map[string]string{}
 	for rank, r := range openRanks(p, 50, 0) {
 		say(t, r, false, "one\n")
@@ -148,7 +146,7 @@ func TestLogsKeepFewFilesOpen(t *testing.T) {
 	if n := openFiles() - before; n > 5 {
 		t.Errorf("%d files are open, want 5", n)
 	}
-	p.Close()
+	p.close()
 	if n := openFiles() - before; n > 0 {
 		t.Errorf("%d files are open after Close", n)
 	}
@@ -156,7 +154,7 @@ func TestLogsKeepFewFilesOpen(t *testing.T) {
 }
 
 func TestABadDirectoryIsRefused(t *testing.T) {
-	_, err := New(Config{Dir: "/dev/null/logs"})
+	_, err := Logs(Config{Dir: "/dev/null/logs"}, nil)
 	if err == nil || !strings.Contains(err.Error(), "/dev/null/logs: not a directory") {
 		t.Errorf("got %v", err)
 	}
@@ -171,12 +169,12 @@ func BenchmarkTenThousandRanksWithLogs(b *testing.B) {
 	}
 	for b.Loop() {
 		before := heap()
-		p := newPrinter(b, Config{Dir: b.TempDir(), Warn: func(text string) { b.Error(text) }})
+		p := newRig(b, Console{Config: Config{Dir: b.TempDir()}})
 		for _, r := range openRanks(p, 10_000, 0) {
 			say(b, r, false, string(flood[:250]))
 			say(b, r, true, string(flood[:250]))
 		}
 		b.ReportMetric((heap()-before)/10_000, "B/rank")
-		p.Close()
+		p.close()
 	}
 }

@@ -31,7 +31,7 @@ type screen struct {
 // batches are pooled because 10,000 ranks' log files are 20,000 screens.
 var batches = sync.Pool{New: func() any { return new([]byte) }}
 
-func newConsole(w io.Writer, allowEscapes bool) *screen {
+func newScreen(w io.Writer, allowEscapes bool) *screen {
 	if w == nil {
 		w = io.Discard
 	}
@@ -81,6 +81,27 @@ func (sc *screen) freshRow() (erased *stream) {
 	}
 	s.shown, sc.owner = 0, nil
 	return erased
+}
+
+// say writes lines of gorun's own, or a tool's. A failure is not reported, as
+// this is where it would be.
+func (sc *screen) say(lines string) {
+	sc.begin()
+	if erased := sc.freshRow(); erased != nil {
+		erased.showSoon()
+	}
+	sc.add(lines)
+	_ = sc.flush()
+}
+
+// setStatus sets the live line, or clears it if text is empty.
+func (sc *screen) setStatus(text string) {
+	sc.begin()
+	if text != sc.status {
+		sc.eraseStatus()
+		sc.status = text
+	}
+	_ = sc.flush() // as in say
 }
 
 func (sc *screen) eraseStatus() {

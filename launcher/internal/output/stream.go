@@ -169,7 +169,8 @@ func (s *stream) show() {
 	_ = s.screen.flush() // the next write reports a broken console
 }
 
-func (s *stream) close() {
+// close prints a last line that had no newline.
+func (s *stream) close() error {
 	sc := s.screen
 	sc.begin()
 	if s.timer != nil {
@@ -181,5 +182,5 @@ func (s *stream) close() {
 	sc.held -= len(s.row)
 	s.resetRow(false)
 	s.row, s.ended = nil, false
-	_ = sc.flush() // the rank has gone, so there is nothing left to stop
+	return sc.flush()
 }

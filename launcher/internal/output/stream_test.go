@@ -13,6 +13,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/gorun/gorun/hostfile"
+	"github.com/gorun/gorun/launcher/internal/event"
 )
 
 // A recorder is a console that may be read while timers write to it.
@@ -35,26 +36,78 @@ func (r *recorder) String() string {
 	return r.data.String()
 }
 
-func newPrinter(t testing.TB, config Config) *Printer {
-	t.Helper()
-	p, err := New(config)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return p
+// A rig hands events straight to the readers of a console and its logs.
+type rig struct {
+	panes  []*pane
+	logs   *logDir
+	opened []rank
+	// failure is what the console has reported.
+	failure error
 }
 
-func openRanks(p *Printer, size, attempt int) []*Rank {
-	ranks := make([]*Rank, size)
+type rank struct {
+	*rig
+	source *event.Source
+}
+
+func newRig(t testing.TB, c Console) *rig {
+	t.Helper()
+	r := &rig{}
+	c.Format = func(m event.Message) string { return m.Text + "\n" }
+	c.Failed = func(err error) { r.failure = err }
+	r.panes = c.panes()
+	if c.Dir != "" {
+		var err error
+		if r.logs, err = newLogDir(c.Config, func(text string) { r.publish(event.Message{Text: text}) }); err != nil {
+			t.Fatal(err)
+		}
+	}
+	return r
+}
+
+func (r *rig) publish(e event.Event) {
+	if r.logs != nil && r.logs.wants(e) {
+		r.logs.read(e)
+	}
+	for _, p := range r.panes {
+		if p.wants(e) {
+			p.read(e)
+		}
+	}
+}
+
+func (r *rig) open(slot hostfile.Slot, attempt int) rank {
+	opened := rank{r, &event.Source{ID: len(r.opened), Slot: slot, Attempt: attempt}}
+	r.opened = append(r.opened, opened)
+	r.publish(event.RankStarting{Source: opened.source})
+	return opened
+}
+
+func (r *rig) close() {
+	for _, opened := range r.opened {
+		opened.close()
+	}
+	r.publish(event.Waiting{})
+}
+
+func (r rank) write(stderr bool, data []byte) error {
+	r.publish(event.Output{Source: r.source, Stderr: stderr, Data: data})
+	return r.failure
+}
+
+func (r rank) close() { r.publish(event.OutputEnded{Source: r.source}) }
+
+func openRanks(p *rig, size, attempt int) []rank {
+	ranks := make([]rank, size)
 	for i := range ranks {
-		ranks[i] = p.Open(hostfile.Slot{Host: "node", Rank: i, Size: size}, attempt)
+		ranks[i] = p.open(hostfile.Slot{Host: "node", Rank: i, Size: size}, attempt)
 	}
 	return ranks
 }
 
-func say(t testing.TB, r *Rank, stderr bool, text string) {
+func say(t testing.TB, r rank, stderr bool, text string) {
 	t.Helper()
-	if err := r.Write(stderr, []byte(text)); err != nil {
+	if err := r.write(stderr, []byte(text)); err != nil {
 		t.Error(err)
 	}
 }
@@ -65,27 +118,30 @@ func say(t testing.TB, r *Rank, stderr bool, text string) {
 func play(t *testing.T, onTerminal bool, steps ...string) (got string) {
 	synctest.Test(t, func(t *testing.T) {
 		var console recorder
-		p := newPrinter(t, Config{Stdout: &console, Stderr: &console, Prefix: new("{rank}:")})
+		p := newRig(t, Console{Stdout: &console, Stderr: &console, Config: Config{Prefix: new("{rank}:")}})
 		ranks := openRanks(p, 2, 0)
 		if onTerminal {
-			p.screens[0].terminal, p.screens[0].escapes = &terminal{fd: -1}, true
+			for _, r := range ranks { // first, so that their prefixes have no colour
+				_, _ = p.panes[0].stream(r.source, 0), p.panes[0].stream(r.source, 1)
+			}
+			p.panes[0].screen.terminal, p.panes[0].screen.escapes = &terminal{fd: -1}, true
 		}
 		for _, step := range steps {
 			switch who, text, _ := strings.Cut(step, " "); who {
 			case "pause":
 				time.Sleep(time.Second)
 			case "message":
-				_, _ = fmt.Fprintln(p.Messages(), text)
+				p.publish(event.Message{Text: text})
 			case "status":
-				p.Status(text)
+				p.panes[0].screen.setStatus(text)
 			case "0.", "1.":
-				ranks[who[0]-'0'].Close()
+				ranks[who[0]-'0'].close()
 			default:
 				say(t, ranks[who[0]-'0'], strings.HasSuffix(who, "!"), text)
 			}
 		}
 		got = console.String()
-		p.Close()
+		p.close()
 	})
 	return got
 }
@@ -111,7 +167,6 @@ func TestRowsInAPipe(t *testing.T) {
 		{"a frame that goes on is drawn whole", "0:\r0:a\n1:x\n0:ab\n", []string{"0 \ra", "pause", "1 x\n", "0 b\n"}},
 		{"a bar left by its rank is ended", "0:1%\r\n", []string{"0 1%\r", "pause", "0."}},
 		{"a message starts its own line", "0:1%\r\nnote\n", []string{"0 1%\r", "pause", "message note"}},
-		{"there is no live line", "", []string{"status waiting"}},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			if got := play(t, false, c.steps...); got != c.want {
@@ -177,7 +232,7 @@ func TestNoLineIsLostOrMixed(t *testing.T) {
 	for seed := range uint64(5) {
 		var console recorder
 		dir := t.TempDir()
-		p := newPrinter(t, Config{Stdout: &console, Stderr: &console, Dir: dir})
+		p := newRig(t, Console{Stdout: &console, Stderr: &console, Config: Config{Dir: dir}})
 		want := map[string]string{}
 		var writers sync.WaitGroup
 		for rank, r := range openRanks(p, 4, 0) {
@@ -200,7 +255,7 @@ func TestNoLineIsLostOrMixed(t *testing.T) {
 			}
 		}
 		writers.Wait()
-		p.Close()
+		p.close()
 
 		got := map[string]string{}
 		for line := range strings.Lines(console.String()) {
@@ -273,7 +328,7 @@ func FuzzRows(f *testing.F) {
 
 func TestAnEndlessLineIsNotHeld(t *testing.T) {
 	var console recorder
-	p := newPrinter(t, Config{Stdout: &console, Prefix: new("{rank}:")})
+	p := newRig(t, Console{Stdout: &console, Config: Config{Prefix: new("{rank}:")}})
 	ranks := openRanks(p, 2, 0)
 	piece := strings.Repeat("a", maxLine/4)
 	for range 4 {
@@ -292,18 +347,18 @@ func TestAnEndlessLineIsNotHeld(t *testing.T) {
 }
 
 func TestManyLongLinesShareOneLimit(t *testing.T) {
-	p := newPrinter(t, Config{})
+	p := newRig(t, Console{})
 	const others = maxHeld - 4*longLine
-	p.screens[0].held = others
+	p.panes[0].screen.held = others
 	ranks := openRanks(p, 4, 0)
 	for i, size := range []int{2 * longLine, 2 * longLine, 2 * longLine, longLine} {
 		say(t, ranks[i], false, strings.Repeat("a", size))
-		if held, want := len(ranks[i].streams[0][0].row) > 0, i != 2; held != want {
+		if held, want := len(p.panes[0].streams[i][0].row) > 0, i != 2; held != want {
 			t.Errorf("line %d is held: %v, want %v", i, held, want)
 		}
 	}
-	p.Close()
-	if held := p.screens[0].held - others; held != 0 {
+	p.close()
+	if held := p.panes[0].screen.held - others; held != 0 {
 		t.Errorf("%d bytes are held after Close", held)
 	}
 }
@@ -312,19 +367,19 @@ var flood = bytes.Repeat([]byte(strings.Repeat("x", 99)+"\n"), 656)[:64<<10]
 
 func TestAChunkIsOneWrite(t *testing.T) {
 	var console recorder
-	r := openRanks(newPrinter(t, Config{Stdout: &console}), 1, 0)[0]
-	allocations := testing.AllocsPerRun(19, func() { _ = r.Write(false, flood) })
+	r := openRanks(newRig(t, Console{Stdout: &console}), 1, 0)[0]
+	allocations := testing.AllocsPerRun(19, func() { _ = r.write(false, flood) })
 	if console.writes != 20 || allocations > 20 {
 		t.Errorf("20 chunks of 655 lines took %d writes, and %.0f allocations each", console.writes, allocations)
 	}
 }
 
 func BenchmarkShortLines(b *testing.B) {
-	r := openRanks(newPrinter(b, Config{}), 1, 0)[0]
+	r := openRanks(newRig(b, Console{}), 1, 0)[0]
 	b.SetBytes(int64(len(flood)))
 	b.ReportAllocs()
 	for b.Loop() {
-		if err := r.Write(false, flood); err != nil {
+		if err := r.write(false, flood); err != nil {
 			b.Fatal(err)
 		}
 	}

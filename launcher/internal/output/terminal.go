@@ -7,6 +7,8 @@ import (
 
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
+
+	"github.com/gorun/gorun/launcher/internal/tail"
 )
 
 type terminal struct{ fd int }
@@ -33,7 +35,7 @@ func (t *terminal) fit(text string) string {
 	if err != nil || width < 8 {
 		width = 80
 	}
-	runes := []rune(printable([]byte(text)))
+	runes := []rune(tail.Printable([]byte(text)))
 	if len(runes) >= width {
 		return string(runes[:width-4]) + "..."
 	}

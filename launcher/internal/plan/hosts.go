@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/gorun/gorun/hostfile"
@@ -28,6 +29,21 @@ func (s Selection) Apply(hosts []hostfile.Host) (kept []hostfile.Host) {
 		}
 	}
 	return kept
+}
+
+// Needed returns the hosts that must have an agent: those that are used and then,
+// if the job's mpirun needs them, the other ones of hosts, with no slots.
+func (j *Job) Needed(hosts, used []hostfile.Host) []hostfile.Host {
+	needed := slices.Clip(used)
+	if j.StandIns == nil || !j.StandIns.AllHosts {
+		return needed
+	}
+	usable := slices.DeleteFunc(slices.Clone(hosts), func(h hostfile.Host) bool { return h.Slots == 0 })
+	for _, idle := range usable[len(needed):] { // ranks fill the hosts in order
+		idle.Slots = 0
+		needed = append(needed, idle)
+	}
+	return needed
 }
 
 // Used returns the hosts of slots, each with as many slots as it has ranks.

@@ -14,6 +14,8 @@ import (
 
 // Job is everything that planning decided.
 type Job struct {
+	// Backend and Reason are as in launcher.Plan.
+	Backend, Reason string
 	// Recipe says what the ranks run, and with which variables.
 	site.Recipe
 	// Hosts are all that the job may use. NumProc ranks fill them in order.

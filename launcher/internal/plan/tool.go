@@ -60,7 +60,20 @@ func AgentStep(self string, hosts []hostfile.Host, dir string) Step {
 	return step
 }
 
-// RankStep returns the step that starts a stand-in for each of a job's ranks.
-func (j *Job) RankStep(self string, hosts []hostfile.Host, dir string) Step {
-	return Step{Hosts: hosts, All: hosts, Task: task.RankCommand(self, j.StandIns.RankVariable, nil, nil), Dir: dir}
+// RankStep returns the step that starts a stand-in for each of the ranks on the
+// Needed hosts. Among are all that the job may use, with all their slots.
+func (j *Job) RankStep(self string, needed, among []hostfile.Host, dir string) Step {
+	step := Step{Task: task.RankCommand(self, j.StandIns.RankVariable, nil, nil), Dir: dir}
+	slots := map[string]int{}
+	for _, host := range among {
+		slots[host.Name] = host.Slots
+	}
+	for _, host := range needed {
+		if host.Slots > 0 {
+			step.Hosts = append(step.Hosts, host)
+		}
+		host.Slots = slots[host.Name]
+		step.All = append(step.All, host)
+	}
+	return step
 }

@@ -5,6 +5,10 @@ import (
 	"strings"
 )
 
+// topologyKey is optional. To answer it Hydra writes a file in /tmp, which it leaves
+// behind when it is killed, and which nothing tells from another job's.
+const topologyKey = "PMI_hwloc_xmlfile"
+
 // Relay carries PMI-1 or PMI-2 between a rank and another launcher's server, and
 // closes both when the rank has gone. An abort goes to aborted instead. The server
 // would kill every rank at once, with no grace, and if the abort only echoes
@@ -23,9 +27,15 @@ func Relay(rank, server io.ReadWriteCloser, aborted func(status int, why string)
 			return
 		}
 		// PMI-2 puts a padded length first.
-		if line := strings.TrimLeft(string(request[:n]), "0123456789 "); strings.HasPrefix(line, "cmd=abort") {
+		switch line := strings.TrimLeft(string(request[:n]), "0123456789 "); {
+		case strings.HasPrefix(line, "cmd=abort"):
 			aborted(parseRequest(line).abort())
-		} else if _, err := server.Write(request[:n]); err != nil {
+		case strings.HasPrefix(line, "cmd=get ") && parseRequest(line)["key"] == topologyKey:
+			_, err = io.WriteString(rank, "cmd="+noSuchKey+"\n")
+		default:
+			_, err = server.Write(request[:n])
+		}
+		if err != nil {
 			return
 		}
 	}

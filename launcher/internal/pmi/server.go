@@ -15,6 +15,9 @@ const drainTime = 250 * time.Millisecond
 
 // Server is the agent's half. It is safe for concurrent use.
 type Server struct {
+	// Aborting, if set before Serve, is called before a rank's MPI_Abort is passed on.
+	Aborting func(rank int)
+
 	name string
 	size int
 	send func([]byte)

@@ -23,6 +23,8 @@ type session struct {
 	spawn    request // the multi-line spawn command being read, if any
 }
 
+const noSuchKey = "get_result rc=-1 msg=no_such_key"
+
 type request map[string]string
 
 // parseRequest splits a line into its words. A value runs to the end of the
@@ -90,7 +92,7 @@ func (c *session) answer(line string) (string, error) {
 		if value, ok := s.get(r["key"]); ok {
 			return "get_result rc=0 value=" + value, nil
 		}
-		return "get_result rc=-1 msg=no_such_key", nil
+		return noSuchKey, nil
 	case "barrier_in":
 		return c.barrier(), nil
 	case "finalize":
@@ -98,6 +100,9 @@ func (c *session) answer(line string) (string, error) {
 		return "finalize_ack", nil
 	case "abort":
 		status, why := r.abort()
+		if s.Aborting != nil {
+			s.Aborting(c.rank)
+		}
 		c.tell(msgAbort, fmt.Sprint(status, " ", why))
 		return "", nil
 	case "publish_name", "unpublish_name", "lookup_name":
@@ -129,17 +134,26 @@ func (c *session) barrier() string {
 	}
 }
 
+// NoCode describes an abort whose request had no code, as PMI-2's has none.
+const NoCode = "called MPI_Abort"
+
 // abort returns the status that an abort asks for, and its description.
 func (r request) abort() (status int, why string) {
 	code, err := strconv.Atoi(r["exitcode"])
 	if err != nil {
-		return 1, "called MPI_Abort" // PMI-2 sends no code
+		return 1, NoCode
 	}
+	return Aborted(code)
+}
+
+// Aborted returns the exit status of a job whose rank called MPI_Abort with this
+// code, and a description that reads on from "rank 3 on a".
+func Aborted(code int) (status int, why string) {
 	// A code such as 256 must not wrap round to success.
 	if status = code & 0xff; status == 0 && code != 0 {
 		status = 1
 	}
-	return status, fmt.Sprint("called MPI_Abort with code ", code)
+	return status, fmt.Sprint(NoCode, " with code ", code)
 }
 
 // refuseSpawn reads one line of a spawn command. A command of several programs

@@ -37,8 +37,15 @@ func processes() []Process {
 // Marked returns nil, as macOS has no /proc to read environments from.
 func Marked(string) []Process { return nil }
 
-// Unused returns nil, as without /proc any file may be in use.
-func Unused([]string) []string { return nil }
+// Held returns nil, as macOS has no /proc to list open files in.
+func Held([]string, []Process) []string { return nil }
 
 // OOMKills returns 0, as macOS keeps no such count.
 func OOMKills() int { return 0 }
+
+// Unread returns how many bytes wait in a pipe.
+func Unread(fd int) int {
+	const fionread = 0x4004667f // which package unix lacks
+	n, _ := unix.IoctlGetInt(fd, fionread)
+	return n
+}

@@ -95,22 +95,29 @@ func Marked(variable string) []Process {
 	})
 }
 
-// Unused returns those of the files that no process in sight has mapped or open.
-func Unused(files []string) []string {
-	if len(files) == 0 {
-		return nil
-	}
-	for _, p := range processes() {
+// Held returns those of the files that one of these processes has open or mapped.
+func Held(files []string, by []Process) (held []string) {
+	for _, p := range by {
 		dir := "/proc/" + strconv.Itoa(p.PID)
-		maps, _ := os.ReadFile(dir + "/maps")
+		// A file is opened, mapped and then closed, so this order cannot miss it.
+		var names []byte
 		fds, _ := os.ReadDir(dir + "/fd")
 		for _, fd := range fds {
 			target, _ := os.Readlink(dir + "/fd/" + fd.Name())
-			maps = append(maps, target+"\n"...)
+			names = append(names, target+"\n"...)
 		}
-		files = slices.DeleteFunc(files, func(file string) bool { return bytes.Contains(maps, []byte(file+"\n")) })
+		maps, _ := os.ReadFile(dir + "/maps")
+		names = append(names, maps...)
+		for _, file := range files {
+			if !slices.Contains(held, file) && bytes.Contains(names, []byte(file+"\n")) {
+				held = append(held, file)
+			}
+		}
+		if len(held) == len(files) {
+			break
+		}
 	}
-	return files
+	return held
 }
 
 // OOMKills counts the out-of-memory killer's victims since boot. It is always 0
@@ -121,4 +128,10 @@ func OOMKills() int {
 	count, _, _ := strings.Cut(rest, "\n")
 	n, _ := strconv.Atoi(count)
 	return n
+}
+
+// Unread returns how many bytes wait in a pipe.
+func Unread(fd int) int {
+	n, _ := unix.IoctlGetUint32(fd, unix.TIOCINQ) // which is FIONREAD, and works on any pipe
+	return int(n)
 }

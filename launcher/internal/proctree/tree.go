@@ -37,62 +37,84 @@ type Status struct {
 // Process is a descendant and its process group.
 type Process struct{ PID, Parent, Group int }
 
-// Tree reaps every child of this process, so a process has only one, and
-// from then on must not use os/exec.
+// Tree reaps every child of this process. So a process has only one at a time, and
+// must not use os/exec until it has closed that.
 type Tree struct {
-	mu      sync.Mutex
-	exited  map[int]func(Status)
+	children chan os.Signal
+	forks    chan func()
+	reaping  sync.WaitGroup
+
+	mu     sync.Mutex
+	exited map[int]func(Status)
+	// early holds the children that were reaped while a Start had yet to learn its
+	// pid. It is nil at other times.
+	early map[int]Status
+	// started is kept only where orphans are not adopted.
 	started []int
-	jobs    chan func()
 }
 
 // New makes this process adopt its orphaned descendants, daemons included.
 func New() *Tree {
 	adoptOrphans()
-	t := &Tree{exited: map[int]func(Status){}, jobs: make(chan func())}
-	children := make(chan os.Signal, 1)
-	signal.Notify(children, syscall.SIGCHLD)
-	go func() {
-		for range children {
+	t := &Tree{exited: map[int]func(Status){}, forks: make(chan func()), children: make(chan os.Signal, 1)}
+	signal.Notify(t.children, syscall.SIGCHLD)
+	t.reaping.Go(func() {
+		for range t.children {
 			t.reap()
 		}
-	}()
+	})
 	go func() {
 		// A child inherits its CPUs from the thread that forks it, and is killed
 		// when that thread ends.
 		runtime.LockOSThread()
-		for job := range t.jobs {
-			job()
+		for fork := range t.forks {
+			fork()
 		}
 	}()
 	return t
 }
 
-// Start starts a process, and calls exited when it has ended.
+// Close stops reaping. No Start may be under way, or follow.
+func (t *Tree) Close() {
+	signal.Stop(t.children)
+	close(t.children)
+	close(t.forks)
+	t.reaping.Wait()
+}
+
+// Start starts a process, and calls exited, which must not block, when it has
+// ended. It waits for as long as a stalled file system holds up the program, and
+// the other methods work meanwhile.
 func (t *Tree) Start(spec Spec, exited func(Status)) (pid int, err error) {
 	files := make([]uintptr, len(spec.Files))
 	for i, f := range spec.Files {
 		files[i] = f.Fd()
 	}
 	attr := &syscall.ProcAttr{Dir: spec.Dir, Env: spec.Env, Files: files, Sys: sysAttr(spec.Outlive)}
-	t.mu.Lock()
-	defer t.mu.Unlock()
 	done := make(chan struct{})
-	t.jobs <- func() {
+	t.forks <- func() {
 		defer close(done)
+		t.mu.Lock()
+		t.early = map[int]Status{}
+		t.mu.Unlock()
 		err = onCPUs(spec.CPUs, func() (err error) {
 			pid, err = syscall.ForkExec(spec.Path, spec.Args, attr)
 			return err
 		})
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		if status, ended := t.early[pid]; ended {
+			exited(status)
+		} else if err == nil {
+			t.exited[pid] = exited
+		}
+		if t.early = nil; err == nil && !adopts {
+			t.started = append(t.started, pid)
+		}
 	}
 	<-done
 	runtime.KeepAlive(spec.Files)
-	if err != nil {
-		return 0, err
-	}
-	t.exited[pid] = exited
-	t.started = append(t.started, pid)
-	return pid, nil
+	return pid, err
 }
 
 // reap collects the children that have ended, and reports whether any remain.
@@ -114,6 +136,9 @@ func (t *Tree) reap() bool {
 		t.mu.Lock()
 		exited := t.exited[pid]
 		delete(t.exited, pid)
+		if exited == nil && t.early != nil {
+			t.early[pid] = status
+		}
 		t.mu.Unlock()
 		if exited != nil {
 			exited(status)

@@ -22,6 +22,10 @@ import (
 // MaxFrame bounds a message's encoded size.
 const MaxFrame = 128 << 20
 
+// maxUnsent bounds the frames that wait to be written. Output and Input have much
+// smaller windows of their own, so only a peer that has stopped reading meets it.
+const maxUnsent = 1 << 30
+
 // A frame is a header and then its message in CBOR.
 type header struct {
 	Kind       uint8
@@ -53,6 +57,7 @@ type Conn struct {
 	stream io.ReadWriteCloser
 	reader *bufio.Reader
 	outbox *queue.Queue[*bytes.Buffer]
+	unsent atomic.Int64 // bytes in the outbox
 	clock  *clock
 	heard  atomic.Bool
 
@@ -107,6 +112,10 @@ func (c *Conn) SendCall(call uint32, message any) {
 	}
 	h.Size = uint32(frame.Len() - headerSize)
 	_, _ = binary.Encode(frame.Bytes(), binary.BigEndian, h) // fits: the room was made above
+	if c.unsent.Add(int64(frame.Len())) > maxUnsent {
+		c.Fail(fmt.Errorf("it has not read %d MiB of messages", maxUnsent>>20))
+		return
+	}
 	c.outbox.Put(frame)
 }
 
@@ -125,6 +134,8 @@ func (c *Conn) write() {
 				frame, frames[i+1] = frames[i+1], frame
 			} else if _, err := c.stream.Write(frame.Bytes()); err != nil {
 				return // the reader learns why, after whatever is still to be read
+			} else {
+				c.unsent.Add(-int64(frame.Len()))
 			}
 			frame.Reset()
 			buffers.Put(frame)

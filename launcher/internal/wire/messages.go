@@ -10,15 +10,16 @@ import (
 )
 
 // Version changes whenever an agent of the previous version would misread a message.
-const Version = 1
+const Version = 2
 
 // messages gives each type its number on the wire. Hello stays first in every
 // version, so that any two versions can tell that they differ.
 var messages = [...]any{
-	Hello{}, ping{}, Watch{}, Reply{}, Quit{},
-	Setup{}, Ready{}, netprobe.Request{}, netprobe.Result{}, Survey{}, hostinfo.Facts{},
-	Start{}, Input{}, Output{}, Credit{}, Exit{}, Signal{}, Stop{}, Finish{},
-	Rendezvous{}, PMI{}, Claim{}, Release{}, Exchange{}, Scratch{}, Sweep{}, Abandoned{}, Aborted{},
+	Hello{}, ping{}, Watch{}, Beacon{}, Reply{}, Quit{},
+	Setup{}, site.Report{}, netprobe.Request{}, netprobe.Result{}, Survey{}, hostinfo.Facts{},
+	Start{}, Started{}, Input{}, InputTaken{}, Output{}, Credit{}, Exit{}, Signal{}, Stop{}, Finish{},
+	Rendezvous{}, PMI{}, Aborted{}, Exchange{}, Sweep{},
+	Scratch{}, RunTool{}, EndTools{}, Listen{}, Claim{}, Release{}, Abandoned{},
 }
 
 // Hello is an agent's first message.
@@ -27,7 +28,6 @@ type Hello struct {
 	// Names are what the host calls itself, the scheduler's name first.
 	Names      []string
 	Executable string
-	Beacon     Beacon
 }
 
 type ping struct{}
@@ -40,8 +40,12 @@ type Watch struct {
 	Rest int
 	// Window is how many bytes of Output may be on their way without Credit.
 	Window int
-	// Socket, if set, is where the agent listens for Claims.
-	Socket string
+	// Beacon asks for one, which is then sent. An agent on the launcher's machine
+	// needs none, and so opens no port.
+	Beacon bool
+	// JobID is the job's. Mark is this agent's alone, and is in the environment of
+	// all that it starts.
+	JobID, Mark string
 }
 
 // Reply answers a call that has no reply type of its own, or that failed.
@@ -53,60 +57,61 @@ type Reply struct {
 // Quit tells the agent to end every process and exit.
 type Quit struct{}
 
-// Setup describes the job, and is answered with Ready.
-type Setup struct {
-	JobID string
-	Site  site.Request
-	// Rendezvous starts a gloo.Relay, and a Layout a pmi.Server.
-	Rendezvous bool
-	PMI        *Layout
-}
-
-// Layout is what a pmi.Server needs to know of the job.
-type Layout struct {
-	Mapping         string
-	Size, LocalSize int
-}
-
-// Ready is what a host found when it checked a Setup.
-type Ready struct{ site.Report }
+// Setup begins a generation, and is answered with a site.Report. The generation
+// before it has had its Finish, and its EndTools if it had tools.
+type Setup struct{ site.Request }
 
 // Survey asks, after Setup, for hostinfo.Facts.
 type Survey struct {
+	Layout site.Layout
 	// Mpirun is the job's, if it has one.
 	Mpirun string
 }
 
-// Start starts processes. Each is answered with an Exit, sooner or later.
+// Start starts ranks. Each is answered with an Exit, sooner or later.
 type Start struct {
-	Layout    site.Layout
-	Processes []Process
+	Layout site.Layout
+	// PMI, if set, has the agent serve PMI-1 to them.
+	PMI   *PMILayout
+	Ranks []Rank
 }
 
-// Process is a rank or, if it has a Service, a helper such as mpirun.
-type Process struct {
-	// ID is the launcher's name for the process, and is never used twice.
-	ID  int
-	Env []string
+// PMILayout is what a pmi.Server needs to know of the job.
+type PMILayout struct {
+	// Name is the generation's.
+	Name    string
+	Mapping string
+}
 
+// Rank is one process to start.
+type Rank struct {
+	// ID is the launcher's name for the process, and is never used twice.
+	ID    int
 	Slot  hostfile.Slot
 	Stdin bool
 	// Claim is the stand-in whose place the rank takes, or 0.
 	Claim int
-
-	Service []string
-	// Bare keeps the host's own variables from a service that would spread them.
-	Bare bool
-	// Unset names variables that a service must not see.
-	Unset []string
 }
 
-// Input is standard input for a process; no Data closes it. The Reply comes
-// when the process has taken it.
+// Started answers Start once its ranks exist, or could not be started.
+type Started struct {
+	// PIDs are by ID.
+	PIDs map[int]int
+	// Notes and Warnings are those of site.Launch.
+	Notes, Warnings []string
+}
+
+// InputWindow is how many Inputs may be on their way without InputTaken.
+const InputWindow = 32
+
+// Input is standard input for a rank; no Data closes it.
 type Input struct {
 	ID   int
 	Data []byte
 }
+
+// InputTaken says that one more Input is in the rank's pipe.
+type InputTaken struct{ ID int }
 
 // Output is what a process printed; no Data means that it will print no more.
 type Output struct {
@@ -118,7 +123,8 @@ type Output struct {
 // Credit says that the launcher has passed on so many bytes of Output.
 type Credit struct{ Bytes int }
 
-// Exit says that a process ended. Its output may still be on its way.
+// Exit says that a process ended. Unless it is a rank that succeeded, all that it
+// printed has been sent before, whatever the Window.
 type Exit struct {
 	ID int
 	// Status is the exit code, or 128 plus the number of the Signal.
@@ -139,7 +145,7 @@ type Exit struct {
 // agent was told to end. Signals go by name, as their numbers vary by system.
 type Signal struct{ Name string }
 
-// Stop ends the ranks with these IDs, or all: TERM, then KILL after Grace.
+// Stop ends the processes with these IDs, or all ranks: TERM, then KILL after Grace.
 type Stop struct {
 	IDs   []int
 	Grace time.Duration
@@ -147,8 +153,8 @@ type Stop struct {
 	Signalled bool
 }
 
-// Finish comes when no rank runs. The Reply comes when what they left behind
-// has been ended and all their output sent.
+// Finish ends a generation. The Reply comes when its ranks and what they left
+// behind have been ended, and all their output sent. Tools are spared.
 type Finish struct{}
 
 // Rendezvous passes between a gloo.Relay and the gloo.Store.
@@ -156,6 +162,50 @@ type Rendezvous struct{ Data []byte }
 
 // PMI passes between a pmi.Server and the pmi.Hub.
 type PMI struct{ Data []byte }
+
+// Aborted says that a rank asked a tool's PMI server to end the job. All that it
+// had printed has been sent before.
+type Aborted struct {
+	ID, Status int
+	Why        string
+}
+
+// Exchange sends Data to a loopback port. The Reply holds the answer, up to its
+// end or the Limit in bytes.
+type Exchange struct {
+	Port    int
+	Data    []byte
+	Limit   int
+	Timeout time.Duration
+}
+
+// Sweep kills the processes with these Marks, whose agents and guards were killed.
+type Sweep struct{ Marks []string }
+
+// Scratch makes a directory that lasts until EndTools. It holds the Files, by path,
+// and the agent's executable as "gorun", since mpirun needs one path for all hosts.
+type Scratch struct {
+	Dir   string
+	Files map[string]string
+}
+
+// RunTool starts another launcher, or one of its daemons. It is answered with an Exit.
+type RunTool struct {
+	ID   int
+	Args []string
+	Dir  string
+	// Layout, if set, gives the tool the generation's variables, less Unset.
+	// Otherwise it has only Env, as a scheduler's tool would spread this host's own.
+	Layout     *site.Layout
+	Env, Unset []string
+}
+
+// EndTools kills the tools and the stand-ins, stops listening for more, and removes
+// the Scratch directories. The Reply comes when all that is done.
+type EndTools struct{}
+
+// Listen has the agent take Claims on a local socket until EndTools.
+type Listen struct{ Socket string }
 
 // Claim says that a stand-in waits at the agent, either for Rank to be run in
 // its place or, as mpirun's remote shell, for Command to be run on Host.
@@ -171,31 +221,5 @@ type Release struct {
 	FilesOnly     bool
 }
 
-// Abandoned says that the stand-in of a running process was killed.
+// Abandoned says that the stand-in of a running rank was killed.
 type Abandoned struct{ ID int }
-
-// Aborted says that a rank asked another launcher's PMI server to end the job.
-type Aborted struct {
-	ID, Status int
-	Why        string
-}
-
-// Exchange sends Data to a loopback port. The Reply holds the answer, up to its
-// end or the Limit in bytes.
-type Exchange struct {
-	Port    int
-	Data    []byte
-	Limit   int
-	Timeout time.Duration
-}
-
-// Scratch makes a directory that lasts as long as the agent. It holds the Files,
-// by path, and the agent's executable as "gorun", since mpirun needs one path
-// for all hosts.
-type Scratch struct {
-	Dir   string
-	Files map[string]string
-}
-
-// Sweep kills what is left of a job whose agent and guard were both killed.
-type Sweep struct{ JobID string }

@@ -12,10 +12,10 @@ import (
 // ErrSilent ends a connection whose other side has not been heard from.
 var ErrSilent = errors.New("silent")
 
-// beats is the number of beats in a time-out. Silence is counted in beats rather
+// Beats is the number of beats in a time-out. Silence is counted in beats rather
 // than read from a clock, so that a process that was itself suspended does not
 // blame the other side.
-const beats = 20
+const Beats = 20
 
 // Rest returns how many beats go by between heartbeats in a job of that many
 // hosts. They are all that an idle launcher spends its time on.
@@ -25,9 +25,9 @@ func Rest(hosts int) int { return min(hosts/128, 4) }
 // ErrSilent after an outage longer than w.Timeout. While nothing arrives it calls
 // reachable once a beat, to ask whether a Beacon has got through.
 func (c *Conn) Watch(w Watch, reachable func() bool) {
-	beat, every := max(w.Timeout/beats, time.Millisecond), 1+max(w.Rest, 0)
+	beat, every := max(w.Timeout/Beats, time.Millisecond), 1+max(w.Rest, 0)
 	// An outage can begin just before a heartbeat, and end just after one.
-	patience := beats + 2*every
+	patience := Beats + 2*every
 	// TCP's next attempt comes at worst after twice the outage.
 	maxSilence := 2 * patience
 	silent, unreachable := 0, 0
@@ -45,7 +45,7 @@ func (c *Conn) Watch(w Watch, reachable func() bool) {
 		silent, unreachable = silent+1, unreachable+1
 		if c.heard.Swap(false) {
 			silent, unreachable = 0, 0
-		} else if silent > beats/3 && reachable() {
+		} else if silent > Beats/3 && reachable() {
 			unreachable = 0
 		}
 		if unreachable >= patience || silent >= maxSilence {

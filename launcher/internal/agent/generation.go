@@ -1,0 +1,156 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/gorun/gorun/gloo"
+	"github.com/gorun/gorun/launcher/internal/hostinfo"
+	"github.com/gorun/gorun/launcher/internal/pmi"
+	"github.com/gorun/gorun/launcher/internal/site"
+	"github.com/gorun/gorun/launcher/internal/wire"
+)
+
+// The variables that every process of the job has.
+const (
+	jobVariable = "GORUN_JOB_ID"
+	// markVariable finds an agent's processes once the agent itself has been killed.
+	markVariable = "GORUN_AGENT_ID"
+)
+
+var errNoSetup = errors.New("the agent has had no Setup")
+
+// generation is one start of the ranks on this host, with their servers and tools.
+// The agent's lock guards it.
+type generation struct {
+	agent *Agent
+	// site and relay are set before the generation becomes current.
+	site  *site.Host
+	relay *gloo.Relay
+	pmi   *pmi.Server
+	// closed is set once its servers may send nothing more.
+	closed bool
+
+	// tree is nil until a process starts.
+	tree Processes
+	// processes are those that run or still have output, by id.
+	processes map[int]*process
+	// lastStart, if not nil, is closed when no process is waiting to be started.
+	lastStart chan struct{}
+	// printing counts the ranks, and their pipes, of which more will be heard.
+	printing sync.WaitGroup
+	litter   litter
+
+	// graceEnds is when the last rank that was told to stop will be killed.
+	graceEnds time.Time
+	// stopped is set once all ranks have been told to stop.
+	stopped bool
+	// termed holds the process groups that have had a TERM. With allTermed, a
+	// scheduler has sent one to every process.
+	termed    map[int]bool
+	allTermed bool
+	episodes  []*episode
+}
+
+func (a *Agent) newGeneration() *generation {
+	g := &generation{agent: a, processes: map[int]*process{}, termed: map[int]bool{}}
+	g.litter = litter{guard: a.host.Guard, processes: g.descendants}
+	return g
+}
+
+// setUp checks the host, and makes a new generation current.
+func (a *Agent) setUp(m wire.Setup) (site.Report, error) {
+	a.generation().retire()
+	g := a.newGeneration()
+	host, report, err := site.Open(a.host.Environ, m.Request)
+	if err != nil {
+		return report, err
+	}
+	// The rendezvous is served on every backend: a Horovod that has only Gloo, and
+	// that no inspection saw, would otherwise run as jobs of one rank.
+	g.site = host
+	if g.relay, err = gloo.ListenRelay(func(data []byte) { g.send(wire.Rendezvous{Data: data}) }); err != nil {
+		host.Close()
+		return report, fmt.Errorf("serving the rendezvous: %w", err)
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.current = g
+	return report, nil
+}
+
+// retire gives up what a finished generation still holds.
+func (g *generation) retire() {
+	g.closeServers()
+	g.agent.mu.Lock()
+	tree := g.tree
+	g.tree = nil
+	g.agent.mu.Unlock()
+	if tree != nil {
+		tree.Close()
+	}
+}
+
+// send passes on a message of the generation's servers. None can follow the reply
+// to Finish, where the next generation would take it for its own.
+func (g *generation) send(message any) {
+	g.agent.mu.Lock()
+	defer g.agent.mu.Unlock()
+	if !g.closed {
+		g.agent.conn.Send(message)
+	}
+}
+
+func (g *generation) closeServers() {
+	g.agent.mu.Lock()
+	open := !g.closed && g.site != nil
+	g.closed = true
+	g.agent.mu.Unlock()
+	if open {
+		_ = g.relay.Close() // its clients have gone
+		g.site.Close()
+	}
+}
+
+func (g *generation) toRelay(data []byte) error {
+	if g.relay == nil {
+		return errNoSetup
+	}
+	return g.relay.Receive(data)
+}
+
+// toPMI needs no lock, as the goroutine that calls it is the one that sets pmi.
+func (g *generation) toPMI(data []byte) error {
+	if g.pmi == nil {
+		return errors.New("unexpected PMI message")
+	}
+	return g.pmi.Receive(data)
+}
+
+func (g *generation) survey(m wire.Survey) (hostinfo.Facts, error) {
+	if g.site == nil {
+		return hostinfo.Facts{}, errNoSetup
+	}
+	return g.site.Survey(context.Background(), m.Layout, m.Mpirun), nil
+}
+
+func exchange(m wire.Exchange) (wire.Reply, error) {
+	deadline := time.Now().Add(m.Timeout)
+	conn, err := (&net.Dialer{Deadline: deadline}).Dial("tcp", "127.0.0.1:"+strconv.Itoa(m.Port))
+	if err != nil {
+		return wire.Reply{}, err
+	}
+	defer func() { _ = conn.Close() }()
+	_ = conn.SetDeadline(deadline)
+	if _, err := conn.Write(m.Data); err != nil {
+		return wire.Reply{}, err
+	}
+	answer, err := io.ReadAll(io.LimitReader(conn, int64(m.Limit)))
+	return wire.Reply{Data: answer}, err
+}

@@ -1,0 +1,259 @@
+package cluster
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/gorun/gorun/launcher/internal/event"
+	"github.com/gorun/gorun/launcher/internal/fleet"
+	"github.com/gorun/gorun/launcher/internal/outcome"
+	"github.com/gorun/gorun/launcher/internal/run"
+	"github.com/gorun/gorun/launcher/internal/tail"
+	"github.com/gorun/gorun/launcher/internal/wire"
+)
+
+// rank is one of a generation's processes.
+type rank struct {
+	g      *generation
+	host   *host
+	source *event.Source
+	// tail is filled as output arrives, and so is never behind its Exit.
+	tail *tail.Rank
+	// number is its rank now, which an elastic job changes.
+	number atomic.Int64
+	// status is its exit status once over is set.
+	status atomic.Int64
+	over   atomic.Bool
+	// inputTaken has a value for each wire.InputTaken. It is nil if it has no input.
+	inputTaken chan struct{}
+
+	mu sync.Mutex
+	// stopped is set when it is told to stop, and silent when its output has ended.
+	stopped, silent bool
+}
+
+func (g *generation) rank(id int) *rank {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.ranks[id]
+}
+
+func (g *generation) startRanks(o run.StartRanks) {
+	c := g.cluster
+	c.showToolLines()
+	requests := map[*member][]wire.Rank{}
+	var reader *rank
+	for _, source := range o.Ranks {
+		m := g.member(source.Slot.Host)
+		r := &rank{g: g, host: m.host, source: source, tail: tail.New()}
+		r.number.Store(int64(source.Slot.Rank))
+		request := wire.Rank{ID: source.ID, Slot: source.Slot}
+		if g.claims != nil {
+			request.Claim = g.claims[source.Slot.Rank]
+		}
+		if source.Slot.Rank == 0 && g.stopInput == nil && c.Stdin != nil {
+			request.Stdin, r.inputTaken, reader = true, make(chan struct{}, wire.InputWindow), r
+		}
+		g.mu.Lock()
+		g.ranks[source.ID], g.byNumber[source.Slot.Rank] = r, r
+		g.mu.Unlock()
+		g.printing.Add(1)
+		if requests[m] = append(requests[m], request); !m.host.track(source.ID, r) {
+			r.lost() // the run has been told of the host, or is about to be
+		}
+	}
+	g.mu.Lock()
+	g.unstarted += len(requests)
+	g.mu.Unlock()
+	for m, ranks := range requests {
+		m.host.used.Store(true)
+		m.host.Send(wire.Start{Layout: m.layout, PMI: g.pmi, Ranks: ranks})
+	}
+	if reader != nil {
+		g.stopInput = c.stdin.feed(reader)
+	}
+}
+
+// started passes on a host's remarks. Warnings wait for the other hosts', so that
+// equal ones fold.
+func (g *generation) started(m *member, started wire.Started) {
+	c := g.cluster
+	for _, note := range started.Notes {
+		c.Log.Debug().Msgf("%s: %s", m.host.name, note)
+	}
+	g.mu.Lock()
+	for _, warning := range started.Warnings {
+		g.remarks = append(g.remarks, fleet.Problem{Host: m.host.name, What: warning})
+	}
+	var remarks fleet.Problems
+	if g.unstarted--; g.unstarted == 0 {
+		remarks, g.remarks = g.remarks, nil
+	}
+	g.mu.Unlock()
+	if remarks != nil {
+		slices.SortStableFunc(remarks, func(a, b fleet.Problem) int { return strings.Compare(a.Host, b.Host) })
+		c.warnOnce(remarks.Error())
+	}
+	for _, id := range slices.Sorted(maps.Keys(started.PIDs)) {
+		c.Tell(run.RankStarted{ID: id, PID: started.PIDs[id]})
+	}
+}
+
+func (g *generation) stopRanks(o run.StopRanks) {
+	c := g.cluster
+	stop := wire.Stop{Grace: o.Grace, Signalled: o.Signalled}
+	if o.IDs == nil {
+		c.toolLines.Store(hideLines)
+		for _, r := range g.allRanks() {
+			r.stop()
+		}
+		for _, h := range c.allAgents() {
+			h.Send(stop)
+		}
+	}
+	for _, id := range o.IDs {
+		if r := g.rank(id); r != nil {
+			r.stop()
+			stop.IDs = []int{id}
+			r.host.Send(stop)
+		}
+	}
+	c.Bus.Wake()
+}
+
+// stop keeps a reader from costing the rank its grace, or its last words their way
+// to the logs.
+func (r *rank) stop() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !r.stopped && !r.silent {
+		r.host.stopping.Add(1)
+	}
+	r.stopped = true
+}
+
+func (h *host) urgent() bool { return h.stopping.Load() > 0 }
+
+func (r *rank) printed(m wire.Output) (show func()) {
+	if len(m.Data) == 0 {
+		return r.endOutput
+	}
+	c := r.g.cluster
+	c.heard.Store(true)
+	r.tail.Add(m.Stderr, m.Data)
+	return func() { c.Bus.Print(event.Output{Source: r.source, Stderr: m.Stderr, Data: m.Data}, r.host.urgent) }
+}
+
+func (r *rank) endOutput() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.silent {
+		return
+	}
+	if r.silent = true; r.stopped {
+		r.host.stopping.Add(-1)
+	}
+	r.g.cluster.Bus.Publish(event.OutputEnded{Source: r.source})
+	r.g.printing.Done()
+}
+
+func (r *rank) lost() {
+	r.over.Store(true)
+	r.endOutput()
+}
+
+func (r *rank) exited(m wire.Exit, at time.Time) {
+	r.status.Store(int64(m.Status))
+	r.over.Store(true)
+	exited := run.RankExited{ID: m.ID, At: at, Status: m.Status, Signal: m.Signal, Error: m.Error,
+		Stopped: m.Stopped, Abandoned: m.Abandoned, OutOfMemory: m.OutOfMemory, PeakMemory: m.PeakMemory}
+	if m.Status != 0 && !m.Stopped {
+		exited.Stderr = r.tail.Stderr()
+	}
+	r.g.cluster.Tell(exited)
+	if m.Status == 0 && !m.Stopped {
+		r.g.starter.succeeded(r.source.Slot.Rank)
+	}
+}
+
+func (r *rank) aborted(status int, why string, at time.Time) {
+	r.g.cluster.Tell(run.RankAborted{ID: r.source.ID, At: at, Abort: outcome.Abort{Status: status, Why: why}, Stderr: r.tail.Stderr()})
+}
+
+func (r *rank) tookInput() error {
+	select {
+	case r.inputTaken <- struct{}{}:
+		return nil
+	default:
+		return errors.New("it took more input than it was sent")
+	}
+}
+
+func (r *rank) record() *outcome.Rank {
+	return &outcome.Rank{Rank: int(r.number.Load()), Host: r.host.name}
+}
+
+// Roll describes the ranks that are running, for a job that has run out of time.
+func (c *Cluster) Roll() string {
+	var alive []outcome.Alive
+	for _, r := range c.generation.allRanks() {
+		if !r.over.Load() {
+			line, at := r.tail.Last()
+			alive = append(alive, outcome.Alive{Rank: r.record(), LastLine: line, LastOutput: at})
+		}
+	}
+	text := outcome.Roll(alive, time.Now())
+	if absent := c.generation.absent(); absent != "" {
+		text += "\n  The others were waiting for " + absent + "."
+	}
+	return text
+}
+
+// waiting is the answer of Waiting between the steps of the start-up and the end.
+func (g *generation) waiting() string {
+	g.mu.Lock()
+	running := len(g.ranks) > 0
+	g.mu.Unlock()
+	if g.starting.Err() != nil {
+		return ""
+	} else if !running {
+		return g.membership.joiningNames()
+	}
+	return g.absent()
+}
+
+// absent names the ranks that others wait for in the rendezvous or in MPI_Init.
+func (g *generation) absent() string {
+	g.mu.Lock()
+	hub := g.hub
+	g.mu.Unlock()
+	numbers, where := g.store.Absent(), "the rendezvous"
+	if len(numbers) == 0 && hub != nil {
+		numbers, where = hub.Absent(), "MPI's start-up"
+	}
+	if len(numbers) == 0 {
+		return ""
+	}
+	// Of the ranks that have had a number, the one that runs is meant, or else the last.
+	byNumber := map[int]*rank{}
+	for _, r := range g.allRanks() {
+		if old := byNumber[int(r.number.Load())]; old == nil || old.over.Load() {
+			byNumber[int(r.number.Load())] = r
+		}
+	}
+	var records []*outcome.Rank
+	for _, number := range numbers {
+		if r := byNumber[number]; r != nil {
+			records = append(records, r.record())
+		}
+	}
+	if records == nil {
+		return ""
+	}
+	return outcome.Where(records) + " to reach " + where
+}

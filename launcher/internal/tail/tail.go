@@ -1,0 +1,167 @@
+// Package tail remembers the last lines that a rank printed, which the summary
+// quotes and blame reads. It does not depend on the console having shown them.
+package tail
+
+import (
+	"bytes"
+	"regexp"
+	"strings"
+	"sync"
+	"time"
+	"unicode"
+)
+
+const (
+	tailLines = 20
+	tailWidth = 1000 // bytes kept of each line, from its start, where the error's name is
+)
+
+// A Rank holds the last lines of one process. It is safe for concurrent use.
+type Rank struct {
+	mu      sync.Mutex
+	streams [2]tail // stdout and stderr
+	latest  int     // the stream that last had text
+	printed time.Time
+	// relayed are its last lines that came by way of mpirun.
+	relayed []string
+}
+
+// New returns the tail of a rank that has printed nothing.
+func New() *Rank { return &Rank{streams: [2]tail{{limit: 1}, {limit: tailLines}}} }
+
+// Add takes bytes as they were read from the rank, cut anywhere.
+func (r *Rank) Add(stderr bool, chunk []byte) {
+	i := 0
+	if stderr {
+		i = 1
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.streams[i].add(chunk) {
+		r.latest = i
+	}
+	r.printed = time.Now()
+}
+
+// AddRelayed takes lines that mpirun printed for the rank. They count as stderr.
+func (r *Rank) AddRelayed(lines []string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, line := range lines[:min(len(lines), 2*tailLines-len(r.relayed))] {
+		r.relayed = append(r.relayed, Printable([]byte(line[:min(len(line), tailWidth)])))
+	}
+}
+
+// Stderr returns the last lines there as printable text, oldest first and without
+// blank ones.
+func (r *Rank) Stderr() []string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return append(r.streams[1].text(), r.relayed...)
+}
+
+// Last returns what the rank printed last on either stream, and when. Both are
+// zero if it has printed nothing.
+func (r *Rank) Last() (line string, at time.Time) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if lines := r.streams[r.latest].text(); len(lines) > 0 {
+		line = lines[len(lines)-1]
+	}
+	return line, r.printed
+}
+
+// A tail remembers a stream's last lines that were not blank. Of a progress bar
+// it keeps the last frame.
+type tail struct {
+	limit    int
+	lines    [][]byte // oldest first
+	current  []byte   // the unfinished line; one byte over tailWidth marks a cut
+	returned bool     // current was followed by a carriage return
+}
+
+// add reports whether chunk held any text.
+func (t *tail) add(chunk []byte) bool {
+	// Only the chunk's last lines can matter, so a flood costs no more than a trickle.
+	start, found := len(chunk), 0
+	for start >= 0 && found <= t.limit {
+		end := start
+		start = bytes.LastIndexByte(chunk[:end], '\n')
+		if !blank(chunk[start+1 : end]) {
+			found++
+		}
+	}
+	if start >= 0 {
+		t.current, t.returned = t.current[:0], false
+	}
+	for line := range bytes.Lines(chunk[start+1:]) {
+		text, finished := bytes.CutSuffix(line, []byte{'\n'})
+		t.extend(text)
+		if finished {
+			t.finishLine()
+		}
+	}
+	return found > 0
+}
+
+func (t *tail) extend(text []byte) {
+	frame := bytes.TrimRight(text, "\r")
+	if len(frame) > 0 {
+		if i := bytes.LastIndexByte(frame, '\r'); i >= 0 || t.returned {
+			t.current = t.current[:0]
+			t.current = append(t.current, frame[i+1:min(len(frame), i+2+tailWidth)]...)
+		} else {
+			t.current = append(t.current, frame[:min(len(frame), tailWidth+1-len(t.current))]...)
+		}
+	}
+	if len(text) > 0 {
+		t.returned = len(frame) < len(text)
+	}
+}
+
+func (t *tail) finishLine() {
+	line := t.current
+	switch {
+	case blank(line):
+	case len(t.lines) < t.limit:
+		t.lines, t.current = append(t.lines, line), nil
+	default:
+		t.current = t.lines[0]
+		copy(t.lines, t.lines[1:])
+		t.lines[t.limit-1] = line
+	}
+	t.current, t.returned = t.current[:0], false
+}
+
+func (t *tail) text() []string {
+	if len(t.lines)+len(t.current) == 0 {
+		return nil
+	}
+	var lines []string
+	for _, line := range append(t.lines[:len(t.lines):len(t.lines)], t.current) {
+		text := strings.TrimRight(Printable(line[:min(len(line), tailWidth)]), " \t")
+		if len(line) > tailWidth {
+			text += "..."
+		}
+		if text != "" {
+			lines = append(lines, text)
+		}
+	}
+	return lines[max(0, len(lines)-t.limit):]
+}
+
+func blank(line []byte) bool { return len(bytes.TrimSpace(line)) == 0 }
+
+var escapeSequence = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`\x1b\[[0-?]*[ -/]*[@-~]`)
+})
+
+// Printable makes a rank's bytes fit to quote in a message or in JSON.
+func Printable(line []byte) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) && r != '\t' {
+			return -1
+		}
+		return r
+	}, string(escapeSequence().ReplaceAll(line, nil)))
+}

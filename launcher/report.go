@@ -1,0 +1,109 @@
+package launcher
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/rs/zerolog"
+	"golang.org/x/sys/unix"
+
+	"github.com/gorun/gorun/hostfile"
+	"github.com/gorun/gorun/launcher/internal/environ"
+	"github.com/gorun/gorun/launcher/internal/event"
+	"github.com/gorun/gorun/launcher/internal/outcome"
+	"github.com/gorun/gorun/launcher/internal/output"
+)
+
+// planReport is the plan in the report. It has no variable's value.
+type planReport struct {
+	Backend   Backend         `json:"backend"`
+	Reason    string          `json:"reason"`
+	Command   []string        `json:"command"`
+	Directory string          `json:"directory"`
+	Ranks     int             `json:"ranks"`
+	Hosts     []hostfile.Host `json:"hosts"`
+	Spares    []hostfile.Host `json:"spare_hosts"`
+	Variables []string        `json:"variables"`
+	Elastic   bool            `json:"elastic"`
+}
+
+func (p *Plan) report(fallback bool) planReport {
+	report := planReport{p.Backend, p.Reason, p.spec.Command, p.spec.Dir, p.spec.NumProc, append([]hostfile.Host{}, p.Hosts...),
+		append([]hostfile.Host{}, p.spares()...), append([]string{}, environ.From(p.spec.Set).Names()...), p.spec.Elastic != nil}
+	if fallback {
+		report.Backend, report.Reason = Backend(p.spec.Fallback.Backend), p.spec.Fallback.Reason
+	}
+	return report
+}
+
+// reporter returns the reader that writes the report after the last attempt.
+func (p *Plan) reporter(log zerolog.Logger) event.Reader {
+	var attempts []*outcome.Attempt
+	return event.Reader{
+		Name: "the report " + p.options.ReportFile, Patience: output.FilePatience,
+		Wants: func(e event.Event) bool { _, ok := e.(event.AttemptEnded); return ok },
+		Read: func(e event.Event) {
+			ended, ok := e.(event.AttemptEnded)
+			if !ok {
+				return
+			}
+			if attempts = append(attempts, ended.Attempt); ended.Last {
+				if err := writeReport(p.options, p.report(ended.Fallback), attempts); err != nil {
+					log.Warn().Msg(err.Error())
+				}
+			}
+		},
+	}
+}
+
+// ReportRefusal writes the report, if one was asked for, of a job that got no plan.
+func ReportRefusal(o Options, status int, why error) error {
+	written := make(chan error, 1)
+	go func() {
+		if checkReportFile(o.ReportFile) != nil {
+			written <- nil // which is then among the reasons
+		} else {
+			written <- writeReport(o, nil, []*outcome.Attempt{refusal(status, why)})
+		}
+	}()
+	select {
+	case err := <-written:
+		return err
+	case <-time.After(output.FilePatience):
+		return fmt.Errorf("writing the report %s has been blocked for %v", o.ReportFile, output.FilePatience)
+	}
+}
+
+func refusal(status int, why error) *outcome.Attempt {
+	now := time.Now()
+	return &outcome.Attempt{Started: now, Ended: now, Ending: &outcome.Ending{Kind: outcome.NotStarted, Status: status, Message: why.Error()}}
+}
+
+func writeReport(o Options, plan any, attempts []*outcome.Attempt) error {
+	if o.ReportFile == "" {
+		return nil
+	}
+	if err := outcome.NewReport(o.Version, plan, attempts).Write(o.ReportFile); err != nil {
+		return fmt.Errorf("cannot write the report %s: %w", o.ReportFile, err)
+	}
+	return nil
+}
+
+// checkReportFile finds out before a long job, rather than after it.
+func checkReportFile(path string) error {
+	info, err := os.Stat(path)
+	switch {
+	case path == "":
+		return nil
+	case err == nil && info.IsDir():
+		return fmt.Errorf("--report %s: that is a directory; name a file", path)
+	case err == nil && !info.Mode().IsRegular():
+		return nil
+	}
+	if err := unix.Access(filepath.Dir(path), unix.W_OK|unix.X_OK); err != nil {
+		return fmt.Errorf("--report %s: cannot write in %s: %w", path, filepath.Dir(path), err)
+	}
+	return nil
+}
