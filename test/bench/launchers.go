@@ -20,6 +20,32 @@ type launcher struct {
 	first     bool // nothing is cached, so gorun has to copy its agent
 	slow      bool // it runs only under -slow
 	raw       bool // it does not try to keep lines whole
+	rival     bool // its gorun is the one that -against names
+}
+
+// rivalDir holds the gorun that -against names. Like the other, only the head has it.
+const rivalDir = "/usr/local/bin/rival"
+
+func (l launcher) isGorun() bool { return strings.HasPrefix(l.name, "gorun") }
+
+func (l launcher) asRival() launcher {
+	l.name, l.rival = l.name+", -against", true
+	return l
+}
+
+// start runs one of the launcher's commands on the head.
+func (b *bench) start(l launcher, cmd cluster.Cmd) *cluster.Process {
+	if l.rival {
+		path := cluster.Path
+		for _, entry := range cmd.Env {
+			if value, ok := strings.CutPrefix(entry, "PATH="); ok {
+				path = value
+			}
+		}
+		cmd.Env = append(slices.Clip(cmd.Env), "PATH="+rivalDir+":"+path)
+	}
+	cmd.Limit = runLimit
+	return b.Head.Start(cmd)
 }
 
 // curve25519 spares the system's ssh a key exchange that costs it far more.
@@ -88,6 +114,10 @@ var (
 
 	gorunInSlurm = launcher{name: "gorun", command: func(_ *bench, j job) cluster.Cmd {
 		return command([]string{"gorun"}, j.argv)
+	}}
+
+	ssh = launcher{name: "ssh", raw: true, command: func(_ *bench, j job) cluster.Cmd {
+		return command([]string{"ssh", "n1"}, j.argv)
 	}}
 
 	floor = launcher{name: "floor", raw: true, command: func(b *bench, j job) cluster.Cmd {

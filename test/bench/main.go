@@ -2,7 +2,7 @@
 // each run's result, and prints medians and ratios. It needs root and what
 // test/setup installs.
 //
-//	go run ./test/bench [-repeats N] [-budget TIME] [-only LAUNCHERS] [-slow] [ROW...]
+//	go run ./test/bench [-repeats N] [-budget TIME] [-only LAUNCHERS] [-slow] [-against GORUN] [ROW...]
 //
 // It exits 1 if a run went wrong. A missed goal is printed, and is no failure.
 package main
@@ -25,6 +25,7 @@ type options struct {
 	budget  time.Duration
 	only    string
 	slow    bool
+	against string
 }
 
 func main() {
@@ -33,6 +34,7 @@ func main() {
 	flag.DurationVar(&o.budget, "budget", 4*time.Second, "a launcher that has used this time stops after three runs")
 	flag.StringVar(&o.only, "only", "", "run only launchers whose names start so, such as gorun,Hydra")
 	flag.BoolVar(&o.slow, "slow", false, "also run horovodrun, once, where it takes minutes")
+	flag.StringVar(&o.against, "against", "", "also run the gorun in this `file`, such as a release, wherever gorun runs")
 	flag.Usage = usage
 	flag.Parse()
 	chosen, err := chooseRows(flag.Args())
@@ -84,6 +86,11 @@ func (r row) measure(t cluster.T, o options, out io.Writer) {
 	b.Cluster = cluster.New(t, cluster.Config{
 		Hosts: cluster.Names(r.hosts), PrivateHomes: r.privateHomes, StockKeyExchange: true,
 	})
+	if o.against != "" {
+		binary, err := os.ReadFile(o.against)
+		b.check(err)
+		b.Head.WriteFile(rivalDir+"/gorun", string(binary), 0o755)
+	}
 	r.run(b)
 }
 

@@ -38,6 +38,7 @@ type job struct {
 	hosts, slots int // no hosts means this machine
 	argv         []string
 	env          []string
+	input        string // a file on the head, for standard input
 	// Each rank prints count lines that end in line. A program that prints
 	// nothing has its launcher tried first on one that does.
 	line  string
@@ -57,7 +58,7 @@ type sample struct {
 // race runs the launchers in turn, so that they share any drift in the machine,
 // prints their figures, and returns their median times by name.
 func (b *bench) race(j job, launchers ...launcher) map[string]float64 {
-	launchers = slices.DeleteFunc(launchers, func(l launcher) bool { return !b.includes(l) })
+	launchers = b.entrants(launchers...)
 	samples := make([][]sample, len(launchers))
 	spent := make([]float64, len(launchers))
 	for round := range b.repeats {
@@ -68,16 +69,20 @@ func (b *bench) race(j job, launchers ...launcher) map[string]float64 {
 			if round == 0 && !l.slow {
 				b.warmUp(l, j)
 			}
+			// A first launch removes the agents of both goruns, and puts back only its own.
+			if round > 0 && b.against != "" && l.isGorun() && !l.first && slices.ContainsFunc(launchers, func(l launcher) bool { return l.first }) {
+				b.warmUp(l, j)
+			}
 			s := b.runOnce(l, j)
 			samples[i], spent[i] = append(samples[i], s), spent[i]+s.seconds
 		}
 	}
 	medians := map[string]float64{}
-	b.printf("  %-25s %8s %16s %4s %6s %7s %7s\n", "", "median s", "fastest-slowest", "runs", "ratio", "head s", "sent MB")
+	b.printf("  %-35s %8s %16s %4s %6s %7s %7s\n", "", "median s", "fastest-slowest", "runs", "ratio", "head s", "sent MB")
 	for i, l := range launchers {
 		seconds := column(samples[i], func(s sample) float64 { return s.seconds })
 		medians[l.name] = median(seconds)
-		b.printf("  %-25s %8.3f %16s %4d %6.2f %7.3f %7.1f\n", l.name, medians[l.name],
+		b.printf("  %-35s %8.3f %16s %4d %6.2f %7.3f %7.1f\n", l.name, medians[l.name],
 			fmt.Sprintf("%.3f-%.3f", seconds[0], seconds[len(seconds)-1]), len(seconds),
 			medians[l.name]/medians[launchers[0].name],
 			median(column(samples[i], func(s sample) float64 { return s.cpu })),
@@ -86,7 +91,25 @@ func (b *bench) race(j job, launchers ...launcher) map[string]float64 {
 			b.printf("    %.0f lines of %d were broken\n", broken, j.ranks()*j.count)
 		}
 	}
+	for _, l := range launchers {
+		if theirs := medians[l.asRival().name]; theirs > 0 {
+			b.printf("  %s takes %.2f of the time that -against does\n", l.name, medians[l.name]/theirs)
+		}
+	}
 	return medians
+}
+
+// entrants returns the launchers that the flags choose. Each gorun is followed by its rival.
+func (b *bench) entrants(launchers ...launcher) (chosen []launcher) {
+	for _, l := range launchers {
+		if !b.includes(l) {
+			continue
+		}
+		if chosen = append(chosen, l); l.isGorun() && b.against != "" {
+			chosen = append(chosen, l.asRival())
+		}
+	}
+	return chosen
 }
 
 func (b *bench) includes(l launcher) bool {
@@ -97,8 +120,8 @@ func (b *bench) includes(l launcher) bool {
 
 // warmUp fills caches, and proves that the command line starts every rank.
 func (b *bench) warmUp(l launcher, j job) {
-	if j.count == 0 || strings.HasPrefix(l.name, "gorun") {
-		j.argv, j.line, j.count = []string{"echo", "started"}, "started", 1
+	if j.count == 0 || l.isGorun() {
+		j.argv, j.line, j.count, j.input = []string{"echo", "started"}, "started", 1, ""
 		b.runOnce(l, j)
 	}
 }
@@ -116,9 +139,15 @@ func (b *bench) runOnce(l launcher, j job) sample {
 		}
 	}
 	cmd := l.command(b, j)
-	cmd.Env, cmd.Stdout, cmd.Limit = slices.Concat(cmd.Env, j.env), output, runLimit
+	cmd.Env, cmd.Stdout = slices.Concat(cmd.Env, j.env), output
+	if j.input != "" {
+		input, err := os.Open(b.Head.Path(j.input))
+		b.check(err)
+		defer func() { _ = input.Close() }()
+		cmd.Stdin = input
+	}
 	sentBefore := b.megabytesSent()
-	r := b.Head.Start(cmd).Wait().Want(0)
+	r := b.start(l, cmd).Wait().Want(0)
 	s := sample{
 		seconds: r.Elapsed.Seconds(),
 		cpu:     (r.State.UserTime() + r.State.SystemTime()).Seconds(),
@@ -158,7 +187,7 @@ func verify(output io.Reader, j job, l launcher) (broken int, err error) {
 		return 0, lines.Err()
 	case total < want:
 		return 0, fmt.Errorf("%d lines came, of %d", total, want)
-	case strings.HasPrefix(l.name, "gorun") && (whole != want || total != want):
+	case l.isGorun() && (whole != want || total != want):
 		return 0, fmt.Errorf("%d lines came, %d of them whole, of %d", total, whole, want)
 	}
 	return max(want-whole, 0), nil
@@ -188,6 +217,15 @@ func (b *bench) goal(what string, value, limit float64) {
 		verdict = "MISSED"
 	}
 	b.printf("  goal: %s = %.3g, at most %g: %s\n", what, value, limit, verdict)
+}
+
+// goalOf is goal, except that a rival has none.
+func (b *bench) goalOf(l launcher, what string, value, limit float64) {
+	if l.rival {
+		b.printf("    %s = %.3g\n", what, value)
+	} else {
+		b.goal(what, value, limit)
+	}
 }
 
 // ratioGoal compares two launchers' times, if both ran.

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"os"
 	"strings"
 	"testing"
 
@@ -51,5 +52,24 @@ func TestARowPrintsItsLaunchersAndGoal(t *testing.T) {
 		if !strings.Contains(out.String(), want) {
 			t.Errorf("no %q in:%s", want, &out)
 		}
+	}
+}
+
+func TestASecondGorunIsMeasuredBesideTheFirst(t *testing.T) {
+	// This rival leaves a trace, so that it is seen to be the one that ran.
+	rival := t.TempDir() + "/rival"
+	script := "#!/bin/sh\necho ran >>rival.log\nexec " + cluster.GorunPath + ` "$@"`
+	if err := os.WriteFile(rival, []byte(script), 0o755); err != nil {
+		t.Fatal(err)
+	}
+	var out strings.Builder
+	row{hosts: 2, run: func(b *bench) {
+		eachGorun(restartTime)(b)
+		if got := b.Head.ReadFile("rival.log"); got != "ran\nran\n" {
+			t.Errorf("the rival's trace is %q, after its two jobs", got)
+		}
+	}}.measure(t, options{repeats: 1, against: rival}, &out)
+	if want := "\n  gorun, -against\n    2 hosts x 1: median "; !strings.Contains(out.String(), want) {
+		t.Errorf("no %q in:%s", want, &out)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/gorun/gorun/test/cluster"
 )
@@ -27,7 +28,12 @@ var rows = []row{
 	{name: "choice", title: "planning a Horovod job, with and without choosing its backend", run: backendChoice},
 	{name: "output", title: "200 MB of 100-byte lines, 2 hosts x 4", hosts: 2, run: flood},
 	{name: "init", title: "the requests of hvd.init(), 8 hosts x 8", hosts: 8, run: rendezvous},
-	{name: "scale", title: "a job that waits, on 20 and 200 hosts x 8", hosts: 200, run: scale},
+	{name: "scale", title: "a job that waits, on 20 and 200 hosts x 8", hosts: 200, run: eachGorun(scale)},
+	{name: "input", title: "10 MB of standard input over a 100 ms round trip", hosts: 1, run: distantInput},
+	{name: "restart", title: "a restart on 32 hosts", hosts: 32, run: eachGorun(restartTime)},
+	{name: "restarts", title: "the launcher's memory over 200 restarts, 2 hosts x 4 with 4 MiB in the rendezvous", hosts: 2, run: eachGorun(restartMemory)},
+	{name: "resets", title: "the launcher's memory while an elastic job changes a host of 8 ranks 200 times", hosts: 3, run: eachGorun(resetMemory)},
+	{name: "noise", title: "the launcher's memory while mpirun prints 60 MB to a blocked stderr", hosts: 1, run: eachGorun(noisyMpirun)},
 	{name: "simulated", title: "the real launcher and agents with simulated ranks, to 1,250 hosts x 8", run: benchmark("launcher/internal/job")},
 	{name: "gloo", title: "the launcher's share of one Gloo meeting", run: benchmark("gloo")},
 }
@@ -80,10 +86,8 @@ func delegatedStart(b *bench) {
 func slurmStart(b *bench) {
 	b.StartSlurm()
 	// Both launchers start steps in one allocation, so that queueing is not timed.
-	b.Head.Start(cluster.Cmd{Args: []string{"salloc", "--nodes=2", "--ntasks-per-node=4",
-		"sh", "-c", "env | grep ^SLURM_ >allocation; echo allocated; exec sleep infinity"}}).Await("allocated")
 	j := nothing(2, 4)
-	j.env = strings.Split(strings.TrimSpace(b.Head.ReadFile("allocation")), "\n")
+	j.env = b.Allocate("--nodes=2", "--ntasks-per-node=4")
 	b.ratioGoal(b.race(j, gorunInSlurm, srun), "gorun", "srun", 1.5)
 }
 
@@ -106,7 +110,7 @@ func backendChoice(b *bench) {
 	script := filepath.Join(cluster.Source, "examples/horovod_torch.py")
 	times := b.race(job{}, plan("gorun, nothing to choose", "--gloo", "true"),
 		plan("gorun, choosing", "python", script), plan("gorun --disable-cache", "--disable-cache", "python", script))
-	if len(times) == 3 {
+	if times["gorun, choosing"] > 0 && times["gorun, nothing to choose"] > 0 {
 		b.goal("seconds added by choosing", times["gorun, choosing"]-times["gorun, nothing to choose"], 0.05)
 	}
 }
@@ -122,4 +126,11 @@ func rendezvous(b *bench) {
 	j := job{hosts: 8, slots: 8, argv: []string{b.goProgram("test/hvdinit")}, line: "of 64: initialised", count: 1,
 		env: []string{"HOROVOD_GLOO_TIMEOUT_SECONDS=600"}} // horovodrun needs more than the default
 	b.ratioGoal(b.race(j, gorun(), floor, horovodrun.takesMinutes()), "gorun", "floor", 1.3)
+}
+
+func distantInput(b *bench) {
+	b.Host("n1").Delay(50 * time.Millisecond)
+	b.Head.Sh("head -c 10000000 /dev/urandom >input")
+	j := job{hosts: 1, slots: 1, argv: []string{"wc", "-c"}, input: "input", line: "10000000", count: 1}
+	b.ratioGoal(b.race(j, gorun(), ssh), "gorun", "ssh", 1.5)
 }

@@ -24,27 +24,24 @@ type footprint struct {
 	launcherIdle, agentIdle float64 // percent of a core; the agent's is the mean
 }
 
-func scale(b *bench) {
-	if !b.includes(gorun()) {
-		return
-	}
-	b.warmUp(gorun(), nothing(1, 1))
+func scale(b *bench, l launcher) {
+	b.warmUp(l, nothing(1, 1))
 	b.printf("  %5s %7s %10s %11s %8s %10s %10s %7s\n",
 		"hosts", "start s", "teardown s", "launcher MB", "agent MB", "with guard", "launcher %", "agent %")
-	tenth, whole := b.footprints(len(b.Workers)/10), b.footprints(len(b.Workers))
-	b.goal("growth of start-up time", whole.start/tenth.start, 10)
-	b.goal("growth of the launcher's memory", whole.launcherMB/tenth.launcherMB, 10)
-	b.goal("the launcher's MB", whole.launcherMB, 100)
-	b.goal("an agent's MB", whole.agentMB, 20)
-	b.goal("the idle launcher's percent of a core", whole.launcherIdle, 1)
-	b.goal("seconds of teardown", whole.teardown, 1)
+	tenth, whole := b.footprints(l, len(b.Workers)/10), b.footprints(l, len(b.Workers))
+	b.goalOf(l, "growth of start-up time", whole.start/tenth.start, 10)
+	b.goalOf(l, "growth of the launcher's memory", whole.launcherMB/tenth.launcherMB, 10)
+	b.goalOf(l, "the launcher's MB", whole.launcherMB, 100)
+	b.goalOf(l, "an agent's MB", whole.agentMB, 20)
+	b.goalOf(l, "the idle launcher's percent of a core", whole.launcherIdle, 1)
+	b.goalOf(l, "seconds of teardown", whole.teardown, 1)
 }
 
 // footprints prints and returns the medians of a few jobs. Only the first idles.
-func (b *bench) footprints(hosts int) footprint {
-	runs := []footprint{b.footprint(hosts, idleTime)}
+func (b *bench) footprints(l launcher, hosts int) footprint {
+	runs := []footprint{b.footprint(l, hosts, idleTime)}
 	for len(runs) < min(b.repeats, 3) {
-		runs = append(runs, b.footprint(hosts, 0))
+		runs = append(runs, b.footprint(l, hosts, 0))
 	}
 	f := runs[0]
 	f.start = median(column(runs, func(f footprint) float64 { return f.start }))
@@ -55,7 +52,7 @@ func (b *bench) footprints(hosts int) footprint {
 }
 
 // footprint runs ranks that wait for a lock, and then print the time and exit.
-func (b *bench) footprint(hosts int, idle time.Duration) (f footprint) {
+func (b *bench) footprint(l launcher, hosts int, idle time.Duration) (f footprint) {
 	const gateFile = cluster.Shared + "/gate"
 	gate, err := os.Create(b.Head.Path(gateFile))
 	b.check(err)
@@ -64,10 +61,9 @@ func (b *bench) footprint(hosts int, idle time.Duration) (f footprint) {
 
 	j := job{hosts: hosts, slots: 8}
 	j.argv = []string{"sh", "-c", "echo waiting; exec flock --shared --no-fork " + gateFile + " date +left=%s.%N"}
-	cmd := command([]string{"sh", "-c", `ulimit -Sn 1024 && exec "$@"`, "sh"}, gorun().command(b, j).Args)
-	cmd.Limit = runLimit
+	cmd := command([]string{"sh", "-c", `ulimit -Sn 1024 && exec "$@"`, "sh"}, l.command(b, j).Args)
 	began := time.Now()
-	p := b.Head.Start(cmd)
+	p := b.start(l, cmd)
 	p.AwaitCount("waiting", j.ranks())
 	f.start = time.Since(began).Seconds()
 
