@@ -86,12 +86,15 @@ func parseYAML(content string) (*yaml.Node, error) {
 	}
 }
 
-// explainSyntax names the causes that an editor does not show.
+// explainSyntax names the causes that the parser leaves obscure.
 func explainSyntax(content string, err error) error {
 	for i, line := range strings.Split(content, "\n") {
 		line, _, _ = strings.Cut(line, "#")
 		if strings.HasPrefix(strings.TrimLeft(line, " "), "\t") {
 			return fmt.Errorf("line %d is indented with a tab; YAML needs spaces", i+1)
+		}
+		if strings.HasPrefix(line, "```") {
+			return fmt.Errorf("line %d is a Markdown fence; delete it", i+1)
 		}
 		if strings.Contains(line, "\u00a0") {
 			return fmt.Errorf("line %d has a no-break space; YAML needs plain ones", i+1)

@@ -96,6 +96,7 @@ func TestBadConfigFilesAreExplained(t *testing.T) {
 		"params:\n\tcache_capacity: 1":  "F: line 2 is indented with a tab; YAML needs spaces",
 		"a: 1\nb: c: d":                 "F: not valid YAML: line 2: mapping values are not allowed in this context",
 		"a:\u00a01\nb: 2":               "F: line 1 has a no-break space; YAML needs plain ones",
+		"```yaml\na: 1\n```":            "F: line 1 is a Markdown fence; delete it",
 		"a: 1\n---\nb: 2":               "F: line 2 starts a second document; keep one",
 		"autotune:\n  enabled: 'no'":    `F:2: autotune.enabled: want true or false, not the quoted text "no"`,
 		"autotune:\n  enabled: 2":       `F:2: autotune.enabled: want true or false, not "2"`,
