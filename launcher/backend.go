@@ -25,6 +25,7 @@ func (p *Plan) chooseBackend(ctx context.Context) error {
 		return nil
 	}
 	if chosen, err := p.chooseSchedulerBackend(ctx); chosen {
+		p.passParameters()
 		return err
 	}
 	return p.preferMpirun(ctx)
@@ -110,6 +111,10 @@ func (p *Plan) forceMpirun(ctx context.Context) error {
 }
 
 func (p *Plan) preferMpirun(ctx context.Context) error {
+	if p.program.Framework != "" && p.program.Evidence == mpidetect.None && !p.gaveMPIFlag {
+		p.skipMpirun(ctx)
+		return nil
+	}
 	optional := p.options.Mpirun == "" && p.program.Evidence < mpidetect.Guessed && p.builtinFits() &&
 		len(p.options.MPIArgs)+len(p.options.BindingArgs) == 0
 	if optional && len(p.Hosts) > 1 && len(p.localHosts()) > 1 {
@@ -136,6 +141,28 @@ func (p *Plan) preferMpirun(ctx context.Context) error {
 		return nil
 	}
 	return p.mismatch(found.String(), installMpirun)
+}
+
+// skipMpirun uses the built-in launcher for a program that has no use for MPI. Its
+// ranks keep what they may have relied on from the mpirun that is installed.
+func (p *Plan) skipMpirun(ctx context.Context) {
+	p.use(Builtin, "the script imports %s, and its Python has no MPI binding", p.program.Framework)
+	found, _ := p.system.Detect(ctx, "")
+	if found == nil {
+		return
+	}
+	m := &p.spec.MPI
+	m.AsOpenMPI = found.Family == mpidetect.OpenMPI || found.Family == mpidetect.Spectrum
+	m.ForJAX = m.AsOpenMPI && p.program.HasJAX
+	configured := p.system.Configured(found.Family, nil, found.Path)
+	for _, entry := range configured {
+		if name, _, _ := strings.Cut(entry, "="); !mpidetect.IsSetting(name) {
+			p.spec.Defaults = append(p.spec.Defaults, entry)
+		}
+	}
+	if names := found.RankSettings(append(configured, p.system.Environ...)); len(names) > 0 {
+		p.warn("ignoring mpirun's setting %s: %s. Give --mpi to use mpirun anyway", strings.Join(names, " and "), p.Reason)
+	}
 }
 
 // useOwnLauncher serves an MPI program that the scheduler's launcher does not.

@@ -1,21 +1,28 @@
 package launcher
 
 import (
+	"cmp"
+	"fmt"
+	"maps"
 	"path/filepath"
 	"slices"
+	"strings"
 
+	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/environ"
 	"github.com/gorun/gorun/launcher/internal/netprobe"
 	"github.com/gorun/gorun/launcher/internal/plan"
+	"github.com/gorun/gorun/launcher/internal/site"
+	"github.com/gorun/gorun/launcher/internal/task"
 	"github.com/gorun/gorun/mpidetect"
 )
 
 func (p *Plan) useMpirun(m *mpidetect.Mpirun, reason string) {
 	p.use(MPI, "%s", reason)
 	p.mpirun = m
-	p.spec.StandIns = &plan.StandIns{RankVariable: m.RankVariable(), Remote: !m.HasRemoteShell()}
-	if m.AbortsOnLostPeer() {
-		p.spec.Defaults = append(p.spec.Defaults, delayAborts)
+	p.spec.StandIns = &plan.StandIns{
+		RankVariable: m.RankVariable(), Remote: !m.HasRemoteShell(),
+		SlowToAbort: m.Family == mpidetect.OpenMPI || m.Family == mpidetect.Spectrum,
 	}
 }
 
@@ -23,32 +30,92 @@ func (p *Plan) useMpirun(m *mpidetect.Mpirun, reason string) {
 // that rank first. PMIx, unlike PMI, does not pass through the agents.
 const delayAborts = "OMPI_MCA_opal_abort_delay=2"
 
+// planMPI tells the hosts which MPI the job has, and builds its mpirun's tool.
+// The backend and the ranks' variables must be settled.
+func (p *Plan) planMPI() {
+	o, library, m := p.options, p.program.Library, &p.spec.MPI
+	m.Args, m.Environ, m.TCP = slices.Concat(o.BindingArgs, o.MPIArgs), p.system.Environ, o.TCP
+	if library != nil {
+		m.Family, m.Library = library.Family, library.Path
+	}
+	if p.mpirun == nil {
+		return
+	}
+	m.Family, m.Mpirun, m.Stamp = p.mpirun.Family, p.mpirun, site.Fingerprint(p.mpirun.Path)
+	configured := p.system.Configured(m.Family, m.Args, p.mpirun.Path, m.Library)
+	inFiles := environ.From(configured)
+	if name, _, _ := strings.Cut(delayAborts, "="); p.mpirun.AbortsOnLostPeer() && inFiles[name] == "" {
+		p.spec.Defaults = append(p.spec.Defaults, delayAborts)
+	}
+	// Spectrum MPI's libraries find each other that way.
+	m.AddsPaths = m.Family == mpidetect.Spectrum || library != nil && library.Path == "" ||
+		inFiles["PATH"]+inFiles["LD_LIBRARY_PATH"] != "" ||
+		slices.ContainsFunc(o.MPIArgs, func(arg string) bool { return strings.HasPrefix(strings.TrimLeft(arg, "-"), "prefix") })
+
+	forwarded := environ.From(slices.Concat(p.spec.Forward, p.spec.Set))
+	// Each host has its own.
+	forwarded.Remove(append([]string{"USER", "LOGNAME", "HOME", "SHELL", "TMPDIR"}, p.spec.Unset...)...)
+	filter, _ := netprobe.ParseFilter(o.Interfaces) // readOptions has seen it work
+	h := p.program.Horovod
+	job := mpidetect.Job{
+		NumProc: p.spec.NumProc, Forward: forwarded.Names(), Interfaces: filter.Names(),
+		Args: o.MPIArgs, BindingArgs: o.BindingArgs, Environ: slices.Concat(configured, p.system.Environ),
+		Unbound: o.Bind != "", TCP: o.TCP, Timestamps: o.Timestamps, NCCL: h != nil && h.NCCL && p.program.User == "Horovod",
+	}
+	p.spec.StandIns.Tool = mpirunTool{*m, job}
+	p.spec.StandIns.AllHosts = p.program.Spawns || p.mpirun.Remaps(job)
+}
+
 // mpirunTool builds the command line of an mpirun.
 type mpirunTool struct {
-	Mpirun *mpidetect.Mpirun
-	// Job is the part of the command that is the same for every step.
+	MPI site.MPI
+	// Job is the part of the command that is the same for every step. It is written
+	// for a command that is pasted from --dry-run, and so has no agents.
 	Job mpidetect.Job
 }
 
-func (p *Plan) mpirunTool() mpirunTool {
-	o := p.options
-	forwarded := environ.From(slices.Concat(p.spec.Forward, p.spec.Set))
-	// The agents settle these host by host.
-	forwarded.Remove(append([]string{"USER", "LOGNAME", "HOME", "SHELL", "TMPDIR"}, p.spec.Unset...)...)
-	filter, _ := netprobe.ParseFilter(o.Interfaces) // readOptions has seen it work
-	return mpirunTool{p.mpirun, mpidetect.Job{
-		Forward: forwarded.Names(), Interfaces: filter.Names(),
-		Args: o.MPIArgs, BindingArgs: o.BindingArgs, Environ: p.system.Environ,
-		Unbound: o.Bind != "", TCP: o.TCP, Timestamps: o.Timestamps,
-		NCCL: p.program.Horovod != nil && p.program.Horovod.NCCL && p.program.User == "Horovod",
-	}}
-}
-
 func (t mpirunTool) Command(step plan.Step) (plan.Command, error) {
-	job := t.Job
-	job.Hosts, job.StartsMidList, job.Task, job.TempDir = step.Hosts, step.MidList, step.Task, step.Dir
+	mpirun, job := t.MPI.Mpirun, t.Job
+	job.StartsMidList, job.Task, job.TempDir = step.MidList, step.Task, step.Dir
 	// Open MPI 5 takes the first word that equals the program's path for the program.
 	job.RemoteShell = filepath.Dir(step.Task[0]) + "/./" + filepath.Base(step.Task[0])
-	c, err := t.Mpirun.Command(job)
-	return plan.Command{Args: c.Args, Env: c.Env, Unset: c.Unset, Harmless: mpidetect.Harmless}, err
+	if step.Peers != nil {
+		if err := checkVersions(mpirun, step.Peers); err != nil {
+			return plan.Command{}, err
+		}
+		// The agents give each host its own variables and interfaces.
+		job.Forward, job.Interfaces, job.Environ = []string{task.JobVariable}, nil, t.MPI.Chosen(step.Peers)
+	}
+	job.Hosts = slices.Clone(step.All)
+	aliases := map[string]string{}
+	for i, host := range job.Hosts {
+		// Every mpirun takes a colon for the start of a count. The name is only handed
+		// back to gorun, and DNS is sure not to know it.
+		if strings.Contains(host.Name, ":") && mpirun.HasRemoteShell() {
+			job.Hosts[i].Name = fmt.Sprintf("host%d.invalid", i)
+			aliases[job.Hosts[i].Name] = host.Name
+		}
+	}
+	c, err := mpirun.Command(job)
+	return plan.Command{Args: c.Args, Env: c.Env, Unset: c.Unset, Aliases: aliases, Harmless: mpidetect.Harmless, Relayed: mpirun.Relayed}, err
+}
+
+// checkVersions refuses hosts whose MPIs cannot form one job.
+func checkVersions(ours *mpidetect.Mpirun, peers []site.Peer) error {
+	first, fit := cmp.Or(peers[0].Report.MPI.Other, ours), true
+	hosts := map[string][]string{}
+	for _, peer := range peers {
+		theirs := cmp.Or(peer.Report.MPI.Other, ours)
+		fit = fit && ours.SameDialect(theirs) && first.WorksWith(theirs)
+		name := strings.TrimSpace(string(theirs.Family) + " " + theirs.Version)
+		hosts[name] = append(hosts[name], peer.Host.Name)
+	}
+	if fit {
+		return nil
+	}
+	places := []string{strings.TrimSpace(string(ours.Family)+" "+ours.Version) + " where gorun runs"}
+	for _, name := range slices.Sorted(maps.Keys(hosts)) {
+		places = append(places, name+" on "+hostfile.Fold(hosts[name]))
+	}
+	return fmt.Errorf("%s is %s.\n  Install the same MPI on every host, or name another with --mpirun", ours.Path, strings.Join(places, ", "))
 }

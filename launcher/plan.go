@@ -58,6 +58,8 @@ type Plan struct {
 	mpirun *mpidetect.Mpirun
 	// mpirunOptional says that the job can do without it, should it fail to start.
 	mpirunOptional bool
+	// gaveMPIFlag says that there was --mpirun, --mpi-args or --binding-args.
+	gaveMPIFlag bool
 	// idle says that another copy of this process runs the job.
 	idle bool
 }
@@ -85,6 +87,9 @@ func planHosts(ctx context.Context, o Options) (*Plan, error) {
 	}
 	p.planVariables()
 	if err := p.findAllocation(ctx); err != nil || p.idle {
+		return p, err
+	}
+	if err := p.followMPIDefaults(ctx); err != nil {
 		return p, err
 	}
 	return p, p.findHosts(ctx)
@@ -127,16 +132,13 @@ func (p *Plan) planFallback() {
 // readOptions checks what needs no host, and reports all problems at once.
 func (p *Plan) readOptions() error {
 	o := &p.options
+	mpiErr := p.takeMPIArgs()
 	self, selfErr := os.Executable()
 	dir, dirErr := filepath.Abs(o.Dir)
 	if dirErr != nil {
 		dirErr = fmt.Errorf("the current directory is gone; change to another, or give --wdir in full: %w", dirErr)
 	}
 	_, filterErr := netprobe.ParseFilter(o.Interfaces)
-	mpiArgs, shell, shellErr := mpidetect.TakeRemoteShell(o.MPIArgs)
-	if o.MPIArgs = mpiArgs; len(shell) > 0 {
-		o.RemoteShell = shell
-	}
 	p.output = output.Config{Prefix: o.Prefix, Timestamps: o.Timestamps, ShowRanks: o.ShowRanks, Dir: o.OutputDir, Environ: o.Environ}
 	p.spec = plan.Job{
 		Recipe: site.Recipe{Command: o.Command, Dir: dir, Interfaces: o.Interfaces, Bind: o.Bind, TFConfig: o.TFConfig, MaxRestarts: o.MaxRestarts},
@@ -149,7 +151,7 @@ func (p *Plan) readOptions() error {
 		Grace:        max(cmp.Or(o.Grace, DefaultGrace), 0),
 		Timeout:      o.Timeout, StallTimeout: o.StallTimeout,
 	}
-	return errors.Join(selfErr, dirErr, filterErr, shellErr, p.output.Validate(), checkReportFile(o.ReportFile),
+	return errors.Join(selfErr, dirErr, filterErr, mpiErr, p.output.Validate(), checkReportFile(o.ReportFile),
 		p.withDialer(func(*transport.Dialer) {}))
 }
 

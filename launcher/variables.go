@@ -97,12 +97,5 @@ func (p *Plan) adaptVariables() {
 		p.warn("keeping %s from the job: it would bypass gorun's PMI-1 server", intelPMI)
 		spec.Unset = append(spec.Unset, intelPMI)
 	}
-	var family mpidetect.Family
-	if p.mpirun != nil {
-		spec.StandIns.Tool = p.mpirunTool() // it forwards only the variables that are left
-		family = p.mpirun.Family
-	} else if library != nil {
-		family = library.Family
-	}
-	spec.MPI = site.MPI{Family: family, Args: p.options.MPIArgs, Environ: p.system.Environ}
+	p.planMPI()
 }

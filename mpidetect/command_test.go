@@ -162,7 +162,7 @@ func TestNetworkEnv(t *testing.T) {
 		want, no string
 	}{
 		{OpenMPI, 1, "", "OMPI_MCA_btl_tcp_if_include=ib0", "UCX_NET_DEVICES"},
-		{OpenMPI, 0, "OMPI_MCA_btl_tcp_if_exclude=lo", "PRTE_MCA_prte_if_include=eth0,ib0", "btl_tcp_if_include"},
+		{OpenMPI, 0, "OMPI_MCA_btl_tcp_if_exclude=lo", "PRTE_MCA_prte_if_include=eth0 ", "btl_tcp_if_include"},
 		{MPICH, 0, "FI_TCP_IFACE=x", "HYDRA_IFACE=eth0", "FI_TCP_IFACE"},
 		{MPICH, 0, "", "FI_TCP_IFACE=eth0", "UCX_NET_DEVICES"},
 		{MPICH, 0, "HYDRA_IFACE=x", "", "eth0"},

@@ -47,13 +47,15 @@ type dialect struct {
 	noRemoteShell bool
 	// command adds gorun's options, which the user's and the task then follow.
 	command func(*Mpirun, *builder) error
-	// network adds one host's variables; all lists every host's interface.
-	network func(b *builder, link Link, all string)
+	// network adds one host's variables.
+	network func(b *builder, link Link)
 	// tcp adds the variables that keep it off InfiniBand and the like.
 	tcp func(*builder)
 	// settings reads its config files, given the user's options and the
 	// directories in which it is installed.
 	settings func(s System, options []option, prefixes []string) []setting
+	// rankSettings are the variables that Mpirun.RankSettings looks at.
+	rankSettings string
 
 	// abort matches its library's report of an MPI_Abort. Its group is the code.
 	abort func() *regexp.Regexp

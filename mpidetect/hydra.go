@@ -26,6 +26,7 @@ func mpich() *dialect {
 		network:      hydraNetwork,
 		tcp:          transportTCP,
 		settings:     hydraSettings,
+		rankSettings: "HYDRA_BINDING",
 		abort:        mpichAbort,
 		lostPeer:     []string{"communication error with rank", "process failed", "failure during collective"},
 	}
@@ -70,7 +71,7 @@ func (b *builder) choseInterface() bool {
 	return b.gave("iface") || b.hasVariable("HYDRA_IFACE", "I_MPI_HYDRA_IFACE")
 }
 
-func hydraNetwork(b *builder, link Link, _ string) {
+func hydraNetwork(b *builder, link Link) {
 	if b.choseInterface() {
 		return
 	}

@@ -18,7 +18,7 @@ func intel() *dialect {
 		fits:         sameFamily,
 		rankVariable: "PMI_RANK",
 		command:      intelCommand,
-		network: func(b *builder, link Link, _ string) {
+		network: func(b *builder, link Link) {
 			if !b.choseInterface() {
 				b.variable("I_MPI_HYDRA_IFACE", link.Interface)
 				transportNetwork(b, link)
@@ -30,7 +30,8 @@ func intel() *dialect {
 				b.Env = append(b.Env, "I_MPI_OFI_PROVIDER=tcp")
 			}
 		},
-		settings: intelSettings,
+		settings:     intelSettings,
+		rankSettings: "I_MPI_PIN I_MPI_PIN_DOMAIN I_MPI_PIN_PROCESSOR_LIST",
 	}
 }
 

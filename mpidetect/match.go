@@ -13,13 +13,15 @@ func (m *Mpirun) Fits(library *Library) bool {
 	return library.Family != "" && m.Family.dialect().fits(m, library)
 }
 
-// WorksWith reports whether m can use the daemons of other, on another host. Open
-// MPI refuses any other release before version 5, which has a new run-time.
+// SameDialect reports whether other takes the command lines that m does.
+func (m *Mpirun) SameDialect(other *Mpirun) bool {
+	return m.Family == other.Family && (m.Family != OpenMPI || (m.major() >= 5) == (other.major() >= 5))
+}
+
+// WorksWith reports whether m can use the daemons of other, on another host.
+// Before version 5, Open MPI refuses those of any other release.
 func (m *Mpirun) WorksWith(other *Mpirun) bool {
-	if m.Family != OpenMPI || other.Family != OpenMPI {
-		return m.Family == other.Family
-	}
-	return m.Version == other.Version || m.major() >= 5 && m.major() == other.major()
+	return m.SameDialect(other) && (m.Family != OpenMPI || m.major() >= 5 || m.Version == other.Version)
 }
 
 // Match returns an mpirun that fits library, or nil. It tries onPath, which is

@@ -11,6 +11,8 @@ type Link struct {
 	// Fabric says that the host has InfiniBand or the like, which MPI should keep
 	// for its data.
 	Fabric bool
+	// Also lists, with commas, more interfaces that the user named.
+	Also string
 }
 
 // NetworkEnv returns, for each host, the variables that keep an MPI's launcher,
@@ -26,21 +28,17 @@ func (f Family) NetworkEnv(links []Link, environ, options []string) [][]string {
 	if d == nil || d.network == nil {
 		return envs
 	}
-	var names []string
-	for _, link := range links {
-		if !slices.Contains(names, link.Interface) {
-			names = append(names, link.Interface)
-		}
-	}
 	fabric := slices.ContainsFunc(links, func(link Link) bool { return link.Fabric })
-	byName := map[string][]string{}
-	for _, name := range names {
-		b := newBuilder(Job{Environ: environ, Args: options})
-		d.network(b, Link{name, fabric}, strings.Join(names, ","))
-		byName[name] = b.Env
-	}
+	// A large job has many hosts, and few kinds of link.
+	known := map[Link][]string{}
 	for i, link := range links {
-		envs[i] = slices.Clone(byName[link.Interface])
+		link.Fabric = fabric
+		if _, ok := known[link]; !ok {
+			b := newBuilder(Job{Environ: environ, Args: options})
+			d.network(b, link)
+			known[link] = b.Env
+		}
+		envs[i] = slices.Clone(known[link])
 	}
 	return envs
 }

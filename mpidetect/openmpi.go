@@ -27,11 +27,15 @@ func openMPI() *dialect {
 		network:       openMPINetwork,
 		tcp:           openMPITCP,
 		settings:      openMPISettings,
+		rankSettings:  openMPIRankSettings,
 		abort:         openMPIAbort,
 		fatalLostPeer: "*** An error occurred in Socket closed",
 		relayed:       openMPIRelayed,
 	}
 }
+
+const openMPIRankSettings = `OMPI_MCA_hwloc_base_binding_policy PRTE_MCA_hwloc_default_binding_policy
+	OMPI_MCA_rmaps_base_mapping_policy PRTE_MCA_rmaps_default_mapping_policy OMPI_MCA_mca_base_env_list`
 
 func openMPICommand(m *Mpirun, b *builder) error {
 	openMPILaunch(b, m.major() >= 5)
@@ -140,6 +144,13 @@ func openMPILaunch(b *builder, prrte bool) {
 		b.option(flag, "plm_"+plm+"_num_concurrent", strconv.Itoa(len(b.Hosts)))
 	}
 	b.option("--leave-session-attached")
+	// gorun has read these too. Unlike variables, config files cannot be hidden.
+	if b.choseParameter("plm_rsh_args", "plm_ssh_args") {
+		b.option(flag, "plm_"+plm+"_args", "-q")
+	}
+	if b.choseParameter("orte_default_hostfile", "prte_default_hostfile") {
+		b.option(flag, runtime+"_default_hostfile", "none")
+	}
 	// gorun has read the allocation, and its slots may differ from the scheduler's.
 	b.option(flag, "ras", schedulers)
 	b.option(flag, runtime+"_keep_fqdn_hostnames", "1")
@@ -173,17 +184,32 @@ func openMPIForward(b *builder) {
 	}
 }
 
-func openMPINetwork(b *builder, link Link, all string) {
+func openMPINetwork(b *builder, link Link) {
 	if !b.choseNetwork("btl_tcp_if_") {
-		b.variable("OMPI_MCA_btl_tcp_if_include", link.Interface)
+		b.variable("OMPI_MCA_btl_tcp_if_include", strings.TrimSuffix(link.Interface+","+link.Also, ","))
 	}
 	if !b.choseNetwork("oob_tcp_if_") && !b.choseNetwork("prte_if_") {
 		b.variable("OMPI_MCA_oob_tcp_if_include", link.Interface)
-		// PRRTE always copies its variables onto every daemon's command line.
-		b.variable("PRTE_MCA_prte_if_include", all)
+		// One name only: PRRTE 3.0 may crash on a list (split_and_resolve).
+		b.variable("PRTE_MCA_prte_if_include", link.Interface)
+		b.variable("PRTE_MCA_"+prrtePassesVariables, "0")
 	}
 	b.variable("OMPI_MCA_plm_rsh_pass_environ_mca_params", "0")
 	transportNetwork(b, link)
+}
+
+const prrtePassesVariables = "plm_ssh_pass_environ_mca_params"
+
+var prrteInterface = lazyPattern(` --\w*mca "?(?:prte|oob_tcp)_if_include"? \S+`)
+
+// DaemonCommand corrects the command line that an mpirun gives to its remote
+// shell. PRRTE copies its own host's interface onto it even when told to pass on
+// no variables, and the daemon must use the one in its own environment.
+func DaemonCommand(command string) string {
+	if !strings.Contains(command, prrtePassesVariables+` "0"`) {
+		return command
+	}
+	return prrteInterface().ReplaceAllString(command, "")
 }
 
 // choseParameter reports whether the user gave one of these options, or set it

@@ -24,6 +24,21 @@ func (s System) Configured(family Family, options []string, installed ...string)
 	return entries
 }
 
+// IsSetting reports whether a variable is one that an MPI or its transports read.
+func IsSetting(name string) bool {
+	return slices.ContainsFunc(strings.Fields("OMPI_MCA_ PRTE_MCA_ HYDRA_ I_MPI_ MPIR_CVAR_ MPICH_ FI_ UCX_ PSM3_"),
+		func(prefix string) bool { return strings.HasPrefix(name, prefix) })
+}
+
+// RankSettings names those of the variables that would have m bind or place its
+// ranks, or give them other variables.
+func (m *Mpirun) RankSettings(environ []string) []string {
+	return slices.DeleteFunc(strings.Fields(m.Family.dialect().rankSettings), func(name string) bool {
+		value := strings.ToLower(System{Environ: environ}.getenv(name))
+		return value == "" || listed("none slot 0 off no disable", value)
+	})
+}
+
 func (s System) settings(family Family, options, installed []string) []setting {
 	d := family.dialect()
 	if d == nil || d.settings == nil {

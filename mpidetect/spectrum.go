@@ -14,10 +14,11 @@ func spectrum() *dialect {
 		command:      spectrumCommand,
 		network:      openMPINetwork,
 		// Its -tcp is an option of mpirun and jsrun, and has no variable.
-		tcp:      func(*builder) {},
-		parent:   OpenMPI,
-		settings: openMPISettings,
-		relayed:  openMPIRelayed,
+		tcp:          func(*builder) {},
+		parent:       OpenMPI,
+		settings:     openMPISettings,
+		rankSettings: openMPIRankSettings,
+		relayed:      openMPIRelayed,
 	}
 }
 

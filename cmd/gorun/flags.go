@@ -62,6 +62,7 @@ func (t table) flags() []*flag {
 // newTable returns every flag, each bound to its place in r.
 func newTable(r *request) table {
 	o, e := &r.options, &r.elastic
+	splitExpanded := func(text string) ([]string, error) { return splitMPIArgs(text, o.Environ) }
 	backend := func(b launcher.Backend) func(string) error { return constant(&o.Backend, b) }
 	return append(table{
 		{title: "Ranks and hosts", flags: []*flag{
@@ -149,9 +150,9 @@ func newTable(r *request) table {
 				help: "Start them through LSF's jsrun."},
 			{names: "--mpirun", arg: "PROGRAM", set: text(&o.Mpirun), added: true,
 				help: "Use this mpirun instead of the first on PATH."},
-			{names: "--mpi-args", arg: passedOn, set: parsed(&o.MPIArgs, splitWords),
+			{names: "--mpi-args", arg: passedOn, set: parsed(&o.MPIArgs, splitExpanded),
 				help: "Add options to mpirun, or to jsrun's `--smpiargs`."},
-			{names: "--binding-args", arg: passedOn, set: parsed(&o.BindingArgs, splitWords),
+			{names: "--binding-args", arg: passedOn, set: parsed(&o.BindingArgs, splitExpanded),
 				help: "Replace the binding options of mpirun or jsrun."},
 			{names: "--srun-args", arg: passedOn, set: parsed(&o.SrunArgs, splitWords), added: true,
 				help: "Add options to srun."},

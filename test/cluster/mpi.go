@@ -33,6 +33,14 @@ func (m MPI) Mpirun(t T) string {
 
 func (m MPI) prefix(t T) string { return filepath.Join(m.Mpirun(t), "../..") }
 
+// Library returns a name by which a program can load the MPI's library.
+func (m MPI) Library(t T) string {
+	if m == OpenMPI4 {
+		return "libmpi.so.40"
+	}
+	return m.prefix(t) + "/lib/libmpi.so"
+}
+
 // Path returns a PATH setting with the MPI's programs first. Open MPI 4 also
 // needs Config.SystemMPI.
 func (m MPI) Path(t T) string { return "PATH=" + m.prefix(t) + "/bin:" + Path }
@@ -51,11 +59,17 @@ func (m MPI) Env(t T) []string {
 // output is a [Host.Path].
 func (m MPI) Compile(t T, output string) {
 	t.Helper()
+	m.CompileSource(t, "mpi_sum.c", output)
+}
+
+// CompileSource is Compile for another file of that directory.
+func (m MPI) CompileSource(t T, name, output string) {
+	t.Helper()
 	source, err := sourceDir()
 	if err != nil {
 		t.Fatalf("%v", err)
 	}
-	args := []string{filepath.Join(source, "test/e2e/testdata/mpi_sum.c"), "-o", output}
+	args := []string{filepath.Join(source, "test/e2e/testdata", name), "-o", output}
 	if m == OpenMPI4 {
 		flags, err := exec.Command(Program(t, "mpicc.openmpi"), "--showme").Output()
 		if err != nil {

@@ -39,6 +39,7 @@ type Report struct {
 	// Ports were free: the first for the master, and with TFConfig one for each rank.
 	Ports []int
 	GPUs  []string
+	MPI   MPIReport
 }
 
 // Host is the machine that an agent runs on, for one generation of ranks. Once
@@ -57,13 +58,14 @@ type Host struct {
 }
 
 // Open checks this machine, whose agent was started with the login variables. It
-// runs a program only to count GPUs. It raises this process's limit on locked
+// runs a program only to count GPUs, or to name an mpirun that is not the
+// launcher's. It raises this process's limit on locked
 // memory, which the ranks inherit.
 func Open(login []string, request Request) (*Host, Report, error) {
 	h := &Host{Request: request, devices: sync.OnceValue(hostinfo.ReadDevices), notes: raiseLockedMemory()}
 	h.env = h.jobEnv(login)
 	env := h.env.List()
-	var report Report
+	report := Report{MPI: h.MPI.report(h.Dir, h.env)}
 	if len(h.Command) > 0 {
 		_, report.Problems = hostinfo.CheckProgram(h.Dir, h.Command, env)
 	}

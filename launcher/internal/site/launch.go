@@ -36,14 +36,18 @@ type Launch struct {
 func (h *Host) Launch(layout Layout, rank Rank) (Launch, error) {
 	env := maps.Clone(h.env)
 	launch := Launch{Args: h.Command, Env: env, Notes: slices.Clone(h.notes)}
-	env.Default(slices.Concat(h.Defaults, h.networkDefaults(layout.Link, &launch), layout.MPIEnv)...)
+	env.Default(slices.Concat(h.Defaults, h.networkDefaults(layout.Link, &launch))...)
 	if rank.StandIn != nil {
-		env.Set(rank.StandIn.Env...)
+		var given []string
+		given, launch.CPUs = h.MPI.inherit(h.env, rank.StandIn)
+		env.Set(given...)
 		env.Set(h.Set...)
 		env.Set("PWD=" + h.Dir)
 		env.Remove(task.JobVariable, task.RemoteShellVariable)
-		launch.CPUs = rank.StandIn.CPUs
 	}
+	// mpirun may have handed the stand-in the values for its own host.
+	env.Set(layout.MPIEnv...)
+	env.Set(h.MPI.rankEnv(rank.Slot)...)
 	env.Set(rank.Own...)
 	h.Slurm.showGPUs(env, h.Set)
 	env.BypassProxy()
@@ -79,7 +83,8 @@ func (h *Host) describeChanges(rank Rank, env environ.Env) string {
 	const longest = 100
 	others := maps.Clone(h.env)
 	if rank.StandIn != nil {
-		others.Set(rank.StandIn.Env...)
+		given, _ := h.MPI.inherit(h.env, rank.StandIn)
+		others.Set(given...)
 	}
 	others.Set(slices.Concat(h.Set, rank.Own, environ.ForSlot(rank.Slot), []string{"PWD=" + h.Dir})...)
 	var changes []string

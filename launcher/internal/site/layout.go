@@ -42,7 +42,7 @@ func (r *Recipe) Lay(restarts int, slots []hostfile.Slot, peers []Peer) ([]Layou
 		common.Workers = append(common.Workers, net.JoinHostPort(peer.Link.Address, strconv.Itoa(ports[slot.LocalRank])))
 	}
 	layouts := slices.Repeat([]Layout{common}, len(peers))
-	for i, env := range r.MPI.networkEnv(peers) {
+	for i, env := range r.mpiEnv(peers) {
 		layouts[i].Link, layouts[i].MPIEnv = peers[i].Link, env
 	}
 	return layouts, nil
@@ -65,6 +65,7 @@ func (r *Recipe) shared(restarts int, slots []hostfile.Slot, master *Peer) []str
 			shared[name] = users[name]
 		}
 	}
+	shared.Set(r.MPI.jobEnv(master)...)
 	shared.Set(r.Slurm.jobEnv(slots)...)
 	return shared.List()
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/google/shlex"
 
 	"github.com/gorun/gorun/launcher/internal/transport"
+	"github.com/gorun/gorun/mpidetect"
 )
 
 // RemoteShellVariable makes gorun act as mpirun's remote shell, since Hydra
@@ -83,7 +84,7 @@ func RemoteShell(args []string) (int, error) {
 		if err != nil {
 			return 0, fmt.Errorf("reaching the job's agent: %w", err)
 		}
-		return ask(conn, Request{Host: host, Command: command}, nil)
+		return ask(conn, Request{Host: host, Command: mpidetect.DaemonCommand(command)}, nil)
 	}
 	argv, err := login(os.Getenv(RemoteShellVariable), host)
 	if err != nil {
