@@ -179,6 +179,32 @@ func TestDeletingABatchJobLeavesNothing(t *testing.T) {
 	})
 }
 
+// PBS counts and signals the processes in its tasks' sessions, and no others.
+func TestPBSReachesEachRankOnce(t *testing.T) {
+	b := pbs().run(t)
+	job := b.job(nil, "gorun", "--gloo", puppet, `for s in USR1 USR2; do trap "echo $s" $s; done; echo $(ps -o sid= $$)`).AwaitPuppets(3)
+	guard, _ := b.Host("b").Agent()
+	var sessions []string
+	for _, task := range []cluster.Proc{b.Launcher(), guard} {
+		sessions = append(sessions, task.Host.Sh(`ps -o sid= "$1"`, fmt.Sprint(task.Pid)))
+	}
+	if os.Getenv("GORUN_TEST_PBS") != "" {
+		b.Head.Sh(`"$1"/qsig -s USR1 $("$1"/qselect)`, cluster.PBSBin())
+	} else {
+		for i, h := range b.Workers {
+			h.Sh(`kill -USR1 $(ps -o pid= -s "$1") || true # a child may have just ended`, sessions[i])
+		}
+	}
+	job.AwaitCount(":USR1\n", 3)
+	// This one is held as long as a second USR1 would be, and so comes after it.
+	b.Launcher().Signal(syscall.SIGUSR2)
+	job.AwaitCount(":USR2\n", 3)
+	b.Tell("exit", 0, 1, 2)
+	const lines = "\nready\nUSR1\nUSR2"
+	wantRanks(t, job.Wait().Want(0), sessions[0]+lines, sessions[0]+lines, sessions[1]+lines)
+	b.AssertClean()
+}
+
 func TestPBSFindsTheRightNode(t *testing.T) {
 	b := pbs().run(t)
 	// In this file b has the number of a's first slot.

@@ -22,10 +22,11 @@ func adoptOrphans() {
 }
 
 func sysAttr(outlive bool) *syscall.SysProcAttr {
-	if outlive {
-		return &syscall.SysProcAttr{Setsid: true}
+	attr := Apart()
+	if !outlive {
+		attr.Pdeathsig = syscall.SIGKILL
 	}
-	return &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL}
+	return attr
 }
 
 // Rename changes the name by which ps and pkill know this process.
