@@ -25,6 +25,7 @@ const (
 const (
 	DefaultStartTimeout   = 30 * time.Second
 	DefaultHostTimeout    = 60 * time.Second
+	DefaultHangNotice     = 60 * time.Second
 	DefaultGrace          = 30 * time.Second
 	DefaultElasticTimeout = 600 * time.Second
 )
@@ -83,7 +84,10 @@ type Options struct {
 	Grace time.Duration
 	// Timeout bounds the job, and StallTimeout the time that no rank prints.
 	Timeout, StallTimeout time.Duration
-	MaxRestarts           int
+	// HangNotice is the least time that the job must stand still before gorun says
+	// where. A negative value means never.
+	HangNotice  time.Duration
+	MaxRestarts int
 	// Elastic is nil for a job of fixed size.
 	Elastic *ElasticOptions
 

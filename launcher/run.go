@@ -1,6 +1,7 @@
 package launcher
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,6 +17,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/plan"
 	"github.com/gorun/gorun/launcher/internal/proctree"
 	"github.com/gorun/gorun/launcher/internal/run"
+	"github.com/gorun/gorun/launcher/internal/watch"
 )
 
 // Run runs the job, and returns the status to exit with once nothing of it is
@@ -70,6 +72,7 @@ func (p *Plan) run(ctx context.Context, j *job.Job, console Console, err error) 
 	if p.options.ReportFile != "" {
 		j.Bus.Subscribe(p.reporter(j.Log))
 	}
+	watch.New(j, cmp.Or(p.options.HangNotice, DefaultHangNotice))
 	for _, note := range p.Notes {
 		j.Log.Info().Msg(note)
 	}

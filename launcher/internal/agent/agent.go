@@ -18,6 +18,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gorun/gorun/launcher/internal/inspect"
 	"github.com/gorun/gorun/launcher/internal/lookup"
 	"github.com/gorun/gorun/launcher/internal/netprobe"
 	"github.com/gorun/gorun/launcher/internal/proctree"
@@ -52,9 +53,10 @@ type Host struct {
 
 // Agent serves one launcher.
 type Agent struct {
-	host   Host
-	conn   *wire.Conn
-	window window
+	host      Host
+	conn      *wire.Conn
+	window    window
+	inspector inspect.Inspector
 	// marks are the variables that tell the job's processes. They are set by the
 	// launcher's first message.
 	marks []string
@@ -143,6 +145,19 @@ func (a *Agent) generation() *generation {
 	return a.current
 }
 
+// rankPIDs returns the process of each running rank, by ID.
+func (a *Agent) rankPIDs() map[int]int {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	pids := map[int]int{}
+	for _, p := range a.current.running(nil) {
+		if p.pid != 0 {
+			pids[p.id] = p.pid
+		}
+	}
+	return pids
+}
+
 // obey handles, in order, the messages that need no reply.
 func (a *Agent) obey(message any) error {
 	switch m := message.(type) {
@@ -185,6 +200,8 @@ func (a *Agent) answer(request any) any {
 		reply = netprobe.Check(context.Background(), m)
 	case wire.Survey:
 		reply, err = a.generation().survey(m)
+	case inspect.Request:
+		reply = a.inspector.Answer(m, a.rankPIDs())
 	case wire.Scratch:
 		err = a.makeScratch(m)
 	case wire.Exchange:

@@ -62,7 +62,7 @@ type Cluster struct {
 	// reach starts agents that do not depend on any generation.
 	reach reach
 	stdin input
-	// generation is the current one. Only Do changes it.
+	// generation is the current one. Only Do changes it, with mu held.
 	generation *generation
 
 	// serial numbers the agents, the tools and the generations.

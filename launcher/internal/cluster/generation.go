@@ -75,7 +75,9 @@ func (c *Cluster) open(o run.Open) {
 	}
 	g.starting, g.stopStarting = context.WithCancel(c.lasting)
 	g.reach, g.starter = backend(g)
+	c.mu.Lock()
 	c.generation = g
+	c.mu.Unlock()
 	c.toolLines.Store(holdLines)
 }
 

@@ -198,6 +198,29 @@ func (r *rank) record() *outcome.Rank {
 	return &outcome.Rank{Rank: int(r.number.Load()), Host: r.host.name}
 }
 
+// Rank is what the cluster knows of a rank at some moment.
+type Rank struct {
+	ID, Number int
+	Host       string
+	Over       bool
+	Tail       *tail.Rank
+}
+
+// Ranks returns those of the current generation, oldest first. Any goroutine may call it.
+func (c *Cluster) Ranks() []Rank {
+	c.mu.Lock()
+	g := c.generation
+	c.mu.Unlock()
+	if g == nil {
+		return nil
+	}
+	var ranks []Rank
+	for _, r := range g.allRanks() {
+		ranks = append(ranks, Rank{r.source.ID, int(r.number.Load()), r.host.name, r.over.Load(), r.tail})
+	}
+	return ranks
+}
+
 // Roll describes the ranks that are running, for a job that has run out of time.
 func (c *Cluster) Roll() string {
 	var alive []outcome.Alive

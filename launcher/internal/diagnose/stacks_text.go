@@ -20,7 +20,7 @@ func (g Group) sentence(others []Group) string {
 	text := where(g.members) + " "
 	switch {
 	case first.Exit != "":
-		return text + first.Exit
+		return text + strings.Replace(first.Exit, "was ", agree(n, "was ", "were "), 1)
 	case first.Problem != "":
 		return text + first.Problem
 	}
@@ -59,6 +59,8 @@ func brief(f pystack.Frame) inspect.Spot {
 	return inspect.Spot{Name: f.Function, File: f.File, Line: f.Line}
 }
 
+func whole(f pystack.Frame) string { return fmt.Sprintf("%s (%s:%d)", f.Function, f.File, f.Line) }
+
 // shown returns the groups that get a line of their own, and the ranks of the rest.
 // The last group is always shown, as it is the one that most ranks wait in.
 func (s Stacks) shown() (groups []Group, rest []Rank) {
@@ -73,11 +75,20 @@ func (s Stacks) shown() (groups []Group, rest []Rank) {
 }
 
 // String gives a line to each group.
-func (s Stacks) String() string {
+func (s Stacks) String() string { return s.text(0) }
+
+// Summary is String, with the nearest callers under each of the first groups.
+func (s Stacks) Summary() string { return s.text(4) }
+
+func (s Stacks) text(withCallers int) string {
+	const maxCallers = 8
 	groups, rest := s.shown()
 	var lines []string
-	for _, g := range groups {
+	for i, g := range groups {
 		lines = append(lines, g.Text)
+		for j := 0; i < withCallers && len(g.Path) > 1 && j < min(len(g.Path), maxCallers); j++ {
+			lines = append(lines, "  "+whole(g.Path[j]))
+		}
 	}
 	if len(rest) > 0 {
 		lines = append(lines, fmt.Sprintf("%s are at %d other places", where(rest), len(s.Groups)-len(groups)))
@@ -120,7 +131,7 @@ func writeThread(b *strings.Builder, t inspect.Thread) {
 		b.WriteString(", holds the GIL")
 	}
 	for _, f := range t.Frames {
-		fmt.Fprintf(b, "\n      %s (%s:%d)", f.Function, f.File, f.Line)
+		b.WriteString("\n      " + whole(f))
 	}
 	if t.Cut {
 		b.WriteString("\n      and more frames")

@@ -49,8 +49,8 @@ type Change struct {
 	For, Usual time.Duration
 }
 
-// Still returns how long the job has now stood still.
-func (s *Stillness) Still() time.Duration { return s.still }
+// Suspect reports whether the job stands still, and that has yet to be reported.
+func (s *Stillness) Suspect() bool { return s.still > 0 && !s.reported }
 
 // Observe takes the ranks' pulses, a time after the last. Each standstill is
 // reported once.
@@ -73,7 +73,7 @@ func (s *Stillness) Observe(elapsed time.Duration, ranks []Rank) (c Change, news
 	}
 	// Once reported, a standstill lasts until the stuck ranks themselves move.
 	if moving && !s.reported || stuck == 0 || 2*stuck < running {
-		c, news = Change{Resumed: true, For: s.still, Usual: s.usual}, s.reported
+		c, news = Change{Resumed: true, For: s.still, Usual: s.usual}, s.reported && running > 0
 		s.usual, s.still, s.reported = max(s.usual, s.still), 0, false
 		s.ranks = make(map[int]*track, len(ranks))
 		for _, r := range ranks {

@@ -195,6 +195,7 @@ func TestSpotsInLibraries(t *testing.T) {
 		"all_reduce (train.py:3) ranks":  {"all_reduce " + site + "torch/distributed/distributed_c10d.py", "wrapper " + site + "torch/distributed/c10d_logger.py", "step train.py"},
 		"step (train.py:4) ranks":        {"synchronize " + site + "horovod/torch/mpi_ops.py", "step " + site + "horovod/torch/optimizer.py", "wrapper " + site + "torch/optim/optimizer.py", "main train.py"},
 		"backward (train.py:3) device":   {"_engine_run_backward " + site + "torch/autograd/graph.py", "backward " + site + "torch/autograd/__init__.py", "step train.py"},
+		"allreduce (train.py:5) ranks":   {"synchronize " + site + "horovod/torch/mpi_ops.py", "forward " + site + "horovod/torch/mpi_ops.py", "apply " + site + "torch/autograd/function.py", "allreduce " + site + "horovod/torch/mpi_ops.py", "step train.py"},
 		"step (train.py:3) ":             {"forward " + site + "torch/nn/modules/linear.py", "forward " + site + "torch/nn/parallel/distributed.py", "step train.py"},
 		"main (train.py:4) data":         {"wait " + std + "threading.py", "get " + std + "queue.py", "_get_data " + site + "torch/utils/data/dataloader.py", "main train.py"},
 		"_worker_loop (w.py:3) children": {"select " + std + "selectors.py", "get " + std + "multiprocessing/queues.py", "_worker_loop " + site + "w.py"},

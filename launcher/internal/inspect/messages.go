@@ -111,7 +111,7 @@ func (s Spot) String() string {
 type Scene struct {
 	Spot Spot `json:"spot"`
 	// Path is the stack from the frame of Spot outwards.
-	Path []pystack.Frame `json:"-"`
+	Path []pystack.Frame `json:"frames,omitempty"`
 	// Helper is the thread or child that the rank seems to wait for, if any, and
 	// HelperIs says which.
 	Helper   Spot   `json:"helper,omitzero"`

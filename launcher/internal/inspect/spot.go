@@ -86,6 +86,7 @@ func libraryWait(frames []pystack.Frame) (name string, wait Wait) {
 	for i, f := range frames {
 		file, isStandard := installedName(f.File)
 		switch {
+		case wait != "" && file == "torch/autograd/function.py": // Horovod's calls pass through it
 		case !isStandard:
 			w := fileWait(file, f.Function)
 			if w == "" || wait != "" && w != wait {

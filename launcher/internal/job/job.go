@@ -90,6 +90,9 @@ func (j *Job) Tell(in run.Input) {
 // Agents returns those of the job's hosts, by name, for fleet.Call.
 func (j *Job) Agents() map[string]*fleet.Agent { return j.cluster.Agents() }
 
+// Ranks returns those of the current attempt.
+func (j *Job) Ranks() []cluster.Rank { return j.cluster.Ranks() }
+
 // Abandon frees a job that will not be run.
 func (j *Job) Abandon() {
 	j.end()

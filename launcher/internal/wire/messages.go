@@ -5,6 +5,7 @@ import (
 
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/hostinfo"
+	"github.com/gorun/gorun/launcher/internal/inspect"
 	"github.com/gorun/gorun/launcher/internal/netprobe"
 	"github.com/gorun/gorun/launcher/internal/site"
 )
@@ -20,6 +21,7 @@ var messages = [...]any{
 	Start{}, Started{}, Input{}, InputTaken{}, Output{}, Credit{}, Exit{}, Signal{}, Stop{}, Finish{},
 	Rendezvous{}, PMI{}, Aborted{}, Exchange{}, Sweep{},
 	Scratch{}, RunTool{}, EndTools{}, Listen{}, Claim{}, Release{}, Abandoned{},
+	inspect.Request{}, inspect.Reply{},
 }
 
 // Hello is an agent's first message.
