@@ -60,7 +60,7 @@ type generation struct {
 
 func (a *Agent) newGeneration() *generation {
 	g := &generation{agent: a, processes: map[int]*process{}, termed: map[int]bool{}}
-	g.litter = litter{guard: a.host.Guard, processes: g.descendants}
+	g.litter = litter{dir: sharedMemory, guard: a.host.Guard, processes: g.descendants}
 	return g
 }
 

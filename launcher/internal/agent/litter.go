@@ -21,6 +21,7 @@ var litterPrefixes = []string{"mpich_shm_", "mpich_shar_tmp", "Intel_MPI_", "vad
 // could be another job's, so a file counts only once one of the generation's own
 // processes has been seen to hold it.
 type litter struct {
+	dir string
 	guard     Guard
 	processes func() []proctree.Process
 
@@ -85,9 +86,9 @@ func (l *litter) unknown() (paths []string) {
 	if l.timer == nil || l.over {
 		return nil
 	}
-	entries, _ := os.ReadDir(sharedMemory) // with none there is no litter
+	entries, _ := os.ReadDir(l.dir) // with none there is no litter
 	for _, entry := range entries {
-		path := filepath.Join(sharedMemory, entry.Name())
+		path := filepath.Join(l.dir, entry.Name())
 		if slices.ContainsFunc(litterPrefixes, func(prefix string) bool { return strings.HasPrefix(entry.Name(), prefix) }) &&
 			l.looks[path] < 2 && !slices.Contains(l.ours, path) {
 			if info, err := entry.Info(); err == nil && info.Mode().IsRegular() && mine(info) {

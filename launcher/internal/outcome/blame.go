@@ -14,6 +14,9 @@ import (
 // been sent. A scheduler signals ranks and gorun together, and ranks may be quicker.
 const signalLead = 500 * time.Millisecond
 
+// schedulerLag is how much later than an agent a scheduler may reach gorun itself.
+const schedulerLag = 5 * time.Second
+
 const killed = 128 + int(syscall.SIGKILL)
 
 // weight is how well a fact explains the end of an attempt. Lower is better.
@@ -161,8 +164,8 @@ func allSignalled(facts []Fact, ranks []*Rank) bool {
 	return len(signalled) > 0 && !slices.ContainsFunc(ranks, func(r *Rank) bool { return !signalled[r.Host] })
 }
 
-// withoutSignalledHosts drops the agents' signals if gorun itself was told to stop.
-// They are then the same request, however late it reached gorun.
+// withoutSignalledHosts drops the agents' signals if gorun itself was told to stop
+// at about that time. They are then the same request.
 func withoutSignalledHosts(suspects []suspect) []suspect {
 	var since time.Time
 	for _, s := range suspects {
@@ -171,7 +174,7 @@ func withoutSignalledHosts(suspects []suspect) []suspect {
 		}
 	}
 	asked := slices.IndexFunc(suspects, func(s suspect) bool { d, ok := s.What.(*Decision); return ok && d.Kind == Interrupted })
-	if asked < 0 || since.IsZero() {
+	if asked < 0 || since.IsZero() || suspects[asked].At.Sub(since) > schedulerLag {
 		return suspects
 	}
 	if since.Before(suspects[asked].At) {

@@ -23,6 +23,8 @@ type attempt struct {
 	ranks, live map[int]*rank
 	// lost names the hosts that should not be used again.
 	lost []string
+	// stuck says that some rank has outlived its KILL.
+	stuck bool
 	// overdue is the time-out that ended it, if one did.
 	overdue *outcome.Decision
 	// over says that the policy has nothing more to run.
@@ -232,7 +234,8 @@ func (r *Run) abandonRanks() {
 			hosts = append(hosts, k.record.Host)
 		}
 	}
-	r.attempt.lost = append(r.attempt.lost, hosts...)
+	r.attempt.lost, r.attempt.stuck = append(r.attempt.lost, hosts...), true
+	r.config.Hosts = slices.DeleteFunc(slices.Clone(r.config.Hosts), func(h hostfile.Host) bool { return slices.Contains(hosts, h.Name) })
 	r.order(HangUp{Hosts: hosts})
 	r.giveUpOn("", outcome.Running)
 }

@@ -47,6 +47,8 @@ func (e *elastic) begin() {
 
 func (e *elastic) step(in Input) {
 	switch in := in.(type) {
+	case RankStarted:
+		return // it changes nothing, and there may be thousands
 	case Discovered:
 		e.discovered = true
 		e.membership.Discovered(in.Hosts)

@@ -125,7 +125,7 @@ func (r *Run) cleared(in Cleared) {
 	ending, number := a.record.Ending, a.record.Number
 	avoided := r.policy.replace(a.lost)
 	switch {
-	case !r.stopAsked.IsZero() || r.consoleFailed:
+	case !r.stopAsked.IsZero() || r.consoleFailed || a.stuck && avoided == nil:
 	case a.toolFailed && r.config.HasFallback && !r.fallback && ending.Kind == outcome.NotStarted:
 		r.say(zerolog.WarnLevel, "using the built-in launcher, as the program seems to need no MPI and %s", ending.Message)
 		r.fallback = true

@@ -1,0 +1,360 @@
+package run
+
+import (
+	"container/heap"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/gorun/gorun/gloo"
+	"github.com/gorun/gorun/hostfile"
+	"github.com/gorun/gorun/launcher/internal/event"
+	"github.com/gorun/gorun/launcher/internal/outcome"
+)
+
+// A world stands for all that is around a Run: hosts, ranks, a tool, a reader and a
+// clock. It answers orders as package cluster does, after random delays, and notes
+// every order that breaks a promise.
+type world struct {
+	*rand.Rand
+	config Config
+	run    *Run
+	now    time.Time
+	agenda agenda
+	// arrivals keeps each host's messages in order.
+	arrivals map[string]time.Time
+	// suspended is until when the launcher takes no step.
+	suspended time.Time
+
+	// begun is called when an attempt's first ranks have started.
+	begun       func(attempt int)
+	attempt     int
+	open        bool
+	processes   []*process
+	unreachable map[string]bool
+	// silent hosts have been cut off, and the run may not know yet.
+	silent map[string]bool
+	// toolExit, if not zero, is when the tool will have exited.
+	toolExit time.Time
+	// clearing is set from Clear to Cleared, and urgent once all ranks were told to stop.
+	clearing, urgent bool
+	failed           bool
+
+	// readerBack is when a stuck reader takes output again.
+	readerBack time.Time
+	cut        bool
+	// deadline, if set, is when the job must have ended in spite of its reader.
+	deadline time.Time
+	// hurried says that the user has sent a second INT.
+	hurried bool
+
+	verdicts []*outcome.Attempt
+	faults   []string
+	history  []entry
+}
+
+type entry struct {
+	at   time.Time
+	what any
+}
+
+// A process is a rank.
+type process struct {
+	*event.Source
+	alive bool
+	// saves is how long it takes to exit after TERM, and termed when it had that.
+	saves      time.Duration
+	termed     time.Time
+	unkillable bool
+	abandoned  bool
+	// hangs says that it prints nothing, and dropped that its host was let go.
+	hangs, dropped bool
+	stderr         []string
+}
+
+const never = 1000 * time.Hour
+
+var epoch = time.Unix(1e9, 0)
+
+type appointment struct {
+	at     time.Time
+	serial int
+	do     func()
+}
+
+type agenda struct {
+	items  []appointment
+	serial int
+}
+
+func (a *agenda) Len() int      { return len(a.items) }
+func (a *agenda) Swap(i, j int) { a.items[i], a.items[j] = a.items[j], a.items[i] }
+func (a *agenda) Push(x any)    { a.items = append(a.items, x.(appointment)) }
+func (a *agenda) Less(i, j int) bool {
+	x, y := a.items[i], a.items[j]
+	return x.at.Before(y.at) || x.at.Equal(y.at) && x.serial < y.serial
+}
+
+func (a *agenda) Pop() any {
+	last := a.items[len(a.items)-1]
+	a.items = a.items[:len(a.items)-1]
+	return last
+}
+
+func (w *world) at(when time.Time, do func()) {
+	w.agenda.serial++
+	heap.Push(&w.agenda, appointment{later(when, w.now), w.agenda.serial, do})
+}
+
+func later(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
+	}
+	return b
+}
+
+func (w *world) after(d time.Duration, do func()) { w.at(w.now.Add(d), do) }
+func (w *world) upTo(d time.Duration) time.Duration {
+	return time.Duration(w.Int64N(int64(d)))
+}
+func (w *world) oneIn(n int) bool { return w.IntN(n) == 0 }
+
+func (w *world) fault(format string, args ...any) {
+	w.faults = append(w.faults, fmt.Sprintf(format, args...))
+}
+
+// play reports whether the job ended.
+func (w *world) play() bool {
+	w.tell(Begin{})
+	for tick := epoch.Add(TickInterval); w.run.State() != Ended && w.now.Sub(epoch) < time.Hour; {
+		if w.agenda.Len() > 0 && w.agenda.items[0].at.Before(tick) {
+			next := heap.Pop(&w.agenda).(appointment)
+			w.now = next.at
+			next.do()
+		} else if w.now, tick = tick, tick.Add(TickInterval); !w.now.Before(w.suspended) {
+			w.tell(Tick{Active: w.printing()})
+		}
+	}
+	return w.run.State() == Ended
+}
+
+// printing leaves the first tick after a suspension with nothing heard, as the
+// ranks' output may be read a moment later.
+func (w *world) printing() bool {
+	justResumed := w.now.Sub(w.suspended) < TickInterval
+	return !justResumed && slices.ContainsFunc(w.processes, func(p *process) bool { return p.alive && !p.hangs })
+}
+
+func (w *world) tell(in Input) {
+	if _, tick := in.(Tick); !tick {
+		w.history = append(w.history, entry{w.now, in})
+	}
+	for _, order := range w.run.Step(w.now, in) {
+		w.history = append(w.history, entry{w.now, order})
+		w.do(order)
+	}
+}
+
+// send is a message from a host. It is lost if the host has been cut off.
+func (w *world) send(host string, in Input) {
+	if !w.silent[host] {
+		w.arrivals[host] = later(later(w.arrivals[host], w.suspended), w.now.Add(w.upTo(maxLatency)))
+		w.at(w.arrivals[host], func() { w.tell(in) })
+	}
+}
+
+const maxLatency = 100 * time.Millisecond
+
+// live returns the ranks that run on a host or, for "", anywhere.
+func (w *world) live(host string) []*process {
+	return slices.DeleteFunc(slices.Clone(w.processes), func(p *process) bool { return !p.alive || host != "" && p.Slot.Host != host })
+}
+
+func (w *world) exit(p *process, status int, stderr ...string) {
+	if !p.alive || p.unkillable {
+		return
+	}
+	p.alive, p.stderr = false, append(p.stderr, stderr...)
+	w.send(p.Slot.Host, RankExited{ID: p.ID, At: w.now, Status: status, Stopped: !p.termed.IsZero(), Abandoned: p.abandoned, Stderr: p.stderr})
+}
+
+func (w *world) stop(p *process, grace time.Duration) {
+	if grace != w.config.Grace && !w.hurried && !p.unkillable {
+		w.fault("rank %d got a grace of %v", p.Slot.Rank, grace)
+	}
+	w.after(w.upTo(maxLatency), func() {
+		if p.alive && p.termed.IsZero() {
+			p.termed = w.now
+			w.after(p.saves, func() { w.exit(p, 143) })
+		}
+		w.after(grace, func() { w.exit(p, 137) })
+	})
+}
+
+// wantNoRank checks an order that would kill, or run beside, the ranks that are left.
+func (w *world) wantNoRank(order Order, hosts ...string) {
+	for _, p := range w.live("") {
+		if (hosts == nil || slices.Contains(hosts, p.Slot.Host)) && !p.unkillable && !w.silent[p.Slot.Host] && !w.hurried && !p.dropped {
+			w.fault("%T came while rank %d ran", order, p.Slot.Rank)
+		}
+	}
+}
+
+func (w *world) do(order Order) {
+	switch o := order.(type) {
+	case Open:
+		if w.open {
+			w.fault("a generation was opened before the last was cleared")
+		}
+		w.open, w.attempt, w.urgent, w.toolExit = true, o.Attempt, false, time.Time{}
+	case Prepare:
+		w.prepare(o)
+	case StartRanks:
+		w.start(o)
+	case StopRanks:
+		w.urgent = w.urgent || o.IDs == nil
+		for _, p := range w.live("") {
+			if o.IDs == nil || slices.Contains(o.IDs, p.ID) {
+				w.stop(p, o.Grace)
+			}
+		}
+		w.after(0, w.tryClear)
+	case Examine:
+		if !w.oneIn(4) { // or a host never answers
+			w.after(w.upTo(time.Second), func() { w.tell(Examined{}) })
+		}
+	case Clear:
+		w.wantNoRank(o)
+		w.clearing, w.failed = true, o.Failed
+		if o.Explained {
+			w.toolExit = time.Time{} // it is killed
+		}
+		w.after(w.upTo(time.Second), w.tryClear)
+	case HangUp:
+		w.wantNoRank(o, o.Hosts...)
+		for _, p := range w.live("") {
+			p.alive = p.alive && (p.unkillable || o.Hosts != nil)
+		}
+	case Close:
+		w.wantNoRank(o)
+		w.after(w.upTo(time.Second), func() { w.tell(Closed{}) })
+	case Flush:
+		w.at(w.readerBack, func() { w.tell(Flushed{Last: o.Last, Whole: !w.cut}) })
+	case Cut:
+		w.cut = w.now.Before(w.readerBack)
+		w.after(0, func() { w.tell(Flushed{Whole: !w.cut}) })
+	case Publish:
+		if ended, ok := o.Event.(event.AttemptEnded); ok {
+			w.verdicts = append(w.verdicts, ended.Attempt)
+		}
+	case Join:
+		attempt := w.attempt
+		w.after(w.upTo(time.Second), func() {
+			if joined := (Joined{Host: o.Host.Name, Ticket: o.Ticket}); w.attempt == attempt && w.open {
+				if w.unreachable[o.Host.Name] || w.silent[o.Host.Name] {
+					joined.Why = "no route"
+				}
+				w.tell(joined)
+			}
+		})
+	case Drop:
+		for _, p := range w.live(o.Host) {
+			p.dropped = true
+			w.stop(p, o.Grace)
+		}
+	case DismissWorker:
+		for _, p := range w.live(o.Worker.Host) {
+			if gloo.WorkerOf(p.Slot) == o.Worker {
+				w.exit(p, 1)
+			}
+		}
+	}
+}
+
+func (w *world) prepare(o Prepare) {
+	attempt := w.attempt
+	w.after(w.upTo(time.Second), func() {
+		if w.attempt != attempt || !w.open {
+			return
+		}
+		var down []string
+		for _, slot := range o.Slots {
+			if w.unreachable[slot.Host] {
+				down = append(down, slot.Host)
+			}
+		}
+		if down != nil {
+			w.tell(NotPrepared{Why: "no route", Unreachable: down})
+		} else {
+			w.tell(Prepared{Slots: o.Slots})
+		}
+	})
+}
+
+func (w *world) start(o StartRanks) {
+	first := !slices.ContainsFunc(w.processes, func(p *process) bool { return p.Attempt == w.attempt })
+	for _, source := range o.Ranks {
+		for _, old := range w.live(source.Slot.Host) {
+			if !old.dropped && (old.Attempt != source.Attempt || old.Slot.LocalRank == source.Slot.LocalRank) {
+				w.fault("rank %d started beside one of attempt %d", source.Slot.Rank, old.Attempt)
+			}
+		}
+		p := &process{Source: source, alive: true, saves: w.upTo(w.config.Grace)}
+		if w.oneIn(6) {
+			p.saves = never
+		}
+		w.processes = append(w.processes, p)
+		w.send(source.Slot.Host, RankStarted{ID: source.ID, PID: source.ID})
+	}
+	if first {
+		w.begun(w.attempt)
+	}
+}
+
+// tryClear answers Clear once all is in: the hosts' messages, the tool's exit and,
+// unless the ranks were told to stop, their last output.
+func (w *world) tryClear() {
+	if !w.clearing {
+		return
+	}
+	ready := later(w.now, w.toolExit)
+	if !w.urgent {
+		ready = later(ready, w.readerBack)
+	}
+	for _, host := range w.config.Hosts {
+		ready = later(ready, w.arrivals[host.Name].Add(1))
+	}
+	if ready.After(w.now) {
+		w.at(ready, w.tryClear)
+		return
+	}
+	cleared := Cleared{Last: map[int]LastWords{}}
+	for _, p := range w.processes {
+		if p.Attempt == w.attempt && w.failed {
+			cleared.Last[p.ID] = LastWords{Stderr: p.stderr}
+		}
+	}
+	w.clearing, w.open = false, false
+	w.tell(cleared)
+}
+
+func newWorld(seed uint64) *world {
+	w := &world{Rand: rand.New(rand.NewPCG(seed, 0)), now: epoch,
+		arrivals: map[string]time.Time{}, unreachable: map[string]bool{}, silent: map[string]bool{}}
+	w.config = Config{Grace: time.Second + w.upTo(8*time.Second), HostTimeout: 3*time.Second + w.upTo(5*time.Second)}
+	used := 2 + w.IntN(3)
+	for i := range used + 6 {
+		host := hostfile.Host{Name: fmt.Sprint("h", i), Slots: 1 + w.IntN(3)}
+		if i < 2 {
+			host.Slots = max(host.Slots, 2) // so that no spare can hold the whole job
+		}
+		if i < used {
+			w.config.NumProc += host.Slots
+		} else {
+			host.Slots = 3 // a spare can replace any host
+		}
+		w.config.Hosts = append(w.config.Hosts, host)
+	}
+	return w
+}
