@@ -109,6 +109,7 @@ func TestTheChoiceOfBackend(t *testing.T) {
 			t.Fatalf("%+v: %v", c, err)
 		} else {
 			got = plan.Backend
+			wantPlainData(t, plan)
 			said.WriteString(strings.Join(plan.Warnings, "\n"))
 		}
 		if got != c.want || !strings.Contains(said.String(), c.says) {

@@ -21,7 +21,7 @@ var litterPrefixes = []string{"mpich_shm_", "mpich_shar_tmp", "Intel_MPI_", "vad
 // could be another job's, so a file counts only once one of the generation's own
 // processes has been seen to hold it.
 type litter struct {
-	dir string
+	dir       string
 	guard     Guard
 	processes func() []proctree.Process
 
