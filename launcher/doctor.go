@@ -14,6 +14,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/cluster"
 	"github.com/gorun/gorun/launcher/internal/doctor"
 	"github.com/gorun/gorun/launcher/internal/hostinfo"
+	"github.com/gorun/gorun/launcher/internal/site"
 	"github.com/gorun/gorun/launcher/internal/transport"
 )
 
@@ -75,10 +76,11 @@ func (p *Plan) patient(found cluster.Examination, refusal error) doctor.Job {
 	for _, host := range p.Hosts {
 		ranks[host.Name] = host.Slots
 	}
+	var peers []site.Peer
 	for _, f := range found.Findings {
 		host := doctor.Host{Name: f.Host.Name, Ranks: ranks[f.Host.Name], WantedGPUs: f.Host.GPUs, Login: p.login(f)}
 		if f.Err == nil {
-			host.Facts = &f.Facts
+			host.Facts, peers = &f.Facts, append(peers, site.Peer{Host: f.Host, Report: f.Report, Link: f.Link})
 			host.Clock, host.Network = doctor.NewClock(f.Asked, f.Answered, &f.Facts), doctor.NewNetwork(host.Name, f.Link, found.Network)
 			if script := f.Facts.Script; script != nil && patient.OwnScript == "" {
 				patient.OwnScript = hostinfo.Digest(script.Path).SHA256
@@ -86,6 +88,7 @@ func (p *Plan) patient(found cluster.Examination, refusal error) doctor.Job {
 		}
 		patient.Hosts = append(patient.Hosts, host)
 	}
+	patient.Differences, patient.Mismatch = p.spec.Compare(peers)
 	return patient
 }
 

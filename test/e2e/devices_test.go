@@ -33,7 +33,7 @@ func TestRanksAreBoundBesideTheirGPUs(t *testing.T) {
 	}
 	wantRanks(t, run("--bind", "numa", "--gpus", "2,3,0", "-H", "nvidia:3"), zero, zero, one)
 	wantRanks(t, run("--bind", "numa", "--gpus", "GPU-1,GPU-2", "-H", "nvidia:2"), "node1", "node0")
-	r := run("--bind", "numa", "-x", "CUDA_DEVICE_ORDER=FASTEST_FIRST", "-H", "nvidia:2")
+	r := run("--bind", "numa", "-x", "CUDA_DEVICE_ORDER=FASTEST_FIRST", "-H", "nvidia:2").WantStderr("beside their GPUs")
 	wantRanks(t, r, "node0 FASTEST_FIRST", "node1 FASTEST_FIRST")
 }
 

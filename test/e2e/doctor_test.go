@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"encoding/json"
+	"fmt"
 	"strings"
 	"testing"
 
@@ -26,7 +27,8 @@ func TestDoctorFoldsHealthyHostsAndStartsNoRank(t *testing.T) {
 }
 
 func TestDoctorFindsTheOddOnesOut(t *testing.T) {
-	c := newCluster(t, "n1", "n2", "n3", "down", "walled")
+	// On a busy machine, copying gorun could take all of the short --start-timeout.
+	c := newClusterWith(t, cluster.Config{Hosts: []string{"n1", "n2", "n3", "down", "walled"}, GorunEverywhere: true})
 	for _, h := range c.All() {
 		h.WriteFile("/tmp/job/train.py", "print(1)", 0o644)
 	}
@@ -67,4 +69,46 @@ func TestDoctorFindsWhatAnMPIProgramLacks(t *testing.T) {
 	gorun("--gloo", sum).Wait().Want(1).WantStdout("separate")
 	c.Host("b").MountTmpfs(cluster.Tool(t, "openmpi5"), "size=64k")
 	wantNarrow(t, gorun(sum).Wait().Want(1).WantStdout("no working mpirun"))
+}
+
+func TestDoctorSeesWhatARankGets(t *testing.T) {
+	config := untidy("a", "b")
+	config.SystemMPI = true
+	c := newClusterWith(t, config)
+	c.Head.WriteFile(cluster.UntidyWork+"/show.py", `import os, resource, sys
+print(sys.executable, os.environ["GLOO_SOCKET_IFNAME"], os.environ["OMP_NUM_THREADS"], sorted(os.sched_getaffinity(0)),
+      resource.getrlimit(resource.RLIMIT_NOFILE)[0], resource.getrlimit(resource.RLIMIT_MEMLOCK)[0])`, 0o644)
+	for _, backend := range []string{"--gloo"} {
+		args := []string{backend, "--bind", "numa", "-H", "a:2,b:4", "python3", "show.py"}
+		var findings struct {
+			Hosts []struct {
+				Python  struct{ Path string }
+				Network struct{ Interface string }
+				Rank    struct {
+					Threads string
+					CPUs    json.RawMessage `json:"bound_to_cpus"`
+					NCCL    string          `json:"nccl_config_file"`
+				}
+				Limits map[string]json.RawMessage
+			}
+		}
+		r := withEnv(c, nil, "doctor", "--json")(args...).Wait().Want(0)
+		if err := json.Unmarshal([]byte(r.Stdout), &findings); err != nil {
+			t.Fatal(err, r)
+		}
+		ranks := byRank(c.Gorun(args...).Want(0).Stdout)
+		for i, h := range findings.Hosts {
+			said := fmt.Sprintf("%s %s %s %s %s %s", h.Python.Path, h.Network.Interface, h.Rank.Threads, h.Rank.CPUs, h.Limits["open_files"], h.Limits["locked_memory"])
+			squeezed := func(text string) string { return strings.Join(strings.Fields(text), "") }
+			wantEqual(t, backend+": the host's first rank", squeezed(ranks[2*i][0]), squeezed(said))
+			wantEqual(t, "NCCL's file", h.Rank.NCCL, "/etc/nccl.conf")
+		}
+		wantEqual(t, "hosts", len(findings.Hosts), 2)
+	}
+
+	c.Host("b").MountTmpfs(cluster.UntidyVenv, "size=64k")
+	r := withEnv(c, []string{"CUDA_VISIBLE_DEVICES=1", "NCCL_SOCKET_IFNAME=enp2"}, "doctor")("-H", "a:2,10.77.0.2,b", "python3", "show.py").Wait().Want(0)
+	wantNarrow(t, r)
+	r.Stdout = strings.Join(strings.Fields(r.Stdout), " ")
+	r.WantStdout("b: python3 is /usr/bin/python3 there", "are one machine", "--gpus chooses GPUs", "b: NCCL_SOCKET_IFNAME=enp2 matches no interface")
 }

@@ -26,13 +26,14 @@ func TestNCCLTakesTheInterfaceThatWasMeant(t *testing.T) {
 	want(second, "--network-interface", "eth1")
 	want(second, "-x", "NCCL_SOCKET_IFNAME==eth1")
 	want("none 10.77.0.2 eth0", "-x", "NCCL_SOCKET_IFNAME=ib").WantStderr("a,b: NCCL_SOCKET_IFNAME=ib matches no interface")
+	want("eth10 10.77.0.2 eth0", "-x", "NCCL_SOCKET_IFNAME=eth10").WantStderr("a,b", "keeps NCCL off eth0")
 	r := c.Gorun("--network-interface", "eth0,eth10,eth1", "-H", "a,b", "printenv", "NCCL_SOCKET_IFNAME")
 	wantRanks(t, r.Want(0), "=eth0,eth1", "=eth0,eth1")
 
 	for _, h := range c.Workers {
 		h.WriteFile("/etc/nccl.conf", "NCCL_SOCKET_IFNAME==eth1\n", 0o644)
 	}
-	want(second)
+	want(second, "--verbose").WantStderr("a: NCCL follows NCCL_SOCKET_IFNAME==eth1 in /etc/nccl.conf", "b: for rank 1 gorun set", "GLOO_SOCKET_IFNAME=eth1")
 	want(first, "--network-interface", "eth0")
 	c.Head.WriteFile(".nccl.conf", "NCCL_SOCKET_IFNAME=eth0\n", 0o644)
 	want(first)

@@ -115,9 +115,9 @@ func TestNetworkThatIsFastestWins(t *testing.T) {
 func TestNetworkOfAJobOnThisMachineIsClosedToOthers(t *testing.T) {
 	c := newCluster(t)
 	c.Head.StopSSHD()
-	r := c.Gorun("-np", "2", "ss", "--no-header", "--listening", "--tcp", "--numeric").Want(0).WantStdout("127.0.0.1:")
+	r := c.Gorun("-np", "2", "ss", "--no-header", "--listening", "--tcp", "--udp", "--numeric").Want(0).WantStdout("127.0.0.1:")
 	for _, line := range byRank(r.Stdout)[0] {
-		if !strings.HasPrefix(strings.Fields(line)[3], "127.0.0.1:") {
+		if !strings.HasPrefix(strings.Fields(line)[4], "127.0.0.1:") {
 			t.Errorf("gorun listens beyond loopback: %s", line)
 		}
 	}

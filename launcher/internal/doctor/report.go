@@ -27,6 +27,10 @@ type Job struct {
 	// Refusal is why there is no plan, and Warnings are the plan's.
 	Refusal  error    `json:"-"`
 	Warnings []string `json:"-"`
+	// Differences and Mismatch are the warnings and the error with which a launch
+	// would answer these hosts.
+	Differences []string `json:"-"`
+	Mismatch    error    `json:"-"`
 	// OwnScript is the SHA-256 of the script on the launcher's machine, if it is there.
 	OwnScript string `json:"-"`
 	// Network is why no network joins the hosts that answered.
@@ -119,14 +123,20 @@ func Diagnose(job Job) *Report {
 	for _, c := range checks() {
 		r.run(c.name, examined, c.examine)
 	}
-	if job.Refusal != nil {
-		r.problems = append(r.problems, problem{failure, "plan", []string{}, job.Refusal.Error(), ""})
-	}
-	for _, text := range job.Warnings {
-		r.problems = append(r.problems, problem{warning, "plan", []string{}, text, ""})
-	}
+	r.repeat("plan", job.Refusal, job.Warnings)
+	r.repeat("launch", job.Mismatch, job.Differences)
 	slices.SortStableFunc(r.problems, func(a, b problem) int { return cmp.Compare(b.Level, a.Level) })
 	return r
+}
+
+// repeat records what a launch would say, in its own words.
+func (r *Report) repeat(check string, err error, warnings []string) {
+	if err != nil {
+		r.problems = append(r.problems, problem{failure, check, []string{}, err.Error(), ""})
+	}
+	for _, text := range warnings {
+		r.problems = append(r.problems, problem{warning, check, []string{}, text, ""})
+	}
 }
 
 // OK reports whether nothing was found that would fail the job.

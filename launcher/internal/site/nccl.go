@@ -93,12 +93,15 @@ func (h *Host) checkInterfaces(report *Report) {
 	}
 	h.interfaces, _ = net.Interfaces() // netprobe has just listed them
 	var names []string
-	for i, address := range report.Network.Addresses {
-		report.Network.Addresses[i].Unwanted = !h.nccl.admits(address.Interface)
+	for _, address := range report.Network.Addresses {
 		names = append(names, address.Interface)
 	}
 	const remedy = "matches no interface there; leave it unset, and gorun gives each host its own"
-	if !slices.ContainsFunc(names, h.nccl.admits) {
+	if slices.ContainsFunc(names, h.nccl.admits) {
+		for i, name := range names {
+			report.Network.Addresses[i].Unwanted = !h.nccl.admits(name)
+		}
+	} else {
 		report.Warnings = append(report.Warnings, fmt.Sprint(h.nccl, " ", remedy))
 	}
 	for _, variable := range environ.From(environ.ForInterface("")).Names() {
