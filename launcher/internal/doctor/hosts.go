@@ -126,7 +126,7 @@ func checkNetwork(e *exam) {
 		c := e.cells[h]
 		from, unreached := unreachedBy[h.Name]
 		switch {
-		case h.Network == nil:
+		case h.Network == nil, e.job.Network != nil && len(faultsOf(e.job.Network)) == 0: // as when a host drops during the probe
 			c.text = "not tested"
 		case unreached && len(from) == 0:
 			c.text, c.level = "no interface to use", failure
