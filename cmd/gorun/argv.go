@@ -79,11 +79,11 @@ func (t table) resolve(word string, following []string) (*flag, []string, error)
 			return f, values, nil
 		}
 	}
-	// horovodrun's flags go first, so that no added flag spoils an abbreviation.
-	for _, added := range []bool{false, true} {
+	// Older flags go first, so that no later one spoils an abbreviation.
+	for _, age := range []age{fromHorovodrun, released, unreleased} {
 		var found []*flag
 		for _, f := range t.flags() {
-			if f.added == added && (f.abbreviatedBy(name) || f.joinedIn(word)) {
+			if f.age() == age && (f.abbreviatedBy(name) || f.joinedIn(word)) {
 				found = append(found, f)
 			}
 		}
