@@ -27,7 +27,7 @@ func (l *login) startDetached(ctx context.Context, waiting func(string)) (Stream
 	}
 	defer func() { _ = listener.Close() }()
 	s, secret, failure := l.runDetached(ctx, `gorun_secret=$(od -An -N20 -tx1 /dev/urandom | tr -d ' \n'); echo "$gorun_secret"`,
-		"export "+TicketVariable+`=:"$gorun_secret".`+place+"; "+execAgent(path))
+		"export "+TicketVariable+`=:"$gorun_secret".`+place+"; "+l.config.execAgent(path))
 	if failure != nil {
 		return nil, failure
 	}

@@ -36,7 +36,7 @@ func (l *login) startAgent(ctx context.Context, s *stream, waiting func(string))
 	}
 	l.Log.Debug().Msgf("%s: %s, agent %s", l.host.Name, s.route.Via, path)
 	s.forgetStderr()
-	sh.send(execAgent(path) + "\n")
+	sh.send(l.config.execAgent(path) + "\n")
 	if chatter, err := s.readUntil(Greeting); !stop() || err != nil {
 		if err = s.abandon(ctx, chatter, err); errors.Is(err, errNoAnswer) {
 			return fail(startingAgent, err, "a busy host may need a longer --start-timeout")
@@ -61,12 +61,12 @@ func (d *Dialer) Deliver(ctx context.Context, login, environ []string) (string, 
 
 // execAgent returns the command that replaces a shell with the agent at path,
 // which may be a name on PATH or start with "~/".
-func execAgent(path string) string {
+func (c Config) execAgent(path string) string {
 	if rest, ok := strings.CutPrefix(path, "~/"); ok {
-		return quotef(`exec "$HOME"/%s %s`, rest, agentRole)
+		return quotef(`exec "$HOME"/%s %s`, rest, c.role())
 	}
 	if strings.HasPrefix(path, "-") {
 		path = "./" + path
 	}
-	return quotef("exec %s %s", path, agentRole)
+	return quotef("exec %s %s", path, c.role())
 }

@@ -169,7 +169,7 @@ func (s *starter) writeScript(ticket string) (string, error) {
 // for this gorun, or its verified copy, if size, date and owner are right.
 func (s *starter) agentLines() (string, error) {
 	if s.config.AgentPath != "" {
-		return execAgent(s.config.AgentPath) + "\n", nil
+		return s.config.execAgent(s.config.AgentPath) + "\n", nil
 	}
 	b, err := s.courier.binary()
 	if err != nil {
@@ -177,7 +177,7 @@ func (s *starter) agentLines() (string, error) {
 	}
 	try := func(path string, modified int64, owner uint32) string {
 		want := fmt.Sprint(b.info.Size(), modified, owner)
-		return quotef(`[ "$(stat -c '%%s %%Y %%u' %s 2>/dev/null)" = %s ] && `, path, want) + execAgent(path) + "\n"
+		return quotef(`[ "$(stat -c '%%s %%Y %%u' %s 2>/dev/null)" = %s ] && `, path, want) + s.config.execAgent(path) + "\n"
 	}
 	return try(b.path, b.info.ModTime().Unix(), b.info.Sys().(*syscall.Stat_t).Uid) +
 		try(filepath.Join(s.cacheDir(), b.name), verifiedTime, uint32(os.Getuid())) +

@@ -53,10 +53,16 @@ type Config struct {
 	DisableCache bool
 	// AwaitNames has a name that does not resolve tried again, like a host that is down.
 	AwaitNames bool
+	// Once has no failed login tried again.
+	Once bool
+	// Role, if set, is the part that gorun plays on the host in place of the agent's.
+	Role string
 	// Self is the path of this binary.
 	Self    string
 	Environ []string
 }
+
+func (c Config) role() string { return cmp.Or(c.Role, agentRole) }
 
 // Dialer starts agents. It is safe for concurrent use.
 type Dialer struct {
@@ -163,7 +169,7 @@ func (d *Dialer) Dial(ctx context.Context, host hostfile.Host, waiting func(why 
 			return nil, earlier // the last attempt was cut short, so it shows nothing
 		}
 		awaited := d.config.AwaitNames || d.getenv("KUBERNETES_SERVICE_HOST") != ""
-		if err.next != tryAgain && (err.next != tryAgainIfAwaited || !awaited) {
+		if d.config.Once || err.next != tryAgain && (err.next != tryAgainIfAwaited || !awaited) {
 			return nil, err
 		}
 		waiting(err.Error())
