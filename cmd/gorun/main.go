@@ -14,7 +14,9 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/signal"
 	"syscall"
+	"time"
 
 	"github.com/gorun/gorun/launcher"
 )
@@ -44,6 +46,8 @@ func (r *request) run(ctx context.Context, console launcher.Console) int {
 	if err == nil {
 		return status
 	}
+	// Nothing is running, and a signal must still end a gorun whose stderr is stuck.
+	signal.Reset(syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 	console.Log.Error().Msg(err.Error())
 	if !r.dryRun && !r.doctor && !r.checkBuild && r.document == "" {
 		if err := launcher.ReportRefusal(r.options, status, err); err != nil {
@@ -99,22 +103,31 @@ func (r *request) dispatch(ctx context.Context, console launcher.Console) (int, 
 }
 
 // planUnlessStopped lets a signal cut short the questions that planning may put
-// to hosts or to a scheduler.
+// to hosts or to a scheduler. It does not wait long for planning to notice, which
+// may be stuck on a file server.
 func planUnlessStopped(ctx context.Context, o launcher.Options, signals <-chan os.Signal) (plan *launcher.Plan, stop syscall.Signal, err error) {
+	const cleanUp = 3 * time.Second
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	planned := make(chan struct{})
+	type result struct {
+		plan *launcher.Plan
+		err  error
+	}
+	planned := make(chan result, 1)
 	go func() {
-		defer close(planned)
-		plan, err = launcher.NewPlan(ctx, o)
+		plan, err := launcher.NewPlan(ctx, o)
+		planned <- result{plan, err}
 	}()
+	var late <-chan time.Time
 	for {
 		select {
-		case <-planned:
-			return plan, stop, err
+		case r := <-planned:
+			return r.plan, stop, r.err
+		case <-late:
+			return nil, stop, nil
 		case sig := <-signals:
-			if sig != syscall.SIGUSR1 && sig != syscall.SIGUSR2 {
-				stop = sig.(syscall.Signal)
+			if sig != syscall.SIGUSR1 && sig != syscall.SIGUSR2 && stop == 0 {
+				stop, late = sig.(syscall.Signal), time.After(cleanUp)
 				cancel()
 			}
 		}
