@@ -61,9 +61,11 @@ func newJob(t cluster.T, rng *rand.Rand, backend string) *job {
 		hosts = append(hosts, fmt.Sprint(h.Name, ":", slots))
 		j.np += slots
 	}
-	j.flags = slices.Concat(
-		[]string{"-H", strings.Join(hosts, ","), "--grace", "1", "--host-timeout", "8", "--report", "report.json"},
-		pick(rng, nil, nil, []string{"--ssh-client", "system"}))
+	j.flags = []string{"-H", strings.Join(hosts, ","), "--grace", "1", "--host-timeout", "8", "--report", "report.json"}
+	// In a Slurm job that flag would ask for SSH, which the nodes refuse.
+	if rng.IntN(3) == 0 && j.env == nil {
+		j.flags = append(j.flags, "--ssh-client", "system")
+	}
 	j.script = pick(rng,
 		":",
 		`trap "" TERM`,
