@@ -163,7 +163,7 @@ func newTable(r *request) table {
 		}},
 		{title: "Information", flags: []*flag{
 			{names: "--dry-run", set: constant(&r.dryRun, true), added: true,
-				help: "Show the backend, the reason for it and the plan, and start nothing."},
+				help: "Show the backend, the reason for it and the plan, and start no rank. `--slots-per-host gpu` still logs in, to count."},
 			{names: "-cb --check-build", set: constant(&r.checkBuild, true),
 				help: "Show what the Horovod on PATH was built with, and the MPI that gorun found."},
 			{names: "--json", set: constant(&r.json, true), added: true,
