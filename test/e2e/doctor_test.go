@@ -78,7 +78,7 @@ func TestDoctorSeesWhatARankGets(t *testing.T) {
 	c.Head.WriteFile(cluster.UntidyWork+"/show.py", `import os, resource, sys
 print(sys.executable, os.environ["GLOO_SOCKET_IFNAME"], os.environ["OMP_NUM_THREADS"], sorted(os.sched_getaffinity(0)),
       resource.getrlimit(resource.RLIMIT_NOFILE)[0], resource.getrlimit(resource.RLIMIT_MEMLOCK)[0])`, 0o644)
-	for _, backend := range []string{"--gloo"} {
+	for _, backend := range []string{"--gloo", "--mpi"} {
 		args := []string{backend, "--bind", "numa", "-H", "a:2,b:4", "python3", "show.py"}
 		var findings struct {
 			Hosts []struct {

@@ -35,6 +35,7 @@ func TestUntidyContract(t *testing.T) {
 	}
 	for name, b := range map[string]backend{
 		"built-in": {flags: append([]string{"--gloo"}, hosts...)},
+		"Open MPI": mpirun(cluster.OpenMPI4),
 		"Hydra":    mpirun(cluster.MPICH5),
 		"srun": {
 			config:  cluster.Config{GorunEverywhere: true},
