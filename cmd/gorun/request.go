@@ -223,14 +223,7 @@ func (r *request) remoteShellFromEnv() {
 	}
 }
 
-func (r *request) getenv(name string) string {
-	for _, entry := range r.options.Environ {
-		if value, ok := strings.CutPrefix(entry, name+"="); ok {
-			return value
-		}
-	}
-	return ""
-}
+func (r *request) getenv(name string) string { return valueOf(name, r.options.Environ) }
 
 func onPath(program string) bool {
 	_, err := exec.LookPath(program)
