@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -179,29 +180,26 @@ func TestDeletingABatchJobLeavesNothing(t *testing.T) {
 	})
 }
 
-// PBS counts and signals the processes in its tasks' sessions, and no others.
-func TestPBSReachesEachRankOnce(t *testing.T) {
-	b := pbs().run(t)
-	job := b.job(nil, "gorun", "--gloo", puppet, `for s in USR1 USR2; do trap "echo $s" $s; done; echo $(ps -o sid= $$)`).AwaitPuppets(3)
-	guard, _ := b.Host("b").Agent()
-	var sessions []string
-	for _, task := range []cluster.Proc{b.Launcher(), guard} {
-		sessions = append(sessions, task.Host.Sh(`ps -o sid= "$1"`, fmt.Sprint(task.Pid)))
-	}
-	if os.Getenv("GORUN_TEST_PBS") != "" {
-		b.Head.Sh(`"$1"/qsig -s USR1 $("$1"/qselect)`, cluster.PBSBin())
-	} else {
-		for i, h := range b.Workers {
-			h.Sh(`kill -USR1 $(ps -o pid= -s "$1") || true # a child may have just ended`, sessions[i])
+// Grid Engine signals every process of a job, and so gorun must not.
+func TestGridEnginesSignalReachesEachRankOnce(t *testing.T) {
+	b := gridEngine().run(t)
+	job := b.job(nil, "gorun", "--gloo", puppet, `for s in USR1 USR2; do trap "echo $s" $s; done`).AwaitPuppets(3)
+	// These are qsub -notify's targets, less its second copy for the script's group.
+	for _, h := range b.Workers {
+		var pids []string
+		for _, p := range h.Processes() {
+			if filepath.Base(p.Args[0]) == "gorun" || p.Name == filepath.Base(puppet) {
+				pids = append(pids, fmt.Sprint(p.Pid))
+			}
 		}
+		h.Sh(`kill -USR1 "$@"`, pids...)
 	}
 	job.AwaitCount(":USR1\n", 3)
 	// This one is held as long as a second USR1 would be, and so comes after it.
 	b.Launcher().Signal(syscall.SIGUSR2)
 	job.AwaitCount(":USR2\n", 3)
 	b.Tell("exit", 0, 1, 2)
-	const lines = "\nready\nUSR1\nUSR2"
-	wantRanks(t, job.Wait().Want(0), sessions[0]+lines, sessions[0]+lines, sessions[1]+lines)
+	wantRanks(t, job.Wait().Want(0), slices.Repeat([]string{"ready\nUSR1\nUSR2"}, 3)...)
 	b.AssertClean()
 }
 

@@ -24,7 +24,7 @@ const (
 //
 // Depending on how it tracks processes, a scheduler signals only the tasks that
 // it started or all their descendants too. The guard and the agent are parent
-// and child in different process groups, so if both got the signal the ranks did.
+// and child in different sessions, so if both got the signal the ranks did.
 type episode struct {
 	signal  syscall.Signal
 	sources source
@@ -42,9 +42,10 @@ const (
 	echoWindow = 2 * time.Second
 )
 
-// scheduled reports whether a scheduler may signal the ranks itself.
+// scheduled reports whether a scheduler may signal the ranks itself. PBS does not:
+// it signals only the sessions that it started.
 func (a *Agent) scheduled() bool {
-	return slices.ContainsFunc([]string{"SLURM_JOB_ID", "LSB_JOBID", "PBS_ENVIRONMENT", "SGE_JOB_SPOOL_DIR"}, func(name string) bool {
+	return slices.ContainsFunc([]string{"SLURM_JOB_ID", "LSB_JOBID", "SGE_JOB_SPOOL_DIR"}, func(name string) bool {
 		return lookup.Value(a.host.Environ, name) != ""
 	})
 }

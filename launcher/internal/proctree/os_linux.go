@@ -22,11 +22,10 @@ func adoptOrphans() {
 }
 
 func sysAttr(outlive bool) *syscall.SysProcAttr {
-	attr := Apart()
-	if !outlive {
-		attr.Pdeathsig = syscall.SIGKILL
+	if outlive {
+		return &syscall.SysProcAttr{Setsid: true}
 	}
-	return attr
+	return &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL}
 }
 
 // Rename changes the name by which ps and pkill know this process.

@@ -13,18 +13,7 @@ import (
 	"time"
 )
 
-// Apart returns the attributes of a child that leads a process group, out of the
-// terminal's reach. That takes a session of its own, except in a PBS batch job.
-// There is no terminal there, and PBS counts, suspends and signals only the
-// sessions that it started.
-func Apart() *syscall.SysProcAttr {
-	if os.Getenv("PBS_ENVIRONMENT") == "PBS_BATCH" {
-		return &syscall.SysProcAttr{Setpgid: true}
-	}
-	return &syscall.SysProcAttr{Setsid: true}
-}
-
-// Spec describes a process to start, [Apart] from this one.
+// Spec describes a process to start, in a session of its own.
 type Spec struct {
 	Path      string
 	Args, Env []string

@@ -6,8 +6,6 @@ import (
 	"os/exec"
 	"syscall"
 	"time"
-
-	"github.com/gorun/gorun/launcher/internal/proctree"
 )
 
 // exitWait is how long a process has to exit once its input has ended.
@@ -27,9 +25,6 @@ func startProcess(route Route, argv, environ []string) (*stream, error) {
 	cmd.Env = environ
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = theirs[0], theirs[1], theirs[2]
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	if route.Via == ViaLocal {
-		cmd.SysProcAttr = proctree.Apart()
-	}
 	if route.Via == ViaSystem {
 		dieWithParent(cmd.SysProcAttr)
 	}

@@ -7,7 +7,6 @@ arguments, variables and directory, byte for byte, and it answers with the comma
 
 import json
 import os
-import signal
 import socket
 import subprocess
 import sys
@@ -31,7 +30,6 @@ def serve(path):
     submitter.connect(path)
     _, (stdin, stdout, stderr), _, _ = socket.recv_fds(submitter, 1, 3)
     command, env, folder = json.loads(submitter.makefile().readline())
-    signal.signal(signal.SIGUSR1, lambda *_: None)  # the scheduler sends it to the whole job
     status = subprocess.call(command, stdin=stdin, stdout=stdout, stderr=stderr, cwd=folder, env={**os.environ, **env})
     submitter.sendall(str(status if status >= 0 else 128 - status).encode())
 
