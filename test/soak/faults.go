@@ -150,7 +150,11 @@ var faults = map[string]func(*job) int{
 	"agent signalled, restart": func(j *job) int {
 		j.startAndSettle("--max-restarts", "1")
 		_, agent := pick(j.rng, j.Workers...).Agent()
-		agent.Signal(pick(j.rng, syscall.SIGTERM, syscall.SIGKILL))
+		sig := pick(j.rng, syscall.SIGTERM, syscall.SIGKILL)
+		if j.env != nil && len(j.Workers) == 1 {
+			sig = syscall.SIGKILL // TERM for every agent is how Slurm cancels a job
+		}
+		agent.Signal(sig)
 		j.gorun.AwaitPuppets(2 * j.np)
 		j.tellAll("exit 0")
 		return 0
