@@ -3,6 +3,7 @@ package cluster
 import (
 	"fmt"
 	"slices"
+	"syscall"
 )
 
 // Puppet is a program for ranks that does as [Cluster.Tell] says. Its arguments
@@ -46,6 +47,15 @@ func (h *Host) Agent() (guard, agent Proc) {
 		h.c.t.Fatalf("there is no agent on %s among\n%s", h.Name, h.c.tree())
 	}
 	return found[0], found[1]
+}
+
+// KillAgentAndGuard kills both, so that neither can clean up after the other.
+func (h *Host) KillAgentAndGuard() {
+	h.c.t.Helper()
+	guard, agent := h.Agent()
+	guard.Signal(syscall.SIGSTOP)
+	agent.Signal(syscall.SIGKILL)
+	guard.Signal(syscall.SIGKILL)
 }
 
 func isAgent(p Proc) bool { return len(p.Args) > 1 && p.Args[1] == "_agent" }

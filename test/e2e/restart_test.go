@@ -80,14 +80,20 @@ func TestARanksChildrenAreSweptInSlurmWhenAgentAndGuardAreKilled(t *testing.T) {
 	for _, way := range slurmWays {
 		// The allocation outlasts gorun, so that Slurm's own clean-up hides nothing.
 		job := sbatch(c, "-N2", outputAwait+"gorun "+way+` sh -c 'setsid sleep 86400 & echo ready; wait'; echo "status $?"; await checked; rm checked`).AwaitPuppets(2)
-		guard, agent := c.Host("b").Agent()
-		guard.Signal(syscall.SIGSTOP) // or it would clean up between the two signals
-		agent.Signal(syscall.SIGKILL)
-		guard.Signal(syscall.SIGKILL)
+		c.Host("b").KillAgentAndGuard()
 		job.Await("status ")
 		c.Eventually("the ranks' children to be swept", func() bool { return !running(c, "86400") })
 		c.Head.WriteFile("checked", "", 0o644)
 		job.Wait().WantStdout("status 1\n").WantStderr("lost a host: b ")
 		c.AssertClean()
 	}
+}
+
+func TestMpirunsFilesAreSweptWhenAgentAndGuardAreKilled(t *testing.T) {
+	c := newCluster(t, "a", "b")
+	job := c.StartGorun("--mpi", "--mpirun", cluster.OpenMPI4.Mpirun(t), "-H", "a,b", "sh", "-c", "echo ready; sleep 600").AwaitPuppets(2)
+	wantEqual(t, "there are files to sweep", len(c.Host("b").TempFiles()) > 0, true)
+	c.Host("b").KillAgentAndGuard()
+	wantSummary(t, job.Wait().Want(1), "lost a host: b ")
+	c.AssertClean()
 }

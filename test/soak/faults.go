@@ -162,10 +162,7 @@ var faults = map[string]func(*job) int{
 	"agent and guard killed": func(j *job) int {
 		j.script = "setsid sleep 86400 & echo ready; wait" // a puppet's daemon has no trace of the job to be found by
 		j.startAndSettle()
-		guard, agent := pick(j.rng, j.Workers...).Agent()
-		guard.Signal(syscall.SIGSTOP) // or it would clean up between the two signals
-		agent.Signal(syscall.SIGKILL)
-		guard.Signal(syscall.SIGKILL)
+		pick(j.rng, j.Workers...).KillAgentAndGuard()
 		return 1
 	},
 	"victim dies first": func(j *job) int {

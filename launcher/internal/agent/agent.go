@@ -216,6 +216,7 @@ func (a *Agent) answer(request any) any {
 		for _, mark := range m.Marks {
 			proctree.Kill(func() []proctree.Process { return proctree.Marked(markVariable + "=" + mark) })
 		}
+		err = removeScratch(m.Dirs)
 	default:
 		err = fmt.Errorf("unexpected request %T", m)
 	}

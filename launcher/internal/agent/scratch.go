@@ -32,6 +32,17 @@ func (a *Agent) makeScratch(m wire.Scratch) error {
 	return errors.Join(errs...)
 }
 
+// removeScratch removes the directories that another agent left. Anything else of
+// such a name is not gorun's.
+func removeScratch(dirs []string) (err error) {
+	for _, dir := range dirs {
+		if info, statErr := os.Lstat(dir); statErr == nil && info.IsDir() && mine(info) {
+			err = errors.Join(err, os.RemoveAll(dir))
+		}
+	}
+	return err
+}
+
 func mine(file os.FileInfo) bool {
 	return file.Sys().(*syscall.Stat_t).Uid == uint32(os.Geteuid())
 }

@@ -34,6 +34,8 @@ type host struct {
 	origin
 	// mark is in the environment of the processes that it starts.
 	mark string
+	// scratch is the last directory that it was asked to make for an mpirun, or nil.
+	scratch atomic.Pointer[string]
 	// link is the interface that its ranks use.
 	link netprobe.Choice
 	// member is its part in the current generation, if it has one.

@@ -79,6 +79,7 @@ func (m *mpirun) start(ctx context.Context, members []*member, hosts []hostfile.
 	m.claims.watch(t)
 	if err := onAll(members, func(member *member) fleet.Problems {
 		member.host.onClaim(socket, m.claimed)
+		member.host.scratch.Store(&dir)
 		_, err := fleet.Call[wire.Reply](ctx, member.host.Agent, wire.Scratch{Dir: dir, Files: command.Files})
 		return member.host.problem(err)
 	}).Err(); err != nil {

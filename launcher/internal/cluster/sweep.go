@@ -11,7 +11,7 @@ import (
 )
 
 // sweep reaches hosts once more, in case an agent and its guard were both killed
-// and so left the ranks' children behind.
+// and so left the ranks' children and mpirun's files behind.
 func (c *Cluster) sweep() {
 	const timeout = 3 * time.Second
 	c.mu.Lock()
@@ -19,9 +19,12 @@ func (c *Cluster) sweep() {
 	c.unswept = nil
 	c.mu.Unlock()
 	var hosts []hostfile.Host
-	var marks []string
+	var left wire.Sweep
 	for _, h := range unswept {
-		hosts, marks = append(hosts, h.target), append(marks, h.mark)
+		hosts, left.Marks = append(hosts, h.target), append(left.Marks, h.mark)
+		if dir := h.scratch.Load(); dir != nil {
+			left.Dirs = append(left.Dirs, *dir)
+		}
 	}
 	if hosts == nil {
 		return
@@ -32,7 +35,7 @@ func (c *Cluster) sweep() {
 	err := c.reach.connect(ctx, p)
 	visitors := p.arrived()
 	problems := onAll(visitors, func(h *host) fleet.Problems {
-		_, err := fleet.Call[wire.Reply](ctx, h.Agent, wire.Sweep{Marks: marks})
+		_, err := fleet.Call[wire.Reply](ctx, h.Agent, left)
 		h.dismiss()
 		return h.problem(err)
 	})

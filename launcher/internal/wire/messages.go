@@ -181,8 +181,9 @@ type Exchange struct {
 	Timeout time.Duration
 }
 
-// Sweep kills the processes with these Marks, whose agents and guards were killed.
-type Sweep struct{ Marks []string }
+// Sweep kills the processes with these Marks, whose agents and guards were killed,
+// and removes the Dirs that those agents had made for a Scratch.
+type Sweep struct{ Marks, Dirs []string }
 
 // Scratch makes a directory that lasts until EndTools. It holds the Files, by path,
 // and the agent's executable as "gorun", since mpirun needs one path for all hosts.
