@@ -38,6 +38,8 @@ type part struct {
 	unsure bool
 	// hasGPUs says that the variables show GPUs, if not how many are where.
 	hasGPUs bool
+	// outside says that the variables have no count for any node, as on a login node.
+	outside bool
 	// totalGPUs is the job's --gpus, or 0.
 	totalGPUs int
 }

@@ -77,6 +77,10 @@ func TestVariablesThatDisagreeGiveTheJobThatWasGranted(t *testing.T) {
 		{"--gpus=1g.5gb,2080ti:2", "JOB_NODELIST=a GPUS=1g.5gb,2080ti:2 TASKS_PER_NODE=8", "a:3"},
 		{"submitted from a step", batch + "TASKS_PER_NODE=1(x2) JOB_GPUS=2,3" + step, "a:2,b:2"},
 		{"the same, with tasks", batch + "TASKS_PER_NODE=2,1 JOB_GPUS=2,3" + step + " NTASKS=3", "a:2,b:1"},
+		{"the same, with --gpus-per-task", batch + "TASKS_PER_NODE=1(x2) JOB_GPUS=2,3 GPUS_PER_TASK=2" + step, "a:1,b:1"},
+		{"submitted from a job with --gpus-per-task", batch + "TASKS_PER_NODE=1(x2) GPUS_ON_NODE=3 GPUS_PER_NODE=3 GPUS_PER_TASK=1 NTASKS=4", "a:3,b:3"},
+		{"-n6 --ntasks-per-gpu=2", batch + "TASKS_PER_NODE=4(x2) GPUS_ON_NODE=2 NTASKS_PER_GPU=2 NTASKS=6", "a:3,b:3"},
+		{"a node with no task", two + "NTASKS=1 TASKS_PER_NODE=1,0", "a:1,b:0"},
 		{"submitted from a shell", batch + "TASKS_PER_NODE=1(x2) GPUS_ON_NODE=4 NTASKS=2 STEP_ID=0 STEP_NUM_TASKS=2 PTY_PORT=1", "a:4,b:4"},
 		{"submitted from a job with GPUs", batch + "TASKS_PER_NODE=1(x2) GPUS_PER_NODE=4", "a:1,b:1"},
 		{"submitted from a heterogeneous job", batch + "TASKS_PER_NODE=2,1 HET_SIZE=1 JOB_ID_HET_GROUP_0=6 JOB_NODELIST_HET_GROUP_0=z", "a:2,b:1"},
@@ -198,7 +202,8 @@ func FuzzRead(f *testing.F) {
 		if err != nil || a == nil {
 			return
 		}
-		if hosts := a.Hosts(); len(hosts) == 0 || slices.ContainsFunc(hosts, func(h hostfile.Host) bool { return h.Slots < 1 || h.Name == "" }) {
+		if hosts := a.Hosts(); slices.ContainsFunc(hosts, func(h hostfile.Host) bool { return h.Name == "" }) ||
+			!slices.ContainsFunc(hosts, func(h hostfile.Host) bool { return h.Slots > 0 }) {
 			t.Fatalf("hosts %v", hosts)
 		}
 		a.InBlocks(a.Hosts())

@@ -33,11 +33,12 @@ var (
 )
 
 // CheckGPUs takes the job's GPUs from the controller's record, if the variables
-// that show them may be those of the job that submitted this one.
+// do not show them, or may be those of the job that submitted this one.
 func (a *Allocation) CheckGPUs(ctx context.Context, scontrol Scontrol) error {
 	// salloc on a node of another job keeps all of that job's variables for the node.
 	nested := a.env.first("SLURMD_NODENAME") != "" && a.env.first("SLURMD_NODENAME") == a.env.first("SLURM_SUBMIT_HOST")
-	if !a.parts[0].hasGPUs || !nested && !a.version.has(leavesGPUVariables) {
+	doubtful := a.parts[0].hasGPUs && (nested || a.version.has(leavesGPUVariables))
+	if !doubtful && !a.parts[0].outside {
 		return nil
 	}
 	_, err := a.recordedGPUs(ctx, scontrol)

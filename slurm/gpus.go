@@ -32,8 +32,9 @@ func (p *part) readGPUs(env environment, here bool) error {
 	if !here || at < 0 || local == 0 && env.inStep() && !env.slicesGPUs() {
 		local = unknown
 	}
+	p.outside = local == unknown
 	// The requests may be left over from another job, so this node's count comes first.
-	p.totalGPUs, p.hasGPUs = total, local > 0 || local == unknown && (max(total, perNode, perSocket) > 0 || env.bindsGPUs())
+	p.totalGPUs, p.hasGPUs = total, local > 0 || local == unknown && max(total, perNode, perTask, perSocket) > 0
 	even := total == 0 && !env.bindsGPUs() && perSocket == 0 && !env.inStep()
 	for i := range p.nodes {
 		switch n := &p.nodes[i]; {

@@ -63,13 +63,16 @@ func parseCounts(list string) ([]int, error) {
 		}
 		count, countErr := parseCount(text)
 		repeat, repeatErr := parseCount(times)
-		if countErr != nil || repeatErr != nil || count == 0 || repeat == 0 {
+		if countErr != nil || repeatErr != nil || repeat == 0 {
 			return nil, fmt.Errorf("%.60q is not a count such as 4 or 4(x2)", item)
 		}
 		if len(counts)+repeat > hostfile.MaxHosts {
 			return nil, fmt.Errorf("more than %d nodes, which is the limit", hostfile.MaxHosts)
 		}
 		counts = append(counts, slices.Repeat([]int{count}, repeat)...)
+	}
+	if sum(counts) == 0 {
+		return nil, fmt.Errorf("%.60q gives every node 0", list)
 	}
 	return counts, nil
 }

@@ -16,18 +16,17 @@ import (
 // only for a job that has such an option, so they may be left over from the job
 // that submitted this one.
 type request struct {
-	total, perNode, cpusEach, threadsPerCore int
+	total, perNode, cpusEach int
 	// layout is SLURM_TASKS_PER_NODE.
 	layout []int
 }
 
 func readRequest(env environment) (r request, err error) {
-	var errs [5]error
+	var errs [4]error
 	r.total, errs[0] = env.count("SLURM_NTASKS", "SLURM_NPROCS")
 	r.perNode, errs[1] = env.count("SLURM_NTASKS_PER_NODE")
 	r.cpusEach, errs[2] = env.count("SLURM_CPUS_PER_TASK")
-	r.threadsPerCore, errs[3] = env.count("SLURM_THREADS_PER_CORE")
-	r.layout, errs[4] = env.counts("SLURM_TASKS_PER_NODE")
+	r.layout, errs[3] = env.counts("SLURM_TASKS_PER_NODE")
 	return r, errors.Join(errs[:]...)
 }
 
@@ -53,16 +52,15 @@ func (p *part) readTasks(env environment) error {
 	case granted == r.perNode*nodes && cmp.Or(r.total, granted) == granted:
 		// Under CR_Pack_Nodes the layout ignores --ntasks-per-node, but srun does not.
 		tasks, p.asked = even, true
-	case granted == r.perNode*nodes && nodes <= r.total && r.total < granted:
-		// Slurm grants every node its --ntasks-per-node, but srun starts --ntasks.
-		tasks, p.asked, p.unsure = deal(r.total, room), true, nodes > 1 && r.total > nodes
-	case granted < r.total && env.bindsGPUs() && (r.total <= sum(room) || env.first("SLURM_OVERCOMMIT") == "1"):
-		// The layout goes by --ntasks-per-gpu, but srun starts --ntasks.
-		tasks, p.asked = deal(r.total, room), true
 	case granted == r.total:
 		p.asked = !r.implied(env, nodes)
 		// The layout goes by CPUs alone, and srun by GPUs too.
 		p.unsure = p.asked && nodes > 1 && granted > nodes && env.bindsGPUs() && !env.inStep()
+	case (granted == r.perNode*nodes || r.fitsGPUs(env)) && nodes <= r.total && r.total < granted:
+		// Slurm grants the tasks for every node or GPU, but srun starts only --ntasks.
+		tasks, p.asked, p.unsure = deal(r.total, room), true, nodes > 1 && r.total > nodes
+	default:
+		p.asked = r.fitsGPUs(env)
 	}
 	for i := range p.nodes {
 		p.nodes[i].tasks = tasks[i]
@@ -70,23 +68,32 @@ func (p *part) readTasks(env environment) error {
 	return nil
 }
 
+// fitsGPUs reports whether --gpus-per-task or --ntasks-per-gpu explains the first
+// node's tasks, and so is this job's own request.
+func (r request) fitsGPUs(env environment) bool {
+	// A value that cannot be parsed counts as 0, which fits nothing.
+	gpus, _ := environment{values: env.values}.localGPUs()
+	perTask, _ := env.gpuRequest("SLURM_GPUS_PER_TASK")
+	perGPU, _ := env.count("SLURM_NTASKS_PER_GPU")
+	return gpus > 0 && (perTask*r.layout[0] == gpus || perGPU*gpus == r.layout[0])
+}
+
 // implied reports whether SLURM_NTASKS is what Slurm sets for a job that asked
 // for no tasks. A job that asked for just that many looks the same.
 func (r request) implied(env environment, nodes int) bool {
-	if env.bindsGPUs() {
-		return false
-	}
 	// The one task a node of "srun --pty bash" is the shell, whether gorun runs in
 	// that shell or in a job that was submitted from it.
-	if env.first("SLURM_PTY_PORT") != "" && r.total == nodes && cmp.Or(env.first("SLURM_STEP_NUM_TASKS"), fmt.Sprint(nodes)) == fmt.Sprint(nodes) {
-		return true
+	shells, _ := env.count("SLURM_STEP_NUM_TASKS")
+	shell := env.first("SLURM_PTY_PORT") != "" && r.total == nodes && cmp.Or(shells, nodes) == nodes
+	if env.inStep() {
+		return shell
 	}
 	// sbatch and salloc multiply the nodes by the threads of a core (_opt_verify).
-	threads := r.threadsPerCore
+	threads, _ := env.count("SLURM_THREADS_PER_CORE")
 	if threads == 0 && strings.Contains(env.first("SLURM_HINT"), "nomultithread") {
 		threads = 1
 	}
-	return r.total == nodes*threads && !env.inStep()
+	return (shell || r.total == nodes*threads) && !env.bindsGPUs()
 }
 
 func sum(counts []int) (total int) {

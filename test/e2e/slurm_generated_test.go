@@ -90,8 +90,9 @@ func (g generator) request() []string {
 			g.one(2, "", "", "", "", "--hint=nomultithread", "--hint=multithread", "--threads-per-core=#"),
 			g.one(1, "", "", "", "", "--exclusive", "--exclusive", "--overcommit", "--distribution=cyclic"),
 		}, " "))
-		// --test-only lets through some requests that are then refused.
-		if g.c.Head.Run(slices.Concat([]string{"salloc", "--immediate=5"}, options, []string{"true"})...).Status == 0 {
+		// Each lets through some requests that the other refuses.
+		if g.c.Head.Run(slices.Concat([]string{"sbatch", "--test-only", "--wrap=true"}, options)...).Status == 0 &&
+			g.c.Head.Run(slices.Concat([]string{"salloc", "--immediate=5"}, options, []string{"true"})...).Status == 0 {
 			return options
 		}
 	}
@@ -108,7 +109,6 @@ func (g generator) compare() {
 	var job grantedJob
 	if way == "salloc" {
 		job = g.read(g.c.Head.Run(slices.Concat([]string{"salloc", "--quiet"}, options, script)...))
-		job.allowForLoginNode(strings.Join(options, " "))
 	} else {
 		job = g.read(g.c.Sbatch(nil, slices.Concat(options, script)...).Wait())
 	}
@@ -118,11 +118,13 @@ func (g generator) compare() {
 	if _, outer, nested := strings.Cut(way, " from "); nested {
 		outerOptions := g.request()
 		inner := g.read(g.c.Sbatch(g.leftovers(outer, outerOptions), slices.Concat(options, script)...).Wait())
-		// sbatch itself acts on a few of the leftovers, and may be granted another job.
-		if inner.layout != job.layout || !maps.EqualFunc(inner.gpus, job.gpus, slices.Equal) {
-			right = nil
-		} else if inner.looksAskedFor() {
-			right = append(right, inner.tasks, inner.layout, inner.perGPU())
+		switch {
+		case right == nil || inner.layout != job.layout || !maps.EqualFunc(inner.gpus, job.gpus, slices.Equal):
+			right = nil // sbatch itself acts on a few of the leftovers, and may be granted another job
+		case inner.looksAskedFor() && strconv.Itoa(slotsIn(inner.ranks)) == inner.variables["NTASKS"]:
+			right = nil // as many as a bare srun starts
+		case inner.looksAskedFor():
+			right = append(right, inner.layout, inner.perGPU())
 		}
 		inner.check(g.t, fmt.Sprint(title, " from ", outerOptions), right)
 	}
@@ -195,19 +197,6 @@ func (j grantedJob) format(count func(node string) int) string {
 	return strings.Join(items, ",")
 }
 
-var gresCount = regexp.MustCompile(`--gres=gpu(?::a100)?(?::(\d))?`)
-
-// allowForLoginNode cuts an exclusive job's GPUs to its --gres, which is all that a
-// step inherits. No variable of salloc's shows that the job has any.
-func (j grantedJob) allowForLoginNode(options string) {
-	if m := gresCount.FindStringSubmatch(options); m != nil && j.variables["NTASKS_PER_GPU"] == "" {
-		count, _ := strconv.Atoi(cmp.Or(m[1], "1"))
-		for node, gpus := range j.gpus {
-			j.gpus[node] = gpus[:min(count, len(gpus))]
-		}
-	}
-}
-
 func (j grantedJob) perGPU() string {
 	return j.format(func(node string) int { return len(j.gpus[node]) })
 }
@@ -227,6 +216,8 @@ func (j grantedJob) rightLayouts(options string) []string {
 		return []string{cmp.Or(j.perGPU(), j.layout)}
 	case j.tasks == "":
 		return nil // Slurm grants some jobs in which its own srun fails
+	case j.variables["NTASKS_PER_GPU"] != "" && j.variables["NTASKS"] != strconv.Itoa(slotsIn(j.layout)):
+		return nil // -n contradicts --ntasks-per-gpu, and srun may follow neither
 	case setsThreads.MatchString(options) && j.variables["NTASKS"] == strconv.Itoa(threads*len(j.nodes)) && j.variables["NTASKS_PER_NODE"] == "":
 		return []string{j.tasks, j.perGPU()} // the variables are those of a job that asked for none
 	case strings.Contains(options, "--overcommit") && j.looksAskedFor():
@@ -235,15 +226,19 @@ func (j grantedJob) rightLayouts(options string) []string {
 	return []string{j.tasks}
 }
 
-// looksAskedFor says that a task count, which may be left over, fits this job too.
+// looksAskedFor says that a request for tasks, which may be left over, could be this job's.
 func (j grantedJob) looksAskedFor() bool {
-	hosts, _ := hostfile.ParseList(j.layout)
-	granted := 0
-	for _, host := range hosts {
-		granted += host.Slots
-	}
 	perNode, _ := strconv.Atoi(j.variables["NTASKS_PER_NODE"])
-	return j.variables["NTASKS"] == strconv.Itoa(granted) || perNode*len(hosts) == granted
+	return j.variables["NTASKS"] == strconv.Itoa(slotsIn(j.layout)) || perNode*len(j.nodes) == slotsIn(j.layout) ||
+		j.variables["NTASKS_PER_GPU"]+j.variables["GPUS_PER_TASK"] != ""
+}
+
+func slotsIn(layout string) (total int) {
+	hosts, _ := hostfile.ParseList(layout) // the empty layout has none
+	for _, host := range hosts {
+		total += host.Slots
+	}
+	return total
 }
 
 func (j grantedJob) check(t *testing.T, title string, right []string) {
