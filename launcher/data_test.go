@@ -13,7 +13,7 @@ import (
 // same command.
 func wantPlainData(t *testing.T, p *Plan) {
 	t.Helper()
-	for _, tool := range []plan.Tool{mpirunTool{}, srunTool{}, besidePMI{}, jsrunTool{}, blaunchTool{}} {
+	for _, tool := range []plan.Tool{mpirunTool{}, srunTool{}, jsrunTool{}, blaunchTool{}} {
 		gob.Register(tool)
 	}
 	var saved bytes.Buffer

@@ -11,7 +11,6 @@ import (
 
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/environ"
-	"github.com/gorun/gorun/launcher/internal/lookup"
 	"github.com/gorun/gorun/launcher/internal/plan"
 	"github.com/gorun/gorun/mpidetect"
 	"github.com/gorun/gorun/slurm"
@@ -153,42 +152,6 @@ func (s slurmJob) useTasks(plugin, reason string) {
 	tool, library := s.tool(slurm.Step{Ordered: true, MPI: plugin, Options: s.options.SrunArgs}), s.program.Library
 	tool.PMI1 = library != nil && library.PMI1 && s.getenv(intelPMI) == ""
 	s.spec.StandIns = &plan.StandIns{Tool: tool, RankVariable: "SLURM_PROCID", StartsAgents: true}
-}
-
-// allowForOpenMPI plans for a program that shows no MPI but may hide one, as a
-// wrapper can, and reports whether it did. The agents alone would serve any MPI
-// but Open MPI, so this is needed only where that is the mpirun on PATH.
-func (s slurmJob) allowForOpenMPI(ctx context.Context, forced bool) bool {
-	// A Python that the command starts directly has been searched for MPI bindings.
-	if lookup.IsPython(s.spec.Command[0]) && s.program.Python != "" {
-		return false
-	}
-	found, _ := s.system.Detect(ctx, s.options.Mpirun) // none is as good as another MPI's
-	if found == nil || found.Family != mpidetect.OpenMPI {
-		return false
-	}
-	reason := fmt.Sprintf("this is %s, and the program may hide a use of %s", s.allocation.title, found)
-	if has, _ := slurm.HasPlugin(ctx, s.ask, "pmix"); has {
-		s.useTasks("pmix", reason+", which takes Slurm's pmix plugin")
-	} else if !forced {
-		s.useMpirun(found, reason+", for which Slurm lacks the pmix plugin")
-	} else {
-		return false
-	}
-	// The hidden MPI may be of MPICH's kind after all. MPICH 5 must be told which server to use.
-	s.spec.StandIns.Tool = besidePMI{s.spec.StandIns.Tool}
-	s.spec.Defaults = append(s.spec.Defaults, "MPIR_CVAR_PMI_VERSION=1")
-	s.mpirunOptional = true
-	return true
-}
-
-// besidePMI is a tool whose tasks can also reach the agents' PMI-1 server.
-type besidePMI struct{ plan.Tool }
-
-func (t besidePMI) Command(step plan.Step) (plan.Command, error) {
-	c, err := t.Tool.Command(step)
-	c.AgentsServePMI = true
-	return c, err
 }
 
 func slurmPlugin(library *mpidetect.Library) string {

@@ -23,6 +23,7 @@ func TestSlurmKeepsTheUsersGPUs(t *testing.T) {
 			"CUDA_VISIBLE_DEVICES=3,1 gorun ":                         slices.Concat(places("a", 2, "3,1"), places("b", 2, "3,1")),
 			"CUDA_VISIBLE_DEVICES=3 gorun -x CUDA_VISIBLE_DEVICES=0 ": {"a 0 0", "b 0 0"},
 			"CUDA_VISIBLE_DEVICES=3 gorun -H a,b --gpus 1 ":           {"a 0 1", "b 0 1"},
+			"gorun -H a,b --mpi-args='-x CUDA_VISIBLE_DEVICES=1,2' ":  {"a 0 1,2", "b 0 1,2"},
 		} {
 			wantRanks(t, sbatch(c, "-N2 --gres=gpu:4", script+way+showPlace).Wait().Want(0).WantNo("warning"), want...)
 		}
@@ -64,10 +65,15 @@ func TestSlurmRunsAnMPIProgramThatAWrapperHides(t *testing.T) {
 		{cluster.OpenMPI5, cluster.OpenMPI5, noPlugin},
 		{cluster.MPICH5, cluster.MPICH5, ""},
 		{cluster.MPICH5, cluster.OpenMPI4, ""},
+		{cluster.MPICH3, cluster.OpenMPI4, noPlugin},
 	} {
 		c.Head.WriteFile("hidden", compile(t, c, row.program), 0o644)
 		wantSum(t, sbatch(c, "-N2 --ntasks-per-node=2", row.prefix+"gorun -np 3 ./wrapper", mpiEnv(t, row.onPath)...).Wait())
 	}
+
+	// A program that needs no MPI does not depend on the plugin's working.
+	broken := wrapSrun(t, c, `case " $* " in *" --mpi=pmix "*) echo "srun: error: no libpmix" >&2; exit 1 ;; esac`)
+	wantRanks(t, sbatch(c, "-N2", broken+"gorun sh -c hostname", mpiEnv(t, cluster.OpenMPI4)...).Wait().Want(0).WantStderr("no libpmix"), "a", "b")
 }
 
 // Before 22.05 no two steps can have the same GPUs. A later Slurm plays the part.

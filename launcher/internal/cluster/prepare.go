@@ -64,7 +64,7 @@ func (g *generation) getReady(planned []hostfile.Slot) ([]hostfile.Slot, error) 
 		}
 	}
 	g.claims = placed.claims
-	if g.store.Reset(placed.slots); placed.servePMI {
+	if g.store.Reset(placed.slots); placed.servePMI || g.plan.StandIns.BesidePMI {
 		g.servePMI(c.newName(), placed.slots)
 	}
 	return placed.slots, nil

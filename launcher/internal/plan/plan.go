@@ -55,6 +55,8 @@ type StandIns struct {
 	// StartsAgents says that the tool is the scheduler's, and that each host's
 	// first stand-in starts the agent there. Otherwise the tool is an mpirun.
 	StartsAgents bool
+	// BesidePMI says that the agents serve PMI-1 too, as the tool may not fit the program.
+	BesidePMI bool
 	// Remote says that the mpirun reaches hosts by itself, and runs on this machine.
 	Remote bool
 	// AllHosts says that the mpirun also needs the hosts that get no rank.
