@@ -100,6 +100,10 @@ type Options struct {
 	OutputDir string
 	// ReportFile receives the job's report as JSON.
 	ReportFile string
+	// Listed lets "gorun job" and JobCommand find the job while it runs, by its id or
+	// its Name. That takes a file in the home, and a port.
+	Listed bool
+	Name   string
 	// Version is gorun's own, for the report.
 	Version string
 }

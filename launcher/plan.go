@@ -21,6 +21,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/netprobe"
 	"github.com/gorun/gorun/launcher/internal/output"
 	"github.com/gorun/gorun/launcher/internal/plan"
+	"github.com/gorun/gorun/launcher/internal/record"
 	"github.com/gorun/gorun/launcher/internal/site"
 	"github.com/gorun/gorun/launcher/internal/transport"
 	"github.com/gorun/gorun/mpidetect"
@@ -62,6 +63,8 @@ type Plan struct {
 	gaveMPIFlag bool
 	// idle says that another copy of this process runs the job.
 	idle bool
+	// detached is set in a launcher that Detach has started.
+	detached *handover
 }
 
 // NewPlan decides how to run a job. It contacts hosts only to count their GPUs.
@@ -151,7 +154,7 @@ func (p *Plan) readOptions() error {
 		Grace:        max(cmp.Or(o.Grace, DefaultGrace), 0),
 		Timeout:      o.Timeout, StallTimeout: o.StallTimeout,
 	}
-	return errors.Join(selfErr, dirErr, filterErr, mpiErr, p.output.Validate(), checkReportFile(o.ReportFile),
+	return errors.Join(selfErr, dirErr, filterErr, mpiErr, p.output.Validate(), checkReportFile(o.ReportFile), record.CheckName(o.Name),
 		p.withDialer(func(*transport.Dialer) {}))
 }
 

@@ -11,14 +11,16 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/gorun/gorun/launcher/internal/agent"
+	"github.com/gorun/gorun/launcher/internal/control"
+	"github.com/gorun/gorun/launcher/internal/detach"
 	"github.com/gorun/gorun/launcher/internal/event"
 	"github.com/gorun/gorun/launcher/internal/proctree"
 	"github.com/gorun/gorun/launcher/internal/task"
 	"github.com/gorun/gorun/launcher/internal/visible"
 )
 
-// RunHelper plays the part that this process was started for, if it is an agent,
-// a rank's stand-in or mpirun's remote shell. The caller must then exit with status.
+// RunHelper plays the part that this process was started for, if it is an agent, a
+// detached launcher or one of their helpers. The caller must then exit with status.
 func RunHelper(args []string) (status int, ok bool) {
 	var err error
 	switch {
@@ -28,6 +30,12 @@ func RunHelper(args []string) (status int, ok bool) {
 		status, err = agent.Main(args[2:])
 	case args[1] == task.RankRole:
 		status, err = task.Rank(args[2:])
+	case args[1] == detach.RelayRole:
+		err = detach.Relay()
+	case args[1] == detach.LauncherRole:
+		status, err = runDetached()
+	case args[1] == control.VisitRole:
+		err = control.Visit(stdio())
 	case os.Getenv(task.RemoteShellVariable) != "":
 		status, err = task.RemoteShell(args[1:])
 	default:

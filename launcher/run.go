@@ -32,7 +32,11 @@ func (p *Plan) newJob(console Console) (*job.Job, error) {
 	if p.idle {
 		return nil, nil
 	}
-	return newJob(&p.spec, p.output, console)
+	look := p.output
+	if p.detached != nil {
+		look.ShowRanks = "none" // it has no console, and a log in its place
+	}
+	return newJob(&p.spec, look, console)
 }
 
 // newJob returns a job whose events the console reads.
@@ -62,6 +66,12 @@ func (p *Plan) run(ctx context.Context, j *job.Job, console Console, err error) 
 			status = 128 + int(stop)
 		}
 	}
+	var unlist func(*outcome.Attempt)
+	if err == nil {
+		if unlist, err = p.list(j, watch.New(j, cmp.Or(p.options.HangNotice, DefaultHangNotice))); err != nil {
+			status = 1
+		}
+	}
 	if err != nil {
 		if j != nil {
 			j.Abandon()
@@ -72,7 +82,6 @@ func (p *Plan) run(ctx context.Context, j *job.Job, console Console, err error) 
 	if p.options.ReportFile != "" {
 		j.Bus.Subscribe(p.reporter(j.Log))
 	}
-	watch.New(j, cmp.Or(p.options.HangNotice, DefaultHangNotice))
 	for _, note := range p.Notes {
 		j.Log.Info().Msg(note)
 	}
@@ -80,7 +89,9 @@ func (p *Plan) run(ctx context.Context, j *job.Job, console Console, err error) 
 		j.Log.Warn().Msg(warning)
 	}
 	j.Log.Debug().Msgf("backend %s: %s", p.Backend, p.Reason)
-	return j.Run(ctx)
+	last := j.Run(ctx)
+	unlist(last)
+	return last
 }
 
 // addLogs makes the log directory, if there is to be one. A file server that hangs

@@ -21,6 +21,13 @@ const bashTemplate = `# bash completion for gorun
 _gorun() {
 	local word=${COMP_WORDS[COMP_CWORD]} flag='' owed=0 i
 	COMPREPLY=()
+	if [[ ${COMP_WORDS[1]} == job ]] && ((COMP_CWORD > 1)); then
+		((COMP_CWORD > 2)) || flag='%s'
+		case ${COMP_WORDS[2]}:$word in
+%s		esac
+		mapfile -t COMPREPLY < <(compgen -W "$flag" -- "$word")
+		return
+	fi
 	for ((i = 1; i < COMP_CWORD; i++)); do
 		if [[ ${COMP_WORDS[i]} == [=:@] ]]; then
 			# bash cuts words at these: what follows is part of the same value.
@@ -48,7 +55,7 @@ _gorun() {
 	elif [[ $word == -* ]]; then
 		mapfile -t COMPREPLY < <(compgen -W '%s' -- "$word")
 	else
-		mapfile -t COMPREPLY < <(compgen -c -- "$word"; ((COMP_CWORD > 1)) || compgen -W doctor -- "$word")
+		mapfile -t COMPREPLY < <(compgen -c -- "$word"; ((COMP_CWORD > 1)) || compgen -W 'doctor job' -- "$word")
 	fi
 }
 complete -o filenames -F _gorun gorun
@@ -75,14 +82,29 @@ func (t table) bashCompletion() string {
 		}
 		fmt.Fprintf(&cases, "\t\t%s) mapfile -t COMPREPLY < <(compgen %s -- \"$word\") ;;\n", strings.Join(f.spellings(), "|"), source)
 	}
-	return fmt.Sprintf(bashTemplate, strings.Join(byValueCount[2], "|"), strings.Join(byValueCount[1], "|"), cases.String(), strings.Join(all, " "))
+	var options strings.Builder
+	for _, v := range verbs() {
+		if v.option != "" {
+			fmt.Fprintf(&options, "\t\t%s:-*) flag='%s' ;;\n", v.name, v.option)
+		}
+	}
+	return fmt.Sprintf(bashTemplate, strings.Join(verbNames(), " "), options.String(),
+		strings.Join(byValueCount[2], "|"), strings.Join(byValueCount[1], "|"), cases.String(), strings.Join(all, " "))
 }
 
 func (t table) zshCompletion() string {
 	var b strings.Builder
-	b.WriteString(`#compdef gorun
-if (( CURRENT == 2 )) && [[ $PREFIX != -* ]]; then
-  compadd doctor
+	b.WriteString("#compdef gorun\nif (( CURRENT > 2 )) && [[ $words[2] == job ]]; then\n  case $CURRENT:$words[3]:$PREFIX in\n")
+	fmt.Fprintf(&b, "    3:*) compadd %s ;;\n", strings.Join(verbNames(), " "))
+	for _, v := range verbs() {
+		if v.option != "" {
+			fmt.Fprintf(&b, "    *:%s:-*) compadd -- %s ;;\n", v.name, v.option)
+		}
+	}
+	b.WriteString(`  esac
+  return
+elif (( CURRENT == 2 )) && [[ $PREFIX != -* ]]; then
+  compadd doctor job
 elif [[ $words[2] == doctor ]]; then
   shift words
   (( CURRENT-- ))
@@ -114,9 +136,19 @@ func (t table) fishCompletion() string {
 	var b strings.Builder
 	b.WriteString(`# fish completion for gorun
 complete -c gorun -n 'test (count (commandline -opc)) = 1' -a doctor -d 'Check the hosts'
+complete -c gorun -n 'test (count (commandline -opc)) = 1' -a job -d 'Work on your jobs'
+function __gorun_after
+	string match -qr -- "^$argv" (string join ' ' -- (commandline -opc)[2..-1] '')
+end
 `)
+	for _, v := range verbs() {
+		fmt.Fprintf(&b, "complete -c gorun -n '__gorun_after \"job \\$\"' -f -a %s -d '%s'\n", v.name, (&flag{help: v.help}).hint())
+		if v.option != "" {
+			fmt.Fprintf(&b, "complete -c gorun -n '__gorun_after job %s' -f -a '%s'\n", v.name, v.option)
+		}
+	}
 	for _, f := range t.flags() {
-		b.WriteString("complete -c gorun")
+		b.WriteString(`complete -c gorun -n 'not __gorun_after "job "'`)
 		for _, s := range f.spellings() {
 			switch {
 			case strings.HasPrefix(s, "--"):

@@ -66,6 +66,9 @@ func TestShellsComplete(t *testing.T) {
 	cases := [][2]string{
 		{"--dry", "--dry-run"},
 		{"doct", "doctor"},
+		{"job stac", "job stacks"},
+		{"job logs --f", "job logs --follow"},
+		{"job status bert --j", "job status bert --json"},
 		{"doctor -H a:2,b:2 --jso", "doctor -H a:2,b:2 --json"},
 		{"-np 2 -hostf", "-np 2 -hostfile"},
 		{"--bind nu", "--bind numa"},
@@ -121,7 +124,7 @@ func reference() string {
 		b.WriteString("|\n")
 	}
 	code := func(s string) string { return strings.ReplaceAll("`"+s+"`", "``", "") }
-	fmt.Fprintf(&b, "\n    %s\n    %s\n\n%s\nA dagger (†) marks a flag that horovodrun does not have.\n", jobUsage, doctorUse, syntax)
+	fmt.Fprintf(&b, "\n    %s\n    %s\n    %s\n\n%s\nA dagger (†) marks a flag that horovodrun does not have.\n", jobUsage, doctorUse, verbUsage, syntax)
 	for _, s := range newRequest(nil).table {
 		fmt.Fprintf(&b, "\n### %s\n\n", s.title)
 		tuning := s.flags[0].setting.variable != ""
@@ -143,6 +146,10 @@ func reference() string {
 				row(code(f.synopsis()), f.description(), code(variable), code(f.setting.key))
 			}
 		}
+	}
+	fmt.Fprintf(&b, "\n### gorun job\n\n%s See [Jobs](jobs.md).\n\n| verb | meaning |\n|---|---|\n", jobSyntax)
+	for _, v := range verbs() {
+		row(code(v.synopsis()), v.help)
 	}
 	return b.String() + "\n"
 }

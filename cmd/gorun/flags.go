@@ -125,6 +125,14 @@ func newTable(r *request) table {
 			{names: "--grace", arg: "TIME", set: parsed(&o.Grace, parseGrace), added: true,
 				help: "Wait this long between TERM and KILL." + byDefault(launcher.DefaultGrace)},
 		}},
+		{title: "Leaving a job running", flags: []*flag{
+			{names: "--name", arg: "NAME", set: text(&o.Name), added: true,
+				help: "Name the job, for `gorun job`."},
+			{names: "--detach", set: constant(&r.detach, true), added: true,
+				help: "Print the job's id once the ranks have started, and leave it running."},
+			{names: "--coordinator", arg: "HOST", set: text(&r.coordinator), added: true,
+				help: "Detach, and move the launcher to this one of the job's hosts."},
+		}},
 		{title: "SSH and networks", flags: []*flag{
 			{names: "-p --ssh-port", arg: "PORT", set: integer(&o.SSHPort, 1, 65535),
 				help: "Log in on this port."},

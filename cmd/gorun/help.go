@@ -22,6 +22,8 @@ func examples() [][2]string {
 		{"gorun -np 8 -H a:4,b:4 python train.py", "eight ranks on two hosts"},
 		{"gorun python train.py", "fill a Slurm or LSF allocation"},
 		{"gorun doctor -H a,b python train.py", "check the hosts first"},
+		{"gorun job stacks", "see where a job's ranks are"},
+		{"gorun job --help", "list what else gorun job does"},
 	}
 }
 
@@ -44,7 +46,7 @@ func (t table) document(name string) string {
 
 func (t table) help(all bool) string {
 	var b strings.Builder
-	fmt.Fprintf(&b, "gorun: %s\n\nUsage:\n  %s\n  %s\n\nExamples:\n", summary, jobUsage, doctorUse)
+	fmt.Fprintf(&b, "gorun: %s\n\nUsage:\n  %s\n  %s\n  %s\n\nExamples:\n", summary, jobUsage, doctorUse, verbUsage)
 	for _, e := range examples() {
 		fmt.Fprintf(&b, "  %-42s %s\n", e[0], e[1])
 	}

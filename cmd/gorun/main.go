@@ -30,18 +30,20 @@ func main() {
 	if status, ok := launcher.RunHelper(os.Args); ok {
 		os.Exit(status)
 	}
+	console := launcher.Console{Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Log: launcher.NewLog(os.Stderr, false)}
+	if len(os.Args) > 1 && os.Args[1] == "job" {
+		os.Exit(runJobCommand(context.Background(), os.Args[2:], os.Environ(), console))
+	}
 	r := newRequest(os.Environ())
 	r.parse(copyArgs())
 	blankSecrets(r.secrets)
-	os.Exit(r.run(context.Background(), launcher.Console{
-		Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr,
-		Log: launcher.NewLog(os.Stderr, r.verbose),
-	}))
+	console.Log = launcher.NewLog(os.Stderr, r.verbose)
+	os.Exit(r.run(context.Background(), console))
 }
 
 // run does what was asked, and returns the exit status.
 func (r *request) run(ctx context.Context, console launcher.Console) int {
-	r.options.Version = version()
+	r.options.Version, r.options.Listed = version(), true
 	status, err := r.dispatch(ctx, console)
 	if err == nil {
 		return status
@@ -82,6 +84,9 @@ func (r *request) dispatch(ctx context.Context, console launcher.Console) (int, 
 			status = refusalStatus(err)
 		}
 		return status, err
+	}
+	if (r.detach || r.coordinator != "") && !r.dryRun {
+		return launcher.Detach(ctx, r.options, r.coordinator, console)
 	}
 
 	plan, stop, err := planUnlessStopped(ctx, r.options, console.Signals)

@@ -27,6 +27,7 @@ func flagVariables() [][2]string {
 	return [][2]string{
 		{"HOROVOD_START_TIMEOUT", "The default of `--start-timeout`."},
 		{"HOROVOD_ELASTIC_TIMEOUT", "The default of `--elastic-timeout`."},
+		{"XDG_STATE_HOME", "Holds `gorun/jobs`, the records of your jobs. Default: `~/.local/state`."},
 		{"OMPI_MCA_plm_rsh_agent", "The default of `--rsh`, unless it is plain `ssh` or `--ssh-client` is given."},
 	}
 }
@@ -41,7 +42,7 @@ func (t table) manPage() string {
 		}
 	}
 	fmt.Fprintf(&b, ".TH GORUN 1 \"\" gorun\n.nh\n.ad l\n.SH NAME\ngorun \\- %s\n", summary)
-	fmt.Fprintf(&b, ".SH SYNOPSIS\n%s\n.br\n%s\n", jobUsage, doctorUse)
+	fmt.Fprintf(&b, ".SH SYNOPSIS\n%s\n.br\n%s\n.br\n%s\n", jobUsage, doctorUse, verbUsage)
 	fmt.Fprintf(&b, ".SH DESCRIPTION\n%s\n.PP\n%s\n.PP\n%s\n.SH OPTIONS\n", roff(manDescription), roff(manDoctor), roff(syntax))
 	for _, s := range t {
 		fmt.Fprintf(&b, ".SS %s\n", roff(s.title))
@@ -52,6 +53,10 @@ func (t table) manPage() string {
 			}
 			item(f.synopsis(), text)
 		}
+	}
+	fmt.Fprintf(&b, ".SH JOBS\n%s\n", roff(jobSyntax))
+	for _, v := range verbs() {
+		item("gorun job "+v.synopsis(), v.help)
 	}
 	items("ENVIRONMENT", flagVariables())
 	items("EXIT STATUS", exitStatuses())

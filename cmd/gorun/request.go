@@ -20,6 +20,8 @@ type request struct {
 	options launcher.Options
 
 	doctor, json, dryRun, checkBuild, verbose bool
+	detach                                    bool
+	coordinator                               string
 	// document names a text to print instead of running anything.
 	document string
 
@@ -157,8 +159,14 @@ func (r *request) finish() {
 		r.fail(errors.New("--json belongs to gorun doctor; --report FILE describes a job in JSON"))
 	case r.doctor && (r.dryRun || r.checkBuild):
 		r.fail(errors.New("gorun doctor takes neither --dry-run nor --check-build"))
+	case r.doctor && (r.detach || r.coordinator != ""):
+		r.fail(errors.New("gorun doctor takes neither --detach nor --coordinator"))
+	case r.given["--coordinator"] && r.coordinator == "":
+		r.fail(errors.New("--coordinator needs the name of one of the job's hosts"))
 	case len(o.Command) == 0 && !r.doctor && !r.checkBuild && r.err() == nil:
 		r.fail(errors.New("no program to run; try gorun -np 2 python train.py, or gorun --help"))
+	case len(o.Command) > 0 && o.Command[0] == "job" && !onPath("job"):
+		r.warn("running a program named job; to work on your jobs, put that word first")
 	case len(o.Command) > 0 && o.Command[0] == "doctor" && !onPath("doctor"):
 		r.warn("running a program named doctor; to check hosts, put that word first")
 	}

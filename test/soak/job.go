@@ -133,7 +133,7 @@ func (j *job) run(fault func(*job) int) {
 	j.AssertClean(cluster.AllocationHolder)
 	for _, h := range j.All() {
 		if !h.Crashed() {
-			h.Run("find", ".", "!", "-type", "d", "!", "-path", "./.ssh/*", "!", "-path", "./logs/*",
+			h.Run("find", ".", "!", "-type", "d", "!", "-path", "./.ssh/*", "!", "-path", "./logs/*", "!", "-path", "./.local/state/gorun/jobs/*",
 				"!", "-name", "report.json", "!", "-name", "gorun-*", "!", "-name", "mpirun-*").Want(0).WantNo("./")
 		}
 	}

@@ -26,6 +26,8 @@ const (
 	chosen = 'G'
 )
 
+var errOtherJob = errors.New("the other end belongs to another job")
+
 // Gang receives the agents that one command, such as srun, starts on many hosts.
 type Gang struct {
 	listener net.Listener
@@ -146,7 +148,7 @@ func gangTLS(secret string) (*tls.Config, error) {
 		InsecureSkipVerify:     true, // VerifyConnection pins the key instead
 		VerifyConnection: func(state tls.ConnectionState) error {
 			if !public.Equal(state.PeerCertificates[0].PublicKey) {
-				return errors.New("the other end belongs to another job")
+				return errOtherJob
 			}
 			return nil
 		},

@@ -1,0 +1,97 @@
+package launcher
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/gorun/gorun/hostfile"
+	"github.com/gorun/gorun/launcher/internal/environ"
+	"github.com/gorun/gorun/launcher/internal/transport"
+)
+
+// This file moves a job's options to the host of --coordinator, so that they mean
+// there what they meant where they were typed.
+
+// findCoordinator returns the job's host of that name, with its user and port.
+func findCoordinator(ctx context.Context, o Options, name string) (hostfile.Host, error) {
+	if o.Elastic != nil && o.Elastic.DiscoveryCommand != "" {
+		return hostfile.Host{Name: name}, nil
+	}
+	o.SlotPerGPU, o.Hosts = false, slices.Clone(o.Hosts) // no host need be asked
+	p, err := planHosts(ctx, o)
+	if err != nil || p.idle {
+		return hostfile.Host{Name: "localhost"}, err
+	}
+	var names []string
+	for _, host := range p.spec.Hosts {
+		names = append(names, host.Name)
+	}
+	i := hostfile.Finder(names)(name)
+	if i < 0 {
+		return hostfile.Host{}, fmt.Errorf("--coordinator %s: that is not one of the job's hosts, %s", name, hostfile.Fold(names))
+	}
+	host := p.spec.Hosts[i]
+	return hostfile.Host{Name: host.Name, User: host.User, Port: host.Port}, nil
+}
+
+// packFor spells out what is understood only on this machine.
+func (h *handover) packFor(coordinator hostfile.Host, dialer *transport.Dialer) error {
+	self, err := os.Hostname()
+	if err != nil {
+		return err
+	}
+	o := &h.Options
+	o.Hosts, o.Env = slices.Clone(o.Hosts), slices.Clone(o.Env)
+	for i, host := range o.Hosts {
+		if slices.Contains([]string{"localhost", "127.0.0.1", "::1"}, strings.ToLower(host.Name)) && dialer.IsLocal(host) {
+			o.Hosts[i].Name = self
+		}
+	}
+	own := environ.From(o.Environ)
+	for i, name := range o.Env {
+		if value, ok := own[name]; ok {
+			o.Env[i] = name + "=" + value
+		}
+	}
+	h.Coordinator, h.Umask = coordinator, syscall.Umask(0)
+	syscall.Umask(h.Umask)
+	h.Dir, _ = os.Getwd() // readOptions has seen that it is there, or is not needed
+	return nil
+}
+
+// unpack makes this process like one that the user started here, from the same
+// directory and environment.
+func (h *handover) unpack() error {
+	syscall.Umask(h.Umask)
+	if err := os.Chdir(h.Dir); err != nil && !filepath.IsAbs(h.Options.Dir) {
+		return launchError{fmt.Errorf("%w; start from a directory that it has too, or give --wdir in full", err)}
+	}
+	env, login := environ.From(h.Options.Environ), environ.From(os.Environ())
+	ofLogin := []string{"PWD"}
+	for _, name := range []string{"HOME", "TMPDIR"} {
+		if _, err := os.Stat(env[name]); err != nil {
+			ofLogin = append(ofLogin, name)
+		}
+	}
+	if env["USER"] != "" && login["USER"] != "" && env["USER"] != login["USER"] {
+		ofLogin = append(ofLogin, "HOME", "USER", "LOGNAME", "XDG_STATE_HOME", "XDG_CACHE_HOME")
+	}
+	for _, name := range slices.Concat(env.Names(), login.Names()) {
+		if environ.OfHost(name) || slices.Contains(ofLogin, name) {
+			if delete(env, name); login[name] != "" {
+				env[name] = login[name]
+			}
+		}
+	}
+	h.Options.Environ = env.List()
+	os.Clearenv()
+	for name, value := range env {
+		_ = os.Setenv(name, value) // only for a name that no program could use
+	}
+	return nil
+}

@@ -1,0 +1,186 @@
+package launcher
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/gorun/gorun/hostfile"
+	"github.com/gorun/gorun/launcher/internal/control"
+	"github.com/gorun/gorun/launcher/internal/detach"
+	"github.com/gorun/gorun/launcher/internal/fleet"
+	"github.com/gorun/gorun/launcher/internal/job"
+	"github.com/gorun/gorun/launcher/internal/outcome"
+	"github.com/gorun/gorun/launcher/internal/record"
+	"github.com/gorun/gorun/launcher/internal/transport"
+)
+
+// A handover is what a detached launcher is given. It makes its own plan, since the
+// programs and addresses that count are those of its machine.
+type handover struct {
+	Options Options
+	Verbose bool
+	// Coordinator has no name unless the launcher is on another machine. Dir and Umask
+	// are then those of the one where the job was typed.
+	Coordinator hostfile.Host
+	Dir         string
+	Umask       int
+
+	link *detach.Link
+}
+
+// Detach runs a job under a launcher of its own, which outlives this process. That is
+// on coordinator, one of the job's hosts, or here if that is empty. Detach prints the
+// job's id once the ranks have started, and returns the status to exit with. Until
+// then it shows gorun's messages, and a signal or the end of ctx stops the job.
+func Detach(ctx context.Context, o Options, coordinator string, console Console) (status int, err error) {
+	ctx, cancel := detach.Interruption(ctx, console.Signals)
+	defer cancel()
+	started, status, err := handOver(ctx, o, coordinator, console)
+	if sig, ok := errors.AsType[detach.Interrupted](context.Cause(ctx)); ok && started == nil {
+		if err != nil {
+			err = fmt.Errorf("stopped before anything had started: %w", sig)
+		}
+		return 128 + int(sig), err
+	} else if err != nil {
+		return statusOfRefusal(err), err
+	} else if started == nil {
+		return status, nil
+	}
+	if err := keepCopy(*started, o.Environ); err != nil {
+		console.Log.Warn().Msgf("only gorun job on %s will see this job: %v", started.Launcher, err)
+	}
+	if _, err := fmt.Fprintln(console.Stdout, started.ID); err != nil {
+		console.Log.Warn().Msgf("%s runs, but its id could not be printed: %v", started.Title(), err)
+	}
+	return 0, nil
+}
+
+func statusOfRefusal(err error) int {
+	if errors.Is(err, ErrLaunch) {
+		return 1
+	}
+	return 2
+}
+
+func handOver(ctx context.Context, o Options, coordinator string, console Console) (*record.Record, int, error) {
+	p := &Plan{options: o}
+	if err := p.readOptions(); err != nil {
+		return nil, 0, err
+	}
+	config := p.spec.Transport
+	config.Role = detach.RelayRole
+	dialer, err := transport.New(config)
+	if err != nil {
+		return nil, 0, err
+	}
+	defer dialer.Close()
+	dialer.Log = console.Log
+	h, host := handover{Options: o, Verbose: console.Log.GetLevel() <= zerolog.DebugLevel}, hostfile.Host{Name: "localhost"}
+	if coordinator != "" {
+		if host, err = findCoordinator(ctx, o, coordinator); err != nil {
+			return nil, 0, err
+		}
+		if !dialer.IsLocal(host) {
+			if err := h.packFor(host, dialer); err != nil {
+				return nil, 0, err
+			}
+		}
+	}
+	dialing, cancel := context.WithTimeout(ctx, p.spec.StartTimeout)
+	defer cancel()
+	slow := time.AfterFunc(2*time.Second, func() { console.Log.Info().Msgf("waiting for the launcher to start on %s", host.Name) })
+	stream, err := dialer.Dial(dialing, host, nil)
+	if slow.Stop(); err != nil {
+		return nil, 0, launchError{fmt.Errorf("cannot start the job's launcher: %w", fleet.Problems{fleet.Unreached(host.Name, err)})}
+	}
+	defer func() { _ = stream.Close() }()
+	// A launcher that has been told to stop gets its grace, and is then left to it.
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(p.spec.Grace+10*time.Second, func() { _ = stream.Close() }) })()
+	started, status, err := detach.Hand(ctx, stream, h, console.Stderr)
+	if err != nil {
+		err = launchError{err}
+	}
+	return started, status, err
+}
+
+// keepCopy lets this machine find a job whose launcher has another home.
+func keepCopy(r record.Record, environ []string) error {
+	store, err := record.Locate(environ)
+	if err != nil {
+		return err
+	}
+	if _, err := store.Load(r.ID); err == nil {
+		return nil
+	}
+	if r.Copy = true; r.Over() {
+		r.State = record.Stopping // its log is not complete yet
+	}
+	return cmp.Or(store.Create(), store.Save(r))
+}
+
+// runDetached plays detach.LauncherRole.
+func runDetached() (int, error) {
+	var h handover
+	ctx, link, err := detach.Accept(&h)
+	if err != nil {
+		return 0, err
+	}
+	h.link = link
+	status := h.run(ctx, Console{Stdout: io.Discard, Stderr: io.Discard, Log: NewLog(link, h.Verbose)})
+	link.Tell(detach.News{Status: &status})
+	return status, nil
+}
+
+func (h *handover) run(ctx context.Context, console Console) int {
+	var p *Plan
+	var err error
+	if h.Coordinator.Name != "" {
+		err = h.unpack()
+	}
+	if h.Options.Listed = true; err == nil {
+		p, err = NewPlan(ctx, h.Options)
+	}
+	if err != nil {
+		status := statusOfRefusal(err)
+		if h.Coordinator.Name != "" {
+			err = fmt.Errorf("on the coordinator %s: %w", h.Coordinator.Name, err)
+		}
+		console.Log.Error().Msg(errors.Join(err, ReportRefusal(h.Options, status, err)).Error())
+		return status
+	}
+	p.detached, console.Signals = h, NotifySignals()
+	return p.Run(ctx, console)
+}
+
+// report has the job's start told over the link, and returns what must be told of its
+// end. A start that fails before the user's eyes leaves no record.
+func (h *handover) report(j *job.Job, server *control.Server) func(*outcome.Attempt) {
+	start := detach.NewStart(h.link, server.Look, server.Record)
+	told := j.Bus.Subscribe(start.Reader())
+	return func(last *outcome.Attempt) {
+		server.End(last)
+		<-told
+		switch r := server.Record(); {
+		case !start.Began && h.link.Heard():
+			r.Store.Remove(r.Job)
+		case !start.Done:
+			log := NewLog(h.link, false)
+			log.Info().Msgf("gorun job logs %s shows what the ranks printed", r.ID)
+		}
+	}
+}
+
+// stdio is the stream of a helper that a login has started.
+func stdio() io.ReadWriter {
+	return struct {
+		io.Reader
+		io.Writer
+	}{os.Stdin, os.Stdout}
+}

@@ -1,0 +1,242 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/rs/zerolog"
+	"golang.org/x/sys/unix"
+
+	"github.com/gorun/gorun/launcher/internal/output"
+	"github.com/gorun/gorun/launcher/internal/record"
+)
+
+const (
+	exitFailure  = 1
+	exitBadInput = 2
+	// attachBytes is how much earlier output attach shows on a terminal.
+	attachBytes = 16 << 10
+)
+
+// Command is one use of "gorun job".
+type Command struct {
+	Verb string
+	// Job is an id, the start of one, a name, or empty.
+	Job            string
+	Signal         string
+	JSON, Follow   bool
+	Environ        []string
+	Stdout, Stderr io.Writer
+	Log            zerolog.Logger
+
+	caller
+}
+
+// Run returns the status to exit with, and an error to show.
+func (c Command) Run(ctx context.Context) (int, error) {
+	if c.Verb == "signal" {
+		sig, err := parseSignal(c.Signal)
+		if err != nil {
+			return exitBadInput, err
+		}
+		c.Signal = unix.SignalName(sig)
+	}
+	store, err := record.Locate(c.Environ)
+	var records []record.Record
+	if err == nil {
+		c.caller = caller{store, append([]string{}, c.Environ...)}
+		store.Prune(time.Now())
+		records, err = store.List(func(err error) { c.Log.Warn().Msg(err.Error()) })
+	}
+	if err != nil {
+		return exitFailure, fmt.Errorf("cannot read the records of your jobs: %w", err)
+	}
+	if c.Verb == "list" {
+		return failureIf(c.printList(c.refresh(ctx, records)))
+	}
+	r, err := c.choose(ctx, records)
+	if err != nil {
+		return exitBadInput, err
+	}
+	status, err := c.apply(ctx, r)
+	if err != nil {
+		return exitFailure, fmt.Errorf("%s: %w", r.Title(), err)
+	}
+	return status, nil
+}
+
+func failureIf(err error) (int, error) {
+	if err != nil {
+		return exitFailure, err
+	}
+	return 0, nil
+}
+
+func (c Command) apply(ctx context.Context, r record.Record) (status int, err error) {
+	var last reply
+	switch c.Verb {
+	case "status":
+		if last, err = c.askOnce(ctx, r, request{Question: askRanks}); err == nil {
+			err = c.printStatus(last)
+		}
+	case "stacks":
+		if last, err = c.order(ctx, r, request{Question: askStacks}); err == nil {
+			err = c.printStacks(last)
+		}
+	case "top":
+		_, err = c.order(ctx, r, request{Question: askTop})
+	case "signal":
+		_, err = c.order(ctx, r, request{Question: askSignal, Signal: c.Signal})
+	case "restart":
+		_, err = c.order(ctx, r, request{Question: askRestart})
+	case "stop":
+		err = c.stop(ctx, r)
+	case "logs":
+		err = c.logs(ctx, r)
+	case "attach":
+		q := request{Question: askLogs, Follow: true}
+		if _, _, terminal := windowOf(c.Stdout); terminal {
+			q.Last = attachBytes
+			c.Log.Info().Msgf("attached to %s; Ctrl-C leaves it running", r.Title())
+		}
+		if last, err = c.follow(ctx, r, q); err == nil {
+			return statusOf(last.Job)
+		}
+	case "wait":
+		if last, err = c.follow(ctx, r, request{Question: askEnd}); err == nil {
+			if status, err = statusOf(last.Job); status != 0 && err == nil && last.Job.Message != "" {
+				c.Log.Error().Msg(r.Title() + ": " + last.Job.Message)
+			}
+		}
+	default:
+		err = fmt.Errorf("there is no verb %q", c.Verb)
+	}
+	return status, err
+}
+
+// askOnce prints what comes before the last reply.
+func (c Command) askOnce(ctx context.Context, r record.Record, q request) (reply, error) {
+	return c.askFrom(ctx, r, &q)
+}
+
+// askFrom also moves q past the output that has been printed.
+func (c Command) askFrom(ctx context.Context, r record.Record, q *request) (reply, error) {
+	last, err := c.ask(ctx, r, *q, func(next reply) (err error) {
+		if chunk := next.Output; chunk != nil {
+			q.From, q.Last = chunk.Next, 0
+			_, err = map[bool]io.Writer{false: c.Stdout, true: c.Stderr}[chunk.Stderr].Write(chunk.Data)
+		} else if next.Screen != "" {
+			err = c.printScreen(next.Screen, output.Config{Environ: c.Environ}.AllowsEscapes())
+		}
+		return err
+	})
+	if err == nil && last.Refusal != "" {
+		err = errors.New(last.Refusal)
+	}
+	return last, err
+}
+
+// order fails unless a running launcher has carried out the request.
+func (c Command) order(ctx context.Context, r record.Record, q request) (reply, error) {
+	last, err := c.askOnce(ctx, r, q)
+	if err == nil && !last.Done {
+		err = notRunning(last.Job)
+	}
+	return last, err
+}
+
+// follow asks again until it has the whole answer of a job that is over. It outlasts
+// an outage, and takes the rest from the files once the launcher has gone.
+func (c Command) follow(ctx context.Context, r record.Record, q request) (reply, error) {
+	for warned := false; ; {
+		last, err := c.askFrom(ctx, r, &q)
+		if err != nil && !errors.Is(err, errCutOff) || err == nil && last.Job.Over() {
+			return last, err
+		}
+		pause := 100 * time.Millisecond
+		if err == nil {
+			if pause = 2 * time.Second; !warned {
+				c.Log.Warn().Msgf("%s: %s; still trying", r.Title(), last.Job.Message)
+			}
+			warned = true
+		}
+		select {
+		case <-ctx.Done():
+			return last, context.Cause(ctx)
+		case <-time.After(pause):
+		}
+	}
+}
+
+func (c Command) logs(ctx context.Context, r record.Record) error {
+	ask := c.askOnce
+	if c.Follow {
+		ask = c.follow
+	}
+	last, err := ask(ctx, r, request{Question: askLogs, Follow: c.Follow})
+	switch {
+	case err != nil:
+	case !last.Done && (r.Copy || !last.Job.Detached):
+		err = notRunning(last.Job)
+	case last.Job.State == record.Stale || last.Job.State == record.Unreachable:
+		c.Log.Warn().Msgf("%s: %v", r.Title(), notRunning(last.Job))
+	}
+	return err
+}
+
+// stop returns once the job is over, which it may be already.
+func (c Command) stop(ctx context.Context, r record.Record) error {
+	last, err := c.askOnce(ctx, r, request{Question: askSignal, Signal: "SIGTERM"})
+	switch {
+	case errors.Is(err, errCutOff): // it may have ended that quickly
+		if last, err = c.askOnce(ctx, r, request{Question: askJob}); err == nil && !last.Job.Over() {
+			err = errCutOff
+		}
+	case err != nil:
+	case last.Done:
+		slow := time.AfterFunc(2*time.Second, func() { c.Log.Info().Msgf("waiting for the ranks of %s to end", r.Title()) })
+		defer slow.Stop()
+		_, err = c.follow(ctx, r, request{Question: askEnd})
+	case last.Job.Over():
+		c.Log.Info().Msgf("%s: %v", r.Title(), notRunning(last.Job))
+	default:
+		err = notRunning(last.Job)
+	}
+	return err
+}
+
+func statusOf(job *record.Job) (int, error) {
+	if job.ExitCode == nil {
+		return 0, notRunning(job)
+	}
+	return *job.ExitCode, nil
+}
+
+func notRunning(job *record.Job) error {
+	switch {
+	case job.ExitCode != nil:
+		return fmt.Errorf("it has ended, with status %d", *job.ExitCode)
+	case job.State == record.Ended:
+		return errors.New("it has ended, and " + job.Message)
+	}
+	return fmt.Errorf("it is %s: %s", job.State, job.Message)
+}
+
+// parseSignal takes USR1, sigusr1 or this system's number for it.
+func parseSignal(text string) (syscall.Signal, error) {
+	sig := unix.SignalNum("SIG" + strings.TrimPrefix(strings.ToUpper(text), "SIG"))
+	if number, err := strconv.Atoi(text); err == nil {
+		sig = syscall.Signal(number)
+	}
+	if !slices.Contains([]syscall.Signal{syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT}, sig) {
+		return 0, fmt.Errorf("a job takes no signal %q: USR1 and USR2 go to every rank, INT, TERM, HUP and QUIT stop it, and a second INT kills it", text)
+	}
+	return sig, nil
+}

@@ -1,0 +1,106 @@
+package detach
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"syscall"
+
+	"github.com/gorun/gorun/launcher/internal/event"
+	"github.com/gorun/gorun/launcher/internal/output"
+	"github.com/gorun/gorun/launcher/internal/proctree"
+	"github.com/gorun/gorun/launcher/internal/record"
+	"github.com/gorun/gorun/launcher/internal/wire"
+)
+
+// Interruption returns a context that ends on the first signal that stops a start,
+// with an Interrupted as its cause. Losing the terminal is not among those.
+func Interruption(ctx context.Context, signals <-chan os.Signal) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	go func() {
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case received := <-signals:
+				if sig, _ := received.(syscall.Signal); sig != syscall.SIGHUP && !proctree.ForRanks(sig) {
+					cancel(Interrupted(sig))
+				}
+			}
+		}
+	}()
+	return ctx, func() { cancel(nil) }
+}
+
+// Interrupted is the signal that stopped a start.
+type Interrupted syscall.Signal
+
+func (i Interrupted) Error() string {
+	return "gorun --detach got " + proctree.SignalName(syscall.Signal(i))
+}
+
+// Hand gives a launcher its order, and passes its messages to stderr. It returns the
+// job's record once the ranks have started, or else the status that the job ended
+// with. Ending ctx stops the job.
+func Hand(ctx context.Context, stream io.ReadWriter, order any, stderr io.Writer) (*record.Record, int, error) {
+	talk := wire.NewTalk(stream)
+	err := talk.Send(order)
+	spare := context.AfterFunc(ctx, func() { _ = talk.Send(context.Cause(ctx).Error()) })
+	defer spare()
+	for err == nil {
+		var news News
+		switch err = talk.Receive(&news); {
+		case news.Started != nil && spare():
+			return news.Started, 0, nil
+		case news.Status != nil:
+			return nil, *news.Status, nil
+		}
+		_, _ = stderr.Write(news.Text) // the terminal may have gone
+	}
+	return nil, 0, errors.New("lost the launcher before the ranks had started; gorun job list says whether it lives")
+}
+
+// Start reports a job's start over a link: gorun's messages as look would show them,
+// and then the record.
+type Start struct {
+	link    *Link
+	console event.Reader
+	record  func() record.Record
+	// attempt is the one in which ranks have been counted.
+	attempt, ranks int
+	// Began is set once a rank has started, and Done once all have. They may be read
+	// after the last event.
+	Began, Done bool
+}
+
+// NewStart returns a Start whose Reader is yet to be subscribed.
+func NewStart(link *Link, look output.Console, record func() record.Record) *Start {
+	look.ShowRanks, look.Stdout, look.Stderr = "none", link, link
+	return &Start{link: link, console: look.Readers()[0], record: record}
+}
+
+// Reader never makes the job wait.
+func (s *Start) Reader() event.Reader {
+	return event.Reader{Read: s.read, Wants: func(e event.Event) bool {
+		_, started := e.(event.RankStarted)
+		return started || s.console.Wants(e)
+	}}
+}
+
+func (s *Start) read(e event.Event) {
+	started, ok := e.(event.RankStarted)
+	switch {
+	case s.Done:
+	case !ok:
+		s.console.Read(e)
+	default:
+		if started.Source.Attempt != s.attempt {
+			s.attempt, s.ranks = started.Source.Attempt, 0
+		}
+		s.ranks++
+		if s.Began, s.Done = true, s.ranks >= started.Source.Slot.Size; s.Done {
+			s.link.Tell(News{Started: new(s.record())})
+		}
+	}
+}

@@ -1,0 +1,219 @@
+package record
+
+import (
+	"bufio"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"sync"
+)
+
+// A log is a row of chunks: a byte that is 1 for stdout or 2 for stderr, a length of
+// four bytes, and that much output. A chunk's position is the number of bytes before
+// it, and never changes, so a reader that comes back misses nothing and repeats
+// nothing. The row is cut into files, each named for the position of its first chunk.
+const (
+	headerSize = 5
+	maxChunk   = 1 << 20
+	// The last maxFiles files are kept, of at most fileSize each.
+	fileSize = 16 << 20
+	maxFiles = 8
+)
+
+// A Log is the directory of a detached job's output.
+type Log string
+
+// Log returns the place of a job's output.
+func (s Store) Log(id string) Log { return Log(s.path(id + logSuffix)) }
+
+// A Chunk is output, and the position after it.
+type Chunk struct {
+	Stderr bool
+	Data   []byte
+	Next   int64
+}
+
+// Gap returns the chunk that stands for output that is no longer kept.
+func Gap(next int64) Chunk {
+	return Chunk{true, []byte("gorun: older output is no longer kept; --output-filename keeps all of a job's\n"), next}
+}
+
+func (l Log) file(start int64) string { return filepath.Join(string(l), fmt.Sprintf("%016d", start)) }
+
+// span returns where each file starts, and where the last one ends.
+func (l Log) span() (starts []int64, end int64, err error) {
+	entries, err := os.ReadDir(string(l))
+	for _, entry := range entries {
+		start, notOurs := strconv.ParseInt(entry.Name(), 10, 64)
+		if info, gone := entry.Info(); notOurs == nil && gone == nil {
+			starts, end = append(starts, start), start+info.Size()
+		}
+	}
+	return starts, end, err
+}
+
+func (l Log) size() int64 {
+	if starts, end, _ := l.span(); starts != nil {
+		return end - starts[0]
+	}
+	return 0
+}
+
+// Read passes on the whole chunks from a position on, and returns the position after
+// them. If last is above 0, it leaves out all but about that many bytes at the end.
+func (l Log) Read(from, last int64, emit func(Chunk) error) (int64, error) {
+	starts, end, err := l.span()
+	if err != nil {
+		return from, err
+	}
+	var floor int64
+	if last > 0 {
+		floor = end - last
+	}
+	for i, start := range starts {
+		if i+1 < len(starts) && starts[i+1] <= max(from, floor) {
+			continue
+		}
+		f, err := os.Open(l.file(start))
+		if errors.Is(err, fs.ErrNotExist) {
+			continue // the writer has just dropped it
+		} else if err != nil {
+			return from, err
+		}
+		if start > max(from, floor) {
+			err = emit(Gap(start))
+		}
+		if from = max(from, start); err == nil {
+			from, err = readChunks(io.NewSectionReader(f, from-start, fileSize), from, floor, emit)
+		}
+		if err := errors.Join(err, f.Close()); err != nil {
+			return from, err
+		}
+	}
+	return from, nil
+}
+
+// readChunks stops at a chunk that is unfinished: it is being written, or its
+// launcher was killed.
+func readChunks(file io.Reader, position, floor int64, emit func(Chunk) error) (int64, error) {
+	in := bufio.NewReader(file)
+	for {
+		var header [headerSize]byte
+		_, err := io.ReadFull(in, header[:])
+		size := binary.BigEndian.Uint32(header[1:])
+		if err == nil && (header[0] != 1 && header[0] != 2 || size > maxChunk) {
+			return position, nil // a machine that crashes can leave zeros
+		}
+		var data []byte
+		if err == nil {
+			data = make([]byte, size)
+			_, err = io.ReadFull(in, data)
+		}
+		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+			return position, nil
+		}
+		next := position + headerSize + int64(size)
+		if err == nil && next > floor {
+			err = emit(Chunk{header[0] == 2, data, next})
+		}
+		if err != nil {
+			return position, err
+		}
+		position = next
+	}
+}
+
+// A LogWriter adds to a log. It is safe for concurrent use.
+type LogWriter struct {
+	log Log
+
+	mu   sync.Mutex
+	file *os.File
+	// starts are those of the files that are kept, and end is the next chunk's position.
+	starts []int64
+	end    int64
+	// lost counts the bytes that could not be written since the last that were.
+	lost int
+	why  error
+}
+
+// Create starts the log.
+func (l Log) Create() (*LogWriter, error) {
+	if err := os.Mkdir(string(l), 0o700); err != nil {
+		return nil, err
+	}
+	w := &LogWriter{log: l}
+	return w, w.nextFile()
+}
+
+// Add never fails. What a full disk has cost is noted in the log once there is room.
+func (w *LogWriter) Add(stderr bool, data []byte) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for part := range slices.Chunk(data, maxChunk) {
+		if !w.noteLoss() || !w.put(stderr, part) {
+			w.lost += len(part)
+		}
+	}
+}
+
+// noteLoss reports whether the log now accounts for all that came before.
+func (w *LogWriter) noteLoss() bool {
+	if w.lost > 0 && w.put(true, fmt.Appendf(nil, "gorun: warning: some output is missing here, as it could not be kept: %v\n", w.why)) {
+		w.lost = 0
+	}
+	return w.lost == 0
+}
+
+func (w *LogWriter) put(stderr bool, data []byte) bool {
+	chunk := append(make([]byte, 0, headerSize+len(data)), 1)
+	if stderr {
+		chunk[0] = 2
+	}
+	chunk = append(binary.BigEndian.AppendUint32(chunk, uint32(len(data))), data...)
+	if w.offset()+int64(len(chunk)) > fileSize {
+		if w.why = w.nextFile(); w.why != nil {
+			return false
+		}
+	}
+	if _, err := w.file.WriteAt(chunk, w.offset()); err != nil {
+		_ = w.file.Truncate(w.offset()) // so that the next chunk starts where this one did
+		w.why = err
+		return false
+	}
+	w.end += int64(len(chunk))
+	return true
+}
+
+func (w *LogWriter) offset() int64 { return w.end - w.starts[len(w.starts)-1] }
+
+func (w *LogWriter) nextFile() error {
+	if len(w.starts) == maxFiles {
+		_ = os.Remove(w.log.file(w.starts[0]))
+		w.starts = w.starts[1:]
+	}
+	file, err := os.OpenFile(w.log.file(w.end), os.O_WRONLY|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	if w.file != nil {
+		_ = w.file.Close()
+	}
+	w.file, w.starts = file, append(w.starts, w.end)
+	return nil
+}
+
+// Sync lets other machines see what has been added, and reports whether that is all.
+func (w *LogWriter) Sync() (whole bool) {
+	w.mu.Lock()
+	whole, file := w.noteLoss(), w.file
+	w.mu.Unlock()
+	err := file.Sync()
+	return whole && (err == nil || errors.Is(err, os.ErrClosed))
+}

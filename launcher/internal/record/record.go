@@ -1,0 +1,120 @@
+// Package record keeps a file for each of a user's jobs in their home, and the
+// output of the detached ones. The files are all that jobs have in common: no
+// service stands between them, and each is written by its own launcher.
+package record
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/gorun/gorun/hostfile"
+	"github.com/gorun/gorun/launcher/internal/transport"
+)
+
+// Version covers a record, its log and the talk with its launcher. It changes only
+// if an older gorun would misread one of them.
+const Version = 1
+
+// Pulse is how often a launcher writes its record again, to show that it lives.
+const Pulse = 30 * time.Second
+
+// State is how a job stands.
+type State string
+
+// The states. They are part of the format.
+const (
+	Starting State = "starting"
+	Running  State = "running"
+	Stopping State = "stopping"
+	Ended    State = "ended"
+	// Stale is a job whose launcher has gone without a verdict.
+	Stale State = "stale"
+	// Unreachable is a job whose launcher does not answer, but may live.
+	Unreachable State = "unreachable"
+)
+
+// Job is the part of a record that is shown.
+type Job struct {
+	ID       string `json:"id"`
+	Name     string `json:"name"`
+	State    State  `json:"state"`
+	Detached bool   `json:"detached"`
+	// Launcher is the machine on which PID is the launcher.
+	Launcher  string    `json:"launcher"`
+	PID       int       `json:"pid"`
+	Command   []string  `json:"command"`
+	Directory string    `json:"directory"`
+	Size      int       `json:"size"`
+	Hosts     string    `json:"hosts"`
+	Restarts  int       `json:"restarts"`
+	Started   time.Time `json:"started"`
+	Ended     time.Time `json:"ended,omitzero"`
+	// ExitCode and Outcome are as in the report, once the job has ended.
+	ExitCode *int   `json:"exit_code"`
+	Outcome  string `json:"outcome,omitempty"`
+	// Message says why it ended, or why it is stale or unreachable.
+	Message string `json:"message,omitempty"`
+}
+
+// Over reports whether the job is known to run no more.
+func (j Job) Over() bool { return j.State == Ended || j.State == Stale }
+
+// Title names the job in a message.
+func (j Job) Title() string {
+	if j.Name == "" {
+		return "job " + j.ID
+	}
+	return fmt.Sprintf("job %s (%s)", j.Name, j.ID)
+}
+
+// Record is a job, and the way to its launcher.
+type Record struct {
+	Version int `json:"version"`
+	Job
+	Key   transport.Key `json:"key"`
+	Login Login         `json:"login"`
+	// Store is where the launcher keeps this record, as its own machine has it.
+	Store Store `json:"store"`
+
+	// Copy says that the launcher has another home, which holds the real record.
+	Copy bool `json:"-"`
+	// Written is when the file last was.
+	Written time.Time `json:"-"`
+}
+
+// Login says how to log in to the launcher's machine, where its port is out of reach.
+type Login struct {
+	Host         hostfile.Host `json:"host"`
+	Port         int           `json:"port,omitempty"`
+	IdentityFile string        `json:"identity_file,omitempty"`
+	Client       string        `json:"client,omitempty"`
+	RemoteShell  []string      `json:"remote_shell,omitempty"`
+	AgentPath    string        `json:"agent_path,omitempty"`
+}
+
+// LoginOf keeps the part of config that the user chose.
+func LoginOf(host hostfile.Host, config transport.Config) Login {
+	return Login{host, config.Port, config.IdentityFile, config.Client, config.RemoteShell, config.AgentPath}
+}
+
+// Config is the reverse of LoginOf.
+func (l Login) Config() transport.Config {
+	return transport.Config{Port: l.Port, IdentityFile: l.IdentityFile, Client: l.Client, RemoteShell: l.RemoteShell, AgentPath: l.AgentPath}
+}
+
+// CheckName accepts a name that can be typed after "gorun job status", or none.
+func CheckName(name string) error {
+	const longest = 128
+	switch {
+	case len(name) > longest:
+		return fmt.Errorf("--name: a name has at most %d bytes", longest)
+	case strings.HasPrefix(name, "-"):
+		return errors.New(`--name: a name cannot begin with "-"`)
+	case strings.ContainsFunc(name, func(r rune) bool { return !unicode.IsPrint(r) || r == unicode.ReplacementChar }):
+		return fmt.Errorf("--name %q: a name has only printable characters", name)
+	}
+	return nil
+}

@@ -1,0 +1,78 @@
+package launcher
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/gorun/gorun/hostfile"
+	"github.com/gorun/gorun/launcher/internal/control"
+	"github.com/gorun/gorun/launcher/internal/job"
+	"github.com/gorun/gorun/launcher/internal/outcome"
+	"github.com/gorun/gorun/launcher/internal/output"
+	"github.com/gorun/gorun/launcher/internal/record"
+	"github.com/gorun/gorun/launcher/internal/transport"
+	"github.com/gorun/gorun/launcher/internal/watch"
+)
+
+// JobCommand is one use of "gorun job", on the jobs that were run with Options.Listed.
+type JobCommand struct {
+	// Verb is list, status, stacks, top, logs, attach, wait, stop, signal or restart.
+	Verb string
+	// Job is an id or a name. It may be empty where there is only one.
+	Job string
+	// Signal is the name or number of the one to send.
+	Signal       string
+	JSON, Follow bool
+	// Environ is as in Options.
+	Environ []string
+}
+
+// Run prints the answer, and returns the status to exit with.
+func (c JobCommand) Run(ctx context.Context, console Console) (int, error) {
+	return control.Command{Verb: c.Verb, Job: c.Job, Signal: c.Signal, JSON: c.JSON, Follow: c.Follow, Environ: c.Environ,
+		Stdout: console.Stdout, Stderr: console.Stderr, Log: console.Log}.Run(ctx)
+}
+
+// list makes a job known to "gorun job", and returns what must be told of its end.
+// It fails only for a detached job.
+func (p *Plan) list(j *job.Job, watcher *watch.Watcher) (func(*outcome.Attempt), error) {
+	if !p.options.Listed {
+		return func(*outcome.Attempt) {}, nil
+	}
+	names := make([]string, len(p.Hosts))
+	for i, host := range p.Hosts {
+		names[i] = host.Name
+	}
+	config := control.Config{
+		Job: j, Watcher: watcher, Wide: p.leavesThisMachine, Environ: p.options.Environ,
+		Shown: record.Job{Name: p.options.Name, Detached: p.detached != nil, Command: p.spec.Command, Directory: p.spec.Dir,
+			Size: p.spec.NumProc, Hosts: hostfile.Fold(names)},
+		Login: record.LoginOf(hostfile.Host{}, p.spec.Transport),
+		Look:  output.Console{Config: p.output, Level: j.Log.GetLevel(), Format: formatMessage},
+	}
+	if p.detached != nil {
+		config.Login.Host = p.detached.Coordinator
+	}
+	server, err := control.Serve(config)
+	if err != nil {
+		return nil, launchError{fmt.Errorf("a detached job needs a place for its record and output: %w; "+
+			"set XDG_STATE_HOME to a directory that you can write", err)}
+	}
+	if p.detached != nil {
+		return p.detached.report(j, server), nil
+	}
+	return server.End, nil
+}
+
+// leavesThisMachine reports whether the job has to do with other machines. Its user
+// is then likely to be on one of them, and perhaps unable to log in here.
+func (p *Plan) leavesThisMachine() (leaves bool) {
+	if p.allocation != nil || p.spec.Elastic != nil && p.spec.Elastic.Discovery != "" {
+		return true
+	}
+	_ = p.withDialer(func(d *transport.Dialer) { // readOptions has seen it work
+		leaves = slices.ContainsFunc(p.spec.Hosts, func(host hostfile.Host) bool { return !d.IsLocal(host) })
+	})
+	return leaves
+}
