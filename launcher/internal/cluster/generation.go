@@ -120,10 +120,12 @@ func (g *generation) clear(how run.Clear) run.Cleared {
 		if words := t.lastWords(); t.ofScheduler && cleared.SchedulerSaid == "" {
 			cleared.SchedulerSaid = words
 		}
-		t.takeHeld()
+	}
+	c.sweep()
+	for _, t := range c.allTools() {
+		t.takeHeld() // or the next attempt would show them
 	}
 	c.forgetTools()
-	c.sweep()
 	g.printing.Wait()
 	for _, m := range members {
 		m.leave()

@@ -3,7 +3,6 @@ package cluster
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -133,7 +132,7 @@ func (m *mpirun) startDaemon(from *host, claim wire.Claim) {
 	daemon.onExit = func(exit wire.Exit, _ time.Time) {
 		// Hydra would wait for it for ever.
 		if exit.Status != 0 {
-			m.claims.fail(errors.Join(daemon.exitError(exit), errors.New("  The MPI must be installed at the same path on every host")))
+			m.claims.fail(fmt.Errorf("%w\n  The MPI must be installed at the same path on every host", daemon.exitError(exit)))
 		}
 		from.Send(wire.Release{Claim: claim.ID, Status: exit.Status})
 	}

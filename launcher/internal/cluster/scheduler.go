@@ -45,13 +45,17 @@ type jobStep struct {
 	running *tool
 }
 
-// errNoGorun marks the failure of a step that found no gorun on some host.
-var errNoGorun = errors.New("Keep gorun on a file system that the compute nodes share") //nolint:staticcheck // it ends a message
+// noGorunError is the failure of a step that found no gorun on some host.
+type noGorunError struct{ error }
+
+func (e noGorunError) Error() string {
+	return e.error.Error() + "\n  Keep gorun on a file system that the compute nodes share"
+}
 
 // runStep runs a step and, if it had to copy gorun to the hosts first, another.
 func (c *Cluster) runStep(ctx context.Context, p *party, newStep func() *jobStep) error {
 	err := newStep().run(ctx, c, p)
-	if !errors.Is(err, errNoGorun) || c.Plan.Scheduler.Login == nil {
+	if _, missing := errors.AsType[noGorunError](err); !missing || c.Plan.Scheduler.Login == nil {
 		return err
 	}
 	p.reset("copying gorun")
@@ -124,7 +128,7 @@ func (s *jobStep) run(ctx context.Context, c *Cluster, p *party) error {
 		s.cancel(p)
 	}
 	if err != nil && isClosed(missing) {
-		return fmt.Errorf("%w\n  %w", s.running.failure(), errNoGorun)
+		return noGorunError{s.running.failure()}
 	}
 	s.running.complete.Store(err == nil && ctx.Err() == nil)
 	return err
@@ -192,7 +196,7 @@ func (s *jobStep) admit(ctx context.Context, c *Cluster, p *party, arrivals <-ch
 		case <-claimed:
 			return s.claims.problem()
 		case <-missing:
-			return errNoGorun
+			return s.running.failure()
 		case <-s.running.done:
 			return toolError{s.running.failure()}
 		case <-ctx.Done():

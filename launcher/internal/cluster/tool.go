@@ -196,7 +196,7 @@ func (t *tool) stop() {
 	t.wait(ctx)
 }
 
-// lastWords takes the lines that are held, as the end of a message.
+// lastWords returns the lines that are held, as the end of a message.
 func (t *tool) lastWords() string {
 	t.mu.Lock()
 	defer t.mu.Unlock()
