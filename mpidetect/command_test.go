@@ -91,7 +91,7 @@ func TestUserReplacesDefaults(t *testing.T) {
 		{"openmpi5", "--omca pml ucx", "", "pml ob1"},
 		{"spectrum", "--rank-by slot", "", "--rank-by core"},
 		{"hydra", "-prepend-pattern %r", "", " -l "},
-		{"hydra", "-genvall", "", "-genvlist"},
+		{"hydra", "-genvall", "", "-envlist"},
 		{"intel", "-branch-count 4", "", "-branch-count 16"},
 		{"pals", "--cpu-bind depth", "", "--cpu-bind none"},
 	} {

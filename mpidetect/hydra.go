@@ -48,20 +48,22 @@ func hydraCommand(_ *Mpirun, b *builder) error {
 	b.add("-np", b.size(), "-hosts", b.slotList())
 	b.option("-launcher", "ssh")
 	b.option("-launcher-exec", b.RemoteShell)
-	hydraShared(b)
+	// With -genvlist, MPICH 5's Hydra fails to spawn: "duplicate setting: genv-prop".
+	hydraShared(b, "-envlist")
 	return nil
 }
 
-// hydraShared adds what Intel's Hydra and MPICH's have in common.
-func hydraShared(b *builder) {
+// hydraShared adds what Intel's Hydra and MPICH's have in common. listOption
+// names the variables to pass on.
+func hydraShared(b *builder, listOption string) {
 	if !b.gave("prepend-rank", "prepend-pattern") {
 		b.option("-l")
 	}
 	// gorun has read the allocation, and its slots may differ from the scheduler's.
 	b.option("-rmk", "user")
 	// Hydra would otherwise pass on all its variables, its own host's too.
-	if names := b.forwarded(); len(names) > 0 && !b.gave("genvall", "genvnone", "envall", "envnone", "envlist") {
-		b.option("-genvlist", strings.Join(names, ","))
+	if names := b.forwarded(); len(names) > 0 && !b.gave("genvall", "genvnone", "envall", "envnone", "envlist", "genvlist") {
+		b.add(listOption, strings.Join(names, ","))
 	}
 }
 

@@ -59,6 +59,6 @@ func intelCommand(m *Mpirun, b *builder) error {
 	if b.Unbound || len(b.BindingArgs) == 0 && !b.gave("binding", "cpu-bind", "bind-to") && !b.hasVariableLike("I_MPI_PIN", "HYDRA_BINDING=") {
 		b.variable("I_MPI_PIN", "0")
 	}
-	hydraShared(b)
+	hydraShared(b, "-genvlist")
 	return nil
 }

@@ -137,7 +137,7 @@ func TakeRemoteShell(args []string) (rest, command []string, err error) {
 // remoteShell joins an MPI's two settings. It returns nil if both are empty.
 func remoteShell(program, extra string) ([]string, error) {
 	// Open MPI takes alternatives, as in "ssh : rsh".
-	preferred, _, _ := strings.Cut(program, " : ")
+	preferred, _, _ := strings.Cut(strings.Replace(program, "ssh:", "ssh : ", 1), " : ")
 	if preferred == "" && extra == "" {
 		return nil, nil
 	}
