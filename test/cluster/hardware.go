@@ -119,6 +119,7 @@ func (h *Host) FakeNVIDIA(nodes ...int) {
 		bus := fmt.Sprintf("0000:%02x:00.0", 0xa0+i)
 		files[fmt.Sprint("/dev/nvidia", i)] = "fake"
 		files["/sys/bus/pci/devices/"+bus+"/numa_node"] = fmt.Sprint(node)
+		files["/sys/bus/pci/devices/"+bus+"/class"] = "0x030200" // Gloo insists on it
 		files["/proc/driver/nvidia/gpus/"+bus+"/information"] = fmt.Sprintf(
 			"Model: \t\t NVIDIA A100\nGPU UUID: \t GPU-%x0000000-0000-0000-0000-000000000000\nDevice Minor: \t %[1]d", i)
 	}
