@@ -6,7 +6,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
-	"unicode"
+
+	"github.com/gorun/gorun/launcher/internal/visible"
 )
 
 // tick is the unit of CPU time in /proc, on every processor type that gorun runs on.
@@ -60,14 +61,7 @@ func field(text, name string) uint64 {
 }
 
 // printable keeps a name that a rank chose from steering the user's terminal.
-func printable(name string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsGraphic(r) {
-			return r
-		}
-		return unicode.ReplacementChar
-	}, name)
-}
+func printable(name string) string { return strings.ReplaceAll(visible.Text(name), "\n", `\n`) }
 
 // stat is the part of a stat file that is used here. Its state is 0 if the
 // process has gone.

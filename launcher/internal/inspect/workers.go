@@ -90,17 +90,8 @@ func (w worker) idle() bool {
 // own, the busy ones are its helpers, with the likeliest to hold it up first.
 func (l *look) workers() (main worker, helpers []worker) {
 	main = l.mainThread(l.pid)
-	if main.python() && (main.spot.Wait == "" || main.spot.Wait.Outside()) || main.stat.state == 'R' && !main.python() {
-		return main, nil
-	}
-	var children []worker
-	for _, pid := range l.family().tree(l.pid)[1:] {
-		children = append(children, l.mainThread(pid))
-	}
-	if !main.python() && !main.stat.stopped() {
-		if i := programBehind(main, children); i >= 0 {
-			main = children[i]
-		}
+	if !main.python() && main.stat.state != 'R' && !main.stat.stopped() {
+		main = l.programBehind(main)
 	}
 	switch main.spot.Wait {
 	case "", ForRanks, ForDevice:
@@ -112,36 +103,42 @@ func (l *look) workers() (main worker, helpers []worker) {
 			return main, helpers[i : i+1]
 		}
 	}
-	own := l.family().tree(main.pid)[1:]
-	children = slices.DeleteFunc(children, func(w worker) bool { return !slices.Contains(own, w.pid) })
-	helpers = slices.DeleteFunc(append(helpers, children...), worker.idle)
+	for _, pid := range l.family().tree(main.pid)[1:] {
+		helpers = append(helpers, l.mainThread(pid))
+	}
+	helpers = slices.DeleteFunc(helpers, worker.idle)
 	slices.SortStableFunc(helpers, func(a, b worker) int { return a.innocence() - b.innocence() })
 	return main, helpers
 }
 
-// programBehind returns the index of the descendant that a wrapper runs, or -1 if
-// it is no wrapper. A script starts its monitors before the program, and its
-// filters read from their standard input.
-func programBehind(wrapper worker, descendants []worker) int {
-	outermostPython := func(w worker) bool {
-		return w.python() && !slices.ContainsFunc(descendants, func(p worker) bool { return p.pid == w.stat.parent && p.python() })
+// programBehind returns the descendant that a wrapper runs, or the wrapper if it is
+// none. A script starts its monitors before the program, and its filters read from
+// their standard input.
+func (l *look) programBehind(wrapper worker) worker {
+	var descendants []worker
+	for queue := slices.Clone(l.family()[wrapper.pid]); len(queue) > 0 && len(descendants) < maxProcesses; queue = queue[1:] {
+		w := l.mainThread(queue[0])
+		if descendants = append(descendants, w); !w.python() {
+			queue = append(queue, l.family()[w.pid]...)
+		}
 	}
 	filter := func(w worker) bool { return w.call.name == "read" && w.call.fd == 0 }
 	for _, is := range []func(worker) bool{
-		func(w worker) bool { return outermostPython(w) && !filter(w) },
-		outermostPython,
+		func(w worker) bool { return w.python() && !filter(w) },
+		worker.python,
 		func(w worker) bool { return wrapper.idle() && !w.idle() && !filter(w) },
 		func(w worker) bool { return wrapper.idle() && !w.idle() },
 	} {
-		for i, w := range slices.Backward(descendants) {
+		for _, w := range slices.Backward(descendants) {
 			if is(w) {
-				return i
+				return w
 			}
 		}
 	}
-	return -1
+	return wrapper
 }
 
+// innocence is lowest for the helper that is likeliest to hold its rank up.
 func (w worker) innocence() int {
 	switch {
 	case w.stat.stopped():

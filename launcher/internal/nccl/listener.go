@@ -8,6 +8,8 @@ import (
 	"os"
 	"strconv"
 	"strings"
+
+	"github.com/gorun/gorun/launcher/internal/lookup"
 )
 
 const defaultPort = 28028
@@ -58,8 +60,7 @@ func findListener(pids []int) (netip.AddrPort, error) {
 // configuredPort returns the port in a process's NCCL_RAS_ADDR, or the default.
 func configuredPort(dir string) uint16 {
 	environ, _ := os.ReadFile(dir + "/environ")
-	_, rest, _ := strings.Cut("\x00"+string(environ), "\x00NCCL_RAS_ADDR=")
-	address, _, _ := strings.Cut(rest, "\x00")
+	address := lookup.Value(strings.Split(string(environ), "\x00"), "NCCL_RAS_ADDR")
 	if port, err := strconv.ParseUint(address[strings.LastIndexByte(address, ':')+1:], 10, 16); err == nil {
 		return uint16(port)
 	}
