@@ -1,32 +1,41 @@
 package inspect
 
 import (
-	"fmt"
-	"hash/fnv"
+	"hash/maphash"
 	"slices"
 	"time"
+
+	"github.com/gorun/gorun/launcher/internal/pystack"
 )
+
+var placeSeed = maphash.MakeSeed()
 
 func (l *look) pulse() Pulse {
 	main, helpers := l.workers()
-	place := fnv.New64a()
+	var place maphash.Hash
+	place.SetSeed(placeSeed)
+	add := func(frames []pystack.Frame) {
+		for _, f := range frames {
+			maphash.WriteComparable(&place, f)
+		}
+	}
 	if len(helpers) == 0 {
 		helpers = []worker{main}
 	} else {
-		_, _ = fmt.Fprint(place, main.path)
+		add(main.path)
 	}
 	p := Pulse{Polling: true, Patient: patient(main.frames)}
 	for _, w := range helpers {
 		switch {
 		case !w.python():
 			// With no frames to go by, any use of the CPU counts as work.
-			_, _ = fmt.Fprint(place, w.pid)
+			maphash.WriteComparable(&place, w.pid)
 			w.stat.cpu = processDir(w.pid).stat().cpu
 			p.Stirs += uint64(w.stat.cpu / tick)
 		case w.spot.Wait != "":
-			_, _ = fmt.Fprint(place, w.path) // a library may go round a loop while it waits
+			add(w.path) // a library may go round a loop while it waits
 		default:
-			_, _ = fmt.Fprint(place, w.frames)
+			add(w.frames)
 		}
 		thread, process := w.dir.read("io"), processDir(w.pid).read("io")
 		p.Stirs += field(w.dir.read("status"), "voluntary_ctxt_switches") + w.stat.faults

@@ -49,7 +49,7 @@ type Rank struct {
 // describes the threads that do the rank's work, and not those that run beside
 // them, such as a logger's.
 type Pulse struct {
-	// Place is a hash of their stacks.
+	// Place is a hash of their stacks, which means something only on its own host.
 	Place uint64
 	// Stirs grows when they wake or touch new memory, and Writes when they write.
 	Stirs, Writes uint64

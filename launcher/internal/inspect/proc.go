@@ -5,6 +5,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/gorun/gorun/launcher/internal/visible"
@@ -21,9 +22,17 @@ func processDir(pid int) procDir { return procDir("/proc/" + strconv.Itoa(pid)) 
 
 func (d procDir) thread(tid int) procDir { return d + procDir("/task/"+strconv.Itoa(tid)) }
 
+// read returns a small file. It makes a third of the system calls that os.ReadFile
+// does, and those are most of what watching a job costs.
 func (d procDir) read(name string) string {
-	data, _ := os.ReadFile(string(d) + "/" + name)
-	return string(data)
+	fd, err := syscall.Open(string(d)+"/"+name, syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
+	if err != nil {
+		return ""
+	}
+	defer func() { _ = syscall.Close(fd) }()
+	var data [8 << 10]byte
+	n, _ := syscall.Read(fd, data[:])
+	return string(data[:max(n, 0)])
 }
 
 // numbers lists the entries of a subdirectory that are numbers.
