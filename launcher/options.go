@@ -88,6 +88,12 @@ type Options struct {
 	// where. A negative value means never.
 	HangNotice  time.Duration
 	MaxRestarts int
+	// ShrinkTo lets an attempt have as few as so many ranks, when no spare is left.
+	ShrinkTo int
+	// HealthCheck is a shell command that each host must pass, within HealthTimeout,
+	// before each attempt.
+	HealthCheck   string
+	HealthTimeout time.Duration
 	// Elastic is nil for a job of fixed size.
 	Elastic *ElasticOptions
 

@@ -107,6 +107,9 @@ func (p *Plan) planLaunch(ctx context.Context) error {
 		return err
 	}
 	p.spec.Backend, p.spec.Reason = string(p.Backend), p.Reason
+	if err := p.planRecovery(); err != nil {
+		return err
+	}
 	p.planFallback()
 	p.adaptVariables()
 	p.reportUnhonoured()

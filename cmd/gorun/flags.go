@@ -112,6 +112,12 @@ func newTable(r *request) table {
 		{title: "Time limits and restarts", flags: []*flag{
 			{names: "--max-restarts", arg: "N", set: count(&o.MaxRestarts, 0), added: true,
 				help: "Start all ranks again after a failure, up to N times."},
+			{names: "--shrink-to", arg: "N", set: count(&o.ShrinkTo, 1), added: true,
+				help: "Restart on as few as N ranks when no spare host is left."},
+			{names: "--health-check", arg: "COMMAND", set: text(&o.HealthCheck), added: true,
+				help: "Run this shell command on each host before each attempt, and replace a host where it fails."},
+			{names: "--health-timeout", arg: "TIME", set: parsed(&o.HealthTimeout, parsePositiveDuration), added: true,
+				help: "Fail a health check that takes longer." + byDefault(launcher.DefaultHealthTimeout)},
 			{names: "--timeout", arg: "TIME", set: parsed(&o.Timeout, parseDuration), added: true,
 				help: "Stop the job after TIME, with status 124."},
 			{names: "--stall-timeout", arg: "TIME", set: parsed(&o.StallTimeout, parseDuration), added: true,

@@ -255,6 +255,6 @@ func TestMpirunIsStartedAgainOnASpare(t *testing.T) {
 	job := withEnv(c, mpiEnv(t, cluster.OpenMPI5))("--mpi", "-np", "3", "-H", "lost,a:2,b", "--max-restarts", "1", "sh", "-c", script, compile(t, c, cluster.OpenMPI5))
 	job.Await("hanging")
 	c.Host("lost").Crash()
-	job.Wait().Want(0).WantStdout("rank 2 of 3, 0 of 1 on b, sum 6")
+	job.Wait().Want(0).WantStdout("rank 0 of 3, 0 of 1 on b, sum 6", "rank 2 of 3, 1 of 2 on a, sum 6")
 	c.AssertClean()
 }

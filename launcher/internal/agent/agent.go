@@ -18,6 +18,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gorun/gorun/launcher/internal/health"
 	"github.com/gorun/gorun/launcher/internal/inspect"
 	"github.com/gorun/gorun/launcher/internal/lookup"
 	"github.com/gorun/gorun/launcher/internal/netprobe"
@@ -202,6 +203,8 @@ func (a *Agent) answer(request any) any {
 		reply, err = a.generation().survey(m)
 	case inspect.Request:
 		reply = a.inspector.Answer(m, a.rankPIDs())
+	case health.Check, health.Look:
+		reply, err = a.generation().examine(m)
 	case wire.Scratch:
 		err = a.makeScratch(m)
 	case wire.Exchange:

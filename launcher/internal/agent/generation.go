@@ -8,9 +8,11 @@ import (
 	"net"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/gorun/gorun/gloo"
+	"github.com/gorun/gorun/launcher/internal/health"
 	"github.com/gorun/gorun/launcher/internal/hostinfo"
 	"github.com/gorun/gorun/launcher/internal/pmi"
 	"github.com/gorun/gorun/launcher/internal/site"
@@ -46,6 +48,10 @@ type generation struct {
 	// printing counts the ranks, and their pipes, of which more will be heard.
 	printing sync.WaitGroup
 	litter   litter
+	// watch is set when its first ranks start. examining is held while package health
+	// uses that or the tree. Neither needs the agent's lock.
+	watch     atomic.Pointer[health.Watch]
+	examining sync.RWMutex
 
 	// graceEnds is when the last rank that was told to stop will be killed.
 	graceEnds time.Time
@@ -87,6 +93,9 @@ func (a *Agent) setUp(m wire.Setup) (site.Report, error) {
 
 // retire gives up what a finished generation still holds.
 func (g *generation) retire() {
+	g.examining.Lock()
+	defer g.examining.Unlock()
+	g.watch.Swap(nil).Close()
 	g.closeServers()
 	g.agent.mu.Lock()
 	tree := g.tree

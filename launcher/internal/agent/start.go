@@ -7,6 +7,7 @@ import (
 	"strconv"
 
 	"github.com/gorun/gorun/launcher/internal/environ"
+	"github.com/gorun/gorun/launcher/internal/health"
 	"github.com/gorun/gorun/launcher/internal/lookup"
 	"github.com/gorun/gorun/launcher/internal/pmi"
 	"github.com/gorun/gorun/launcher/internal/proctree"
@@ -40,6 +41,9 @@ func (g *generation) startRanks(m wire.Start) error {
 	g.startLater(func() {
 		started, oomKills := wire.Started{PIDs: map[int]int{}}, proctree.OOMKills()
 		g.litter.watch()
+		if g.watch.Load() == nil {
+			g.watch.Store(health.NewWatch())
+		}
 		for _, p := range ranks {
 			p.oomKills = oomKills
 			if err := g.startRank(p, m.Layout, &started); err != nil {

@@ -62,7 +62,7 @@ func (cs *claims) watch(t *tool) {
 func (cs *claims) take(h *host, m wire.Claim) {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
-	size := cs.g.plan.NumProc
+	size := cs.g.size
 	if _, taken := cs.byRank[m.Rank]; m.Rank < 0 || m.Rank >= size || taken {
 		cs.settle(fmt.Errorf("a task numbered %d was started on %s, which does not fit a job of %d ranks; make -np match the layout options",
 			m.Rank, h.name, size))
@@ -96,7 +96,7 @@ func (cs *claims) problem() error {
 func (cs *claims) awaited() string {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
-	return fmt.Sprintf("%d of %d ranks to be started", cs.g.plan.NumProc-len(cs.byRank), cs.g.plan.NumProc)
+	return fmt.Sprintf("%d of %d ranks to be started", cs.g.size-len(cs.byRank), cs.g.size)
 }
 
 // absent is the error when time has run out.
@@ -114,7 +114,7 @@ func (cs *claims) absent(planned []hostfile.Host) error {
 		}
 	}
 	return toolError{fmt.Errorf("%s started %d of %d ranks within %v (--start-timeout), and too few on %s%s",
-		cs.tool.name, len(cs.byRank), cs.g.plan.NumProc, cs.g.plan.StartTimeout, hostfile.Fold(short), cs.tool.lastWords())}
+		cs.tool.name, len(cs.byRank), cs.g.size, cs.g.plan.StartTimeout, hostfile.Fold(short), cs.tool.lastWords())}
 }
 
 // placement returns the ranks' places as the tool chose them, which the user's

@@ -60,8 +60,9 @@ type Cluster struct {
 	lasting context.Context
 	hangUp  context.CancelFunc
 	// reach starts agents that do not depend on any generation.
-	reach reach
-	stdin input
+	reach  reach
+	stdin  input
+	spares spares
 	// generation is the current one. Only Do changes it, with mu held.
 	generation *generation
 
@@ -113,6 +114,7 @@ func (c *Cluster) Do(order run.Order) {
 		g.tasks.Go(func() { c.Tell(g.prepare(o)) })
 	case run.StartRanks:
 		g.startRanks(o)
+		c.standBy(o.Spares)
 	case run.StopRanks:
 		g.stopRanks(o)
 	case run.SignalRanks:
@@ -222,6 +224,7 @@ func (c *Cluster) hangUpOn(names []string) {
 func (c *Cluster) Close() {
 	defer c.Dialer.Close()
 	defer c.hangUp()
+	c.takeSpares(func(string) bool { return true })
 	c.headMu.Lock()
 	head := c.head
 	c.headMu.Unlock()

@@ -101,6 +101,9 @@ func (g *generation) admit(ctx context.Context, target hostfile.Host) (*member, 
 	if err := m.problems(m.setUp(ctx, site.Request{})).Err(); err != nil {
 		return m, err
 	}
+	if err := m.checkHealth(ctx).Err(); err != nil {
+		return m, err
+	}
 	return m, g.joinNetwork(ctx, m)
 }
 

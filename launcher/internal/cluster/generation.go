@@ -11,6 +11,7 @@ import (
 	"github.com/gorun/gorun/gloo"
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/fleet"
+	"github.com/gorun/gorun/launcher/internal/health"
 	"github.com/gorun/gorun/launcher/internal/plan"
 	"github.com/gorun/gorun/launcher/internal/pmi"
 	"github.com/gorun/gorun/launcher/internal/run"
@@ -40,6 +41,7 @@ type generation struct {
 
 	// These are set by prepare, before it answers.
 	hosts  []hostfile.Host
+	size   int
 	claims []int
 	pmi    *wire.PMILayout
 
@@ -112,10 +114,14 @@ func (g *generation) clear(how run.Clear) run.Cleared {
 	if g.stopInput != nil {
 		g.stopInput()
 	}
+	cleared := run.Cleared{Last: map[int]run.LastWords{}}
+	if how.Look {
+		cleared.Conditions = g.look(members, health.Look{AwaitGPUs: true})
+	}
 	g.starter.end(how)
 	g.toolsEnded.Store(true)
+	c.recheck(how.Recheck)
 
-	cleared := run.Cleared{Last: map[int]run.LastWords{}}
 	for _, t := range c.allTools() {
 		if words := t.lastWords(); t.ofScheduler && cleared.SchedulerSaid == "" {
 			cleared.SchedulerSaid = words

@@ -20,14 +20,15 @@ import (
 
 // prepare takes a job of fixed size through its start-up.
 func (g *generation) prepare(o run.Prepare) run.Input {
-	g.hosts = o.Hosts
+	g.hosts, g.size = o.Hosts, len(o.Slots)
 	slots, err := g.getReady(o.Slots)
 	if err == nil {
 		return run.Prepared{Slots: slots}
 	}
 	problems, _ := errors.AsType[fleet.Problems](err)
 	_, toolFailed := errors.AsType[toolError](err)
-	return run.NotPrepared{Why: err.Error(), Unreachable: problems.Unreachable(), ToolFailed: toolFailed}
+	_, failedCheck := errors.AsType[unhealthy](err)
+	return run.NotPrepared{Why: err.Error(), Unreachable: problems.Unreachable(), ToolFailed: toolFailed, Unhealthy: failedCheck}
 }
 
 func (g *generation) getReady(planned []hostfile.Slot) ([]hostfile.Slot, error) {
@@ -37,6 +38,9 @@ func (g *generation) getReady(planned []hostfile.Slot) ([]hostfile.Slot, error) 
 		return nil, err
 	}
 	if err := g.setUp(ctx, members).Err(); err != nil {
+		return nil, err
+	}
+	if err := g.checkHealth(ctx, members); err != nil {
 		return nil, err
 	}
 	if err := g.compare(members); err != nil {
@@ -74,6 +78,11 @@ func (g *generation) getReady(planned []hostfile.Slot) ([]hostfile.Slot, error) 
 // that have no agent yet, and lets go of the agents that are no longer needed.
 func (g *generation) connect(ctx context.Context, targets []hostfile.Host) ([]*member, error) {
 	c := g.cluster
+	for _, h := range c.takeSpares(func(name string) bool {
+		return slices.ContainsFunc(targets, func(t hostfile.Host) bool { return t.Name == name })
+	}) {
+		c.enlist(h)
+	}
 	kept := c.keepOnly(targets)
 	p := newParty(slices.DeleteFunc(slices.Clone(targets), func(target hostfile.Host) bool { return kept[target.Name] != nil }))
 	if len(p.hosts) > 0 {

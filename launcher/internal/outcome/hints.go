@@ -5,7 +5,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"syscall"
 )
 
 // hints explain common last words. $1 is the pattern's group, and HOST the host.
@@ -21,16 +20,24 @@ var hints = []struct{ pattern, text string }{
 }
 
 // hint says what probably lies behind a rank's failure, or nothing.
-func (e *Ending) hint() string {
+func (a *Attempt) hint() string {
+	e := a.Ending
 	if e.Rank == nil {
 		return ""
 	}
-	peak := fmt.Sprintf("Its peak memory was %d MB; see dmesg there, and the job's memory limit.", e.Rank.PeakMemory/1e6)
-	switch {
-	case e.Rank.OutOfMemory:
+	peak := fmt.Sprintf("The rank's peak memory was %d MB; see dmesg there, and the job's memory limit.", e.Rank.PeakMemory/1e6)
+	switch kills := a.Conditions[e.Host].OOMKills; {
+	case kills != nil && *kills > 0:
+		return fmt.Sprintf("The out-of-memory killer struck on %s while this rank ran: the kernel counts %d killed.\n%s", e.Host, *kills, peak)
+	case kills == nil && e.Rank.OutOfMemory:
 		return fmt.Sprintf("The out-of-memory killer struck on %s while this rank ran.\n%s", e.Host, peak)
-	case e.Status == 128+int(syscall.SIGKILL):
+	case kills != nil && e.Status == killed:
+		return "That KILL came neither from gorun nor, by the kernel's count, from its out-of-memory killer.\n" +
+			"Someone may have sent it, or a scheduler or a daemon that watches memory, such as earlyoom."
+	case e.Status == killed:
 		return "gorun did not send that KILL, so it was probably the out-of-memory killer.\n" + peak
+	case slices.ContainsFunc(e.stderr(), hardwareWords):
+		return "That is a hardware fault on " + e.Host + ". --exclude leaves the host out, and its GPUs need a reset or a repair."
 	}
 	for _, line := range slices.Backward(e.stderr()) {
 		for _, h := range hints {

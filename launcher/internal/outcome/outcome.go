@@ -93,6 +93,13 @@ type Attempt struct {
 	Ranks          []*Rank
 	// Ending is nil after a success.
 	Ending *Ending
+	Phases Phases
+	// LeftOut are hosts of earlier attempts that it did without.
+	LeftOut []Absence
+	// Conditions are what the agents saw after it failed, by host.
+	Conditions map[string]Condition
+	// Remark is what earlier attempts say about its failure.
+	Remark string
 }
 
 // Status is what gorun exits with after this attempt.

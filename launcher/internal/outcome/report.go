@@ -20,7 +20,9 @@ type Report struct {
 	// Plan is nil for a job that was refused.
 	Plan any `json:"plan"`
 	result
-	Attempts []attemptReport `json:"attempts"`
+	Attempts     []attemptReport `json:"attempts"`
+	Restarts     []restart       `json:"restarts"`
+	RunningShare float64         `json:"running_share"`
 }
 
 type result struct {
@@ -30,6 +32,8 @@ type result struct {
 	Started      time.Time `json:"started"`
 	Ended        time.Time `json:"ended"`
 	FirstFailure *failure  `json:"first_failure"`
+	// HostProblems are by host.
+	HostProblems map[string][]Trouble `json:"host_problems,omitempty"`
 }
 
 type attemptReport struct {
@@ -49,8 +53,11 @@ type failure struct {
 
 // NewReport describes a job of one or more attempts. Its outcome is the last one's.
 func NewReport(gorun string, plan any, attempts []*Attempt) *Report {
-	r := &Report{Version: reportVersion, Gorun: gorun, Plan: plan}
-	for _, a := range attempts {
+	r := &Report{Version: reportVersion, Gorun: gorun, Plan: plan, Restarts: []restart{}, RunningShare: runningShare(attempts)}
+	for i, a := range attempts {
+		if i > 0 {
+			r.Restarts = append(r.Restarts, newRestart(attempts[i-1], a))
+		}
 		r.result = a.result()
 		r.Attempts = append(r.Attempts, attemptReport{a.Number, r.result, append([]*Rank{}, a.Ranks...)})
 	}
@@ -65,8 +72,14 @@ func (a *Attempt) result() result {
 		return r
 	}
 	r.Outcome, r.Message = e.Kind, e.Headline()
+	r.HostProblems = map[string][]Trouble{}
+	for host, condition := range a.Conditions {
+		if len(condition.Troubles) > 0 {
+			r.HostProblems[host] = condition.Troubles
+		}
+	}
 	if e.Host != "" {
-		r.FirstFailure = &failure{Host: e.Host, ExitCode: e.Status, StderrTail: strings.Join(e.stderr(), "\n"), Hint: e.hint()}
+		r.FirstFailure = &failure{Host: e.Host, ExitCode: e.Status, StderrTail: strings.Join(e.stderr(), "\n"), Hint: a.hint()}
 		if e.Rank != nil {
 			r.FirstFailure.Rank, r.FirstFailure.Signal = &e.Rank.Rank, e.Rank.Signal
 		}

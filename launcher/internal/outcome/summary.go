@@ -26,8 +26,14 @@ func (a *Attempt) Summary() string {
 			lines = append(lines, "  | "+line)
 		}
 	}
-	if hint := e.hint(); hint != "" {
+	if hint := a.hint(); hint != "" {
 		lines = append(lines, "  "+strings.ReplaceAll(hint, "\n", "\n  "))
+	}
+	for _, trouble := range a.troubles() {
+		lines = append(lines, "  "+trouble)
+	}
+	if a.Remark != "" {
+		lines = append(lines, "  "+a.Remark)
 	}
 	for _, group := range []struct {
 		state State

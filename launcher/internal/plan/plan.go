@@ -8,6 +8,7 @@ import (
 
 	"github.com/gorun/gorun/gloo"
 	"github.com/gorun/gorun/hostfile"
+	"github.com/gorun/gorun/launcher/internal/health"
 	"github.com/gorun/gorun/launcher/internal/site"
 	"github.com/gorun/gorun/launcher/internal/transport"
 )
@@ -21,6 +22,10 @@ type Job struct {
 	// Hosts are all that the job may use. NumProc ranks fill them in order.
 	Hosts   []hostfile.Host
 	NumProc int
+	// ShrinkTo, if set, is the fewest ranks that an attempt may have.
+	ShrinkTo int
+	// HealthCheck runs on each host before each attempt, if it has a Command.
+	HealthCheck health.Check
 
 	// Transport says how to log in to a host.
 	Transport transport.Config

@@ -1,8 +1,10 @@
 package run
 
 import (
+	"cmp"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/rs/zerolog"
 
@@ -36,6 +38,8 @@ type attempt struct {
 	// toolFailed says that its mpirun could not start, and restart that the user
 	// asked for another attempt.
 	toolFailed, restart bool
+	// unhealthy says that the lost hosts failed the health check.
+	unhealthy bool
 }
 
 type rank struct {
@@ -48,6 +52,19 @@ func (r *Run) beginAttempt(number int) {
 	r.enter(Starting)
 	r.order(Open{Attempt: number, Fallback: r.fallback})
 	r.policy.begin()
+}
+
+// notePhase records the milestones that entering a state passes.
+func (r *Run) notePhase() {
+	phases := &r.attempt.record.Phases
+	switch r.state {
+	case Running:
+		phases.Running, phases.Ending = cmp.Or(phases.Running, r.now), time.Time{}
+	case Failing, Examining, Stopping:
+		phases.Ending = cmp.Or(phases.Ending, r.now)
+	case Clearing:
+		phases.Ending, phases.Clearing = cmp.Or(phases.Ending, r.now), r.now
+	}
 }
 
 func (r *Run) note(fact outcome.Fact) {
@@ -66,6 +83,7 @@ func (r *Run) blame() *outcome.Ending { return outcome.Blame(r.attempt.facts, r.
 func (r *Run) notPrepared(in NotPrepared) {
 	if r.state == Starting {
 		r.attempt.lost, r.attempt.toolFailed = append(r.attempt.lost, in.Unreachable...), in.ToolFailed
+		r.attempt.unhealthy = in.Unhealthy
 		r.decide(outcome.NotStarted, 1, in.Why)
 	}
 }
@@ -88,6 +106,7 @@ func (r *Run) startRanks(all, fresh []hostfile.Slot) []*rank {
 		a.record.Ranks, order.Ranks = append(a.record.Ranks, k.record), append(order.Ranks, k.source)
 		r.publish(event.RankStarting{Source: k.source})
 	}
+	order.Spares, _ = r.policy.spares()
 	r.order(order)
 	return started
 }

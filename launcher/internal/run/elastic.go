@@ -9,6 +9,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/gorun/gorun/gloo"
+	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/outcome"
 )
 
@@ -128,7 +129,10 @@ func (e *elastic) lost(host string, fact outcome.Fact) {
 }
 
 // replace does nothing, as each attempt finds out for itself which hosts work.
-func (e *elastic) replace([]string) []string { return nil }
+func (e *elastic) replace([]string) change { return change{} }
+
+func (e *elastic) spares() (standby, awaited []hostfile.Host) { return nil, nil }
+func (e *elastic) checked(HostChecked)                        {}
 
 func (e *elastic) disconnect(host string) {
 	delete(e.joining, host)

@@ -1,7 +1,9 @@
 package run
 
 import (
+	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/rs/zerolog"
 
@@ -11,17 +13,29 @@ import (
 
 // fixed is the policy of a job of fixed size: every rank must succeed.
 type fixed struct {
-	run *Run
-	// avoided are the hosts that earlier attempts lost.
-	avoided []string
+	run       *Run
+	roster    *roster
+	suspicion *suspicion
+	// lineup is the current attempt's hosts, or the next one's from replace on. Out
+	// are those that it does without, and why.
+	lineup []hostfile.Host
+	out    map[string]string
+	// newcomers are the spares in lineup.
+	newcomers []string
+}
+
+func newFixed(r *Run) *fixed {
+	hosts := newRoster(r.config)
+	return &fixed{run: r, roster: hosts, suspicion: newSuspicion(), lineup: hosts.seats}
 }
 
 func (f *fixed) begin() {
-	hosts := f.without(f.avoided)
-	if slots, err := hostfile.Assign(hosts, f.run.config.NumProc); err != nil {
+	f.run.attempt.record.LeftOut = f.roster.absences(f.out)
+	f.roster.seat(f.lineup)
+	if slots, err := hostfile.Assign(f.lineup, 0); err != nil {
 		f.run.decide(outcome.NotStarted, 1, err.Error())
 	} else {
-		f.run.order(Prepare{Hosts: hosts, Slots: slots})
+		f.run.order(Prepare{Hosts: f.roster.widen(f.lineup, f.out), Slots: slots})
 	}
 }
 
@@ -55,17 +69,102 @@ func (f *fixed) lost(host string, fact outcome.Fact) {
 	}
 }
 
-// replace gives hosts that were lost earlier another chance if there is no other way.
-func (f *fixed) replace(lost []string) []string {
-	for _, hosts := range [][]string{slices.Concat(f.avoided, lost), lost} {
-		if _, err := hostfile.Assign(f.without(hosts), f.run.config.NumProc); err == nil && len(lost) > 0 {
-			f.avoided = hosts
-			return hosts
-		}
+// spares are of use only while a restart is left.
+func (f *fixed) spares() (standby, awaited []hostfile.Host) {
+	if r := f.run; r.restarts >= r.config.MaxRestarts && !r.attempt.restart {
+		return nil, nil
 	}
-	return nil
+	standby = f.roster.standby(f.lineup)
+	if size(f.lineup) < f.roster.numProc {
+		awaited = standby
+	}
+	return standby, awaited
 }
 
-func (f *fixed) without(names []string) []hostfile.Host {
-	return slices.DeleteFunc(slices.Clone(f.run.config.Hosts), func(h hostfile.Host) bool { return slices.Contains(names, h.Name) })
+func (f *fixed) checked(in HostChecked) {
+	if slices.ContainsFunc(f.lineup, func(h hostfile.Host) bool { return h.Name == in.Host }) {
+		return // an attempt has taken it meanwhile, and finds out for itself
+	}
+	if in.Why != "" && f.roster.down[in.Host] == "" && !f.roster.seated[in.Host] {
+		f.run.say(zerolog.WarnLevel, "the spare %s cannot be used for now: %s", in.Host, in.Why)
+	}
+	f.roster.checked(in.Host, in.Why)
+}
+
+func (f *fixed) replace(lost []string) (c change) {
+	a := f.run.attempt
+	if a.record.Ending == nil {
+		return c
+	}
+	for _, host := range lost {
+		f.roster.down[host] = whyLost(a)
+	}
+	for _, r := range a.record.Ranks {
+		if r.State == outcome.Running {
+			f.roster.broken[r.Host] = "a rank there outlived KILL"
+		}
+	}
+	if f.run.config.MaxRestarts > 0 {
+		f.suspicion.weigh(&a.record, f.roster)
+	}
+	before := names(f.lineup)
+	f.lineup, f.out = f.roster.choose(lost)
+	c.replaced = len(lost) > 0 && f.avoids(lost)
+	// Each free try leaves out one more host than the last, so they come to an end.
+	c.free = c.replaced && a.record.Ending.Kind == outcome.NotStarted && !slices.ContainsFunc(f.lineup, func(h hostfile.Host) bool { return f.roster.down[h.Name] != "" }) &&
+		(a.unhealthy || !slices.ContainsFunc(lost, func(host string) bool { return !slices.Contains(f.newcomers, host) }))
+	if !c.free {
+		f.newcomers = nil
+	}
+	joined := slices.DeleteFunc(names(f.lineup), func(host string) bool { return slices.Contains(before, host) })
+	f.newcomers = append(f.newcomers, joined...)
+	c.text = f.describe(before, joined)
+	return c
+}
+
+func (f *fixed) avoids(hosts []string) bool {
+	return !slices.ContainsFunc(hosts, func(host string) bool { return f.out[host] == "" })
+}
+
+func whyLost(a *attempt) string {
+	switch {
+	case a.unhealthy:
+		return "it failed the health check"
+	case len(a.ranks) == 0:
+		return "it did not come up"
+	}
+	return "it was lost"
+}
+
+// describe says how the lineup has changed, reading on from "restart 1 of 3".
+func (f *fixed) describe(before, joined []string) string {
+	var text strings.Builder
+	var absent []string
+	for _, absence := range f.roster.absences(f.out) {
+		absent = append(absent, absence.Host)
+	}
+	if absent != nil {
+		text.WriteString(", without " + hostfile.Fold(absent))
+	}
+	if len(joined) > 0 {
+		text.WriteString(", with " + hostfile.Fold(joined))
+	}
+	if ranks := size(f.lineup); ranks < f.roster.numProc {
+		fmt.Fprintf(&text, ", on %d of %d ranks", ranks, f.roster.numProc)
+	}
+	for _, host := range before {
+		if why := f.roster.broken[host]; why != "" && f.out[host] != "" {
+			fmt.Fprintf(&text, "\n  %s is left out, as %s", host, why)
+		} else if why != "" {
+			fmt.Fprintf(&text, "\n  %s has no spare to take its place, although %s", host, why)
+		}
+	}
+	return text.String()
+}
+
+func names(hosts []hostfile.Host) (names []string) {
+	for _, host := range hosts {
+		names = append(names, host.Name)
+	}
+	return names
 }

@@ -41,6 +41,8 @@ type (
 		Unreachable []string
 		// ToolFailed says that the hosts were ready, and the mpirun was not.
 		ToolFailed bool
+		// Unhealthy says that the Unreachable hosts failed the health check.
+		Unhealthy bool
 	}
 	// Examined answers Examine, with lines to append to the ending's message.
 	Examined struct{ Text string }
@@ -51,6 +53,8 @@ type (
 		// SchedulerSaid is what the scheduler's tools printed meanwhile, as the end
 		// of a message.
 		SchedulerSaid string
+		// Conditions are by host, if Clear asked for them.
+		Conditions map[string]outcome.Condition
 	}
 	// Closed answers Close.
 	Closed struct{}
@@ -105,6 +109,8 @@ type (
 	}
 	// HostGone is an agent that went without being told to.
 	HostGone struct{ Loss outcome.Loss }
+	// HostChecked is news of a spare. Why is empty if it can take ranks.
+	HostChecked struct{ Host, Why string }
 	// AgentSignalled is an agent that someone else has told to end.
 	AgentSignalled struct{ Signal outcome.AgentSignal }
 )

@@ -30,6 +30,8 @@ type (
 	StartRanks struct {
 		Slots []hostfile.Slot
 		Ranks []*event.Source
+		// Spares are then logged in and checked, unless they have been.
+		Spares []hostfile.Host
 	}
 	// StopRanks sends TERM, and KILL after Grace, to the ranks with these IDs or to
 	// all. Their output no longer waits for its readers.
@@ -49,6 +51,10 @@ type (
 		// Failed says that the attempt has, and Explained that a tool's exit status
 		// could add nothing to the reason.
 		Failed, Explained bool
+		// Look asks for the hosts' conditions, once their GPUs are free again.
+		Look bool
+		// Recheck are spares whose checks the answer waits for, briefly.
+		Recheck []hostfile.Host
 	}
 	// Drop lets a host go, with any rank still on it, which gets Grace. No further
 	// input comes from that agent.

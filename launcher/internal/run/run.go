@@ -78,6 +78,8 @@ type Config struct {
 	// HasFallback says that the job can do without its mpirun.
 	HasFallback bool
 	MaxRestarts int
+	// ShrinkTo, if set, is the fewest ranks that an attempt may have.
+	ShrinkTo int
 
 	Grace, HostTimeout, Timeout, StallTimeout time.Duration
 }
@@ -92,9 +94,21 @@ type policy interface {
 	// is leaving. The fact is what would be recorded, and is nil for a success.
 	exited(*rank, *outcome.Fact)
 	lost(host string, fact outcome.Fact)
-	// replace plans the next attempt without the hosts that this one lost. It
-	// returns all that are left out if it could do that, and otherwise nil.
-	replace(lost []string) []string
+	// spares returns the idle hosts to keep checked, and those of them whose checks a
+	// restart waits for. checked hears the results, at any time.
+	spares() (standby, awaited []hostfile.Host)
+	checked(HostChecked)
+	// replace plans the next attempt, once this one has its verdict.
+	replace(lost []string) change
+}
+
+// change is how the next attempt's hosts differ.
+type change struct {
+	// replaced says that it does without all the hosts that were lost, and free that
+	// trying it is no restart, as only a spare or a health check has failed.
+	replaced, free bool
+	// text reads on from "restart 1 of 3".
+	text string
 }
 
 // Run is one job. It is not safe for concurrent use.
@@ -133,8 +147,10 @@ type Run struct {
 // New returns a job that waits for Begin.
 func New(config Config) *Run {
 	r := &Run{config: config}
-	if r.policy = (&fixed{run: r}); config.Elastic != nil {
+	if config.Elastic != nil {
 		r.policy = &elastic{run: r}
+	} else {
+		r.policy = newFixed(r)
 	}
 	return r
 }
@@ -179,6 +195,8 @@ func (r *Run) Step(now time.Time, in Input) []Order {
 		r.toolExited(in)
 	case HostGone:
 		r.hostGone(in.Loss)
+	case HostChecked:
+		r.policy.checked(in)
 	case AgentSignalled:
 		r.agentSignalled(in.Signal)
 	case Examined:
@@ -205,6 +223,7 @@ func (r *Run) undecided() bool {
 
 func (r *Run) enter(state State) {
 	r.state, r.entered = state, r.now
+	r.notePhase()
 	r.publish(event.StateChanged{Attempt: r.attempt.record.Number, State: string(state)})
 }
 

@@ -109,6 +109,13 @@ var retried = map[string]plot{
 		w.losePeer(ranks, p)
 		return verdict(outcome.RankFailed, status, p.Slot.Rank)
 	},
+	"a hardware fault": func(w *world, ranks []*process) string {
+		p := w.pick(ranks)
+		w.faulty = append(w.faulty, p.Slot.Host)
+		w.after(w.upTo(time.Second), func() { w.exit(p, 134, "CUDA error: uncorrectable NVLink error detected") })
+		w.losePeer(ranks, p)
+		return verdict(outcome.RankFailed, 134, p.Slot.Rank)
+	},
 	"two crashes": func(w *world, ranks []*process) string {
 		i := w.IntN(len(ranks))
 		w.exit(ranks[i], 3)

@@ -7,7 +7,6 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/event"
 	"github.com/gorun/gorun/launcher/internal/outcome"
 )
@@ -107,7 +106,12 @@ func (r *Run) stop() {
 func (r *Run) clear() {
 	ending := r.blame()
 	r.enter(Clearing)
-	r.order(Clear{Failed: ending != nil, Explained: r.attempt.restart || ending != nil && !ending.Secondary && ending.Kind != outcome.LauncherFailed})
+	order := Clear{Failed: ending != nil, Explained: r.attempt.restart || ending != nil && !ending.Secondary && ending.Kind != outcome.LauncherFailed}
+	if (ending != nil || r.attempt.restart) && len(r.attempt.ranks) > 0 && r.stopAsked.IsZero() && !r.consoleFailed {
+		order.Look = true
+		_, order.Recheck = r.policy.spares()
+	}
+	r.order(order)
 }
 
 // cleared decides whether there is another attempt.
@@ -120,27 +124,29 @@ func (r *Run) cleared(in Cleared) {
 			}
 		}
 	}
-	a.schedulerSaid = in.SchedulerSaid
+	a.schedulerSaid, a.record.Conditions = in.SchedulerSaid, in.Conditions
 	r.conclude()
 	ending, number := a.record.Ending, a.record.Number
-	avoided := r.policy.replace(a.lost)
+	next := r.policy.replace(a.lost)
 	switch {
-	case !r.stopAsked.IsZero() || r.consoleFailed || a.stuck && avoided == nil:
+	case !r.stopAsked.IsZero() || r.consoleFailed || a.stuck && !next.replaced:
 	case a.toolFailed && r.config.HasFallback && !r.fallback && ending.Kind == outcome.NotStarted:
 		r.say(zerolog.WarnLevel, "using the built-in launcher, as the program seems to need no MPI and %s", ending.Message)
 		r.fallback = true
 		r.beginAttempt(number)
 		return
 	case a.restart:
-		r.restart(zerolog.InfoLevel, "starting the ranks again")
+		r.restart(zerolog.InfoLevel, "starting the ranks again"+next.text)
 		return
-	case r.restarts < r.config.MaxRestarts && worthRetrying(ending, avoided != nil):
+	case next.free:
+		r.say(zerolog.WarnLevel, "%s", ending.Message)
+		r.say(zerolog.InfoLevel, "trying again%s", next.text)
+		r.beginAttempt(number)
+		r.attempt.record.Started = a.record.Started
+		return
+	case r.restarts < r.config.MaxRestarts && worthRetrying(ending, next.replaced):
 		r.restarts++
-		text := fmt.Sprintf("restart %d of %d", r.restarts, r.config.MaxRestarts)
-		if avoided != nil {
-			text += ", without " + hostfile.Fold(avoided)
-		}
-		r.restart(zerolog.WarnLevel, text)
+		r.restart(zerolog.WarnLevel, fmt.Sprintf("restart %d of %d%s", r.restarts, r.config.MaxRestarts, next.text))
 		return
 	}
 	r.enter(Closing)

@@ -33,6 +33,9 @@ type world struct {
 	open        bool
 	processes   []*process
 	unreachable map[string]bool
+	// faulty hosts have had a hardware fault, and lineup is the last attempt's places.
+	faulty []string
+	lineup []hostfile.Slot
 	// silent hosts have been cut off, and the run may not know yet.
 	silent map[string]bool
 	// toolExit, if not zero, is when the tool will have exited.
@@ -308,6 +311,7 @@ func (w *world) start(o StartRanks) {
 		w.send(source.Slot.Host, RankStarted{ID: source.ID, PID: source.ID})
 	}
 	if first {
+		w.checkLineup(o)
 		w.begun(w.attempt)
 	}
 }
@@ -357,4 +361,27 @@ func newWorld(seed uint64) *world {
 		w.config.Hosts = append(w.config.Hosts, host)
 	}
 	return w
+}
+
+// checkLineup holds a job of fixed size to its promises about hosts, and answers for
+// its spares. There are always enough of those.
+func (w *world) checkLineup(o StartRanks) {
+	for i, slot := range o.Slots {
+		if slices.Contains(w.faulty, slot.Host) {
+			w.fault("rank %d went back to %s, whose hardware has failed", i, slot.Host)
+		}
+		if was := slices.IndexFunc(w.lineup, func(s hostfile.Slot) bool { return s.Host == slot.Host }); was >= 0 && was != i-slot.LocalRank {
+			w.fault("%s did not keep its ranks", slot.Host)
+		}
+	}
+	w.lineup = o.Slots
+	for _, spare := range o.Spares {
+		w.after(w.upTo(10*time.Second), func() {
+			checked := HostChecked{Host: spare.Name}
+			if w.unreachable[spare.Name] {
+				checked.Why = "no route"
+			}
+			w.tell(checked)
+		})
+	}
 }

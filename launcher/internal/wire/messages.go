@@ -4,9 +4,11 @@ import (
 	"time"
 
 	"github.com/gorun/gorun/hostfile"
+	"github.com/gorun/gorun/launcher/internal/health"
 	"github.com/gorun/gorun/launcher/internal/hostinfo"
 	"github.com/gorun/gorun/launcher/internal/inspect"
 	"github.com/gorun/gorun/launcher/internal/netprobe"
+	"github.com/gorun/gorun/launcher/internal/outcome"
 	"github.com/gorun/gorun/launcher/internal/site"
 )
 
@@ -22,6 +24,7 @@ var messages = [...]any{
 	Rendezvous{}, PMI{}, Aborted{}, Exchange{}, Sweep{},
 	Scratch{}, RunTool{}, EndTools{}, Listen{}, Claim{}, Release{}, Abandoned{},
 	inspect.Request{}, inspect.Reply{},
+	health.Check{}, health.Look{}, outcome.Condition{},
 }
 
 // Hello is an agent's first message.
