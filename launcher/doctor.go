@@ -34,11 +34,14 @@ func Doctor(ctx context.Context, o Options, console Console, asJSON bool) (int, 
 	if refusal != nil && !errors.Is(refusal, ErrLaunch) {
 		return 0, refusal
 	}
+	if o.Bandwidth && len(p.examined()) < 3 {
+		p.warn("--bandwidth needs two hosts to measure, and three to tell which one is slow")
+	}
 	j, err := newJob(&p.spec, p.output, console)
 	if err != nil {
 		return 0, err
 	}
-	found, stop := j.Examine(ctx, cluster.Questions{Hosts: p.examined(), Mpirun: p.neededMpirun()})
+	found, stop := j.Examine(ctx, cluster.Questions{Hosts: p.examined(), Mpirun: p.neededMpirun(), Bandwidth: o.Bandwidth})
 	if stop != 0 {
 		return 128 + int(stop), nil
 	}
@@ -82,6 +85,7 @@ func (p *Plan) patient(found cluster.Examination, refusal error) doctor.Job {
 		if f.Err == nil {
 			host.Facts, peers = &f.Facts, append(peers, site.Peer{Host: f.Host, Report: f.Report, Link: f.Link})
 			host.Clock, host.Network = doctor.NewClock(f.Asked, f.Answered, &f.Facts), doctor.NewNetwork(host.Name, f.Link, found.Network)
+			host.Unhealthy, host.Troubles, host.Bandwidth = f.Unhealthy, f.Condition.Troubles, f.Speed
 			if script := f.Facts.Script; script != nil && patient.OwnScript == "" {
 				patient.OwnScript = hostinfo.Digest(script.Path).SHA256
 			}

@@ -3,6 +3,7 @@ package launcher
 import (
 	"io"
 	"os"
+	"syscall"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -94,6 +95,15 @@ type Options struct {
 	// before each attempt.
 	HealthCheck   string
 	HealthTimeout time.Duration
+	// Preload are Python modules that the next attempt's ranks import beforehand.
+	Preload []string
+	// WarnSignal, if set, is sent to the ranks WarnBefore the end of Timeout, or of a
+	// Slurm or LSF allocation.
+	WarnSignal syscall.Signal
+	WarnBefore time.Duration
+	// Requeue has Slurm then run the batch job again, up to MaxRequeues times.
+	Requeue     bool
+	MaxRequeues int
 	// Elastic is nil for a job of fixed size.
 	Elastic *ElasticOptions
 
@@ -110,6 +120,8 @@ type Options struct {
 	// its Name. That takes a file in the home, and a port.
 	Listed bool
 	Name   string
+	// Bandwidth has Doctor test the hosts in pairs.
+	Bandwidth bool
 	// Version is gorun's own, for the report.
 	Version string
 }

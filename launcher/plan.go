@@ -107,7 +107,7 @@ func (p *Plan) planLaunch(ctx context.Context) error {
 		return err
 	}
 	p.spec.Backend, p.spec.Reason = string(p.Backend), p.Reason
-	if err := p.planRecovery(); err != nil {
+	if err := errors.Join(p.planRecovery(), p.planWarning(ctx)); err != nil {
 		return err
 	}
 	p.planFallback()

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/gorun/gorun/launcher/internal/health"
+	"github.com/gorun/gorun/launcher/internal/preload"
 )
 
 // DefaultHealthTimeout bounds Options.HealthCheck unless HealthTimeout does.
@@ -27,6 +28,24 @@ func (p *Plan) planRecovery() error {
 		return fmt.Errorf("--shrink-to %d: want from 1 to the job's %d ranks", o.ShrinkTo, p.spec.NumProc)
 	case o.MaxRestarts == 0 && o.HealthCheck == "":
 		p.warn("--shrink-to has no effect without --max-restarts or --health-check")
+	}
+	return p.planPreload()
+}
+
+func (p *Plan) planPreload() error {
+	o := p.options
+	if len(o.Preload) == 0 {
+		return nil
+	}
+	switch err := preload.Validate(o.Preload, p.spec.Command); {
+	case err != nil:
+		return fmt.Errorf("--preload: %w", err)
+	case p.spec.Elastic != nil:
+		p.warn("ignoring --preload: an elastic job's workers outlast its failures")
+	case p.spec.StandIns != nil && p.spec.StandIns.StartsAgents:
+		p.warn("ignoring --preload: the ranks are tasks of %s, and no process outlasts their job step", p.Backend)
+	default:
+		p.spec.Preload = o.Preload
 	}
 	return nil
 }

@@ -91,6 +91,7 @@ func (p *Plan) run(ctx context.Context, j *job.Job, console Console, err error) 
 	j.Log.Debug().Msgf("backend %s: %s", p.Backend, p.Reason)
 	last := j.Run(ctx)
 	unlist(last)
+	p.requeue(ctx, last, console)
 	return last
 }
 

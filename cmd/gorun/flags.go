@@ -1,6 +1,7 @@
 package main
 
 import (
+	"strconv"
 	"strings"
 
 	"github.com/gorun/gorun/hostfile"
@@ -118,8 +119,16 @@ func newTable(r *request) table {
 				help: "Run this shell command on each host before each attempt, and replace a host where it fails."},
 			{names: "--health-timeout", arg: "TIME", set: parsed(&o.HealthTimeout, parsePositiveDuration), added: true,
 				help: "Fail a health check that takes longer." + byDefault(launcher.DefaultHealthTimeout)},
+			{names: "--preload", arg: "MODULES", set: list(&o.Preload, splitCommas), added: true,
+				help: "Keep a Python waiting for each rank's restart, with these modules imported: `torch,numpy`."},
 			{names: "--timeout", arg: "TIME", set: parsed(&o.Timeout, parseDuration), added: true,
 				help: "Stop the job after TIME, with status 124."},
+			{names: "--signal-before", arg: "SIG@TIME", set: r.setWarning, added: true,
+				help: "Send the ranks SIG this long before `--timeout`, or the end of the Slurm or LSF job: `USR1@5m`."},
+			{names: "--requeue", set: constant(&o.Requeue, true), added: true,
+				help: "After that signal, have Slurm requeue the job, unless the program fails."},
+			{names: "--max-requeues", arg: "N", set: count(&o.MaxRequeues, 1), added: true,
+				help: "Requeue the job at most N times. Default: " + strconv.Itoa(launcher.DefaultMaxRequeues) + "."},
 			{names: "--stall-timeout", arg: "TIME", set: parsed(&o.StallTimeout, parseDuration), added: true,
 				help: "Stop the job when no rank has printed for TIME, with status 124."},
 			{names: "--hang-notice", arg: "TIME", set: parsed(&o.HangNotice, parseGrace), added: true,
@@ -182,6 +191,8 @@ func newTable(r *request) table {
 				help: "Show what the Horovod on PATH was built with, and the MPI that gorun found."},
 			{names: "--json", set: constant(&r.json, true), added: true,
 				help: "With `gorun doctor`, print JSON instead of a table."},
+			{names: "--bandwidth", set: constant(&o.Bandwidth, true), added: true,
+				help: "With `gorun doctor`, test the hosts in pairs and name a slow one."},
 			{names: "--completion", arg: "SHELL", choices: []string{"bash", "zsh", "fish"}, set: text(&r.document), added: true,
 				help: "Print a completion script."},
 			{names: "--man-page", set: constant(&r.document, "man"), added: true,

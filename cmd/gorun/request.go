@@ -157,6 +157,8 @@ func (r *request) finish() {
 	switch {
 	case r.json && !r.doctor:
 		r.fail(errors.New("--json belongs to gorun doctor; --report FILE describes a job in JSON"))
+	case o.Bandwidth && !r.doctor:
+		r.fail(errors.New("--bandwidth belongs to gorun doctor"))
 	case r.doctor && (r.dryRun || r.checkBuild):
 		r.fail(errors.New("gorun doctor takes neither --dry-run nor --check-build"))
 	case r.doctor && (r.detach || r.coordinator != ""):

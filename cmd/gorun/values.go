@@ -4,11 +4,13 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/google/shlex"
+	"golang.org/x/sys/unix"
 )
 
 // The functions that return a func(string) error make a flag's setter.
@@ -178,4 +180,19 @@ func (r *request) setCooldown(s string) error {
 	}
 	r.elastic.CooldownMin, r.elastic.CooldownMax = least, most
 	return nil
+}
+
+func (r *request) setWarning(s string) (err error) {
+	name, lead, found := strings.Cut(s, "@")
+	if !found {
+		return fmt.Errorf("want a signal and a time, as in USR1@5m, not %q", s)
+	}
+	name = strings.TrimPrefix(strings.ToUpper(strings.TrimSpace(name)), "SIG")
+	signals := []string{"USR1", "USR2", "TERM", "INT", "HUP", "QUIT", "ALRM", "URG", "XCPU"}
+	if !slices.Contains(signals, name) {
+		return fmt.Errorf("want the signal %s, not %q", alternatives(signals), name)
+	}
+	r.options.WarnSignal = unix.SignalNum("SIG" + name)
+	r.options.WarnBefore, err = parsePositiveDuration(lead)
+	return err
 }

@@ -31,6 +31,8 @@ var rows = []row{
 	{name: "scale", title: "a job that waits, on 20 and 200 hosts x 8", hosts: 200, run: eachGorun(scale)},
 	{name: "input", title: "10 MB of standard input over a 100 ms round trip", hosts: 1, run: distantInput},
 	{name: "restart", title: "a restart on 32 hosts", hosts: 32, run: eachGorun(restartTime)},
+	{name: "recovery", title: "from a PyTorch rank's death to the next first step, 2 hosts, with Open MPI on PATH", hosts: 2, run: torchRecovery},
+	{name: "slowhost", title: "gorun doctor --bandwidth on 32 hosts", hosts: 32, run: slowHost},
 	{name: "restarts", title: "the launcher's memory over 200 restarts, 2 hosts x 4 with 4 MiB in the rendezvous", hosts: 2, run: eachGorun(restartMemory)},
 	{name: "resets", title: "the launcher's memory while an elastic job changes a host of 8 ranks 200 times", hosts: 3, run: eachGorun(resetMemory)},
 	{name: "noise", title: "the launcher's memory while mpirun prints 60 MB to a blocked stderr", hosts: 1, run: eachGorun(noisyMpirun)},

@@ -164,3 +164,29 @@ func TestTheSummarySaysWhatTheHostsSaw(t *testing.T) {
 	c.Tell("echo DataLoader worker exited unexpectedly >&2; exit 1", 0)
 	wantSummary(t, job.Wait().Want(1), "The out-of-memory killer struck on a", "counts 2 killed")
 }
+
+func TestTheDoctorShowsHealthAndNamesASlowHost(t *testing.T) {
+	c := newCluster(t, "a", "b", "c", "d", "e")
+	c.Host("c").Throttle(10)
+	c.Host("a").FakeInfiniBand("eth0")
+	c.Host("a").Fake(map[string]string{"/sys/class/infiniband/mlx5_0/ports/1/state": "2: INIT"})
+	r := c.Gorun("doctor", "--json", "--bandwidth", "-H", "a,b,c,d,e", "--health-check", "test $(hostname) != e").Want(1)
+	var found struct {
+		Problems []struct {
+			Check, Problem string
+			Hosts          []string
+		}
+	}
+	if err := json.Unmarshal([]byte(r.Stdout), &found); err != nil {
+		t.Fatal(err)
+	}
+	var got []string
+	for _, p := range found.Problems {
+		if what, _, _ := strings.Cut(p.Problem, ": "); p.Check == "health" || p.Check == "bandwidth" {
+			got = append(got, fmt.Sprint(p.Hosts, " ", what))
+		}
+	}
+	wantEqual(t, "problems", got, []string{"[e] the health check exited with status 1, and printed nothing",
+		"[a] the InfiniBand port mlx5_0:1 is down (state INIT)", "[c] the network is slow"})
+	c.AssertClean()
+}

@@ -18,10 +18,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gorun/gorun/launcher/internal/bandwidth"
 	"github.com/gorun/gorun/launcher/internal/health"
 	"github.com/gorun/gorun/launcher/internal/inspect"
 	"github.com/gorun/gorun/launcher/internal/lookup"
 	"github.com/gorun/gorun/launcher/internal/netprobe"
+	"github.com/gorun/gorun/launcher/internal/preload"
 	"github.com/gorun/gorun/launcher/internal/proctree"
 	"github.com/gorun/gorun/launcher/internal/wire"
 )
@@ -71,6 +73,8 @@ type Agent struct {
 	standIns standIns
 	// scratch lists the directories that are to be removed with the tools.
 	scratch []string
+	// preloaded are Pythons that outlast a generation. It needs no lock.
+	preloaded preload.Pool
 }
 
 // New returns the agent for the launcher at the other end of stream.
@@ -169,7 +173,11 @@ func (a *Agent) obey(message any) error {
 	case wire.PMI:
 		return a.generation().toPMI(m.Data)
 	case wire.Signal:
-		a.signalled(unix.SignalNum(m.Name), fromLauncher)
+		if m.Direct {
+			a.generation().warn(unix.SignalNum(m.Name))
+		} else {
+			a.signalled(unix.SignalNum(m.Name), fromLauncher)
+		}
 	case wire.Start:
 		return a.generation().startRanks(m)
 	case wire.RunTool:
@@ -205,6 +213,8 @@ func (a *Agent) answer(request any) any {
 		reply = a.inspector.Answer(m, a.rankPIDs())
 	case health.Check, health.Look:
 		reply, err = a.generation().examine(m)
+	case bandwidth.Request:
+		reply, err = bandwidth.Answer(m)
 	case wire.Scratch:
 		err = a.makeScratch(m)
 	case wire.Exchange:

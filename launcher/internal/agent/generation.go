@@ -87,7 +87,7 @@ func (a *Agent) setUp(m wire.Setup) (site.Report, error) {
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.current = g
+	g.tree, a.current = a.current.tree, g
 	return report, nil
 }
 
@@ -97,6 +97,9 @@ func (g *generation) retire() {
 	defer g.examining.Unlock()
 	g.watch.Swap(nil).Close()
 	g.closeServers()
+	if g.agent.preloaded.PIDs() != nil {
+		return // they would die with the tree, which the next generation takes over
+	}
 	g.agent.mu.Lock()
 	tree := g.tree
 	g.tree = nil

@@ -30,6 +30,8 @@ type process struct {
 	// relayed, if not nil, is closed after the rank's last request to a tool's PMI server.
 	relayed  chan struct{}
 	oomKills int
+	// preloads says that a rank may take a waiting Python, and leaves one.
+	preloads bool
 
 	// pid is 0, and pipes are empty, until it has started.
 	pid   int
@@ -64,7 +66,12 @@ func (g *generation) spawn(p *process, spec *proctree.Spec) error {
 
 	exits := make(chan proctree.Status, 1)
 	exited := func(status proctree.Status) { exits <- status }
-	pid, err := tree.Start(*spec, exited)
+	var pid int
+	if p.preloads {
+		pid, err = g.agent.preloaded.Start(tree, p.rank.Slot, *spec, exited)
+	} else {
+		pid, err = tree.Start(*spec, exited)
+	}
 	if errors.Is(err, syscall.ENOEXEC) && isText(path) {
 		// A script with no #! line is a shell script, as it is to execvp.
 		spec.Path, spec.Args = "/bin/sh", append([]string{"sh", path}, spec.Args[1:]...)

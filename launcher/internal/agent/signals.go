@@ -127,3 +127,14 @@ func (g *generation) deliver(sig syscall.Signal) {
 		}
 	}
 }
+
+// warn sends each rank a signal, and leaves it to them whether they end.
+func (g *generation) warn(sig syscall.Signal) {
+	g.agent.mu.Lock()
+	defer g.agent.mu.Unlock()
+	for _, p := range g.running(nil) {
+		if p.pid != 0 {
+			g.tree.Signal(p.pid, sig)
+		}
+	}
+}

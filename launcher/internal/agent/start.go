@@ -45,11 +45,18 @@ func (g *generation) startRanks(m wire.Start) error {
 			g.watch.Store(health.NewWatch())
 		}
 		for _, p := range ranks {
-			p.oomKills = oomKills
+			p.oomKills, p.preloads = oomKills, m.Preload != nil
 			if err := g.startRank(p, m.Layout, &started); err != nil {
 				g.notStarted(p, err)
 			} else {
 				started.PIDs[p.id] = p.pid
+			}
+		}
+		if m.Preload != nil {
+			if tree, err := g.openTree(); err == nil {
+				if err := a.preloaded.Refill(tree, m.Preload); err != nil {
+					started.Warnings = append(started.Warnings, "--preload: "+err.Error())
+				}
 			}
 		}
 		a.conn.Send(started)

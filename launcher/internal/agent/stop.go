@@ -151,6 +151,9 @@ func (a *Agent) awaitOutput(printed <-chan struct{}) {
 func (g *generation) list(spared []int) []proctree.Process {
 	g.agent.mu.Lock()
 	tree := g.tree
+	if !g.agent.over {
+		spared = append(g.agent.preloaded.PIDs(), spared...)
+	}
 	g.agent.mu.Unlock()
 	if tree == nil {
 		return nil

@@ -119,7 +119,7 @@ func (c *Cluster) Do(order run.Order) {
 		g.stopRanks(o)
 	case run.SignalRanks:
 		for _, h := range c.Agents() {
-			h.Send(wire.Signal{Name: proctree.SignalName(o.Signal)})
+			h.Send(wire.Signal{Name: proctree.SignalName(o.Signal), Direct: o.Direct})
 		}
 	case run.Clear:
 		g.stopStarting()

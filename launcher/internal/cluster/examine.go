@@ -7,9 +7,12 @@ import (
 	"time"
 
 	"github.com/gorun/gorun/hostfile"
+	"github.com/gorun/gorun/launcher/internal/bandwidth"
 	"github.com/gorun/gorun/launcher/internal/fleet"
+	"github.com/gorun/gorun/launcher/internal/health"
 	"github.com/gorun/gorun/launcher/internal/hostinfo"
 	"github.com/gorun/gorun/launcher/internal/netprobe"
+	"github.com/gorun/gorun/launcher/internal/outcome"
 	"github.com/gorun/gorun/launcher/internal/site"
 	"github.com/gorun/gorun/launcher/internal/transport"
 	"github.com/gorun/gorun/launcher/internal/wire"
@@ -23,6 +26,8 @@ type Questions struct {
 	CountGPUs bool
 	// Mpirun is the path of one that every host must have.
 	Mpirun string
+	// Bandwidth has the hosts tested in pairs.
+	Bandwidth bool
 }
 
 // Finding is what one host had to say, or the Err that kept it from that.
@@ -36,6 +41,11 @@ type Finding struct {
 	Link            netprobe.Choice
 	Facts           hostinfo.Facts
 	Asked, Answered time.Time
+	Condition       outcome.Condition
+	// Unhealthy says how it failed the user's health check, if it did.
+	Unhealthy string
+	// Speed is nil unless it was measured.
+	Speed *bandwidth.Speed
 }
 
 // Examination is what a job's hosts had to say.
@@ -91,8 +101,16 @@ func (c *Cluster) Examine(ctx context.Context, q Questions) (e Examination) {
 		f := of[m]
 		f.Link, f.Asked = m.host.link, time.Now()
 		f.Facts, f.Err = fleet.Call[hostinfo.Facts](ctx, m.host.Agent, wire.Survey{Layout: m.layout, Mpirun: q.Mpirun})
-		f.Answered = time.Now()
+		f.Answered, f.Unhealthy = time.Now(), whatOf(m.checkHealth(ctx))
 		return nil
 	})
+	for name, condition := range g.look(ctx, members, health.Look{}) {
+		of[g.member(name)].Condition = condition
+	}
+	if q.Bandwidth && e.Network == nil && len(members) > 1 {
+		for i, speed := range g.measure(ctx, members) {
+			of[members[i]].Speed = &speed
+		}
+	}
 	return e
 }

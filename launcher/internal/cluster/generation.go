@@ -116,7 +116,7 @@ func (g *generation) clear(how run.Clear) run.Cleared {
 	}
 	cleared := run.Cleared{Last: map[int]run.LastWords{}}
 	if how.Look {
-		cleared.Conditions = g.look(members, health.Look{AwaitGPUs: true})
+		cleared.Conditions = g.look(c.lasting, members, health.Look{AwaitGPUs: true})
 	}
 	g.starter.end(how)
 	g.toolsEnded.Store(true)

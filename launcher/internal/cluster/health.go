@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync"
 
+	"github.com/gorun/gorun/launcher/internal/bandwidth"
 	"github.com/gorun/gorun/launcher/internal/fleet"
 	"github.com/gorun/gorun/launcher/internal/health"
 	"github.com/gorun/gorun/launcher/internal/outcome"
@@ -45,9 +46,9 @@ func (m *member) checkHealth(ctx context.Context) fleet.Problems {
 }
 
 // look returns the conditions of the members that answer in time.
-func (g *generation) look(members []*member, request health.Look) map[string]outcome.Condition {
+func (g *generation) look(ctx context.Context, members []*member, request health.Look) map[string]outcome.Condition {
 	defer g.cluster.awaitText("the hosts to look for the cause")()
-	ctx, cancel := context.WithTimeout(g.cluster.lasting, health.LookTimeout)
+	ctx, cancel := context.WithTimeout(ctx, health.LookTimeout)
 	defer cancel()
 	var mu sync.Mutex
 	conditions := map[string]outcome.Condition{}
@@ -63,4 +64,19 @@ func (g *generation) look(members []*member, request health.Look) map[string]out
 		return nil
 	})
 	return conditions
+}
+
+// measure returns each member's speed, on the link that its ranks would use.
+func (g *generation) measure(ctx context.Context, members []*member) []bandwidth.Speed {
+	defer g.cluster.awaitText("the hosts to measure their bandwidth")()
+	return bandwidth.Measure(len(members), func(a, b int) (float64, error) {
+		ctx, cancel := context.WithTimeout(ctx, bandwidth.Patience)
+		defer cancel()
+		server, err := fleet.Call[bandwidth.Result](ctx, members[b].host.Agent, bandwidth.Request{Listen: members[b].host.link.Address})
+		if err != nil {
+			return 0, err
+		}
+		result, err := fleet.Call[bandwidth.Result](ctx, members[a].host.Agent, bandwidth.Request{Peer: server})
+		return result.Rate, err
+	})
 }

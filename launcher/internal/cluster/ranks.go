@@ -72,7 +72,7 @@ func (g *generation) startRanks(o run.StartRanks) {
 	g.mu.Unlock()
 	for m, ranks := range requests {
 		m.host.used.Store(true)
-		m.host.Send(wire.Start{Layout: m.layout, PMI: g.pmi, Ranks: ranks})
+		m.host.Send(wire.Start{Layout: m.layout, PMI: g.pmi, Ranks: ranks, Preload: g.plan.Preload})
 	}
 	if reader != nil {
 		g.stopInput = c.stdin.feed(reader)

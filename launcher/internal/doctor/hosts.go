@@ -36,6 +36,7 @@ func checks() []check {
 		{"processor", checkProcessor}, {"system", checkSystem}, {"clock", checkClock}, {"network", checkNetwork},
 		{"directory", checkDirectory}, {"program", checkProgram}, {"script", checkScript}, {"libraries", checkLibraries},
 		{"python", checkPython}, {"horovod", checkHorovod}, {"mpi", checkMPI}, {"gpus", checkGPUs}, {"ranks", checkRanks}, {"limits", checkLimits},
+		{"health", checkHealth}, {"bandwidth", checkBandwidth},
 	}
 }
 

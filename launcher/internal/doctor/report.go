@@ -9,8 +9,10 @@ import (
 	"io"
 	"slices"
 
+	"github.com/gorun/gorun/launcher/internal/bandwidth"
 	"github.com/gorun/gorun/launcher/internal/hostinfo"
 	"github.com/gorun/gorun/launcher/internal/netprobe"
+	"github.com/gorun/gorun/launcher/internal/outcome"
 )
 
 // schemaVersion changes when a field of the JSON goes or changes its meaning.
@@ -49,6 +51,10 @@ type Host struct {
 	Clock   *Clock   `json:"clock,omitempty"`
 	Network *Network `json:"network,omitempty"`
 	*hostinfo.Facts
+	// Unhealthy says how it failed the user's health check, if it did.
+	Unhealthy string            `json:"health_check_error,omitempty"`
+	Troubles  []outcome.Trouble `json:"host_problems,omitempty"`
+	Bandwidth *bandwidth.Speed  `json:"bandwidth,omitempty"`
 }
 
 // Login is the way to a host's agent and, if that failed, where and why.

@@ -107,7 +107,7 @@ func (j *Job) Run(ctx context.Context) *outcome.Attempt {
 	defer j.end()
 	defer context.AfterFunc(ctx, func() { j.Tell(run.Cancelled{Why: context.Cause(ctx).Error()}) })()
 	p := j.plan
-	config := run.Config{Hosts: p.Hosts, NumProc: p.NumProc, ShrinkTo: p.ShrinkTo, HasFallback: p.Fallback != nil, MaxRestarts: p.MaxRestarts,
+	config := run.Config{Hosts: p.Hosts, NumProc: p.NumProc, ShrinkTo: p.ShrinkTo, Warning: p.Warning, HasFallback: p.Fallback != nil, MaxRestarts: p.MaxRestarts,
 		Grace: p.Grace, HostTimeout: p.HostTimeout, Timeout: p.Timeout, StallTimeout: p.StallTimeout}
 	if p.Elastic != nil {
 		config.Elastic, config.Discovers = &p.Elastic.Rules, p.Elastic.Discovery != ""

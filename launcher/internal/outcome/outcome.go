@@ -3,7 +3,10 @@
 // touches no process and no clock.
 package outcome
 
-import "time"
+import (
+	"syscall"
+	"time"
+)
 
 // Kind is a way for an attempt to end.
 type Kind string
@@ -100,6 +103,8 @@ type Attempt struct {
 	Conditions map[string]Condition
 	// Remark is what earlier attempts say about its failure.
 	Remark string
+	// Warned is the signal that told its ranks of the job's end, or 0.
+	Warned syscall.Signal
 }
 
 // Status is what gorun exits with after this attempt.

@@ -85,3 +85,15 @@ func seconds(from, to time.Time) float64 {
 	}
 	return to.Sub(from).Round(time.Microsecond).Seconds()
 }
+
+// OutOfTime reports whether the attempt ended after its warning, and by no failure
+// of the program's own. A rank may exit with 0, die of the signal, or lose a peer
+// that did either.
+func (a *Attempt) OutOfTime() bool {
+	failed := func(r *Rank) bool { return r.State == Failed && *r.ExitCode != 128+int(a.Warned) && !r.Victim() }
+	if a.Warned == 0 || slices.ContainsFunc(a.Ranks, failed) {
+		return false
+	}
+	e := a.Ending
+	return e == nil || e.Kind == TimedOut || e.Kind == HostLost || e.Kind == RankFailed && (e.Status == 128+int(a.Warned) || e.victim())
+}

@@ -9,6 +9,7 @@ import (
 	"github.com/gorun/gorun/gloo"
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/health"
+	"github.com/gorun/gorun/launcher/internal/run"
 	"github.com/gorun/gorun/launcher/internal/site"
 	"github.com/gorun/gorun/launcher/internal/transport"
 )
@@ -26,6 +27,9 @@ type Job struct {
 	ShrinkTo int
 	// HealthCheck runs on each host before each attempt, if it has a Command.
 	HealthCheck health.Check
+	Warning     run.Warning
+	// Preload are the modules that the next attempt's Pythons import beforehand.
+	Preload []string
 
 	// Transport says how to log in to a host.
 	Transport transport.Config

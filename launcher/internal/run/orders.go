@@ -42,7 +42,11 @@ type (
 		Signalled bool
 	}
 	// SignalRanks passes a signal to every rank.
-	SignalRanks struct{ Signal syscall.Signal }
+	SignalRanks struct {
+		Signal syscall.Signal
+		// Direct says that it is gorun's own, so no scheduler is sending it too.
+		Direct bool
+	}
 	// Examine asks what the running ranks are doing.
 	Examine struct{}
 	// Clear ends a generation in which no rank runs any more. It ends whatever is

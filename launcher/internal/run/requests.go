@@ -20,7 +20,7 @@ const timedOut = 124
 func (r *Run) signalled(sig syscall.Signal) {
 	switch {
 	case proctree.ForRanks(sig):
-		r.order(SignalRanks{sig})
+		r.order(SignalRanks{Signal: sig})
 	case r.stopAsked.IsZero():
 		r.stopForGood(outcome.Interrupted, 128+int(sig), "stopped by "+proctree.SignalName(sig))
 		if sig == syscall.SIGINT && len(r.attempt.live) > 0 {
@@ -78,6 +78,7 @@ func (r *Run) tick(in Tick) {
 	if r.lastTick = r.now; in.Active {
 		r.silence = 0
 	}
+	r.warn()
 	switch c, a := r.config, r.attempt; {
 	case c.Timeout > 0 && r.now.Sub(r.began) > c.Timeout && r.stopAsked.IsZero():
 		r.timeOut()

@@ -80,6 +80,7 @@ type Config struct {
 	MaxRestarts int
 	// ShrinkTo, if set, is the fewest ranks that an attempt may have.
 	ShrinkTo int
+	Warning  Warning
 
 	Grace, HostTimeout, Timeout, StallTimeout time.Duration
 }

@@ -79,7 +79,7 @@ func (r *Run) examined(text string) {
 // program whose wrapper script has exited.
 func (r *Run) stop() {
 	const termed = 128 + int(syscall.SIGTERM)
-	order := StopRanks{Grace: r.config.Grace}
+	order := StopRanks{Grace: r.grace()}
 	if !r.hurried.IsZero() {
 		order.Grace = 0
 	}
@@ -129,7 +129,7 @@ func (r *Run) cleared(in Cleared) {
 	ending, number := a.record.Ending, a.record.Number
 	next := r.policy.replace(a.lost)
 	switch {
-	case !r.stopAsked.IsZero() || r.consoleFailed || a.stuck && !next.replaced:
+	case !r.stopAsked.IsZero() || r.consoleFailed || a.record.Warned != 0 || a.stuck && !next.replaced:
 	case a.toolFailed && r.config.HasFallback && !r.fallback && ending.Kind == outcome.NotStarted:
 		r.say(zerolog.WarnLevel, "using the built-in launcher, as the program seems to need no MPI and %s", ending.Message)
 		r.fallback = true

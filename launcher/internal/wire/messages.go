@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/gorun/gorun/hostfile"
+	"github.com/gorun/gorun/launcher/internal/bandwidth"
 	"github.com/gorun/gorun/launcher/internal/health"
 	"github.com/gorun/gorun/launcher/internal/hostinfo"
 	"github.com/gorun/gorun/launcher/internal/inspect"
@@ -24,7 +25,7 @@ var messages = [...]any{
 	Rendezvous{}, PMI{}, Aborted{}, Exchange{}, Sweep{},
 	Scratch{}, RunTool{}, EndTools{}, Listen{}, Claim{}, Release{}, Abandoned{},
 	inspect.Request{}, inspect.Reply{},
-	health.Check{}, health.Look{}, outcome.Condition{},
+	health.Check{}, health.Look{}, outcome.Condition{}, bandwidth.Request{}, bandwidth.Result{},
 }
 
 // Hello is an agent's first message.
@@ -79,6 +80,8 @@ type Start struct {
 	// PMI, if set, has the agent serve PMI-1 to them.
 	PMI   *PMILayout
 	Ranks []Rank
+	// Preload are the modules that a Python then imports for each rank's successor.
+	Preload []string
 }
 
 // PMILayout is what a pmi.Server needs to know of the job.
@@ -148,7 +151,12 @@ type Exit struct {
 
 // Signal, from the launcher, is for every rank. From an agent it says that the
 // agent was told to end. Signals go by name, as their numbers vary by system.
-type Signal struct{ Name string }
+type Signal struct {
+	Name string
+	// Direct says that it is the launcher's own. The ranks get it at once, and are
+	// not taken to have been stopped.
+	Direct bool
+}
 
 // Stop ends the processes with these IDs, or all ranks: TERM, then KILL after Grace.
 type Stop struct {

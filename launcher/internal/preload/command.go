@@ -1,0 +1,83 @@
+// Package preload keeps a Python waiting for each of a host's ranks, with modules
+// imported, to become that rank after a restart.
+package preload
+
+import (
+	_ "embed"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/gorun/gorun/launcher/internal/lookup"
+)
+
+//go:embed wait.py
+var waitSource string
+
+// maxModules bounds their list, in bytes, so that a socket takes the source at once.
+const maxModules = 1000
+
+// A command is a Python's command line, taken apart.
+type command struct {
+	// python is the interpreter and its options.
+	python []string
+	// kind is "script", "-m" or "-c". Args start with what that runs.
+	kind string
+	args []string
+}
+
+func parse(argv []string) (command, error) {
+	if !lookup.IsPython(argv[0]) {
+		return command{}, fmt.Errorf("the command must start with python, and not with %s", argv[0])
+	}
+	c := command{python: []string{argv[0]}, kind: "script", args: argv[1:]}
+	for len(c.args) > 0 && strings.HasPrefix(c.args[0], "-") && c.kind == "script" {
+		word := c.args[0]
+		rest := strings.TrimLeft(word[1:], "bBdEIOPqRsSuv")
+		switch c.args = c.args[1:]; {
+		case word == "-" || rest != "" && !strings.Contains("WXmc", rest[:1]):
+			return c, fmt.Errorf("it cannot be used with Python's option %s", word)
+		case rest == "" || len(rest) > 1 && (rest[0] == 'W' || rest[0] == 'X'):
+			c.python = append(c.python, word)
+		case (rest == "W" || rest == "X") && len(c.args) > 0:
+			c.python, c.args = append(c.python, word, c.args[0]), c.args[1:]
+		default:
+			if plain := strings.TrimSuffix(word, rest); plain != "-" {
+				c.python = append(c.python, plain)
+			}
+			if c.kind = "-" + rest[:1]; len(rest) > 1 {
+				c.args = slices.Concat([]string{rest[1:]}, c.args)
+			}
+		}
+	}
+	if len(c.args) == 0 {
+		return c, errors.New("the command gives Python nothing to run")
+	}
+	return c, nil
+}
+
+// Validate says why these modules cannot be preloaded for a command, if they cannot.
+func Validate(modules, argv []string) error {
+	if len(strings.Join(modules, "', '")) > maxModules {
+		return fmt.Errorf("the list is longer than %d characters; name the packages that import the rest", maxModules)
+	}
+	for _, name := range modules {
+		odd := func(c rune) bool { return c != '_' && c != '.' && !unicode.IsLetter(c) && !unicode.IsDigit(c) }
+		if strings.ContainsFunc(name, odd) || slices.Contains(strings.Split(name, "."), "") {
+			return fmt.Errorf("%q is not a module's name", name)
+		} else if name == "mpi4py.MPI" {
+			return errors.New("importing mpi4py.MPI starts MPI, which only a rank may do")
+		}
+	}
+	_, err := parse(argv)
+	return err
+}
+
+// waiter returns the command line of a Python that waits to run c, and the source
+// that it reads from its standard input. That keeps process listings short.
+func (c command) waiter(modules []string) (argv []string, source string) {
+	source = fmt.Sprintf("%s\nmain(['%s'], '%s')\n", waitSource, strings.Join(modules, "', '"), c.kind)
+	return slices.Concat(c.python, []string{"-c", fmt.Sprintf("exec(__import__('os').read(0, %d), {})  # gorun --preload", len(source))}, c.args), source
+}
