@@ -98,9 +98,9 @@ func TestOutputThatNeverReachedAStuckConsoleIsNoSuccess(t *testing.T) {
 }
 
 func TestATrickleOfReadingDoesNotKeepTheTimeLimitFromEndingGorun(t *testing.T) {
-	c := newCluster(t, cluster.Names(4)...)
+	c := newClusterWith(t, cluster.Config{Hosts: cluster.Names(10), GorunEverywhere: true})
 	pipe := cluster.NewStuckPipe(t)
-	// What the ranks have printed by then would take this reader minutes.
+	// What the ranks have printed by then would take this reader longer than a test waits.
 	go func() {
 		for range time.Tick(100 * time.Millisecond) {
 			if _, err := io.CopyN(io.Discard, pipe.Reader, 10_000); err != nil {
@@ -108,7 +108,7 @@ func TestATrickleOfReadingDoesNotKeepTheTimeLimitFromEndingGorun(t *testing.T) {
 			}
 		}
 	}()
-	c.Head.Start(cluster.Cmd{Args: gorunArgs("-H", "n[1-4]", "--timeout", "8", "yes", strings.Repeat("x", 999)), Stdout: pipe.Writer}).Wait().Want(124)
+	c.Head.Start(cluster.Cmd{Args: gorunArgs("-H", "n[1-10]", "--timeout", "8", "yes", strings.Repeat("x", 999)), Stdout: pipe.Writer}).Wait().Want(124)
 	c.AssertClean()
 }
 
