@@ -38,6 +38,11 @@ func (p *Plan) report(fallback bool) planReport {
 	return report
 }
 
+// verdict is the report that a log directory keeps.
+func (p *Plan) verdict(attempts []*outcome.Attempt, fallback bool) *outcome.Report {
+	return outcome.NewReport(p.options.Version, p.report(fallback), attempts)
+}
+
 // reporter returns the reader that writes the report after the last attempt.
 func (p *Plan) reporter(log zerolog.Logger) event.Reader {
 	var attempts []*outcome.Attempt

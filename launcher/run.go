@@ -107,7 +107,7 @@ func (p *Plan) addLogs(ctx context.Context, j *job.Job, console Console) (stop s
 	}
 	result, late := make(chan opened, 1), time.After(output.FilePatience)
 	go func() {
-		reader, err := output.Logs(p.output, func(text string) { j.Log.Warn().Msg(text) })
+		reader, err := output.Logs(p.output, p.verdict, func(text string) { j.Log.Warn().Msg(text) })
 		result <- opened{reader, err}
 	}()
 	for stop == 0 || proctree.ForRanks(stop) {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/event"
+	"github.com/gorun/gorun/launcher/internal/outcome"
 )
 
 // FilePatience is how long a job waits for a write to a log file or the report,
@@ -21,24 +22,32 @@ const FilePatience = 5 * time.Second
 
 // Logs creates Config.Dir, so that a bad one fails before any rank starts, and
 // returns the reader that fills it. Later failures go to warn, and stop nothing.
-func Logs(config Config, warn func(string)) (event.Reader, error) {
+func Logs(config Config, verdict Verdict, warn func(string)) (event.Reader, error) {
 	d, err := newLogDir(config, warn)
 	if err != nil {
 		return event.Reader{}, err
 	}
+	d.verdict = verdict
 	return event.Reader{Name: "the logs in " + d.path, Wants: d.wants, Read: d.read, Patience: FilePatience}, nil
 }
 
 // A logDir holds rank.NN/stdout and rank.NN/stderr for the current attempt, and
-// the same under attempt.N/ for earlier ones.
+// the same under attempt.N/ for earlier ones. No file in it is ever cut short.
 type logDir struct {
 	config Config
+	// path is Config.Dir, unless a later job has set this one's files aside.
 	path   string
 	warn   func(string)
 	warned bool
 	// spare is how many more files may stay open. The others are opened for each
 	// write, which leaves descriptors for the hosts' connections.
 	spare int
+
+	// messages is nil until the first event. mark is that file, wherever it is moved.
+	messages *logFile
+	mark     fs.FileInfo
+	verdict  Verdict
+	attempts []*outcome.Attempt
 
 	attempt int
 	digits  int                 // fixed by the first rank, so that an elastic job's names last
@@ -68,7 +77,7 @@ func newLogDir(config Config, warn func(string)) (*logDir, error) {
 
 func (d *logDir) wants(e event.Event) bool {
 	switch e.(type) {
-	case event.RankStarting, event.Output, event.OutputEnded:
+	case event.RankStarting, event.Output, event.OutputEnded, event.Message, event.ToolOutput, event.AttemptEnded:
 		return true
 	}
 	return false
@@ -76,7 +85,16 @@ func (d *logDir) wants(e event.Event) bool {
 
 // read ignores the streams' errors, as a logFile returns none.
 func (d *logDir) read(e event.Event) {
+	if d.messages == nil {
+		d.begin()
+	}
 	switch e := e.(type) {
+	case event.Message:
+		d.noteMessage(e)
+	case event.ToolOutput:
+		d.say(e.Text)
+	case event.AttemptEnded:
+		d.noteAttempt(e)
 	case event.RankStarting:
 		d.streamsOf(e.Source)
 	case event.Output:
@@ -124,26 +142,26 @@ func (d *logDir) open(slot hostfile.Slot, attempt int) *[2]logFile {
 	if d.digits == 0 {
 		d.digits = len(strconv.Itoa(max(slot.Size-1, 0)))
 	}
-	dir := filepath.Join(d.path, fmt.Sprintf("rank.%0*d", d.digits, slot.Rank))
-	d.check(os.MkdirAll(dir, 0o777))
+	dir := fmt.Sprintf("rank.%0*d", d.digits, slot.Rank)
+	d.check(os.MkdirAll(d.at(dir), 0o777))
 	files := new([2]logFile)
 	for i, name := range streamNames {
 		f := &files[i]
-		f.dir, f.path, f.screen.w = d, filepath.Join(dir, name), f
-		d.check(os.WriteFile(f.path, nil, 0o666))
+		f.dir, f.name, f.screen.w = d, filepath.Join(dir, name), f
+		f.create()
 	}
 	d.ranks[slot.Rank] = files
 	return files
 }
 
-// setAside moves the attempt's files, one by one so that they replace those of
-// an earlier job. A file that cannot be moved stays, and the next attempt appends.
+// setAside moves the attempt's files. One that cannot be moved stays, and the next
+// attempt appends.
 func (d *logDir) setAside() {
 	for rank, files := range d.ranks {
-		from := filepath.Dir(files[0].path)
-		to := filepath.Join(d.path, "attempt."+strconv.Itoa(d.attempt), filepath.Base(from))
-		if d.check(os.MkdirAll(to, 0o777)) && d.check(files[0].moveTo(to)) && d.check(files[1].moveTo(to)) {
-			_ = os.Remove(from) // it stays if the user keeps other files there
+		from := filepath.Dir(files[0].name)
+		to := filepath.Join("attempt."+strconv.Itoa(d.attempt), filepath.Base(from))
+		if d.check(os.MkdirAll(d.at(to), 0o777)) && d.check(files[0].moveTo(to)) && d.check(files[1].moveTo(to)) {
+			_ = os.Remove(d.at(from)) // it stays if the user keeps other files there
 			delete(d.ranks, rank)
 		}
 	}
@@ -153,7 +171,7 @@ func (d *logDir) setAside() {
 func (d *logDir) check(err error) bool {
 	if err != nil && !d.warned {
 		d.warned = true
-		d.warn(fmt.Sprintf("the logs in %s will be incomplete, but the job goes on: %v", d.path, err))
+		d.warn(fmt.Sprintf("the logs in %s will be incomplete, but the job goes on: %v", d.config.Dir, err))
 	}
 	return err == nil
 }
@@ -162,7 +180,7 @@ func (d *logDir) check(err error) bool {
 type logFile struct {
 	screen screen
 	dir    *logDir
-	path   string
+	name   string   // within dir
 	file   *os.File // nil unless kept open
 	torn   bool     // a failed write left the file in the middle of a line
 	midway bool     // the file's last byte is no newline
@@ -184,7 +202,7 @@ func (f *logFile) Write(data []byte) (int, error) {
 
 func (f *logFile) append(data []byte) (int, error) {
 	if f.file == nil {
-		file, err := os.OpenFile(f.path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o666)
+		file, err := os.OpenFile(f.dir.at(f.name), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o666)
 		if err != nil {
 			return 0, err
 		}
@@ -198,6 +216,13 @@ func (f *logFile) append(data []byte) (int, error) {
 	return f.file.Write(data)
 }
 
+// create makes the file, so that a silent stream has one too.
+func (f *logFile) create() {
+	_, err := f.append(nil)
+	f.dir.check(err)
+	f.release()
+}
+
 func (f *logFile) release() {
 	if f.file != nil {
 		f.dir.check(f.file.Close()) // NFS reports a full disk only now
@@ -207,10 +232,10 @@ func (f *logFile) release() {
 }
 
 func (f *logFile) moveTo(dir string) error {
-	path := filepath.Join(dir, filepath.Base(f.path))
-	if err := os.Rename(f.path, path); err != nil {
+	name := filepath.Join(dir, filepath.Base(f.name))
+	if err := os.Rename(f.dir.at(f.name), f.dir.at(name)); err != nil {
 		return err
 	}
-	f.path = path
+	f.name = name
 	return nil
 }

@@ -1,6 +1,7 @@
 package output
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -28,7 +29,7 @@ func wantLogs(t *testing.T, dir string, want map[string]string) {
 	t.Helper()
 	got := map[string]string{}
 	err := fs.WalkDir(os.DirFS(dir), ".", func(name string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.Type().IsRegular() {
+		if err == nil && entry.Type().IsRegular() && entry.Name() != messagesFile {
 			if text := readFile(t, dir, name); text != "" {
 				got[name] = text
 			}
@@ -66,10 +67,55 @@ func TestEarlierAttemptsAreKept(t *testing.T) {
 		p.close()
 	}
 	wantLogs(t, dir, map[string]string{
-		"attempt.0/rank.0/stdout": "new0\n",
-		"attempt.1/rank.0/stdout": "new1\n",
-		"rank.0/stdout":           "new2\n",
+		"run.0/attempt.0/rank.0/stdout": "old0\n",
+		"run.0/attempt.1/rank.0/stdout": "old1\n",
+		"run.0/rank.0/stdout":           "old2\n",
+		"attempt.0/rank.0/stdout":       "new0\n",
+		"attempt.1/rank.0/stdout":       "new1\n",
+		"rank.0/stdout":                 "new2\n",
 	})
+}
+
+func TestASecondRunSetsOnlyGorunsFilesAside(t *testing.T) {
+	dir := t.TempDir()
+	// The ranks' files are as the first release left them.
+	want := map[string]string{"rank.00/checkpoint": "mine", "gorun.log": "mine", "run.4/rank.0/stdout": "oldest"}
+	earlier := map[string]string{"rank.00/stdout": "a", "rank.10/stderr": "b", "attempt.0/rank.00/stdout": "c"}
+	for _, files := range []map[string]string{want, earlier} {
+		for name, text := range files {
+			path := filepath.Join(dir, name)
+			if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(text), 0o600)); err != nil {
+				t.Fatal(err)
+			}
+		}
+	}
+	p := newRig(t, Console{Config: Config{Dir: dir, Prefix: new("")}})
+	say(t, openRanks(p, 1, 0)[0], false, "new\n")
+	p.close()
+	for name, text := range earlier {
+		want["run.5/"+name] = text
+	}
+	want["rank.0/stdout"] = "new\n"
+	wantLogs(t, dir, want)
+	if _, err := os.Stat(filepath.Join(dir, "rank.10")); err == nil {
+		t.Error("an emptied folder is left")
+	}
+}
+
+func TestAJobFollowsItsFilesWhenALaterOneMovesThem(t *testing.T) {
+	config := Config{Dir: t.TempDir(), Prefix: new("")}
+	first, second := newRig(t, Console{Config: config}), newRig(t, Console{Config: config})
+	first.logs.spare = 0
+	r := openRanks(first, 1, 0)[0]
+	say(t, r, false, "one\n")
+	say(t, openRanks(second, 1, 0)[0], false, "other\n")
+	say(t, r, false, "two\n")
+	r.close()
+	say(t, openRanks(first, 1, 1)[0], false, "three\n")
+	first.close()
+	second.close()
+	wantLogs(t, config.Dir, map[string]string{
+		"run.0/attempt.0/rank.0/stdout": "one\ntwo\n", "run.0/rank.0/stdout": "three\n", "rank.0/stdout": "other\n"})
 }
 
 func TestAnElasticJobAppendsToARanksLog(t *testing.T) {
@@ -154,7 +200,7 @@ func TestLogsKeepFewFilesOpen(t *testing.T) {
 }
 
 func TestABadDirectoryIsRefused(t *testing.T) {
-	_, err := Logs(Config{Dir: "/dev/null/logs"}, nil)
+	_, err := Logs(Config{Dir: "/dev/null/logs"}, nil, nil)
 	if err == nil || !strings.Contains(err.Error(), "/dev/null/logs: not a directory") {
 		t.Errorf("got %v", err)
 	}
