@@ -20,7 +20,7 @@ const VisitRole = "_visit"
 const (
 	loginWait = 15 * time.Second
 	// deadAfter is how long a launcher that cannot be reached may leave its record alone.
-	deadAfter = 10 * record.Pulse
+	deadAfter = 8 * record.Pulse
 )
 
 // errCutOff is a connection that ended before its answer did.

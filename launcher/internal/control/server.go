@@ -118,7 +118,11 @@ func (s *Server) open() (*transport.Door, error) {
 				r.Login.Host.Name = r.Launcher
 			}
 		})
-		if err = store.Save(s.Record()); err != nil {
+		// A job that has ended already need not wait for its record.
+		if err = s.ending.Err(); err == nil {
+			err = store.Save(s.Record())
+		}
+		if err != nil {
 			door.Close()
 		}
 	}

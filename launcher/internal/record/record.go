@@ -19,7 +19,7 @@ import (
 const Version = 1
 
 // Pulse is how often a launcher writes its record again, to show that it lives.
-const Pulse = 30 * time.Second
+const Pulse = 15 * time.Second
 
 // State is how a job stands.
 type State string

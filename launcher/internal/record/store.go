@@ -188,10 +188,13 @@ func (s Store) Prune(now time.Time) {
 	var kept int64
 	for _, r := range records {
 		age := now.Sub(r.Written)
-		if age > abandonedAfter || r.Over() {
-			if kept += s.Log(r.ID).size(); kept > keepBytes || age > keepFor || age > abandonedAfter && !r.Detached {
-				s.Remove(r.Job)
-			}
+		expired := age > keepFor || age > abandonedAfter && !r.Detached
+		if !r.Copy && (r.Over() || age > abandonedAfter) {
+			kept += s.Log(r.ID).size()
+			expired = expired || kept > keepBytes
+		}
+		if expired {
+			s.Remove(r.Job)
 		}
 	}
 	entries, _ := os.ReadDir(string(s))
