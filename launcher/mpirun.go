@@ -44,6 +44,7 @@ func (p *Plan) planMPI() {
 	m.Family, m.Mpirun, m.Stamp = p.mpirun.Family, p.mpirun, site.Fingerprint(p.mpirun.Path)
 	configured := p.system.Configured(m.Family, m.Args, p.mpirun.Path, m.Library)
 	inFiles := environ.From(configured)
+	m.Configured = configured
 	if name, _, _ := strings.Cut(delayAborts, "="); p.mpirun.AbortsOnLostPeer() && inFiles[name] == "" {
 		p.spec.Defaults = append(p.spec.Defaults, delayAborts)
 	}

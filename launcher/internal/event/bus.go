@@ -158,9 +158,10 @@ func (b *Bus) Cut() (whole bool) {
 	b.cut = true
 	for _, r := range b.readers {
 		var kept []Event
+		missed := false
 		for i, e := range r.queue {
 			if isStream(e) && r.awaited() {
-				b.lost = b.lost || r.Patience == Forever
+				b.lost, missed = b.lost || r.Patience == Forever, true
 				if i > 0 || !r.reading {
 					bytes, _ := weigh(e)
 					r.bytes -= bytes
@@ -169,7 +170,9 @@ func (b *Bus) Cut() (whole bool) {
 			}
 			kept = append(kept, e)
 		}
-		r.queue = kept
+		if r.queue = kept; missed {
+			b.warn(r, "not waiting for "+r.Name+", which will lack the last output")
+		}
 	}
 	b.room.Broadcast()
 	return !b.lost

@@ -111,12 +111,12 @@ func TestCutLetsAMessagePassTheOutputBeforeIt(t *testing.T) {
 		b := NewBus()
 		console := subscribe(t, b, "console", Forever, false)
 		go flood(b, 100, false)
-		if synctest.Wait(); b.Cut() || b.Flush(t.Context()) {
+		if synctest.Wait(); b.Cut() {
 			t.Error("the output counts as whole")
 		}
 		b.Publish(Message{Text: "the verdict"})
 		close(console.gate)
-		if b.Flush(t.Context()); console.chunks != 1 || console.messages != "the verdict\n" {
+		if b.Flush(t.Context()); console.chunks != 1 || console.messages != "not waiting for console, which will lack the last output\nthe verdict\n" {
 			t.Errorf("%+v", console)
 		}
 	})

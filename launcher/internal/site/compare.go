@@ -12,7 +12,7 @@ import (
 // error keeps the job from starting.
 func (r *Recipe) Compare(peers []Peer) (warnings []string, err error) {
 	own := func(p Peer) []string { return p.Report.Warnings }
-	return slices.Concat(folded(peers, own), folded(peers, r.otherPython(peers)), sameMachines(peers)), nil
+	return slices.Concat(folded(peers, own), folded(peers, r.otherPython(peers)), sameMachines(peers), r.MPI.unseen(peers)), nil
 }
 
 // folded says each of the peers' texts once, after the names of all that have it.

@@ -35,6 +35,8 @@ type MPI struct {
 	// launcher's copy.
 	Mpirun *mpidetect.Mpirun
 	Stamp  uint32
+	// Configured is what the config files on the launcher's machine say, as NAME=value.
+	Configured []string
 	// AddsPaths says that ranks need the directories that the mpirun puts on PATH
 	// and the library path.
 	AddsPaths bool
@@ -98,6 +100,25 @@ func (m MPI) Chosen(peers []Peer) []string {
 		login.Set(peer.Report.MPI.Login...)
 	}
 	return slices.Concat(configured.List(), login.List(), m.Environ)
+}
+
+// unseen warns of the transports and interfaces that only the launcher's machine
+// has in its files. A bare mpirun would run there, but gorun runs it on a host.
+func (m MPI) unseen(peers []Peer) (warnings []string) {
+	if len(m.Configured) == 0 {
+		return nil
+	}
+	chosen := environ.From(m.Chosen(peers))
+	names := slices.DeleteFunc(environ.From(m.Configured).Names(), func(name string) bool {
+		_, seen := chosen[name]
+		return seen || !slices.ContainsFunc([]string{"_btl", "_pml", "_mtl", "_if_", "IFACE", "FABRIC", "UCX_", "FI_"},
+			func(part string) bool { return strings.Contains(name, part) })
+	})
+	if len(names) == 0 {
+		return nil
+	}
+	return []string{"this machine's MPI config files set " + strings.Join(names, ", ") +
+		", but those on the job's hosts do not; export such a setting, or copy the file there"}
 }
 
 // mpiEnv returns the variables that keep MPI to each peer's link.
