@@ -38,7 +38,7 @@ func TestAPreloadedPythonRunsTheProgramAsANewOneWould(t *testing.T) {
 	restart := func(preloads bool, meanwhile string, command ...string) cluster.Result {
 		c.Head.Sh("rm -f fail; : >imports")
 		c.Head.WriteFile("src/train.py", preloadedProgram, 0o644)
-		args, imports := []string{"--gloo", "-H", "a", "--max-restarts", "1", "-x", "PYTHONPATH=src", "-x", "PYTHONDONTWRITEBYTECODE=1"}, 1
+		args, imports := []string{"-H", "a", "--max-restarts", "1", "-x", "PYTHONPATH=src", "-x", "PYTHONDONTWRITEBYTECODE=1"}, 1
 		if preloads {
 			args, imports = append(args, "--preload", "json,heavy"), 2
 		}
@@ -53,6 +53,9 @@ func TestAPreloadedPythonRunsTheProgramAsANewOneWould(t *testing.T) {
 		wantEqual(t, "the traceback", byRank(warm.Stderr), byRank(cold.Stderr))
 	}
 	restart(true, "echo '# edited' >>src/heavy.py", "python3", "src/train.py").WantStdout("cold second").WantStderr("heavy.py has changed")
+	// The oldest Python takes over an mpirun's descriptors, and the newest runs -c.
+	restart(true, ":", "--mpi", "--mpirun", cluster.MPICH5.Mpirun(t), cluster.Tool(t, "python38/bin/python"), "src/train.py").WantStdout("warm second")
+	restart(true, ":", cluster.Tool(t, "python315/bin/python"), "-c", "import train").WantStdout("warm second")
 	c.Gorun("-H", "a", "--preload", "torch", "sh", "run.sh").Want(2).WantStderr("--preload: the command must start with python")
 	c.AssertClean()
 }

@@ -85,7 +85,7 @@ func (f *fixed) checked(in HostChecked) {
 	if slices.ContainsFunc(f.lineup, func(h hostfile.Host) bool { return h.Name == in.Host }) {
 		return // an attempt has taken it meanwhile, and finds out for itself
 	}
-	if in.Why != "" && f.roster.down[in.Host] == "" && !f.roster.seated[in.Host] {
+	if in.Why != "" && f.roster.down[in.Host] == "" && !f.roster.seated[in.Host] && f.run.undecided() {
 		f.run.say(zerolog.WarnLevel, "the spare %s cannot be used for now: %s", in.Host, in.Why)
 	}
 	f.roster.checked(in.Host, in.Why)
