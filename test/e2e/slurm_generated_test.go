@@ -38,8 +38,10 @@ func TestSlurmGeneratedJobs(t *testing.T) {
 			}
 			c.Head.WriteFile("compare", fmt.Sprintf(compareScript, srun), 0o755)
 			g := generator{t, c, rand.New(rand.NewPCG(uint64(seed), uint64(i)))}
-			for range (jobs + i) / len(sites) {
-				g.compare()
+			for left := (jobs + i) / len(sites); left > 0; {
+				if g.compare() {
+					left--
+				}
 			}
 		})
 	}
@@ -98,26 +100,33 @@ func (g generator) request() []string {
 	}
 }
 
-// compare runs one request in a batch job or under salloc. Some it then submits
-// again from inside another job.
-func (g generator) compare() {
+// compare runs one request in a batch job or under salloc, and reports whether
+// Slurm took it. Some it then submits again from inside another job.
+func (g generator) compare() bool {
 	options := g.request()
 	script := strings.Fields(g.one(1, "./compare", "./compare --srun-args=--mpi=pmi2"))
 	way := g.one(1, "sbatch", "sbatch", "salloc", "sbatch from sbatch", "sbatch from srun")
 	title := fmt.Sprint(way, options, script[1:])
 
-	var job grantedJob
+	var r cluster.Result
 	if way == "salloc" {
-		job = g.read(g.c.Head.Run(slices.Concat([]string{"salloc", "--quiet"}, options, script)...))
+		r = g.c.Head.Run(slices.Concat([]string{"salloc", "--quiet"}, options, script)...)
 	} else {
-		job = g.read(g.c.Sbatch(nil, slices.Concat(options, script)...).Wait())
+		r = g.c.Sbatch(nil, slices.Concat(options, script)...).Wait()
 	}
+	if refusal.MatchString(r.Stderr) {
+		return false
+	}
+	job := g.read(r)
 	right := job.rightLayouts(strings.Join(options, " "))
 	job.check(g.t, title, right)
 
 	if _, outer, nested := strings.Cut(way, " from "); nested {
 		outerOptions := g.request()
-		inner := g.read(g.c.Sbatch(g.leftovers(outer, outerOptions), slices.Concat(options, script)...).Wait())
+		if r = g.c.Sbatch(g.leftovers(outer, outerOptions), slices.Concat(options, script)...).Wait(); refusal.MatchString(r.Stderr) {
+			return true
+		}
+		inner := g.read(r)
 		switch {
 		case right == nil || inner.layout != job.layout || !maps.EqualFunc(inner.gpus, job.gpus, slices.Equal):
 			right = nil // sbatch itself acts on a few of the leftovers, and may be granted another job
@@ -128,7 +137,11 @@ func (g generator) compare() {
 		}
 		inner.check(g.t, fmt.Sprint(title, " from ", outerOptions), right)
 	}
+	return true
 }
+
+// refusal matches Slurm's turning down a request that it has granted before, as it sometimes does.
+var refusal = regexp.MustCompile(`Batch job submission failed|Job submit/allocate failed`)
 
 // leftovers returns the variables that Slurm gives a batch script, or its step's first task.
 func (g generator) leftovers(outer string, options []string) []string {
