@@ -16,6 +16,9 @@ import (
 func (s slurmJob) shareGPUs(ctx context.Context) bool {
 	if s.SharesGPUs() || !s.InGPUStep() && firstInJob(s.JobID) {
 		_ = s.CheckGPUs(ctx, s.scontrol) // the variables are then the best there is
+		if s.LacksGPUsOnANode() {
+			s.spec.Slurm.BorrowedGPUs, _ = s.BorrowGPUs(ctx, s.scontrol) // if this fails, so will srun, which says why
+		}
 		return true
 	}
 	var err error

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/gorun/gorun/hostfile"
@@ -16,6 +17,13 @@ func (a *Allocation) SharesGPUs() bool { return !a.version.has(keepsGPUs) }
 // InGPUStep reports whether this process runs in a step that has GPUs.
 func (a *Allocation) InGPUStep() bool {
 	return a.env.inStep() && a.env.first("SLURM_STEP_GPUS") != ""
+}
+
+// LacksGPUsOnANode reports whether CheckGPUs found GPUs on only some nodes, as
+// --gpus can give. Slurm refuses a step that asks for GPUs on all of those.
+func (a *Allocation) LacksGPUsOnANode() bool {
+	p := a.parts[0]
+	return p.hasGPUs && slices.ContainsFunc(p.nodes, func(n node) bool { return n.gpus == 0 })
 }
 
 // Scontrol runs scontrol to its end and returns all that it printed.
@@ -37,8 +45,9 @@ var (
 func (a *Allocation) CheckGPUs(ctx context.Context, scontrol Scontrol) error {
 	// salloc on a node of another job keeps all of that job's variables for the node.
 	nested := a.env.first("SLURMD_NODENAME") != "" && a.env.first("SLURMD_NODENAME") == a.env.first("SLURM_SUBMIT_HOST")
-	doubtful := a.parts[0].hasGPUs && (nested || a.version.has(leavesGPUVariables))
-	if !doubtful && !a.parts[0].outside {
+	p := a.parts[0]
+	doubtful := p.hasGPUs && (nested || a.version.has(leavesGPUVariables))
+	if sparse := 0 < p.totalGPUs && p.totalGPUs < len(p.nodes); !doubtful && !sparse && !p.outside {
 		return nil
 	}
 	_, err := a.recordedGPUs(ctx, scontrol)
@@ -65,8 +74,8 @@ func (a *Allocation) recordedGPUs(ctx context.Context, scontrol Scontrol) (map[s
 	return gpus, nil
 }
 
-// BorrowGPUs is for a Slurm whose steps cannot share GPUs, when another step has
-// them. Later steps then ask for none, and it returns the numbers of the job's
+// BorrowGPUs is for a job whose GPUs a step cannot ask for, as when another step
+// has them. Later steps then ask for none, and it returns the numbers of the job's
 // GPUs on each node, which the caller must give to the ranks. It fails if Slurm
 // would keep such a step from opening the devices.
 func (a *Allocation) BorrowGPUs(ctx context.Context, scontrol Scontrol) (map[string][]string, error) {

@@ -54,8 +54,9 @@ func (p *part) readTasks(env environment) error {
 		tasks, p.asked = even, true
 	case granted == r.total:
 		p.asked = !r.implied(env, nodes)
-		// The layout goes by CPUs alone, and srun by GPUs too.
-		p.unsure = p.asked && nodes > 1 && granted > nodes && env.bindsGPUs() && !env.inStep()
+		// The layout is in blocks and goes by CPUs alone, where srun's may not.
+		inBlocks := strings.HasPrefix(cmp.Or(env.first("SLURM_DISTRIBUTION"), "block"), "block")
+		p.unsure = p.asked && nodes > 1 && granted > nodes && (env.bindsGPUs() || !inBlocks) && !env.inStep()
 	case (granted == r.perNode*nodes || r.fitsGPUs(env)) && nodes <= r.total && r.total < granted:
 		// Slurm grants the tasks for every node or GPU, but srun starts only --ntasks.
 		tasks, p.asked, p.unsure = deal(r.total, room), true, nodes > 1 && r.total > nodes

@@ -71,6 +71,9 @@ func TestSlurmRunsAnMPIProgramThatAWrapperHides(t *testing.T) {
 		wantSum(t, sbatch(c, "-N2 --ntasks-per-node=2", row.prefix+"gorun -np 3 ./wrapper", mpiEnv(t, row.onPath)...).Wait())
 	}
 
+	if cluster.SlurmRelease(t) < "22.05" {
+		return // it has no pmix plugin to break
+	}
 	// A program that needs no MPI does not depend on the plugin's working.
 	broken := wrapSrun(t, c, `case " $* " in *" --mpi=pmix "*) echo "srun: error: no libpmix" >&2; exit 1 ;; esac`)
 	wantRanks(t, sbatch(c, "-N2", broken+"gorun sh -c hostname", mpiEnv(t, cluster.OpenMPI4)...).Wait().Want(0).WantStderr("no libpmix"), "a", "b")

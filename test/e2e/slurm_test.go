@@ -90,6 +90,16 @@ func TestSlurmJobShapes(t *testing.T) {
 	c.AssertClean()
 }
 
+func TestSlurmJobWithFewerGPUsThanNodes(t *testing.T) {
+	c := newSlurm(t, "a", "b", "c")
+	r := sbatch(c, "-n3 --ntasks-per-node=1 --gpus=a100", `gorun sh -c 'echo "GPUs: $CUDA_VISIBLE_DEVICES"'`).Wait()
+	if cluster.SlurmRelease(t) != "22.05" && refusal.MatchString(r.Stderr) {
+		t.Skip("this Slurm grants no such job")
+	}
+	r.Want(0)
+	wantEqual(t, "ranks, and those with a GPU", []int{strings.Count(r.Stdout, "GPUs:"), strings.Count(r.Stdout, "GPUs: 0")}, []int{3, 1})
+}
+
 func TestSlurmHeterogeneousJob(t *testing.T) {
 	c := newSlurm(t, "a", "b")
 	for _, way := range []string{"", "--srun-args=--mpi=pmi2"} {

@@ -15,8 +15,8 @@ type Slurm struct {
 	InJob bool
 	// ChosenGPUs narrow each node's GPUs as the user narrowed the launcher's.
 	ChosenGPUs []slurm.GPUChoice
-	// BorrowedGPUs, if set, are the job's GPUs on each node. Another step holds
-	// them, so Slurm does not name them to gorun's.
+	// BorrowedGPUs, if set, are the job's GPUs on each node. gorun's step could
+	// not ask for them, so Slurm does not name them to it.
 	BorrowedGPUs map[string][]string
 }
 
