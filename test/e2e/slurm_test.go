@@ -215,7 +215,11 @@ func TestSlurmJobSubmittedFromAStepHasItsOwnLayout(t *testing.T) {
 	c.Head.WriteFile("inner", "#!/bin/sh\ngorun"+showPlace+"\n", 0o755)
 	submit := `test $SLURM_PROCID != 0 || sbatch --quiet --output=out -wb -N1 --gres=gpu:3 --mem-per-cpu=10 inner`
 	c.Head.Run("mkfifo", "out").Want(0)
-	c.Head.Run("srun", "-N2", "--ntasks-per-node=2", "--gres=gpu:1", "--mem=100", "sh", "-c", submit).Want(0)
+	tasks := "--ntasks-per-node=2"
+	if cluster.SlurmRelease(t) > "22.05" { // where Slurm itself applies a leftover one to the new job
+		tasks = "--ntasks=4"
+	}
+	c.Head.Run("srun", "-N2", tasks, "--gres=gpu:1", "--mem=100", "sh", "-c", submit).Want(0)
 	r := c.Head.Run("cat", "out")
 	wantRanks(t, r.WantNo("gorun:"), places("b", 3, "0,1,2")...)
 }
