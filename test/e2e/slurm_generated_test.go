@@ -140,8 +140,8 @@ func (g generator) compare() bool {
 	return true
 }
 
-// refusal matches Slurm's turning down a request that it has granted before, as it sometimes does.
-var refusal = regexp.MustCompile(`Batch job submission failed|Job submit/allocate failed`)
+// refusal matches Slurm's turning down a request, which it may do to one that it granted before.
+var refusal = regexp.MustCompile(`Batch job submission failed|Failed to validate job spec|Job submit/allocate failed`)
 
 // leftovers returns the variables that Slurm gives a batch script, or its step's first task.
 func (g generator) leftovers(outer string, options []string) []string {

@@ -221,7 +221,7 @@ func TestSlurmJobSubmittedFromAStepHasItsOwnLayout(t *testing.T) {
 	}
 	c.Head.Run("srun", "-N2", tasks, "--gres=gpu:1", "--mem=100", "sh", "-c", submit).Want(0)
 	r := c.Head.Run("cat", "out")
-	wantRanks(t, r.WantNo("gorun:"), places("b", 3, "0,1,2")...)
+	wantRanks(t, r.WantNo("warning", "only the first", "idle"), places("b", 3, "0,1,2")...)
 }
 
 func TestSlurmDoctorAndRestart(t *testing.T) {
