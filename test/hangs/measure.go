@@ -57,6 +57,7 @@ func (b *bench) hangs() {
 // It must name none in a job without one.
 func (b *bench) straggler() {
 	const np, limit = 3, 10 * time.Second
+	wrong := 0
 	for _, framework := range b.frameworks {
 		for _, slow := range []int{b.rng.IntN(np), -1} {
 			j := b.start(framework, np, nil, "slow", strconv.Itoa(slow))
@@ -66,9 +67,12 @@ func (b *bench) straggler() {
 			fmt.Printf("straggler: %s, slow rank %d: after %.1f s, %q\n", framework, slow, took.Seconds(), named)
 			right := strings.HasPrefix(named, fmt.Sprintf("Straggler: rank %d ", slow)) && strings.Contains(named, marked("slow"))
 			if slow >= 0 && !right || slow < 0 && named != "" {
-				b.t.Fatalf("that is wrong")
+				wrong++
 			}
 		}
+	}
+	if wrong > 0 {
+		b.t.Fatalf("%d answers were wrong or late", wrong)
 	}
 }
 

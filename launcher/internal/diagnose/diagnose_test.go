@@ -140,9 +140,10 @@ func trains(s uint64) inspect.Pulse {
 func logs(s uint64) inspect.Pulse {
 	return inspect.Pulse{Place: 5 + s%20/19, Stirs: s, Writes: s, Bytes: 80 * s}
 }
-func writes(s uint64) inspect.Pulse { return inspect.Pulse{Place: 7, Bytes: s << 20} }
-func saves(uint64) inspect.Pulse    { return inspect.Pulse{Place: 8, Patient: true} }
-func debugs(uint64) inspect.Pulse   { return inspect.Pulse{Place: 9, Held: true} }
+func starves(s uint64) inspect.Pulse { return inspect.Pulse{Place: 2 + s%2, Running: true} }
+func writes(s uint64) inspect.Pulse  { return inspect.Pulse{Place: 7, Bytes: s << 20} }
+func saves(uint64) inspect.Pulse     { return inspect.Pulse{Place: 8, Patient: true} }
+func debugs(uint64) inspect.Pulse    { return inspect.Pulse{Place: 9, Held: true} }
 
 func TestStillness(t *testing.T) {
 	// In a phase, rank 0 behaves in one way and three others in another.
@@ -155,17 +156,18 @@ func TestStillness(t *testing.T) {
 		phases []phase
 		want   string
 	}{
-		"a hang is said once":          {[]phase{train, {9000, frozen, spins}}, "still 1m0s;"},
-		"a hang from the start":        {[]phase{{100, spins, spins}}, "still 1m0s;"},
-		"a logger hides nothing":       {[]phase{train, {9000, logs, spins}}, "still 1m0s;"},
-		"sleepy loops are no hang":     {[]phase{{9000, logs, logs}}, ""},
-		"rank 0 evaluates":             {[]phase{train, {9000, trains, spins}}, ""},
-		"rank 0 writes":                {[]phase{train, {9000, writes, frozen}}, ""},
-		"rank 0 is in a debugger":      {[]phase{train, {9000, debugs, frozen}}, ""},
-		"a silent checkpoint":          {[]phase{train, {500, saves, spins}, train}, ""},
-		"a checkpoint that never ends": {[]phase{train, {9000, saves, spins}}, "still 10m0s;"},
-		"pauses become usual":          {[]phase{train, {51, frozen, spins}, train, {101, frozen, spins}, train, {9000, frozen, spins}}, "still 5m0s;"},
-		"a job that resumes":           {[]phase{train, {91, frozen, spins}, train, {91, frozen, spins}, train}, "still 1m0s;resumed 1m30s;"},
+		"a hang is said once":              {[]phase{train, {9000, frozen, spins}}, "still 1m0s;"},
+		"a hang from the start":            {[]phase{{100, spins, spins}}, "still 1m0s;"},
+		"a logger hides nothing":           {[]phase{train, {9000, logs, spins}}, "still 1m0s;"},
+		"sleepy loops are no hang":         {[]phase{{9000, logs, logs}}, ""},
+		"rank 0 evaluates":                 {[]phase{train, {9000, trains, spins}}, ""},
+		"rank 0 computes on a crowded CPU": {[]phase{train, {9000, starves, spins}}, ""},
+		"rank 0 writes":                    {[]phase{train, {9000, writes, frozen}}, ""},
+		"rank 0 is in a debugger":          {[]phase{train, {9000, debugs, frozen}}, ""},
+		"a silent checkpoint":              {[]phase{train, {500, saves, spins}, train}, ""},
+		"a checkpoint that never ends":     {[]phase{train, {9000, saves, spins}}, "still 10m0s;"},
+		"pauses become usual":              {[]phase{train, {51, frozen, spins}, train, {101, frozen, spins}, train, {9000, frozen, spins}}, "still 5m0s;"},
+		"a job that resumes":               {[]phase{train, {91, frozen, spins}, train, {91, frozen, spins}, train}, "still 1m0s;resumed 1m30s;"},
 	} {
 		s, got, second := Stillness{Least: time.Minute}, "", uint64(0)
 		for _, p := range c.phases {

@@ -104,7 +104,9 @@ func (t *track) works(now inspect.Pulse, elapsed time.Duration) bool {
 	}
 	stirs := now.Place != last.Place || now.Writes != last.Writes || now.Stirs != last.Stirs && !(now.Polling && last.Polling)
 	t.stirred = t.stirred || stirs
-	return now.Held || len(t.places) > idlePlaces ||
+	// On a crowded host a rank that computes gets little CPU time, but never sleeps.
+	computes := now.Place != last.Place && now.Running && last.Running
+	return now.Held || computes || len(t.places) > idlePlaces ||
 		now.Bytes > last.Bytes && float64(now.Bytes-last.Bytes) > busyBytes*elapsed.Seconds() ||
 		stirs && (now.CPU-last.CPU-rounding).Seconds() > idleCPU*elapsed.Seconds()
 }

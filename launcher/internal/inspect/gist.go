@@ -42,6 +42,7 @@ func (l *look) pulse() Pulse {
 		p.Writes += field(thread, "syscw")
 		p.Bytes += field(thread, "rchar") + field(thread, "wchar") + field(process, "read_bytes") + field(process, "write_bytes")
 		p.CPU += w.stat.cpu
+		p.Running = p.Running || w.stat.state == 'R'
 		// A collective that sleeps on a futex wakes only when it is done.
 		p.Polling = p.Polling && (w.spot.Wait == ForData || w.spot.Wait.Outside() && w.call.name != "futex")
 		p.Patient = p.Patient || patient(w.frames)

@@ -56,6 +56,8 @@ type Pulse struct {
 	// Bytes counts what they have read and written.
 	Bytes uint64
 	CPU   time.Duration
+	// Running means that one of them is on a CPU, or waits for one.
+	Running bool
 	// Polling means that they are in a wait that stirs without getting anywhere.
 	Polling bool
 	// Patient means that they save, download or compile, which may rightly take long.
