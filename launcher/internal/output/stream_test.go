@@ -38,6 +38,8 @@ func (r *recorder) String() string {
 
 // A rig hands events straight to the readers of a console and its logs.
 type rig struct {
+	// turn makes ranks that print side by side take turns, as the bus does.
+	turn   sync.Mutex
 	panes  []*pane
 	logs   *logDir
 	opened []rank
@@ -91,11 +93,17 @@ func (r *rig) close() {
 }
 
 func (r rank) write(stderr bool, data []byte) error {
+	r.turn.Lock()
+	defer r.turn.Unlock()
 	r.publish(event.Output{Source: r.source, Stderr: stderr, Data: data})
 	return r.failure
 }
 
-func (r rank) close() { r.publish(event.OutputEnded{Source: r.source}) }
+func (r rank) close() {
+	r.turn.Lock()
+	defer r.turn.Unlock()
+	r.publish(event.OutputEnded{Source: r.source})
+}
 
 func openRanks(p *rig, size, attempt int) []rank {
 	ranks := make([]rank, size)
