@@ -110,7 +110,7 @@ var gorunBinary = sync.OnceValues(func() ([]byte, error) {
 	path := filepath.Join(dir, "gorun")
 	args, cgo := []string{"build", "-trimpath", "-buildvcs=false", "-o", path}, "CGO_ENABLED=0"
 	if raceBuild() {
-		args, cgo = append(args, "-race", "-tags=netgo,osusergo"), "CGO_ENABLED=1"
+		args, cgo = append(args, "-race", "-tags=netgo,osusergo", "-ldflags=-s -w"), "CGO_ENABLED=1"
 	}
 	build := exec.Command("go", append(args, "./cmd/gorun")...)
 	build.Dir, build.Env = source, append(os.Environ(), cgo)

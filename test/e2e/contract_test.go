@@ -43,7 +43,10 @@ func testContract(t *testing.T, b backend) {
 		"launcher killed":  contract.launcherKilled,
 	} {
 		t.Run(name, func(t *testing.T) {
-			c := newClusterWith(t, b.config)
+			// Copying gorun takes longer than most clauses, so only one of them does that.
+			config := b.config
+			config.GorunEverywhere = config.GorunEverywhere || name != "variables"
+			c := newClusterWith(t, config)
 			if b.prepare != nil {
 				b.prepare(t, c)
 			}

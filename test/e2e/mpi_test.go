@@ -35,7 +35,7 @@ func withEnv(c *cluster.Cluster, env []string, flags ...string) func(args ...str
 
 func eachMPI(t *testing.T, mpis []cluster.MPI, config cluster.Config, test func(*testing.T, *cluster.Cluster, cluster.MPI)) {
 	t.Parallel()
-	config.Hosts = []string{"a", "b"}
+	config.Hosts, config.GorunEverywhere = []string{"a", "b"}, true
 	for _, mpi := range mpis {
 		t.Run(string(mpi), func(t *testing.T) {
 			config := config
@@ -116,7 +116,7 @@ func TestMpirunWithTheLauncherAmongItsHostsAndDottedNames(t *testing.T) {
 }
 
 func TestADryRunsCommandCanBePasted(t *testing.T) {
-	eachMPI(t, dialects, cluster.Config{SSHPort: 2222, GorunEverywhere: true}, func(t *testing.T, c *cluster.Cluster, mpi cluster.MPI) {
+	eachMPI(t, dialects, cluster.Config{SSHPort: 2222}, func(t *testing.T, c *cluster.Cluster, mpi cluster.MPI) {
 		plan := withEnv(c, mpiEnv(t, mpi))("--dry-run", "-p", "2222", "-H", "a:2,b:1", compile(t, c, mpi)).Wait().Want(0).WantStdout("# backend:   mpirun", "# reason:")
 		c.Head.Start(cluster.Cmd{Args: []string{"sh", "-c", plan.Stdout}, Env: mpiEnv(t, mpi)}).Wait().Want(0).
 			WantStdout("rank 1 of 3, 1 of 2 on a, sum 6", "rank 2 of 3, 0 of 1 on b, sum 6")
