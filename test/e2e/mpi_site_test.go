@@ -90,7 +90,7 @@ func TestMPIArgsThatWorkUnderHorovodrun(t *testing.T) {
 	wantRanks(t, gorun("-npernode 1", "hostname"), "a", "b")
 	wantRanks(t, gorun("--map-by node", "hostname"), "a", "b")
 	wantRanks(t, gorun("-wdir /var/tmp --tag-output", "pwd"), "/var/tmp", "/var/tmp")
-	wantRanks(t, gorun("--oversubscribe nice -n 19", "nice"), "19", "19")
+	wantRanks(t, gorun("--oversubscribe nice -n 39", "nice"), "19", "19") // the most, from any niceness
 	gorun("--output-filename logs --stdin 1", "echo", "kept").WantStderr("ignoring --stdin")
 	wantEqual(t, "log", c.Head.ReadFile("logs/rank.1/stdout"), "[1]<stdout>:kept\n")
 	c.Gorun("--mpi-args", "-np many", "true").Want(2).WantStderr("--mpi-args", `"many"`)

@@ -24,7 +24,7 @@ func TestElasticKeepsAFailedRanksLastWordsWhileTheReaderPauses(t *testing.T) {
 	c := newCluster(t, "a", "b")
 	c.Head.WriteFile("train", `case $RANK in
 		0) sleep 600 ;;
-		1) touch chatty; yes ;;
+		1) touch chatty; yes "$(printf %01000d 0)" ;;
 		2) `+outputAwait+`await chatty; sleep 1; echo last words >&2; touch failed; exit 3 ;;
 		esac`, 0o644)
 	pipe := cluster.NewStuckPipe(t)

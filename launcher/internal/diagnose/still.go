@@ -102,7 +102,7 @@ func (t *track) works(now inspect.Pulse, elapsed time.Duration) bool {
 	if !slices.Contains(t.places, now.Place) {
 		t.places = append(t.places, now.Place)
 	}
-	stirs := now.Place != last.Place || now.Writes != last.Writes || now.Stirs != last.Stirs && !(now.Polling && last.Polling)
+	stirs := now.Place != last.Place || now.Writes != last.Writes || now.Stirs != last.Stirs && (!now.Polling || !last.Polling)
 	t.stirred = t.stirred || stirs
 	// On a crowded host a rank that computes gets little CPU time, but never sleeps.
 	computes := now.Place != last.Place && now.Running && last.Running
