@@ -128,7 +128,7 @@ func (p *Plan) preferMpirun(ctx context.Context) error {
 		} else {
 			p.useMpirun(fitting, p.usage()+", which "+fitting.String()+" fits")
 		}
-		p.mpirunOptional = optional
+		p.toolOptional = optional
 		return nil
 	}
 	if err != nil {

@@ -66,7 +66,7 @@ func (p *Plan) examined() []hostfile.Host {
 }
 
 func (p *Plan) neededMpirun() string {
-	if p.mpirun == nil || p.mpirunOptional {
+	if p.mpirun == nil || p.toolOptional {
 		return ""
 	}
 	return p.mpirun.Path

@@ -57,8 +57,8 @@ type Plan struct {
 	program mpidetect.Program
 	// mpirun is set for the MPI backend.
 	mpirun *mpidetect.Mpirun
-	// mpirunOptional says that the job can do without it, should it fail to start.
-	mpirunOptional bool
+	// toolOptional says that the job can do without its stand-ins, should they fail to start.
+	toolOptional bool
 	// gaveMPIFlag says that there was --mpirun, --mpi-args or --binding-args.
 	gaveMPIFlag bool
 	// idle says that another copy of this process runs the job.
@@ -118,9 +118,9 @@ func (p *Plan) planLaunch(ctx context.Context) error {
 	return err
 }
 
-// planFallback makes the second plan of a job that can do without its mpirun.
+// planFallback makes the second plan of a job that can do without its stand-ins.
 func (p *Plan) planFallback() {
-	if !p.mpirunOptional {
+	if !p.toolOptional {
 		return
 	}
 	second := *p

@@ -35,7 +35,7 @@ func (s slurmJob) allowForOpenMPI(ctx context.Context, forced bool) bool {
 	// The hidden MPI may be of MPICH's kind after all. MPICH 5 must be told which server to use.
 	s.spec.StandIns.BesidePMI = true
 	s.spec.Defaults = append(s.spec.Defaults, "MPIR_CVAR_PMI_VERSION=1")
-	s.mpirunOptional = true
+	s.toolOptional = true
 	return true
 }
 
