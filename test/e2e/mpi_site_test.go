@@ -182,7 +182,14 @@ func TestSpawnedProcessesTakeTheSpareSlots(t *testing.T) {
 	eachMPI(t, dialects, cluster.Config{}, func(t *testing.T, c *cluster.Cluster, mpi cluster.MPI) {
 		const spawn = cluster.Shared + "/spawn"
 		mpi.CompileSource(t, "mpi_spawn.c", c.Head.Path(spawn))
-		wantRanks(t, withEnv(c, mpiEnv(t, mpi))("-np", "1", "-H", "a:2,b:2", spawn).Wait().Want(0), "children on a b b")
+		run := func() cluster.Result { return withEnv(c, mpiEnv(t, mpi))("-np", "1", "-H", "a:2,b:2", spawn).Wait() }
+		r := run()
+		// Open MPI 5.0.11's mpirun has been seen to corrupt its own heap as it spawns.
+		for tries := 1; tries < 5 && mpi == cluster.OpenMPI5 && strings.Contains(r.Stderr, "mpirun on a was killed by SIG"); tries++ {
+			t.Log(r)
+			r = run()
+		}
+		wantRanks(t, r.Want(0), "children on a b b")
 		c.AssertClean()
 	})
 }
