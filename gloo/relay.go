@@ -25,6 +25,7 @@ type Relay struct {
 	server       *http.Server
 	port, secret string
 	store        *client
+	unpacker     unpacker
 }
 
 // ListenRelay starts a relay. Send must deliver messages to a Peer's Receive in
@@ -97,7 +98,7 @@ func (r *Relay) answer(w http.ResponseWriter, req *http.Request) (status int, va
 	switch req.Method {
 	case http.MethodGet:
 		if isMeeting(scope) {
-			return r.store.read(req.Context(), scope, key)
+			return r.readMeeting(req.Context(), scope, key)
 		}
 		m.Op = opGet
 	case http.MethodDelete:
@@ -110,9 +111,25 @@ func (r *Relay) answer(w http.ResponseWriter, req *http.Request) (status int, va
 		if err != nil {
 			return http.StatusBadRequest, nil
 		}
+		if isMeeting(scope) {
+			body = pack(body)
+		}
 		m.Op, m.Value = opPut, body
 	default:
 		return http.StatusMethodNotAllowed, nil
 	}
 	return r.store.call(req.Context(), m)
+}
+
+// readMeeting returns a key of a meeting. The cache holds it packed.
+func (r *Relay) readMeeting(ctx context.Context, scope, key string) (status int, value []byte) {
+	status, packed := r.store.read(ctx, scope, key)
+	if status != http.StatusOK {
+		return status, nil
+	}
+	value, err := r.unpacker.unpack(packed)
+	if err != nil {
+		return http.StatusBadGateway, nil
+	}
+	return status, value
 }

@@ -12,7 +12,7 @@ import (
 // of hvd.init(), which holds two of them, for hosts of 8 ranks. The cost of the
 // transport is not in it.
 func BenchmarkGlobalMeeting(b *testing.B) {
-	for _, hosts := range []int{8, 32, 128} {
+	for _, hosts := range []int{8, 32, 128, 512} {
 		b.Run(fmt.Sprint(hosts, "x8"), func(b *testing.B) {
 			size := hosts * 8
 			var names []string
@@ -29,12 +29,12 @@ func BenchmarkGlobalMeeting(b *testing.B) {
 					b.Fatal(err)
 				}
 			}
-			value := make([]byte, addressSize*(size-1))
+			value := pack(addresses(size - 1))
 			for b.Loop() {
 				store.Reset(hostfile.Place(names))
 				sent = 0
 				for rank := range size {
-					ask(peers[rank/8], opPut, fmt.Sprint("rank_", rank), []byte(names[rank]))
+					ask(peers[rank/8], opPut, fmt.Sprint("rank_", rank), pack([]byte(names[rank])))
 					ask(peers[rank/8], opPut, strconv.Itoa(rank), value)
 				}
 				for host, peer := range peers {
