@@ -39,11 +39,21 @@ type job struct {
 	argv         []string
 	env          []string
 	input        string // a file on the head, for standard input
+	sink         sink
 	// Each rank prints count lines that end in line. A program that prints
 	// nothing has its launcher tried first on one that does.
 	line  string
 	count int
 }
+
+// A sink is what the launcher's standard output is.
+type sink int
+
+const (
+	toFile sink = iota
+	toPipe      // which is copied to the file
+	toNull      // so that only the exit status can be checked
+)
 
 func (j job) ranks() int { return max(j.hosts, 1) * j.slots }
 
@@ -121,7 +131,7 @@ func (b *bench) includes(l launcher) bool {
 // warmUp fills caches, and proves that the command line starts every rank.
 func (b *bench) warmUp(l launcher, j job) {
 	if j.count == 0 || l.isGorun() {
-		j.argv, j.line, j.count, j.input = []string{"echo", "started"}, "started", 1, ""
+		j.argv, j.line, j.count, j.input, j.sink = []string{"echo", "started"}, "started", 1, "", toFile
 		b.runOnce(l, j)
 	}
 }
@@ -140,6 +150,15 @@ func (b *bench) runOnce(l launcher, j job) sample {
 	}
 	cmd := l.command(b, j)
 	cmd.Env, cmd.Stdout = slices.Concat(cmd.Env, j.env), output
+	switch j.sink {
+	case toPipe:
+		cmd.Stdout = struct{ io.Writer }{output}
+	case toNull:
+		null, err := os.OpenFile(os.DevNull, os.O_WRONLY, 0)
+		b.check(err)
+		defer func() { _ = null.Close() }()
+		cmd.Stdout, j.count = null, 0
+	}
 	if j.input != "" {
 		input, err := os.Open(b.Head.Path(j.input))
 		b.check(err)

@@ -26,11 +26,14 @@ var rows = []row{
 	{name: "slurm", title: "true, 2 nodes x 4 in a Slurm allocation", hosts: 2, run: slurmStart},
 	{name: "pmi", title: "an MPICH program's allreduce, 2 hosts x 4", hosts: 2, run: pmiStart},
 	{name: "choice", title: "planning a Horovod job, with and without choosing its backend", run: backendChoice},
-	{name: "output", title: "200 MB of 100-byte lines, 2 hosts x 4", hosts: 2, run: flood},
+	{name: "output", title: "200 MB of 100-byte lines to a file, 2 hosts x 4", hosts: 2, run: flood(toFile)},
+	{name: "pipe", title: "the same to a pipe", hosts: 2, run: flood(toPipe)},
+	{name: "null", title: "the same to /dev/null", hosts: 2, run: flood(toNull)},
 	{name: "init", title: "the requests of hvd.init(), 8 hosts x 8", hosts: 8, run: rendezvous},
 	{name: "scale", title: "a job that waits, on 20 and 200 hosts x 8", hosts: 200, run: eachGorun(scale)},
 	{name: "input", title: "10 MB of standard input over a 100 ms round trip", hosts: 1, run: distantInput},
 	{name: "restart", title: "a restart on 32 hosts", hosts: 32, run: eachGorun(restartTime)},
+	{name: "step", title: "from Enter to PyTorch's first step, 2 hosts, with Open MPI on PATH", hosts: 2, run: torchFirstStep},
 	{name: "recovery", title: "from a PyTorch rank's death to the next first step, 2 hosts, with Open MPI on PATH", hosts: 2, run: torchRecovery},
 	{name: "slowhost", title: "gorun doctor --bandwidth on 32 hosts", hosts: 32, run: slowHost},
 	{name: "restarts", title: "the launcher's memory over 200 restarts, 2 hosts x 4 with 4 MiB in the rendezvous", hosts: 2, run: eachGorun(restartMemory)},
@@ -73,8 +76,8 @@ func smallStart(b *bench) {
 func largeStart(b *bench) {
 	times := b.race(nothing(32, 4), gorun(), gorun().firstLaunch(), floor,
 		hydra, hydra.curve25519(), openMPI, openMPI.curve25519(), horovodrun.takesMinutes())
-	b.ratioGoal(times, "gorun", "Hydra", 0.2)
-	b.ratioGoal(times, "gorun", "Hydra, curve25519", 1)
+	b.ratioGoal(times, "gorun", "floor", 1.2)
+	b.ratioGoal(times, "gorun", "Hydra, curve25519", 0.8)
 }
 
 func agentCopies(b *bench) { b.race(nothing(32, 4), gorun(), gorun().firstLaunch()) }
@@ -90,7 +93,7 @@ func slurmStart(b *bench) {
 	// Both launchers start steps in one allocation, so that queueing is not timed.
 	j := nothing(2, 4)
 	j.env = b.Allocate("--nodes=2", "--ntasks-per-node=4")
-	b.ratioGoal(b.race(j, gorunInSlurm, srun), "gorun", "srun", 1.5)
+	b.ratioGoal(b.race(j, gorunInSlurm, srun), "gorun", "srun", 1.2)
 }
 
 func pmiStart(b *bench) {
@@ -117,11 +120,13 @@ func backendChoice(b *bench) {
 	}
 }
 
-func flood(b *bench) {
-	line := strings.Repeat("123456789", 11)
-	j := job{hosts: 2, slots: 4, argv: []string{"sh", "-c", "yes " + line + " | head -c 25000000"}, line: line, count: 250_000}
-	times := b.race(j, gorun(), floor, hydra, hydra.curve25519(), openMPI, horovodrun.takesMinutes())
-	b.ratioGoal(times, "gorun", "Hydra", 0.5)
+func flood(to sink) func(*bench) {
+	return func(b *bench) {
+		line := strings.Repeat("123456789", 11)
+		j := job{hosts: 2, slots: 4, argv: []string{"sh", "-c", "yes " + line + " | head -c 25000000"}, line: line, count: 250_000, sink: to}
+		times := b.race(j, gorun(), floor, hydra, hydra.curve25519(), openMPI, horovodrun.takesMinutes())
+		b.ratioGoal(times, "gorun", "Hydra", 0.5)
+	}
 }
 
 func rendezvous(b *bench) {

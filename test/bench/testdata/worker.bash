@@ -11,7 +11,7 @@ request() {
 	local address=${url%%/*}
 	exec 8<>"/dev/tcp/${address%:*}/${address#*:}"
 	printf '%s /%s HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\nContent-Length: %d\r\n\r\n' "$1" "${url#*/}" "${3:-0}" >&8
-	[[ -z $3 ]] || head -c "$3" /dev/zero >&8
+	[[ -z $3 ]] || head -c "$3" /dev/urandom >&8
 	IFS= read -r -d '' reply <&8
 	[[ $reply == 'HTTP/1.1 200 '* ]] || { echo "$1 $2: $reply" >&2 && exit 2; }
 }
