@@ -23,6 +23,7 @@ func sshAgentFiles(c *cluster.Cluster, hosts string, flags ...string) (files []s
 func TestSSHSharedHomeGetsOneCopy(t *testing.T) {
 	c := newCluster(t, cluster.Names(6)...)
 	for _, h := range c.Workers {
+		h.WriteFile("/usr/local/bin/openssl", "#!/bin/sh\nexit 127\n", 0o755) // as when a library is missing
 		h.WriteFile("/usr/local/bin/sha256sum", "#!/bin/sh\necho >>~/verified\nexec /usr/bin/sha256sum\n", 0o755)
 	}
 	for range 2 {

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 )
 
 // ShareCPUs divides the CPUs that this process may use among ranks, and returns
@@ -51,7 +52,7 @@ func shareNear(cpus []cpu, mode string, ranks int, near []int) ([][]int, error) 
 
 // CPUQuota returns how many CPUs' worth of time this container may use, which
 // its affinity does not show. With no quota it returns math.MaxInt.
-func CPUQuota() int { return cpuQuota(os.DirFS("/sys/fs/cgroup")) }
+var CPUQuota = sync.OnceValue(func() int { return cpuQuota(os.DirFS("/sys/fs/cgroup")) })
 
 func cpuQuota(cgroup fs.FS) int {
 	text := readText(cgroup, "cpu.max")

@@ -179,9 +179,10 @@ if [ ! -x %[1]s ]; then echo it is mounted noexec; false; fi`, path); err != nil
 }
 
 // verify reports whether the file at path has b's content. A host with no tool
-// for SHA-256 sends the file back.
+// for SHA-256 sends the file back. OpenSSL comes first, as it takes a quarter of
+// sha256sum's time, which is the largest cost of a first launch.
 func verify(sh *shell, b *binary, path string) bool {
-	if output, err := sh.runf("sha256sum <%[1]s || shasum -a 256 <%[1]s", path); err == nil {
+	if output, err := sh.runf("openssl dgst -sha256 <%[1]s || sha256sum <%[1]s || shasum -a 256 <%[1]s", path); err == nil {
 		return strings.Contains(output, b.digest())
 	}
 	sum := sha256.New()

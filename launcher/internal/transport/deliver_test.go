@@ -36,15 +36,15 @@ func (s site) cacheEntries() []string {
 
 func needGNU(t *testing.T) {
 	t.Helper()
-	if exec.Command("sh", "-c", "stat -c %s / && sha256sum </dev/null").Run() != nil {
-		t.Skip("needs a stat that takes -c, and sha256sum")
+	if exec.Command("sh", "-c", "stat -c %s / && openssl version").Run() != nil {
+		t.Skip("needs a stat that takes -c, and openssl")
 	}
 }
 
 func TestSharedHomeGetsOneCopyAndLaterLaunchesHashNothing(t *testing.T) {
 	needGNU(t)
 	s := newSite(t, logIn)
-	uploads, hashes := s.spy("head"), s.spy("sha256sum")
+	uploads, hashes := s.spy("head"), s.spy("openssl")
 	for range 2 {
 		d := s.dialer(Config{}, 0)
 		var hosts errgroup.Group
