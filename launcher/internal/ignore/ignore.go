@@ -1,0 +1,116 @@
+// Package ignore matches paths against patterns in the syntax of gitignore(5).
+// It reads no file and needs no git. A path is a list of its names.
+package ignore
+
+import (
+	"slices"
+	"strings"
+)
+
+// Verdict is what the last pattern that matches a path says of it.
+type Verdict int
+
+// The verdicts. A pattern that starts with "!" gives Negated.
+const (
+	Unmentioned Verdict = iota
+	Matched
+	Negated
+)
+
+// Rules are patterns, of which later ones win. The zero value has none.
+type Rules []pattern
+
+type pattern struct {
+	// names are its parts between slashes.
+	names []string
+	// depth is how many names lead to the directory that it applies to.
+	depth int
+	// anchored says that it matches the whole path from there, and not just the last name.
+	anchored         bool
+	negated, dirOnly bool
+}
+
+// anyDepth is the part that matches any number of names.
+const anyDepth = "**"
+
+// Lines splits a file's text, which may have a byte order mark and CRLF endings.
+func Lines(text string) []string {
+	lines := strings.Split(strings.TrimPrefix(text, "\uFEFF"), "\n")
+	for i, line := range lines {
+		lines[i] = strings.TrimSuffix(line, "\r")
+	}
+	return lines
+}
+
+// With returns r and then the patterns of lines, which apply to the directory that
+// depth names lead to. It leaves r as it is.
+func (r Rules) With(lines []string, depth int) Rules {
+	r = slices.Clip(r)
+	for _, line := range lines {
+		if strings.HasPrefix(line, "#") {
+			continue
+		}
+		p := pattern{depth: depth}
+		line, p.negated = strings.CutPrefix(trimSpaces(line), "!")
+		line, p.dirOnly = strings.CutSuffix(line, "/")
+		if line == "" {
+			continue
+		}
+		p.anchored, p.names = strings.Contains(line, "/"), strings.Split(strings.TrimPrefix(line, "/"), "/")
+		for i, name := range p.names {
+			if len(name) > 1 && strings.Trim(name, "*") == "" {
+				p.names[i] = anyDepth
+			}
+		}
+		// "a/**" is all that is in a, but not a itself.
+		if p.anchored && p.names[len(p.names)-1] == anyDepth {
+			p.names = append(p.names, "*")
+		}
+		r = append(r, p)
+	}
+	return r
+}
+
+// trimSpaces drops the spaces at the end of a line, unless a backslash quotes one.
+func trimSpaces(line string) string {
+	trimmed := strings.TrimRight(line, " ")
+	if backslashes := len(trimmed) - len(strings.TrimRight(trimmed, `\`)); backslashes%2 == 1 && trimmed != line {
+		return trimmed + " "
+	}
+	return trimmed
+}
+
+// Match judges a path by itself, whatever the verdicts on the directories above it.
+// The path must lie below the directories of all the patterns.
+func (r Rules) Match(path []string, isDir bool) Verdict {
+	for i := len(r) - 1; i >= 0; i-- {
+		switch p := &r[i]; {
+		case p.dirOnly && !isDir:
+		case p.anchored && !matchNames(p.names, path[p.depth:]):
+		case !p.anchored && !matchName(p.names[0], path[len(path)-1]):
+		case p.negated:
+			return Negated
+		default:
+			return Matched
+		}
+	}
+	return Unmentioned
+}
+
+// NegatesBelow reports whether a pattern with "!" spells out a path that leads
+// through dir, as "!build/lib.so" does for build.
+func (r Rules) NegatesBelow(dir []string) bool {
+	return slices.ContainsFunc(r, func(p pattern) bool {
+		if !p.negated || !p.anchored {
+			return false
+		}
+		for i, name := range dir[p.depth:] {
+			if p.names[i] == anyDepth {
+				return i > 0
+			} else if i == len(p.names)-1 || !matchName(p.names[i], name) {
+				return false
+			}
+		}
+		return true
+	})
+}

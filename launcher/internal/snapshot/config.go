@@ -1,0 +1,95 @@
+package snapshot
+
+import (
+	"fmt"
+	"math"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// The limits of a tree. A manifest then fits in one message.
+const (
+	DefaultLimit = 512 << 20
+	maxEntries   = 200_000
+	maxNameBytes = 64 << 20
+)
+
+// Config is what planning decided about --sync and --fetch. It is plain data.
+type Config struct {
+	// Dir is the directory to send.
+	Dir string `json:"dir"`
+	// Limit bounds the sum of its files' sizes.
+	Limit int64 `json:"limit"`
+	// Skip are the paths of gorun's own output, which is not sent.
+	Skip []string `json:"skip"`
+	// Under is the user's --sync-dir, if any.
+	Under string `json:"under"`
+	// Environ is for finding git and its settings.
+	Environ []string `json:"-"`
+	// CopyOf is set if Dir is itself a snapshot, made for a coordinator. It is the
+	// directory on the user's machine.
+	CopyOf string `json:"-"`
+
+	// Fetch are patterns, and FetchDir where the files that they match go.
+	Fetch    []string `json:"-"`
+	FetchDir string   `json:"-"`
+	// Timeout bounds a step that has little to do. One that reads or writes a whole
+	// tree gets ten times as long.
+	Timeout time.Duration `json:"-"`
+}
+
+// FetchedName is that of Config.FetchDir. No directory of that name is sent.
+const FetchedName = "gorun-fetched"
+
+// Open returns the request for the snapshot of a job. Its tree has the name of the
+// user's directory, which some programs take for the project's.
+func (c *Config) Open(id string) Request {
+	name := filepath.Base(c.Dir)
+	if name == "/" || name == metaDir || strings.HasPrefix(name, replacedPrefix) {
+		name = "work"
+	}
+	return Request{Open: &Open{ID: id, Name: name, Under: c.Under}}
+}
+
+var units = []string{"B", "KiB", "MiB", "GiB", "TiB"}
+
+// ParseSize reads a size such as 800M, 1.5G or 2GiB. Each unit is 1024 of the last.
+func ParseSize(text string) (int64, error) {
+	number := strings.TrimSuffix(strings.TrimSuffix(strings.ToUpper(strings.TrimSpace(text)), "B"), "I")
+	scale := 1.0
+	for i, unit := range units[1:] {
+		if before, found := strings.CutSuffix(number, unit[:1]); found {
+			number, scale = before, math.Pow(1024, float64(i+1))
+			break
+		}
+	}
+	value, err := strconv.ParseFloat(strings.TrimSpace(number), 64)
+	if value *= scale; err == nil && value >= 1 && value < 1<<60 {
+		return int64(value), nil
+	}
+	return 0, fmt.Errorf("want a size such as 800M or 2G, not %q", text)
+}
+
+func size(bytes int64) string {
+	value, unit := float64(bytes), 0
+	for ; value >= 1024 && unit < len(units)-1; unit++ {
+		value /= 1024
+	}
+	return strings.TrimSuffix(fmt.Sprintf("%.1f", value), ".0") + " " + units[unit]
+}
+
+// amount describes the files and links among entries.
+func amount(entries []Entry) string {
+	files, bytes := 0, int64(0)
+	for _, e := range entries {
+		if !e.Mode.IsDir() {
+			files, bytes = files+1, bytes+e.Size
+		}
+	}
+	if files == 1 {
+		return "1 file (" + size(bytes) + ")"
+	}
+	return fmt.Sprintf("%d files (%s)", files, size(bytes))
+}

@@ -1,0 +1,226 @@
+package snapshot
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/rs/zerolog"
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
+)
+
+// These bound the launcher's memory, and keep a distant host's link busy.
+const (
+	putChunk     = 256 << 10
+	putWindow    = 8
+	copiesAtOnce = 32
+)
+
+// Variable gives the ranks a name for their snapshot's content.
+const Variable = "GORUN_SNAPSHOT"
+
+// ErrCopy matches the errors of a host that cannot take a snapshot.
+var ErrCopy = errors.New("--sync cannot copy the files there")
+
+// Job is the launcher's part in a job's snapshots. It is safe for concurrent use.
+type Job struct {
+	config *Config
+	id     string
+	log    zerolog.Logger
+	// copying ends with Stop.
+	copying context.Context
+	stop    context.CancelFunc
+	slots   *semaphore.Weighted
+	// sent and due count the bytes of the copies that have begun, and received those
+	// that have been fetched.
+	sent, due, received atomic.Int64
+
+	mu     sync.Mutex
+	latest *take
+	copies map[string]*sharedCopy
+}
+
+// take is one reading of the user's directory. The rest is set when done is closed.
+type take struct {
+	done chan struct{}
+	*frozen
+	err error
+}
+
+// sharedCopy is the snapshot of all hosts with one Place.Token. Whichever comes first
+// makes the copy, and the next takes over if that fails.
+type sharedCopy struct {
+	turn *semaphore.Weighted
+	// digest is that of the manifest, once the copy is whole. The turn guards it.
+	digest string
+}
+
+// NewJob reads no file.
+func NewJob(config *Config, id string, log zerolog.Logger) *Job {
+	j := &Job{config: config, id: id, log: log, slots: semaphore.NewWeighted(copiesAtOnce), copies: map[string]*sharedCopy{}}
+	j.copying, j.stop = context.WithCancel(context.Background())
+	return j
+}
+
+// Take starts to read the user's directory, for all later calls of Bring. If that
+// fails, an earlier reading stays in use. With none, failed is told.
+func (j *Job) Take(failed func(error)) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	last, t := j.latest, &take{done: make(chan struct{})}
+	j.latest = t
+	go func() {
+		defer close(t.done)
+		if last != nil {
+			<-last.done
+		}
+		// A spare's copy may still be reading the last one's file, which is therefore
+		// left for the garbage collector to close.
+		switch t.frozen, t.err = freeze(j.copying, j.config); {
+		case t.err == nil:
+			j.log.Debug().Msgf("snapshot %s has %s of %s", t.digest, amount(t.entries), j.config.Dir)
+		case j.copying.Err() != nil:
+		case last != nil && last.err == nil:
+			j.log.Warn().Msgf("the job keeps the files that it had: %v", t.err)
+			t.frozen, t.err = last.frozen, nil
+		default:
+			failed(t.err)
+		}
+	}()
+}
+
+// Stop ends the copies that are under way, and frees the launcher's own.
+func (j *Job) Stop() {
+	j.stop()
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if t := j.latest; t != nil {
+		go func() {
+			if <-t.done; t.err == nil {
+				_ = t.contents.Close()
+			}
+		}()
+	}
+}
+
+// Progress describes the copies, for those who wait for them.
+func (j *Job) Progress() string {
+	if due := j.due.Load(); due > 0 {
+		return fmt.Sprintf("--sync to copy the files (%s of %s)", size(j.sent.Load()), size(due))
+	}
+	return "--sync to compare the files"
+}
+
+// Copy is a whole snapshot on a host.
+type Copy struct {
+	Place
+	manifest *manifest
+}
+
+// Bring returns once a host has the latest files. Take must have been called.
+func (j *Job) Bring(ctx context.Context, host string, call Call) (Copy, error) {
+	opened, err := j.within(1, call)(ctx, j.config.Open(j.id))
+	if err != nil {
+		return Copy{}, j.copyError(err)
+	}
+	j.mu.Lock()
+	shared := cmp.Or(j.copies[opened.Place.Token], &sharedCopy{turn: semaphore.NewWeighted(1)})
+	j.copies[opened.Place.Token] = shared
+	j.mu.Unlock()
+	if err := shared.turn.Acquire(ctx, 1); err != nil {
+		return Copy{}, context.Cause(ctx)
+	}
+	// The copy outlasts ctx. Its host would go on with it anyway, and the next host of
+	// the same file system must not begin until then.
+	result := make(chan error, 1)
+	var t *take
+	go func() {
+		defer shared.turn.Release(1)
+		j.mu.Lock()
+		t = j.latest
+		j.mu.Unlock()
+		if <-t.done; t.err != nil || shared.digest == t.digest {
+			result <- t.err
+			return
+		}
+		shared.digest = ""
+		err := j.send(host, j.within(10, call), t.frozen)
+		if err == nil {
+			shared.digest = t.digest
+		}
+		result <- j.copyError(err)
+	}()
+	select {
+	case <-ctx.Done():
+		return Copy{}, context.Cause(ctx)
+	case err := <-result:
+		if err != nil {
+			return Copy{}, err
+		}
+		return Copy{opened.Place, t.manifest}, nil
+	}
+}
+
+func (j *Job) copyError(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%w: %w\n  --sync-dir names another place for them", ErrCopy, err)
+}
+
+var errNoAnswer = errors.New("no answer")
+
+// within gives each call so many times the time-out.
+func (j *Job) within(times time.Duration, call Call) Call {
+	limit := times * min(j.config.Timeout, 24*time.Hour)
+	return func(ctx context.Context, r Request) (Reply, error) {
+		ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("%w within %v (see --start-timeout)", errNoAnswer, limit))
+		defer cancel()
+		return call(ctx, r)
+	}
+}
+
+func (j *Job) send(host string, call Call, f *frozen) error {
+	ctx := j.copying
+	reply, err := call(ctx, Request{Update: &Update{Digest: f.digest}})
+	if err != nil {
+		return err
+	} else if err := j.slots.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer j.slots.Release(1)
+	if reply.NeedManifest {
+		if reply, err = call(ctx, Request{Update: &Update{Digest: f.digest, Manifest: []byte(f.text)}}); err != nil {
+			return err
+		}
+	}
+	if reply.Replaced != "" {
+		j.log.Warn().Msgf("%s: your edits replace files that the ranks wrote, which are now in %s", host, reply.Replaced)
+	}
+	contents, total, err := f.reader(reply.Need)
+	if err != nil {
+		return err
+	}
+	j.log.Debug().Msgf("%s: sending %d of the snapshot's files (%s)", host, len(reply.Need), size(total))
+	j.due.Add(total)
+	puts, ctx := errgroup.WithContext(ctx)
+	puts.SetLimit(putWindow)
+	for offset := int64(0); offset < total; offset += putChunk {
+		data := make([]byte, min(putChunk, total-offset))
+		if _, err := io.ReadFull(contents, data); err != nil || ctx.Err() != nil {
+			return cmp.Or(puts.Wait(), err, context.Cause(ctx))
+		}
+		puts.Go(func() error {
+			_, err := call(ctx, Request{Put: &Put{Offset: offset, Data: data}})
+			j.sent.Add(int64(len(data)))
+			return err
+		})
+	}
+	return puts.Wait()
+}

@@ -1,0 +1,114 @@
+package snapshot
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io/fs"
+	"strconv"
+	"strings"
+)
+
+// Entry is a file, a directory or a symbolic link.
+type Entry struct {
+	// Path is relative to the tree.
+	Path string
+	Mode fs.FileMode
+	// Size and Time, in Unix nanoseconds, are set for a file.
+	Size, Time int64
+	// Content is a link's target or, in a manifest, a file's SHA-256 in hex.
+	Content string
+}
+
+// modeBits are the parts of a mode that are kept, beside the type.
+const modeBits = fs.ModePerm | fs.ModeSetuid | fs.ModeSetgid | fs.ModeSticky
+
+func entryOf(path string, info fs.FileInfo) Entry {
+	e := Entry{Path: path, Mode: info.Mode() & (fs.ModeType | modeBits)}
+	if e.Mode.IsRegular() {
+		e.Size, e.Time = info.Size(), info.ModTime().UnixNano()
+	} else if e.isLink() {
+		e.Mode = fs.ModeSymlink // only some systems give a link permissions
+	}
+	return e
+}
+
+func (e Entry) isLink() bool { return e.Mode&fs.ModeSymlink != 0 }
+
+// sameContent ignores permissions and times.
+func (e Entry) sameContent(other Entry) bool {
+	return e.Mode.Type() == other.Mode.Type() && e.Content == other.Content
+}
+
+// A manifest lists a tree. Each entry comes after its directory's, so whoever makes
+// them in order never passes through a link.
+type manifest struct {
+	entries []Entry
+	index   map[string]int
+	// text is the stored form, and digest its name.
+	text, digest string
+}
+
+// format starts each stored file. A snapshot of another format is left alone.
+const format = "gorun snapshot 1\n"
+
+// newManifest ends each field with a NUL, which no path can hold. That reads many
+// times faster than CBOR or JSON would, and every launch reads two on every host.
+func newManifest(entries []Entry) (*manifest, error) {
+	text := []byte(format)
+	for _, e := range entries {
+		text = fmt.Appendf(text, "%s\x00%d\x00%d\x00%d\x00%s\x00", e.Path, uint32(e.Mode), e.Size, e.Time, e.Content)
+	}
+	return parseManifest(string(text))
+}
+
+var errManifest = errors.New("the list of the snapshot's files is damaged")
+
+func parseManifest(text string) (*manifest, error) {
+	const fields = 5
+	rest, ok := strings.CutPrefix(text, format)
+	count := strings.Count(rest, "\x00") / fields
+	m := &manifest{entries: make([]Entry, 0, count), index: make(map[string]int, count), text: text}
+	field := func() (value string) {
+		value, after, found := strings.Cut(rest, "\x00")
+		rest, ok = after, ok && found
+		return value
+	}
+	number := func() int64 {
+		n, err := strconv.ParseInt(field(), 10, 64)
+		ok = ok && err == nil
+		return n
+	}
+	for ok && rest != "" {
+		e := Entry{Path: field(), Mode: fs.FileMode(number()), Size: number(), Time: number(), Content: field()}
+		ok = ok && m.fits(e)
+		m.index[e.Path], m.entries = len(m.entries), append(m.entries, e)
+	}
+	if !ok {
+		return nil, errManifest
+	}
+	sum := sha256.Sum256([]byte(text))
+	m.digest = hex.EncodeToString(sum[:16])
+	return m, nil
+}
+
+// fits reports whether e is a new name in a directory that has been listed.
+func (m *manifest) fits(e Entry) bool {
+	name := e.Path
+	if slash := strings.LastIndexByte(name, '/'); slash >= 0 {
+		if parent, listed := m.find(name[:slash]); !listed || !parent.Mode.IsDir() {
+			return false
+		}
+		name = name[slash+1:]
+	}
+	_, twice := m.index[e.Path]
+	return !twice && name != "" && name != "." && name != ".." && e.Size >= 0 && (e.Mode.IsRegular() || e.Mode.IsDir() || e.isLink())
+}
+
+func (m *manifest) find(path string) (Entry, bool) {
+	if i, listed := m.index[path]; listed {
+		return m.entries[i], true
+	}
+	return Entry{}, false
+}

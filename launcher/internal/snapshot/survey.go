@@ -1,0 +1,197 @@
+package snapshot
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// state is what has become of an entry that was sent.
+type state uint8
+
+const (
+	// gone means that it is missing, or that what is there is a rank's.
+	gone state = iota
+	intact
+	// retouched means that only its permissions or its time have changed.
+	retouched
+)
+
+// A survey compares a tree with its manifest, to tell gorun's files from the ranks'.
+type survey struct {
+	*manifest
+	// states are by entry.
+	states []state
+	// litter is what ranks made that is not worth keeping: Python's caches, and empty
+	// directories. A directory comes after what is in it.
+	litter []string
+
+	ctx  context.Context
+	tree string
+	// sealed is when the first copy was whole, by the file system's clock.
+	sealed int64
+	// output hears of each thing that ranks wrote. An error from it ends the survey. If
+	// it is nil, the ranks' own directories are not entered.
+	output  func(Entry) error
+	outputs int
+}
+
+func (d snapshotDir) survey(ctx context.Context, tree string, output func(Entry) error) (*survey, error) {
+	m, err := d.manifest()
+	if err != nil {
+		return nil, err
+	}
+	var seal unix.Stat_t
+	_ = unix.Stat(d.meta("sealed"), &seal) // without it every file is read
+	s := &survey{manifest: m, states: make([]state, len(m.entries)), ctx: ctx, tree: tree, sealed: seal.Ctim.Nano(), output: output}
+	if err := s.walk(""); !errors.Is(err, fs.ErrNotExist) {
+		return s, err
+	}
+	return s, nil // the user has removed the tree
+}
+
+// firstOutput returns the path of something that ranks wrote, and notes it for later
+// jobs. If there is nothing, it returns the whole survey.
+func (d snapshotDir) firstOutput(ctx context.Context, tree string) (s *survey, wrote string, err error) {
+	beside, err := os.ReadDir(string(d))
+	for _, entry := range beside {
+		if entry.Name() != metaDir && entry.Name() != filepath.Base(tree) {
+			wrote = "../" + entry.Name()
+		}
+	}
+	if err == nil {
+		s, err = d.survey(ctx, tree, func(e Entry) error {
+			wrote = e.Path
+			return fs.SkipAll
+		})
+	}
+	if wrote == "" {
+		return s, "", err
+	}
+	_ = os.WriteFile(d.meta("kept"), []byte(wrote), 0o600) // it only saves time
+	return nil, wrote, nil
+}
+
+// cached matches what Python and Numba keep in a pythonCache, half-written files included.
+var cached = regexp.MustCompile(`\.(pyc|nbi|nbc)(\.|$)`)
+
+// walk enters no link. The prefix is empty, or a directory's path and a slash.
+func (s *survey) walk(prefix string) error {
+	dir, err := os.OpenFile(filepath.Join(s.tree, prefix), os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
+	if errors.Is(err, fs.ErrPermission) && prefix != "" {
+		return s.wrote(Entry{Path: path.Clean(prefix), Mode: fs.ModeDir})
+	} else if err != nil {
+		return err
+	}
+	defer func() { _ = dir.Close() }()
+	children, err := dir.Readdirnames(0)
+	if err = cmp.Or(err, context.Cause(s.ctx)); err != nil {
+		return err
+	}
+	fd := int(dir.Fd())
+	for _, name := range children {
+		// This is the whole cost of an unchanged tree, so it avoids package os.
+		var stat unix.Stat_t
+		if err = unix.Fstatat(fd, name, &stat, unix.AT_SYMLINK_NOFOLLOW); err == nil {
+			err = s.visit(prefix+name, &stat)
+		}
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *survey) visit(relative string, stat *unix.Stat_t) (err error) {
+	found := Entry{Path: relative, Mode: modeOf(stat)}
+	if found.isLink() {
+		if found.Content, err = os.Readlink(filepath.Join(s.tree, relative)); err != nil {
+			return err
+		}
+	} else if found.Mode.IsRegular() {
+		found.Size, found.Time = stat.Size, stat.Mtim.Nano()
+	}
+	i, sent := s.index[relative]
+	if sent {
+		s.states[i] = s.compare(s.entries[i], found, stat.Ctim.Nano())
+		sent = s.states[i] != gone
+	}
+	switch before := s.outputs; {
+	case found.Mode.IsDir() && (sent || s.output != nil || path.Base(relative) == pythonCache):
+		if err = s.walk(relative + "/"); !sent && s.outputs == before {
+			s.litter = append(s.litter, relative)
+		}
+		return err
+	case sent:
+		return nil
+	case found.Mode.IsRegular() && strings.HasSuffix("/"+path.Dir(relative), "/"+pythonCache) && cached.MatchString(path.Base(relative)):
+		s.litter = append(s.litter, relative)
+		return nil
+	}
+	return s.wrote(found)
+}
+
+func (s *survey) wrote(e Entry) error {
+	if s.outputs++; s.output == nil {
+		return nil
+	}
+	return s.output(e)
+}
+
+// compare reads a file only if it may have been changed since the seal. No program can
+// set a file's time of change back, so a rewrite of the same size and date shows too.
+func (s *survey) compare(sent, found Entry, changed int64) state {
+	const second = 1e9 // all that some file systems keep
+	sameTime := found.Time == sent.Time || found.Time == sent.Time-sent.Time%second
+	if found.Mode.IsRegular() && found.Size == sent.Size {
+		if found.Content = sent.Content; !sameTime || changed >= s.sealed {
+			found.Content = hashOf(filepath.Join(s.tree, sent.Path), sent.Size)
+		}
+	}
+	switch {
+	case !found.sameContent(sent):
+		return gone
+	case found.Mode != sent.Mode || !sameTime:
+		return retouched
+	}
+	return intact
+}
+
+// hashOf returns that of a file of the expected size, and "" if it cannot be read.
+func hashOf(path string, size int64) string {
+	if _, hash, err := copyFile(io.Discard, path, size+1); err == nil {
+		return hash
+	}
+	return ""
+}
+
+func modeOf(stat *unix.Stat_t) fs.FileMode {
+	mode := fs.FileMode(stat.Mode) & fs.ModePerm
+	if stat.Mode&unix.S_ISUID != 0 {
+		mode |= fs.ModeSetuid
+	}
+	if stat.Mode&unix.S_ISGID != 0 {
+		mode |= fs.ModeSetgid
+	}
+	if stat.Mode&unix.S_ISVTX != 0 {
+		mode |= fs.ModeSticky
+	}
+	switch stat.Mode & unix.S_IFMT {
+	case unix.S_IFREG:
+		return mode
+	case unix.S_IFDIR:
+		return mode | fs.ModeDir
+	case unix.S_IFLNK:
+		return fs.ModeSymlink
+	}
+	return mode | fs.ModeIrregular
+}

@@ -1,0 +1,224 @@
+package snapshot
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"syscall"
+	"time"
+)
+
+// An update turns a tree into that of a manifest. The tree is empty, or an earlier
+// job's, or this job's own after "gorun job restart". No rank runs in it meanwhile.
+//
+// It stays inside the tree because it makes sure of each directory, never following a
+// link, before it touches what is in it.
+type update struct {
+	ctx  context.Context
+	dir  snapshotDir
+	tree string
+	// staging is a directory for files on their way in or out.
+	staging string
+	// old is what the tree holds, and want is nil until it is known what it should.
+	old  *survey
+	want *manifest
+	// live says that ranks may have written in the tree. Each file is then replaced in
+	// one step, since half of one would pass for a rank's.
+	live bool
+	// replaced is where ranks' files have been moved to, if any have.
+	replaced string
+	// restamp are the directories whose permissions are set last.
+	restamp []int
+
+	// missing has the files to make, by hash. Need has the first of each that the host
+	// lacks, until it has arrived.
+	missing map[string][]int
+	need    []int
+	// file is the one that is arriving, with left bytes to come. Offset is the next Put's.
+	file         *os.File
+	left, offset int64
+}
+
+// newUpdate finds the tree to start from.
+func newUpdate(ctx context.Context, dir snapshotDir, tree, user string) (*update, error) {
+	u := &update{ctx: ctx, dir: dir, tree: tree, staging: dir.meta("staging/" + user), missing: map[string][]int{}}
+	if err := cmp.Or(removeAll(filepath.Dir(u.staging)), os.MkdirAll(u.staging, 0o700)); err != nil {
+		return nil, err
+	}
+	var err error
+	u.old, err = dir.survey(ctx, tree, nil)
+	if u.live = err == nil; errors.Is(err, errUnfinished) {
+		if err = removeAll(tree); err == nil {
+			u.old = cmp.Or(dir.reuse(ctx, tree, u.staging), &survey{manifest: &manifest{}})
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	return u, os.MkdirAll(tree, 0o755)
+}
+
+func (u *update) path(e Entry) string { return u.tree + "/" + e.Path }
+
+// begin does all that needs no content from the launcher.
+func (u *update) begin(want *manifest) error {
+	u.want = want
+	salvaged, err := u.removeOld()
+	for i := 0; i < len(want.entries) && err == nil; i++ {
+		err = cmp.Or(u.provide(i), context.Cause(u.ctx))
+	}
+	if err != nil {
+		return err
+	}
+	if len(u.missing) > 0 {
+		donors := u.dir.donors(u.tree, u.missing)
+		for i, e := range u.old.entries {
+			if e.Mode.IsRegular() && u.old.states[i] != gone && u.missing[e.Content] != nil {
+				donors[e.Content] = []string{cmp.Or(salvaged[e.Content], u.path(e))}
+			}
+		}
+		if err := u.copyMissing(donors); err != nil {
+			return err
+		}
+	}
+	return u.next()
+}
+
+// stays reports whether an entry that was sent before is wanted with the same content.
+func (u *update) stays(old Entry) bool {
+	e, wanted := u.want.find(old.Path)
+	return wanted && e.sameContent(old)
+}
+
+// removeOld takes out those of gorun's own files that are no longer wanted. It returns
+// where they now are, by hash, as the new tree may have them under other names.
+func (u *update) removeOld() (salvaged map[string]string, _ error) {
+	for i, e := range u.old.entries {
+		if e.Mode.IsDir() && (u.old.states[i] == retouched || u.old.states[i] == intact && e.Mode&0o700 != 0o700) {
+			if u.old.states[i] = retouched; os.Chmod(u.path(e), 0o700) != nil {
+				return nil, fmt.Errorf("cannot make %s writable", u.path(e))
+			}
+		}
+	}
+	// Python would trust a cache whose source has a new text but the old size and date.
+	for _, relative := range u.old.litter {
+		_ = os.Remove(filepath.Join(u.tree, relative))
+	}
+	salvaged = map[string]string{}
+	for i, e := range slices.Backward(u.old.entries) {
+		switch {
+		case u.old.states[i] == gone || u.stays(e):
+		case e.Mode.IsDir():
+			_ = syscall.Rmdir(u.path(e)) // it stays if ranks have files in it
+		default:
+			to := filepath.Join(u.staging, strconv.Itoa(i))
+			if err := os.Rename(u.path(e), to); err != nil {
+				return nil, err
+			} else if e.Mode.IsRegular() {
+				salvaged[e.Content] = to
+			}
+		}
+	}
+	return salvaged, nil
+}
+
+// provide sees to one of the wanted entries, or lists it as missing.
+func (u *update) provide(i int) error {
+	e := u.want.entries[i]
+	j, sentBefore := u.old.index[e.Path]
+	unedited := sentBefore && u.old.entries[j].sameContent(e)
+	present := unedited && u.old.states[j] != gone
+	if present && u.old.states[j] == intact && u.old.entries[j] == e {
+		return nil
+	}
+	if info, err := u.ranksOwn(e, present); err == nil {
+		// A rank's version of a file stays until the user edits theirs.
+		if unedited && !e.Mode.IsDir() {
+			return nil
+		}
+		if present = u.isAlready(e, info); !present {
+			if err := u.moveAside(e); err != nil {
+				return err
+			}
+		}
+	}
+	switch {
+	case e.Mode.IsDir():
+		if u.restamp = append(u.restamp, i); present {
+			return os.Chmod(u.path(e), 0o700)
+		}
+		return os.Mkdir(u.path(e), 0o700)
+	case e.isLink():
+		if present {
+			return nil
+		}
+		return os.Symlink(e.Content, u.path(e))
+	case present:
+		return stamp(u.path(e), e)
+	}
+	u.missing[e.Content] = append(u.missing[e.Content], i)
+	return nil
+}
+
+// ranksOwn describes what ranks have put at an entry's path, if gorun's is not present.
+func (u *update) ranksOwn(e Entry, present bool) (fs.FileInfo, error) {
+	if present || !u.live {
+		return nil, fs.ErrNotExist
+	}
+	return os.Lstat(u.path(e))
+}
+
+// isAlready reports whether what is at an entry's path has the entry's content, as
+// after an update that was interrupted.
+func (u *update) isAlready(e Entry, info fs.FileInfo) bool {
+	found := entryOf(e.Path, info)
+	if found.isLink() {
+		found.Content, _ = os.Readlink(u.path(e))
+	} else if found.Mode.IsRegular() && found.Size == e.Size {
+		found.Content = hashOf(u.path(e), e.Size)
+	}
+	return found.sameContent(e)
+}
+
+func (u *update) moveAside(e Entry) (err error) {
+	for n := 1; u.replaced == ""; n++ {
+		dir := u.dir.join(replacedPrefix + strconv.Itoa(n))
+		if err = os.Mkdir(dir, 0o700); err == nil {
+			u.replaced = dir
+		} else if !errors.Is(err, fs.ErrExist) {
+			return err
+		}
+	}
+	to := filepath.Join(u.replaced, e.Path)
+	return cmp.Or(os.MkdirAll(filepath.Dir(to), 0o700), os.Rename(u.path(e), to))
+}
+
+func stamp(path string, e Entry) error {
+	return cmp.Or(os.Chmod(path, e.Mode), os.Chtimes(path, time.Time{}, time.Unix(0, e.Time)))
+}
+
+// commit makes the tree one that ranks may start in.
+func (u *update) commit() error {
+	for _, i := range slices.Backward(u.restamp) {
+		if e := u.want.entries[i]; os.Chmod(u.path(e), e.Mode) != nil {
+			return fmt.Errorf("cannot set the permissions of %s", u.path(e))
+		}
+	}
+	// A later seal would vouch for the files that ranks have rewritten.
+	if !u.live {
+		if err := os.WriteFile(u.dir.meta("sealed"), []byte(format), 0o600); err != nil {
+			return err
+		}
+	}
+	draft := filepath.Join(u.staging, "manifest")
+	if err := os.WriteFile(draft, []byte(u.want.text), 0o600); err != nil {
+		return err
+	}
+	return cmp.Or(os.Rename(draft, u.dir.meta("manifest")), removeAll(filepath.Dir(u.staging)))
+}
