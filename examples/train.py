@@ -3,7 +3,7 @@
 A small neural network learns which points lie inside a circle. Each rank
 computes the gradient on its own share of the points, and all ranks apply the
 mean. They find each other through RANK, WORLD_SIZE, MASTER_ADDR and
-MASTER_PORT, as PyTorch does.
+MASTER_PORT, as PyTorch does. Given a file's name, rank 0 saves the weights there.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ import os
 import random
 import socket
 import struct
+import sys
 import time
 
 POINTS, HIDDEN, STEPS = 256, 8, 200
@@ -110,6 +111,9 @@ def main() -> None:
         if group.rank == 0 and step % 50 == 0:
             print(f"step {step:3}: loss {loss:.3f}, accuracy {accuracy:.0%}", flush=True)
 
+    if group.rank == 0 and len(sys.argv) > 1:
+        with open(sys.argv[1], "w") as checkpoint:
+            checkpoint.write(repr(weights))
     digest = hashlib.sha256(repr(weights).encode()).hexdigest()[:12]
     print(f"rank {group.rank} of {group.size}: weights {digest}")
 

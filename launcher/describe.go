@@ -45,6 +45,7 @@ func (p *Plan) Describe(w io.Writer) error {
 		row("spares", hostfile.Format(p.spares()))
 	}
 	row("directory", p.spec.Dir)
+	p.describeSync(row)
 	row("program", transport.Quote(p.spec.Command))
 	shown, hidden := p.settings()
 	row("variables", strings.Join(slices.Concat(shown, hidden), " "))

@@ -31,6 +31,8 @@ type handover struct {
 	Coordinator hostfile.Host
 	Dir         string
 	Umask       int
+	// Source is set if such a job has --sync.
+	Source *record.Source
 
 	link *detach.Link
 }
@@ -91,6 +93,11 @@ func handOver(ctx context.Context, o Options, coordinator string, console Consol
 			if err := h.packFor(host, dialer); err != nil {
 				return nil, 0, err
 			}
+			release, err := h.sendSource(ctx, p, console.Log)
+			if err != nil {
+				return nil, 0, err
+			}
+			defer release()
 		}
 	}
 	dialing, cancel := context.WithTimeout(ctx, p.spec.StartTimeout)
@@ -140,8 +147,9 @@ func runDetached() (int, error) {
 
 func (h *handover) run(ctx context.Context, console Console) int {
 	var p *Plan
-	var err error
-	if h.Coordinator.Name != "" {
+	release, err := h.holdSource()
+	defer release()
+	if h.Coordinator.Name != "" && err == nil {
 		err = h.unpack()
 	}
 	if h.Options.Listed = true; err == nil {
@@ -154,6 +162,9 @@ func (h *handover) run(ctx context.Context, console Console) int {
 		}
 		console.Log.Error().Msg(errors.Join(err, ReportRefusal(h.Options, status, err)).Error())
 		return status
+	}
+	if h.Source != nil && p.spec.Sync != nil {
+		p.spec.Sync.CopyOf = h.Source.Config.Dir
 	}
 	p.detached, console.Signals = h, NotifySignals()
 	return p.Run(ctx, console)

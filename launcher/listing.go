@@ -31,7 +31,8 @@ type JobCommand struct {
 // Run prints the answer, and returns the status to exit with.
 func (c JobCommand) Run(ctx context.Context, console Console) (int, error) {
 	return control.Command{Verb: c.Verb, Job: c.Job, Signal: c.Signal, JSON: c.JSON, Follow: c.Follow, Environ: c.Environ,
-		Stdout: console.Stdout, Stderr: console.Stderr, Log: console.Log}.Run(ctx)
+		Stdout: console.Stdout, Stderr: console.Stderr, Log: console.Log,
+		BeforeRestart: func(r record.Record) error { return resendSource(ctx, r, c.Environ, console.Log) }}.Run(ctx)
 }
 
 // list makes a job known to "gorun job", and returns what must be told of its end.
@@ -52,7 +53,7 @@ func (p *Plan) list(j *job.Job, watcher *watch.Watcher) (func(*outcome.Attempt),
 		Look:  output.Console{Config: p.output, Level: j.Log.GetLevel(), Format: formatMessage},
 	}
 	if p.detached != nil {
-		config.Login.Host = p.detached.Coordinator
+		config.Login.Host, config.Source = p.detached.Coordinator, p.detached.Source
 	}
 	server, err := control.Serve(config)
 	if err != nil {

@@ -37,6 +37,13 @@ type Options struct {
 	Command []string
 	// Dir is where ranks start; empty means the current directory.
 	Dir string
+	// Sync sends Dir to the hosts, and has the ranks start in a snapshot of it. The
+	// snapshots are kept under SyncDir, or in the home. SyncLimit is in bytes.
+	Sync      bool
+	SyncDir   string
+	SyncLimit int64
+	// Fetch are patterns, as in a .gitignore, of the ranks' files to bring back from there.
+	Fetch []string
 	// Environ is the launcher's own environment, as from os.Environ.
 	Environ []string
 	// Env holds NAME=value to set a variable for every rank, or NAME to

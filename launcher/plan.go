@@ -61,6 +61,8 @@ type Plan struct {
 	toolOptional bool
 	// gaveMPIFlag says that there was --mpirun, --mpi-args or --binding-args.
 	gaveMPIFlag bool
+	// synced says how much --sync would send.
+	synced string
 	// idle says that another copy of this process runs the job.
 	idle bool
 	// detached is set in a launcher that Detach has started.
@@ -99,6 +101,9 @@ func planHosts(ctx context.Context, o Options) (*Plan, error) {
 }
 
 func (p *Plan) planLaunch(ctx context.Context) error {
+	if err := p.planSync(ctx); err != nil {
+		return err
+	}
 	if err := p.placeRanks(); err != nil {
 		return err
 	}

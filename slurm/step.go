@@ -222,8 +222,11 @@ func (a *Allocation) Nodes(hosts []hostfile.Host) []string {
 	return names
 }
 
-// Harmless reports whether a line of srun's only remarks on gorun's own options.
-func Harmless(line string) bool { return strings.HasSuffix(line, "lacks support for cpu binding") }
+// Harmless reports whether a line of srun's only remarks on gorun's own options, or
+// says that a node lacks srun's directory. Gorun's tasks do not need that directory.
+func Harmless(line string) bool {
+	return strings.HasSuffix(line, "lacks support for cpu binding") || strings.Contains(line, "couldn't chdir to") && strings.HasSuffix(line, "going to /tmp instead")
+}
 
 // HasPlugin reports whether this Slurm offers an MPI plugin, "pmix" or "pmi2".
 func HasPlugin(ctx context.Context, srun Srun, plugin string) (bool, error) {

@@ -96,6 +96,16 @@ func newTable(r *request) table {
 			{names: "--config-file", arg: "FILE", set: text(&r.configFile),
 				help: "Read Horovod's YAML settings. Flags win over the file."},
 		}},
+		{title: "Sending your code", flags: []*flag{
+			{names: "--sync", set: constant(&o.Sync, true), added: true,
+				help: "Send the working directory to the hosts, less what git or `.gorunignore` ignores, and run in a snapshot of it."},
+			{names: "--fetch", arg: "PATTERN", set: list(&o.Fetch, whole), added: true,
+				help: "At the end, copy the ranks' files that match to `gorun-fetched/`: `'*.pt'`."},
+			{names: "--sync-dir", arg: "DIR", set: text(&o.SyncDir), added: true,
+				help: "Keep the snapshots under DIR on each host. Default: in the home."},
+			{names: "--sync-limit", arg: "SIZE", set: parsed(&o.SyncLimit, launcher.ParseSize), added: true,
+				help: "Refuse to send more than SIZE. Default: 512M."},
+		}},
 		{title: "Output", flags: []*flag{
 			{names: "--output-filename", arg: "DIR", set: text(&o.OutputDir),
 				help: "Also write each rank's output under `DIR/rank.N/`."},

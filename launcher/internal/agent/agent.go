@@ -25,6 +25,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/netprobe"
 	"github.com/gorun/gorun/launcher/internal/preload"
 	"github.com/gorun/gorun/launcher/internal/proctree"
+	"github.com/gorun/gorun/launcher/internal/snapshot"
 	"github.com/gorun/gorun/launcher/internal/wire"
 )
 
@@ -75,11 +76,13 @@ type Agent struct {
 	scratch []string
 	// preloaded are Pythons that outlast a generation. It needs no lock.
 	preloaded preload.Pool
+	// snapshot is the job's, under --sync. It needs no lock.
+	snapshot *snapshot.Host
 }
 
 // New returns the agent for the launcher at the other end of stream.
 func New(stream io.ReadWriteCloser, host Host) *Agent {
-	a := &Agent{host: host, conn: wire.NewConn(stream)}
+	a := &Agent{host: host, conn: wire.NewConn(stream), snapshot: snapshot.NewHost(host.Environ, host.Guard)}
 	a.window.changed.L = &a.window.mu
 	a.current = a.newGeneration()
 	return a
@@ -215,6 +218,8 @@ func (a *Agent) answer(request any) any {
 		reply, err = a.generation().examine(m)
 	case bandwidth.Request:
 		reply, err = bandwidth.Answer(m)
+	case snapshot.Request:
+		reply, err = a.snapshot.Answer(m)
 	case wire.Scratch:
 		err = a.makeScratch(m)
 	case wire.Exchange:
@@ -251,6 +256,7 @@ func (a *Agent) end() error {
 	g.closeServers()
 	g.litter.remove()
 	a.forgetTools()
+	a.snapshot.Close()
 	if len(left) > 0 {
 		return fmt.Errorf("process %d and %d more did not die of SIGKILL", left[0].PID, len(left)-1)
 	}

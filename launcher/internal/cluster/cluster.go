@@ -60,9 +60,10 @@ type Cluster struct {
 	lasting context.Context
 	hangUp  context.CancelFunc
 	// reach starts agents that do not depend on any generation.
-	reach  reach
-	stdin  input
-	spares spares
+	reach     reach
+	stdin     input
+	spares    spares
+	snapshots snapshots
 	// generation is the current one. Only Do changes it, with mu held.
 	generation *generation
 
@@ -225,6 +226,7 @@ func (c *Cluster) Close() {
 	defer c.Dialer.Close()
 	defer c.hangUp()
 	c.takeSpares(func(string) bool { return true })
+	c.endSnapshots()
 	c.headMu.Lock()
 	head := c.head
 	c.headMu.Unlock()

@@ -58,6 +58,7 @@ type Examination struct {
 // Examine goes through the start-up with every host, in place of a run. A host that
 // fails does not stop the others.
 func (c *Cluster) Examine(ctx context.Context, q Questions) (e Examination) {
+	c.takeSnapshot(false)
 	g, p := c.newGeneration(c.Plan, 0), newParty(q.Hosts)
 	done := c.await(p.awaited)
 	err := c.reach.connect(ctx, p)
@@ -101,6 +102,7 @@ func (c *Cluster) Examine(ctx context.Context, q Questions) (e Examination) {
 		f := of[m]
 		f.Link, f.Asked = m.host.link, time.Now()
 		f.Facts, f.Err = fleet.Call[hostinfo.Facts](ctx, m.host.Agent, wire.Survey{Layout: m.layout, Mpirun: q.Mpirun})
+		m.factsAsSent(&f.Facts)
 		f.Answered, f.Unhealthy = time.Now(), whatOf(m.checkHealth(ctx))
 		return nil
 	})

@@ -68,6 +68,7 @@ func (c *Cluster) newGeneration(p *plan.Job, attempt int) *generation {
 }
 
 func (c *Cluster) open(o run.Open) {
+	c.takeSnapshot(o.Asked)
 	g := c.newGeneration(c.Plan, o.Attempt)
 	if o.Fallback {
 		g.plan = c.Plan.Fallback

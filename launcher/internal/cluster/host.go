@@ -14,6 +14,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/netprobe"
 	"github.com/gorun/gorun/launcher/internal/outcome"
 	"github.com/gorun/gorun/launcher/internal/run"
+	"github.com/gorun/gorun/launcher/internal/snapshot"
 	"github.com/gorun/gorun/launcher/internal/wire"
 )
 
@@ -251,7 +252,7 @@ func (h *host) problem(err error) fleet.Problems {
 	if err == nil {
 		return nil
 	}
-	return fleet.Problems{{Host: h.name, What: err.Error(), Unreachable: errors.Is(err, fleet.ErrGone)}}
+	return fleet.Problems{{Host: h.name, What: err.Error(), Unreachable: errors.Is(err, fleet.ErrGone) || errors.Is(err, snapshot.ErrCopy)}}
 }
 
 // onAll calls f for all items at once, and gathers their problems in order.

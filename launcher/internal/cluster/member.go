@@ -13,6 +13,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/pmi"
 	"github.com/gorun/gorun/launcher/internal/run"
 	"github.com/gorun/gorun/launcher/internal/site"
+	"github.com/gorun/gorun/launcher/internal/snapshot"
 	"github.com/gorun/gorun/launcher/internal/transport"
 	"github.com/gorun/gorun/launcher/internal/wire"
 )
@@ -24,6 +25,8 @@ type member struct {
 	// target has as many slots as the host gets ranks.
 	target hostfile.Host
 	report site.Report
+	// copy is zero without --sync.
+	copy snapshot.Copy
 	// layout is for its ranks. toolLayout is the same before a tool has placed them.
 	layout, toolLayout site.Layout
 	store              *gloo.Peer
@@ -64,6 +67,11 @@ func allLocal(members []*member) bool {
 // may yet do so, and is not used for another generation.
 func (m *member) setUp(ctx context.Context, request site.Request) (err error) {
 	request.Recipe, request.Host, request.Local = m.g.plan.Recipe, m.target, m.local()
+	if err := m.sync(ctx); err != nil {
+		return err
+	}
+	m.moveIntoCopy(&request)
+	defer m.reportAsSent()
 	ctx, cancel := m.g.cluster.startTimeout(ctx)
 	defer cancel()
 	if m.report, err = fleet.Call[site.Report](ctx, m.host.Agent, wire.Setup{Request: request}); ctx.Err() != nil && err != nil {

@@ -98,7 +98,7 @@ func (m *mpirun) start(ctx context.Context, members []*member, hosts []hostfile.
 	defer m.mu.Unlock()
 	m.tool = t
 	env := append(slices.Clip(m.env), task.RemoteShellVariable+"=agent")
-	t.start(m.runner, wire.RunTool{Args: command.Args, Dir: g.plan.Dir, Layout: &members[at].toolLayout, Env: env, Unset: command.Unset})
+	t.start(m.runner, wire.RunTool{Args: command.Args, Dir: g.toolDir(members), Layout: &members[at].toolLayout, Env: env, Unset: command.Unset})
 	return nil
 }
 
@@ -136,7 +136,7 @@ func (m *mpirun) startDaemon(from *host, claim wire.Claim) {
 		}
 		from.Send(wire.Release{Claim: claim.ID, Status: exit.Status})
 	}
-	daemon.start(m.members[at].host, wire.RunTool{Args: args, Dir: m.g.plan.Dir, Layout: &m.members[at].toolLayout, Env: m.env, Unset: m.tool.command.Unset})
+	daemon.start(m.members[at].host, wire.RunTool{Args: args, Dir: m.g.toolDir(m.members), Layout: &m.members[at].toolLayout, Env: m.env, Unset: m.tool.command.Unset})
 }
 
 // succeeded tells mpirun, which knows whether the rank should have called

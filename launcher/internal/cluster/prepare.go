@@ -37,6 +37,9 @@ func (g *generation) getReady(planned []hostfile.Slot) ([]hostfile.Slot, error) 
 	if err != nil {
 		return nil, err
 	}
+	if err := g.sync(ctx, members).Err(); err != nil {
+		return nil, err
+	}
 	if err := g.setUp(ctx, members).Err(); err != nil {
 		return nil, err
 	}
@@ -137,6 +140,16 @@ func (c *Cluster) keepOnly(targets []hostfile.Host) map[string]*host {
 	}
 	c.dismissAndAwait(slices.DeleteFunc(c.allAgents(), func(h *host) bool { return !c.serves(h) || kept[h.name] == h }))
 	return kept
+}
+
+// sync gives the members the snapshot, if the job has one.
+func (g *generation) sync(ctx context.Context, members []*member) fleet.Problems {
+	job := g.cluster.snapshots.job
+	if job == nil {
+		return nil
+	}
+	defer g.cluster.await(job.Progress)()
+	return onAll(members, func(m *member) fleet.Problems { return m.host.problem(m.sync(ctx)) })
 }
 
 // setUp has the members check that the job can start there.

@@ -35,6 +35,8 @@ type Command struct {
 	Environ        []string
 	Stdout, Stderr io.Writer
 	Log            zerolog.Logger
+	// BeforeRestart must succeed for a restart to be asked for.
+	BeforeRestart func(record.Record) error
 
 	caller
 }
@@ -95,7 +97,9 @@ func (c Command) apply(ctx context.Context, r record.Record) (status int, err er
 	case "signal":
 		_, err = c.order(ctx, r, request{Question: askSignal, Signal: c.Signal})
 	case "restart":
-		_, err = c.order(ctx, r, request{Question: askRestart})
+		if err = c.BeforeRestart(r); err == nil {
+			_, err = c.order(ctx, r, request{Question: askRestart})
+		}
 	case "stop":
 		err = c.stop(ctx, r)
 	case "logs":

@@ -31,7 +31,8 @@ type Config struct {
 	// Shown is what the plan says of the job.
 	Shown record.Job
 	// Login needs no host, unless the machine is reached by another name than its own.
-	Login record.Login
+	Login  record.Login
+	Source *record.Source
 	// Wide reports whether the door must open to other machines. It may be slow.
 	Wide func() bool
 	// Look has the form of the job's output, and no files.
@@ -65,7 +66,7 @@ func Serve(config Config) (*Server, error) {
 	s := &Server{Config: config, filed: make(chan struct{}), busySince: time.Now()}
 	s.ending, s.end = context.WithCancel(context.Background())
 	s.ended, s.announce = context.WithCancel(context.Background())
-	s.record = record.Record{Version: record.Version, Job: config.Shown, Login: config.Login}
+	s.record = record.Record{Version: record.Version, Job: config.Shown, Login: config.Login, Source: config.Source}
 	s.record.ID, s.record.State, s.record.PID, s.record.Started = config.Job.ID, record.Starting, os.Getpid(), time.Now()
 	reader := event.Reader{Read: s.note}
 	if config.Shown.Detached {

@@ -25,7 +25,24 @@ type Problem struct {
 	What, Remedy string
 }
 
-const copyRemedy = "Copy it there, or keep it on a file system that all hosts share."
+// The remedies for a file that is missing.
+const (
+	copyRemedy = "Copy it there, keep it on a file system that all hosts share, or have --sync send the working directory."
+	// These are for a job that has --sync already.
+	leftOutRemedy = "If you have it, --sync left it out: see what git and .gorunignore ignore. A line !PATH in .gorunignore sends it."
+	outsideRemedy = "Copy it there: --sync sends only the working directory, and only relative paths lead into its snapshot."
+)
+
+// UnderSync corrects the remedies of problems that were found in a snapshot's directory.
+func UnderSync(problems []Problem, dir string) {
+	for i, p := range problems {
+		if p.Remedy == copyRemedy && strings.Contains(p.What, dir+"/") && !strings.Contains(p.What, "/../") && !strings.Contains(p.What, " is a link to ") {
+			problems[i].Remedy = leftOutRemedy
+		} else if p.Remedy == copyRemedy {
+			problems[i].Remedy = outsideRemedy
+		}
+	}
+}
 
 // CheckProgram finds the file that argv runs in dir, and reports what is certain
 // to keep it from starting. Whatever is in doubt is left for the run to show.
@@ -55,7 +72,7 @@ func checkDir(dir string) *Problem {
 	case err == nil:
 		return nil
 	case errors.Is(err, fs.ErrNotExist):
-		return &Problem{fmt.Sprintf("directory %s does not exist", dir), "Create or mount it there, or name another with --wdir."}
+		return &Problem{fmt.Sprintf("directory %s does not exist", dir), "Send it with --sync, create or mount it there, or name another with --wdir."}
 	}
 	return &Problem{fmt.Sprintf("cannot enter directory %s: %v", dir, err), "Make it accessible, or name another with --wdir."}
 }

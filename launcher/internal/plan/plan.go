@@ -11,6 +11,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/health"
 	"github.com/gorun/gorun/launcher/internal/run"
 	"github.com/gorun/gorun/launcher/internal/site"
+	"github.com/gorun/gorun/launcher/internal/snapshot"
 	"github.com/gorun/gorun/launcher/internal/transport"
 )
 
@@ -30,6 +31,8 @@ type Job struct {
 	Warning     run.Warning
 	// Preload are the modules that the next attempt's Pythons import beforehand.
 	Preload []string
+	// Sync, if set, has the ranks start in a snapshot of Dir.
+	Sync *snapshot.Config
 
 	// Transport says how to log in to a host.
 	Transport transport.Config

@@ -78,6 +78,8 @@ type Record struct {
 	Login Login         `json:"login"`
 	// Store is where the launcher keeps this record, as its own machine has it.
 	Store Store `json:"store"`
+	// Source is set for a job with --sync and --coordinator.
+	Source *Source `json:"source,omitempty"`
 
 	// Copy says that the launcher has another home, which holds the real record.
 	Copy bool `json:"-"`

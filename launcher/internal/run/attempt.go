@@ -48,9 +48,10 @@ type rank struct {
 }
 
 func (r *Run) beginAttempt(number int) {
+	asked := r.attempt != nil && r.attempt.restart
 	r.attempt = &attempt{record: outcome.Attempt{Number: number, Started: r.now}, ranks: map[int]*rank{}, live: map[int]*rank{}}
 	r.enter(Starting)
-	r.order(Open{Attempt: number, Fallback: r.fallback})
+	r.order(Open{Attempt: number, Fallback: r.fallback, Asked: asked})
 	r.policy.begin()
 }
 

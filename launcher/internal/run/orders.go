@@ -19,6 +19,8 @@ type (
 		Attempt int
 		// Fallback says that it runs the plan's fallback.
 		Fallback bool
+		// Asked says that the user asked for this restart.
+		Asked bool
 	}
 	// Prepare gets the hosts of Slots ready to start those ranks. Hosts are all that
 	// the attempt may use. An agent that is there already is kept.

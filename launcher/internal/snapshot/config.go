@@ -30,14 +30,14 @@ type Config struct {
 	Environ []string `json:"-"`
 	// CopyOf is set if Dir is itself a snapshot, made for a coordinator. It is the
 	// directory on the user's machine.
-	CopyOf string `json:"-"`
+	CopyOf string `json:"copy_of,omitempty"`
 
 	// Fetch are patterns, and FetchDir where the files that they match go.
-	Fetch    []string `json:"-"`
-	FetchDir string   `json:"-"`
+	Fetch    []string `json:"fetch,omitempty"`
+	FetchDir string   `json:"fetch_dir,omitempty"`
 	// Timeout bounds a step that has little to do. One that reads or writes a whole
 	// tree gets ten times as long.
-	Timeout time.Duration `json:"-"`
+	Timeout time.Duration `json:"timeout"`
 }
 
 // FetchedName is that of Config.FetchDir. No directory of that name is sent.

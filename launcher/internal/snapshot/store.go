@@ -81,7 +81,9 @@ func (d snapshotDir) place() (Place, error) {
 	return Place{token, d.join(name)}, err
 }
 
-func isName(name string) bool { return name != "." && filepath.IsLocal(name) && filepath.Base(name) == name }
+func isName(name string) bool {
+	return name != "." && filepath.IsLocal(name) && filepath.Base(name) == name
+}
 
 var errUnfinished = errors.New("the snapshot's copy was interrupted")
 

@@ -11,6 +11,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/netprobe"
 	"github.com/gorun/gorun/launcher/internal/outcome"
 	"github.com/gorun/gorun/launcher/internal/site"
+	"github.com/gorun/gorun/launcher/internal/snapshot"
 )
 
 // Version changes whenever an agent of the previous version would misread a message.
@@ -26,6 +27,7 @@ var messages = [...]any{
 	Scratch{}, RunTool{}, EndTools{}, Listen{}, Claim{}, Release{}, Abandoned{},
 	inspect.Request{}, inspect.Reply{},
 	health.Check{}, health.Look{}, outcome.Condition{}, bandwidth.Request{}, bandwidth.Result{},
+	snapshot.Request{}, snapshot.Reply{},
 }
 
 // Hello is an agent's first message.

@@ -1,0 +1,98 @@
+package launcher
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gorun/gorun/launcher/internal/snapshot"
+)
+
+// ParseSize reads a value for Options.SyncLimit, such as 800M or 2G.
+func ParseSize(text string) (int64, error) { return snapshot.ParseSize(text) }
+
+// syncConfig checks the options of --sync and --fetch. It returns nil without --sync.
+func (p *Plan) syncConfig() (*snapshot.Config, error) {
+	o := p.options
+	switch {
+	case !o.Sync && o.Fetch != nil:
+		return nil, errors.New("--fetch brings files back from a snapshot, so it needs --sync")
+	case !o.Sync && (o.SyncDir != "" || o.SyncLimit != 0):
+		p.warn("--sync-dir and --sync-limit have no effect without --sync")
+		return nil, nil
+	case !o.Sync:
+		return nil, nil
+	case o.SyncDir != "" && !filepath.IsAbs(o.SyncDir):
+		return nil, fmt.Errorf("--sync-dir %s: want a full path, which means the same on every host", o.SyncDir)
+	}
+	c := &snapshot.Config{Dir: p.spec.Dir, Limit: cmp.Or(o.SyncLimit, snapshot.DefaultLimit), Under: o.SyncDir, Environ: o.Environ,
+		Fetch: o.Fetch, Timeout: p.spec.StartTimeout}
+	for _, output := range []string{o.OutputDir, o.ReportFile} {
+		if path, err := filepath.Abs(output); err == nil && output != "" {
+			c.Skip = append(c.Skip, path)
+		}
+	}
+	var errs []error
+	for _, pattern := range o.Fetch {
+		errs = append(errs, snapshot.CheckPattern(pattern))
+	}
+	return c, errors.Join(errs...)
+}
+
+// planSync refuses a tree that cannot be sent, before any host is reached.
+func (p *Plan) planSync(ctx context.Context) (err error) {
+	c, err := p.syncConfig()
+	if c == nil || err != nil {
+		return err
+	}
+	if c.Fetch != nil {
+		if c.FetchDir, err = fetchDir(); err != nil {
+			return fmt.Errorf("--fetch cannot write to %s in the current directory: %w", snapshot.FetchedName, err)
+		}
+	}
+	listing, err := snapshot.Scan(ctx, c)
+	if err != nil {
+		return err
+	}
+	p.spec.Sync, p.synced = c, listing.String()
+	if links := listing.LooseLinks(); links != nil {
+		p.warn("--sync: links that lead out of the directory by a relative path lead nowhere in a snapshot: %s", strings.Join(links[:min(len(links), 5)], ", "))
+	}
+	for _, word := range p.spec.Command {
+		if relative, err := filepath.Rel(c.Dir, word); err == nil && filepath.IsAbs(word) && listing.Has(relative) {
+			p.warn("--sync: %s is your own copy, and not the snapshot's; write %s for that", word, relative)
+		}
+	}
+	return nil
+}
+
+// fetchDir finds out now whether the files can be fetched, days before they are.
+func fetchDir() (string, error) {
+	dir, err := filepath.Abs(snapshot.FetchedName)
+	if err != nil {
+		return "", err
+	}
+	if _, err := os.Lstat(dir); errors.Is(err, fs.ErrNotExist) {
+		return dir, unix.Access(".", unix.W_OK)
+	}
+	return dir, unix.Access(dir+"/.", unix.W_OK)
+}
+
+// describeSync gives --dry-run its rows.
+func (p *Plan) describeSync(row func(name, value string)) {
+	c := p.spec.Sync
+	if c == nil {
+		return
+	}
+	row("sync", fmt.Sprintf("%s, to a snapshot under %s on each host, where the ranks start", p.synced, cmp.Or(c.Under, "~/.local/share/gorun/snapshots")))
+	if c.Fetch != nil {
+		row("fetch", fmt.Sprintf("%s, into %s/JOB/HOST", strings.Join(c.Fetch, " "), c.FetchDir))
+	}
+}
