@@ -60,6 +60,8 @@ func (r Rules) With(lines []string, depth int) Rules {
 		for i, name := range p.names {
 			if len(name) > 1 && strings.Trim(name, "*") == "" {
 				p.names[i] = anyDepth
+			} else if i < len(p.names)-1 && endsInQuote(name) {
+				p.names[i] = name[:len(name)-1] // a quoted slash is a slash
 			}
 		}
 		// "a/**" is all that is in a, but not a itself.
@@ -74,11 +76,13 @@ func (r Rules) With(lines []string, depth int) Rules {
 // trimSpaces drops the spaces at the end of a line, unless a backslash quotes one.
 func trimSpaces(line string) string {
 	trimmed := strings.TrimRight(line, " ")
-	if backslashes := len(trimmed) - len(strings.TrimRight(trimmed, `\`)); backslashes%2 == 1 && trimmed != line {
+	if trimmed != line && endsInQuote(trimmed) {
 		return trimmed + " "
 	}
 	return trimmed
 }
+
+func endsInQuote(text string) bool { return (len(text)-len(strings.TrimRight(text, `\`)))%2 == 1 }
 
 // Match judges a path by itself, whatever the verdicts on the directories above it.
 // The path must lie below the directories of all the patterns.

@@ -13,9 +13,7 @@ import (
 
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/environ"
-	"github.com/gorun/gorun/launcher/internal/lookup"
 	"github.com/gorun/gorun/launcher/internal/proctree"
-	"github.com/gorun/gorun/launcher/internal/snapshot"
 )
 
 // Processes is the agent's, which must stay open while a Python waits.
@@ -78,9 +76,7 @@ func (p *Pool) Start(tree Processes, slot hostfile.Slot, spec proctree.Spec, exi
 	if w == nil {
 		return tree.Start(spec, exited)
 	}
-	// It may have imported modules that a new snapshot has replaced.
-	stale := lookup.Value(w.spec.Env, snapshot.Variable) != lookup.Value(spec.Env, snapshot.Variable)
-	if stale || w.slot.LocalSize != slot.LocalSize || w.spec.Path != spec.Path || !slices.Equal(w.spec.CPUs, spec.CPUs) || !w.alive() || w.handOver(spec) != nil {
+	if w.slot.LocalSize != slot.LocalSize || w.spec.Path != spec.Path || !slices.Equal(w.spec.CPUs, spec.CPUs) || !w.alive() || w.handOver(spec) != nil {
 		w.discard(tree)
 		return tree.Start(spec, exited)
 	}

@@ -22,9 +22,8 @@ func (c Copy) Variables(config *Config, pythonPath string) []string {
 			}
 		}
 	}
-	variables := []string{Variable + "=" + c.manifest.digest}
 	if changed := strings.Join(entries, ":"); changed != pythonPath {
-		variables = append(variables, "PYTHONPATH="+changed)
+		return []string{"PYTHONPATH=" + changed}
 	}
-	return variables
+	return nil
 }

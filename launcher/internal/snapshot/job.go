@@ -22,9 +22,6 @@ const (
 	copiesAtOnce = 32
 )
 
-// Variable gives the ranks a name for their snapshot's content.
-const Variable = "GORUN_SNAPSHOT"
-
 // ErrCopy matches the errors of a host that cannot take a snapshot.
 var ErrCopy = errors.New("--sync cannot copy the files there")
 
