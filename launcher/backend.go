@@ -153,7 +153,6 @@ func (p *Plan) skipMpirun(ctx context.Context) {
 	}
 	m := &p.spec.MPI
 	m.AsOpenMPI = found.Family == mpidetect.OpenMPI || found.Family == mpidetect.Spectrum
-	m.ForJAX = m.AsOpenMPI && p.program.HasJAX
 	configured := p.system.Configured(found.Family, nil, found.Path)
 	for _, entry := range configured {
 		if name, _, _ := strings.Cut(entry, "="); !mpidetect.IsSetting(name) {

@@ -108,6 +108,9 @@ func (p *Plan) planLaunch(ctx context.Context) error {
 		return err
 	}
 	p.noteRanksPerGPU()
+	if err := p.refuseNestedLauncher(); err != nil {
+		return err
+	}
 	if err := p.chooseBackend(ctx); err != nil {
 		return err
 	}
@@ -115,6 +118,7 @@ func (p *Plan) planLaunch(ctx context.Context) error {
 	if err := errors.Join(p.planRecovery(), p.planWarning(ctx)); err != nil {
 		return err
 	}
+	p.planFrameworks()
 	p.planFallback()
 	p.adaptVariables()
 	p.reportUnhonoured()

@@ -36,7 +36,7 @@ func (p *Plan) planVariables() {
 		}
 	}
 	env.Set, env.Unset = set.List(), slices.Clone(o.Unset)
-	p.spec.Defaults = []string{"PYTHONUNBUFFERED=1"}
+	p.spec.Defaults = []string{"PYTHONUNBUFFERED=1", "PYTHONFAULTHANDLER=1"}
 
 	own.Set(env.Set...)
 	own.Remove(o.Unset...)

@@ -6,11 +6,16 @@ import (
 	"strings"
 )
 
+const (
+	torchPackages = "torch torchvision lightning pytorch_lightning accelerate transformers"
+	jaxPackages   = "jax flax"
+)
+
 // frameworks lists those that join their ranks without MPI, each with the
 // packages whose import shows it.
 var frameworks = []struct{ name, packages string }{
-	{"PyTorch", "torch torchvision lightning pytorch_lightning accelerate transformers"},
-	{"JAX", "jax flax"},
+	{"PyTorch", torchPackages},
+	{"JAX", jaxPackages},
 	{"TensorFlow", "tensorflow keras"},
 }
 
@@ -20,12 +25,37 @@ const mpiBindings = "mpi4py mpi4jax oneccl_bindings_for_pytorch torch_ccl smdist
 // maxExtensions bounds how many compiled modules are read for each package.
 const maxExtensions = 8
 
+func (code sources) importsAny(packages string) bool {
+	return slices.ContainsFunc(strings.Fields(packages), func(name string) bool { return code.imported[name] > None })
+}
+
+// usesJAX allows for a script that leaves the import to an installed library, unless
+// it shows that it has other means to join its ranks.
+func (code sources) usesJAX(installed bool) bool {
+	return code.importsAny(jaxPackages) || installed && !code.importsAny(torchPackages+" horovod mpi4py")
+}
+
+// asksForWorkers reports whether Python source has TensorFlow read TF_CONFIG.
+// The string is the Model Garden's name for the strategy.
+func asksForWorkers(source string) bool {
+	names := func(text string) bool {
+		return strings.Contains(text, "MultiWorkerMirroredStrategy") || strings.Contains(text, "TFConfigClusterResolver")
+	}
+	return names(source) && names(codeOnly(source)) ||
+		strings.Contains(source, `"multi_worker_mirrored"`) || strings.Contains(source, `'multi_worker_mirrored'`)
+}
+
+// scriptAlone is what can be told of a command whose Python is only on other hosts.
+func (s System) scriptAlone(args []string) Program {
+	call, home := s.readPythonCall(args)
+	code := followImports(call, []string{home})
+	return Program{UsesJAX: code.usesJAX(false), MultiWorker: code.multiWorker}
+}
+
 // plainFramework names the framework that a script imports, if nothing in its
 // Python could use MPI. Otherwise it returns "".
 func (s System) plainFramework(code sources, path []string) string {
-	i := slices.IndexFunc(frameworks, func(f struct{ name, packages string }) bool {
-		return slices.ContainsFunc(strings.Fields(f.packages), func(name string) bool { return code.imported[name] > None })
-	})
+	i := slices.IndexFunc(frameworks, func(f struct{ name, packages string }) bool { return code.importsAny(f.packages) })
 	// JAX takes MPI for its collectives on CPUs when it is told of a library.
 	if i < 0 || code.namesLibmpi || s.getenv("MPITRAMPOLINE_LIB") != "" {
 		return ""

@@ -16,6 +16,8 @@ type sources struct {
 	// namesLibmpi says that they mention an MPI library's file, as for ctypes, and
 	// spawns that they mention mpi4py's ways to start more processes.
 	namesLibmpi, spawns bool
+	// multiWorker says that they ask TensorFlow to work with other processes.
+	multiWorker bool
 }
 
 // followImports reads the script, and the modules in path[0], which are the
@@ -25,7 +27,7 @@ func followImports(call pythonCall, path []string) sources {
 		file     string
 		evidence Evidence
 	}
-	imported, namesLibmpi, spawns := map[string]Evidence{}, false, false
+	imported, namesLibmpi, spawns, multiWorker := map[string]Evidence{}, false, false, false
 	var queue []source
 	add := func(dirs []string, module string, evidence Evidence) {
 		top, _, _ := strings.Cut(module, ".")
@@ -45,6 +47,7 @@ func followImports(call pythonCall, path []string) sources {
 	scan := func(text, dir string, limit Evidence, main bool) {
 		namesLibmpi = namesLibmpi || strings.Contains(text, "libmpi")
 		spawns = spawns || strings.Contains(text, ".Spawn") || strings.Contains(text, "MPIPoolExecutor")
+		multiWorker = multiWorker || asksForWorkers(text)
 		for _, found := range scanImports(text) {
 			evidence := limit
 			// A helper's function may never be called; a script's own usually is.
@@ -71,7 +74,7 @@ func followImports(call pythonCall, path []string) sources {
 	for i := 0; i < len(queue); i++ {
 		scan(readText(queue[i].file, maxText), filepath.Dir(queue[i].file), queue[i].evidence, i < mains)
 	}
-	return sources{imported, namesLibmpi, spawns}
+	return sources{imported, namesLibmpi, spawns, multiWorker}
 }
 
 // importStatement is one module that Python source imports.

@@ -39,6 +39,10 @@ type Program struct {
 	Framework string
 	// HasJAX says that JAX is installed in that Python.
 	HasJAX bool
+	// UsesJAX says that the script imports JAX, or may through an installed library.
+	UsesJAX bool
+	// MultiWorker says that the script uses TensorFlow's multi-worker strategy.
+	MultiWorker bool
 	// Spawns says that the program calls MPI_Comm_spawn.
 	Spawns bool
 }
@@ -57,8 +61,9 @@ func (p Program) weight() int {
 
 func stronger(a, b Program) Program {
 	if b.weight() > a.weight() {
-		return b
+		a, b = b, a
 	}
+	a.UsesJAX, a.MultiWorker = a.UsesJAX || b.UsesJAX, a.MultiWorker || b.MultiWorker
 	return a
 }
 
@@ -92,7 +97,9 @@ func (in *inspection) command(s System, argv []string) Program {
 		return Program{}
 	}
 	path := s.lookPath(argv[0])
-	if path == "" {
+	if path == "" && isPython(filepath.Base(argv[0])) {
+		return s.scriptAlone(argv[1:])
+	} else if path == "" {
 		return Program{}
 	}
 	if in.commands++; in.commands > maxCommands {

@@ -63,18 +63,24 @@ func parsePythonCall(args []string) pythonCall {
 	return c
 }
 
-func (s System) inspectPython(python string, args []string) Program {
-	call := parsePythonCall(args)
+// readPythonCall also returns the directory of the program's own modules.
+func (s System) readPythonCall(args []string) (call pythonCall, home string) {
+	call = parsePythonCall(args)
 	// Tools such as pdb and cProfile run the script that follows them.
 	if i := slices.IndexFunc(call.args, func(arg string) bool { return strings.HasSuffix(arg, ".py") }); i >= 0 &&
 		slices.Contains([]string{"cProfile", "coverage", "pdb", "profile", "trace"}, call.module) {
 		call.module, call.script = "", call.args[i]
 	}
-	home := s.abs(".")
+	home = s.abs(".")
 	if call.script != "" {
 		call.script = resolve(s.abs(call.script))
 		home = filepath.Dir(call.script)
 	}
+	return call, home
+}
+
+func (s System) inspectPython(python string, args []string) Program {
+	call, home := s.readPythonCall(args)
 	install := findInstallation(python)
 	path := append([]string{home}, install.searchPath(s, call.options)...)
 
@@ -82,6 +88,7 @@ func (s System) inspectPython(python string, args []string) Program {
 	mpi4py := packageDir(path, "mpi4py")
 	code := followImports(call, path)
 	p.HasJAX, p.Spawns = packageDir(path, "jax") != "", mpi4py != "" && code.spawns
+	p.UsesJAX, p.MultiWorker = code.usesJAX(p.HasJAX), code.multiWorker
 	if p.Horovod == nil || !p.Horovod.MPI {
 		p.Framework = s.plainFramework(code, path)
 	}

@@ -67,7 +67,7 @@ func (in *inspection) wrapper(s System, text string, args []string) Program {
 	}
 	best = stronger(best, in.operand(s, args))
 	if best.weight() == 0 {
-		best = s.PythonOnPath()
+		best = stronger(best, s.PythonOnPath())
 	}
 	return best.guessed()
 }

@@ -79,19 +79,21 @@ func ForInterface(name string) []string {
 	}
 }
 
-// BypassProxy keeps Python's HTTP client from sending requests for the
-// rendezvous, which is on loopback, to a proxy.
-func (e Env) BypassProxy() {
+// BypassProxy adds addresses to no_proxy, if one of the variables in proxies names
+// a proxy. Their case does not matter.
+func (e Env) BypassProxy(proxies []string, addresses ...string) {
 	for name, value := range e {
-		if value == "" || !strings.EqualFold(name, "http_proxy") {
+		if value == "" || !slices.ContainsFunc(proxies, func(proxy string) bool { return strings.EqualFold(name, proxy) }) {
 			continue
 		}
-		list, set := e["no_proxy"] // Python prefers this spelling
+		list, set := e["no_proxy"] // Python prefers this spelling, and gRPC knows no other
 		if !set {
 			list = e["NO_PROXY"]
 		}
-		if list != "*" && !slices.Contains(strings.Split(list, ","), "127.0.0.1") {
-			e["no_proxy"] = strings.TrimPrefix(list+",127.0.0.1", ",")
+		listed := strings.Split(list, ",")
+		missing := slices.DeleteFunc(slices.Clone(addresses), func(address string) bool { return slices.Contains(listed, address) })
+		if list != "*" && len(missing) > 0 {
+			e["no_proxy"] = strings.TrimPrefix(list+","+strings.Join(missing, ","), ",")
 		}
 		return
 	}

@@ -36,7 +36,7 @@ type Report struct {
 	// Python is where the host finds Recipe.Python.
 	Python  string
 	Network netprobe.Info
-	// Ports were free: the first for the master, and with TFConfig one for each rank.
+	// Ports were free: as many as portsWanted, in its order.
 	Ports []int
 	GPUs  []string
 	MPI   MPIReport
@@ -77,12 +77,8 @@ func Open(login []string, request Request) (*Host, Report, error) {
 	if h.CountGPUs {
 		report.GPUs = hostinfo.GPUs(h.inherited().List())
 	}
-	ports := 1
-	if h.TFConfig {
-		ports += h.Host.Slots
-	}
 	var err error
-	if report.Ports, err = freePorts(ports); err != nil {
+	if report.Ports, err = freePorts(h.portsWanted()); err != nil {
 		return nil, report, err
 	}
 	if report.Network, err = h.openNetwork(); err != nil {

@@ -1,7 +1,6 @@
 package site
 
 import (
-	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
@@ -50,17 +49,14 @@ func (h *Host) Launch(layout Layout, rank Rank) (Launch, error) {
 	env.Set(h.MPI.rankEnv(rank.Slot)...)
 	env.Set(rank.Own...)
 	h.Slurm.showGPUs(env, h.Set)
-	env.BypassProxy()
+	env.BypassProxy([]string{"http_proxy"}, "127.0.0.1") // the rendezvous
 	env.Remove(h.Unset...)
 
 	env.Set(layout.Shared...)
 	gpus := h.dealGPUs(rank, env)
 	env.Set(environ.ForSlot(rank.Slot)...)
 	env.Set(h.Slurm.rankEnv(rank.Slot)...)
-	if layout.Workers != nil {
-		workers, _ := json.Marshal(layout.Workers) // strings always encode
-		env["TF_CONFIG"] = fmt.Sprintf(`{"cluster":{"worker":%s},"task":{"type":"worker","index":%d}}`, workers, rank.Slot.Rank)
-	}
+	h.tellFrameworks(layout, rank.Slot, env)
 	if err := h.dealCPUs(rank, gpus, &launch); err != nil {
 		return launch, err
 	}

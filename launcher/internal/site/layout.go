@@ -1,8 +1,6 @@
 package site
 
 import (
-	"fmt"
-	"net"
 	"slices"
 	"strconv"
 
@@ -20,6 +18,10 @@ type Layout struct {
 	MPIEnv []string
 	// Workers are every rank's address, for TF_CONFIG.
 	Workers []string
+	// Coordinator is JAX's, as host:port, or empty.
+	Coordinator string
+	// Unproxied are the addresses that ranks must reach without a proxy.
+	Unproxied []string
 }
 
 // Lay returns each peer's layout for a job of these slots, which has been
@@ -30,16 +32,8 @@ func (r *Recipe) Lay(restarts int, slots []hostfile.Slot, peers []Peer) ([]Layou
 		byName[peers[i].Host.Name] = &peers[i]
 	}
 	common := Layout{Shared: r.shared(restarts, slots, byName[slots[0].Host])}
-	for _, slot := range slots {
-		if !r.TFConfig {
-			break
-		}
-		peer := byName[slot.Host]
-		ports := peer.Report.Ports[1:] // the first is the master's
-		if slot.LocalRank >= len(ports) {
-			return nil, fmt.Errorf("--tf-config: %s was given more ranks than gorun placed there", slot.Host)
-		}
-		common.Workers = append(common.Workers, net.JoinHostPort(peer.Link.Address, strconv.Itoa(ports[slot.LocalRank])))
+	if err := r.layFrameworks(&common, slots, byName); err != nil {
+		return nil, err
 	}
 	layouts := slices.Repeat([]Layout{common}, len(peers))
 	for i, env := range r.mpiEnv(peers) {
@@ -65,7 +59,6 @@ func (r *Recipe) shared(restarts int, slots []hostfile.Slot, master *Peer) []str
 			shared[name] = users[name]
 		}
 	}
-	shared.Set(r.MPI.jobEnv(master)...)
 	shared.Set(r.Slurm.jobEnv(slots)...)
 	return shared.List()
 }

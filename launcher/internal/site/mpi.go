@@ -3,7 +3,6 @@ package site
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"hash/crc32"
 	"io"
 	"net/netip"
@@ -42,8 +41,8 @@ type MPI struct {
 	AddsPaths bool
 
 	// AsOpenMPI gives ranks the variables by which Open MPI would have told them
-	// their place, and ForJAX adds the one by which JAX knows Open MPI.
-	AsOpenMPI, ForJAX bool
+	// their place.
+	AsOpenMPI bool
 }
 
 // MPIReport is what a host knows of the job's MPI.
@@ -229,19 +228,6 @@ func (m MPI) inherit(own environ.Env, standIn *task.Request) ([]string, []int) {
 		return given.List(), nil
 	}
 	return given.List(), standIn.CPUs
-}
-
-// jobEnv returns the address of an Open MPI 4 mpirun that does not exist. JAX
-// puts its coordinator on that host, at a port that it takes from the job's number.
-func (m MPI) jobEnv(master *Peer) []string {
-	if !m.ForJAX {
-		return nil
-	}
-	port, place := master.Report.Ports[0], "tcp://"+master.Link.Address
-	if strings.Contains(master.Link.Address, ":") {
-		place = "tcp6://[" + master.Link.Address + "]"
-	}
-	return []string{fmt.Sprintf("OMPI_MCA_orte_hnp_uri=%d.0;%s:0", port<<12, place)}
 }
 
 // rankEnv returns the variables by which Open MPI tells a rank its place.

@@ -7,6 +7,19 @@ import (
 	"syscall"
 )
 
+// portsWanted counts a host's ports: the master's, then one for each rank under
+// TFConfig, and last the one for JAX's coordinator.
+func (r Request) portsWanted() int {
+	n := 1
+	if r.TFConfig {
+		n += r.Host.Slots
+	}
+	if r.JAX {
+		n++
+	}
+	return n
+}
+
 // freePorts picks from below the range that Linux gives to outgoing
 // connections, one of which could otherwise take a port before its rank does.
 func freePorts(n int) ([]int, error) {

@@ -36,6 +36,7 @@ type Recipe struct {
 	Interfaces  []string
 	Bind        string
 	TFConfig    bool
+	JAX         bool
 	MaxRestarts int
 
 	MPI   MPI

@@ -1,0 +1,170 @@
+package nested
+
+import (
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/gorun/gorun/launcher/internal/lookup"
+)
+
+// A launcher is a program that starts several processes as one job. Its lists have spaces
+// between their items, and options are written as optionName returns them.
+type launcher struct {
+	// programs are the names that it goes by, and modules those for python -m.
+	programs, modules string
+	// verb is the subcommand that launches, if it has one.
+	verb string
+	// deliberate are the options that tell it of its peers, or that it has none. The
+	// user is pointed to the one in advice.
+	deliberate, advice string
+	// hosts is the option for their number, which tells of peers unless it is 1.
+	hosts string
+	// count are the options for the number of processes, and byDefault is Call.PerHost without them.
+	count, byDefault string
+	// switches take no value, and pairs take two.
+	switches, pairs string
+	// python says that it runs its program with Python.
+	python bool
+	// prefix starts the names of variables that stand for its options.
+	prefix string
+}
+
+var launchers = []launcher{
+	{
+		programs: "torchrun", modules: "torch.distributed.run torch.distributed.launch", python: true, prefix: "PET_",
+		deliberate: "standalone rdzv-endpoint master-addr node-rank", advice: "--standalone", hosts: "nnodes", count: "nproc-per-node nproc",
+		switches: "m module no-python run-path use-env virtual-local-rank",
+	},
+	{
+		programs: "accelerate accelerate-launch", modules: "accelerate.commands.launch accelerate.commands.accelerate_cli", verb: "launch", python: true,
+		deliberate: "num-machines machine-rank main-process-ip", advice: "--num_machines 1", count: "num-processes",
+		switches: "m module no-python cpu multi-gpu use-deepspeed use-fsdp q quiet debug",
+	},
+	{
+		programs: "deepspeed ds", modules: "deepspeed.launcher.runner", python: true,
+		deliberate: "no-ssh node-rank num-nodes i include", advice: "--num_nodes 1", count: "num-gpus num-accelerators", byDefault: "gpu",
+		switches: "module no-python no-local-rank no-ssh-check force-multi bind-cores-to-rank",
+	},
+	{
+		programs: "fabric", verb: "run", python: true,
+		deliberate: "num-nodes node-rank main-address", advice: "--num-nodes 1", count: "devices",
+	},
+	{
+		programs: "horovodrun", modules: "horovod.runner.launch",
+		deliberate: "H hosts", advice: "-H localhost:N", count: "np num-proc",
+		switches: "gloo mpi jsrun verbose tcp disable-cache autotune prefix-timestamp",
+	},
+	{
+		programs:   "mpirun mpiexec mpiexec.hydra mpirun.openmpi mpiexec.openmpi mpirun.mpich mpiexec.mpich orterun prterun",
+		deliberate: "H host hosts", advice: "-host localhost", count: "np n c N ppn npernode",
+		switches: "allow-run-as-root oversubscribe tag-output report-bindings use-hwthread-cpus l v q", pairs: "mca gmca prtemca pmixmca genv env",
+	},
+	{
+		programs:   "srun",
+		deliberate: "w nodelist overlap exact exclusive", advice: "--overlap", count: "ntasks-per-node",
+		switches: "l label u unbuffered v verbose",
+	},
+}
+
+func among(list, word string) bool { return slices.Contains(strings.Fields(list), word) }
+
+// optionName makes one of the spellings that launchers accept, such as -host and --host,
+// or --node_rank and --node-rank.
+func optionName(word string) string {
+	return strings.ReplaceAll(strings.TrimLeft(word, "-"), "_", "-")
+}
+
+// recognise returns the launcher that argv runs, its name as typed and its arguments.
+func recognise(argv []string) (l *launcher, name string, args []string) {
+	name, args = filepath.Base(argv[0]), argv[1:]
+	matches := func(l launcher) bool { return among(l.programs, name) }
+	if lookup.IsPython(name) {
+		i := slices.IndexFunc(args, func(arg string) bool { return arg == "-m" || arg == "-c" || !strings.HasPrefix(arg, "-") })
+		if i < 0 || args[i] != "-m" || i+1 == len(args) {
+			return nil, "", nil
+		}
+		name, args = args[i+1], args[i+2:]
+		matches = func(l launcher) bool { return among(l.modules, name) }
+	}
+	i := slices.IndexFunc(launchers, matches)
+	if i < 0 {
+		return nil, "", nil
+	}
+	switch l = &launchers[i]; {
+	case l.verb == "" || strings.HasSuffix(name, l.verb):
+	case len(args) > 0 && args[0] == l.verb:
+		name, args = name+" "+l.verb, args[1:]
+	default:
+		return nil, "", nil
+	}
+	return l, name, args
+}
+
+// parse splits a launcher's arguments into its options and its program. An option that
+// it does not know is taken to have a value, unless the next word is plainly the program.
+func (l *launcher) parse(args []string) (options map[string]string, program []string) {
+	options = map[string]string{}
+	for len(args) > 0 && strings.HasPrefix(args[0], "-") {
+		word, value, joined := strings.Cut(args[0], "=")
+		name, values := optionName(word), 1
+		switch args = args[1:]; {
+		case name == "":
+			return options, args
+		case among(l.pairs, name):
+			values = 2
+		case joined || among(l.switches, name) || len(args) == 0,
+			strings.HasPrefix(args[0], "-") || strings.HasSuffix(args[0], ".py") || lookup.IsPython(args[0]):
+			values = 0
+		case len(word) > 2 && word[1] != '-' && word[2] >= '0' && word[2] <= '9': // as in -n4
+			name, value, values = word[1:2], word[2:], 0
+		}
+		values = min(values, len(args))
+		options[name], args = value+strings.Join(args[:values], " "), args[values:]
+	}
+	return options, args
+}
+
+// mistake returns the call that argv makes, unless that is no launcher's or is deliberate.
+func mistake(argv, environ []string) *Call {
+	l, name, args := recognise(argv)
+	if l == nil {
+		return nil
+	}
+	options, program := l.parse(args)
+	for _, entry := range environ {
+		if rest, ok := strings.CutPrefix(entry, l.prefix); ok && l.prefix != "" {
+			variable, value, _ := strings.Cut(rest, "=")
+			if option := optionName(strings.ToLower(variable)); options[option] == "" {
+				options[option] = value
+			}
+		}
+	}
+	has := func(names string) bool {
+		return slices.ContainsFunc(strings.Fields(names), func(name string) bool { _, given := options[name]; return given })
+	}
+	// Without a program it only prints its help or its version.
+	if len(program) == 0 || has(l.deliberate) || has(l.hosts) && options[l.hosts] != "1" && options[l.hosts] != "1:1" {
+		return nil
+	}
+	call := &Call{Launcher: name, Deliberate: l.advice, PerHost: l.byDefault, Program: program, Certain: true}
+	for option := range strings.FieldsSeq(l.count) {
+		if n, err := strconv.Atoi(options[option]); err == nil && n > 0 {
+			call.PerHost = strconv.Itoa(n)
+		} else if among("gpu auto", options[option]) {
+			call.PerHost = "gpu"
+		}
+	}
+	if l.python && !has("no-python") {
+		python := []string{"python"}
+		if lookup.IsPython(argv[0]) {
+			python[0] = argv[0]
+		}
+		if has("m module") {
+			python = append(python, "-m")
+		}
+		call.Program = append(python, program...)
+	}
+	return call
+}
