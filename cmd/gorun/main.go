@@ -15,6 +15,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"syscall"
 	"time"
 
@@ -31,6 +32,9 @@ func main() {
 		os.Exit(status)
 	}
 	console := launcher.Console{Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Log: launcher.NewLog(os.Stderr, false)}
+	if filepath.Base(os.Args[0]) == "torchrun" {
+		os.Exit(runAsTorchrun(console))
+	}
 	if len(os.Args) > 1 && os.Args[1] == "job" {
 		os.Exit(runJobCommand(context.Background(), os.Args[2:], os.Environ(), console))
 	}
@@ -39,6 +43,17 @@ func main() {
 	blankSecrets(r.secrets)
 	console.Log = launcher.NewLog(os.Stderr, r.verbose)
 	os.Exit(r.run(context.Background(), console))
+}
+
+// runAsTorchrun serves a link of that name, and returns the exit status.
+func runAsTorchrun(console launcher.Console) int {
+	console.Signals = launcher.NotifySignals()
+	status, err := launcher.Torchrun(os.Args, os.Environ(), console)
+	if err != nil {
+		signal.Reset(syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP) // as in run
+		console.Log.Error().Msg(err.Error())
+	}
+	return status
 }
 
 // run does what was asked, and returns the exit status.

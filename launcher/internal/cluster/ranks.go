@@ -204,6 +204,8 @@ type Rank struct {
 	Host       string
 	Over       bool
 	Tail       *tail.Rank
+	// Unseen, if set, says why its host has no agent to ask.
+	Unseen string
 }
 
 // Ranks returns those of the current generation, oldest first. Any goroutine may call it.
@@ -216,7 +218,7 @@ func (c *Cluster) Ranks() []Rank {
 	}
 	var ranks []Rank
 	for _, r := range g.allRanks() {
-		ranks = append(ranks, Rank{r.source.ID, int(r.number.Load()), r.host.name, r.over.Load(), r.tail})
+		ranks = append(ranks, Rank{r.source.ID, int(r.number.Load()), r.host.name, r.over.Load(), r.tail, ""})
 	}
 	return ranks
 }

@@ -34,6 +34,17 @@ type Config struct {
 	Dialer cluster.Dialer
 }
 
+// Hosts carries out a run's orders. The methods are those of cluster.Cluster.
+type Hosts interface {
+	Do(run.Order)
+	Agents() map[string]*fleet.Agent
+	Ranks() []cluster.Rank
+	Heard() bool
+	Waiting() event.Waiting
+	Roll() string
+	Drained(context.Context)
+}
+
 // Job is one run of a plan. Subscribe to its Bus, and then call Run or Examine once.
 type Job struct {
 	// ID is in every rank's GORUN_JOB_ID.
@@ -44,6 +55,8 @@ type Job struct {
 	// Inspect, if set, says more of ranks that have run out of time, before they are
 	// stopped. Its lines, each with a newline in front, end the summary's message.
 	Inspect func(context.Context) string
+	// Hosts is the job's cluster, unless something else is put here before Run.
+	Hosts Hosts
 
 	plan    *plan.Job
 	signals <-chan os.Signal
@@ -75,6 +88,7 @@ func New(p *plan.Job, config Config) (*Job, error) {
 	}
 	j.lasting, j.end = context.WithCancel(context.Background())
 	j.cluster = cluster.New(cluster.Config{Plan: p, JobID: j.ID, Dialer: config.Dialer, Stdin: config.Stdin, Bus: j.Bus, Log: j.Log, Tell: j.Tell})
+	j.Hosts = j.cluster
 	return j, nil
 }
 
@@ -88,10 +102,10 @@ func (j *Job) Tell(in run.Input) {
 }
 
 // Agents returns those of the job's hosts, by name, for fleet.Call.
-func (j *Job) Agents() map[string]*fleet.Agent { return j.cluster.Agents() }
+func (j *Job) Agents() map[string]*fleet.Agent { return j.Hosts.Agents() }
 
 // Ranks returns those of the current attempt.
-func (j *Job) Ranks() []cluster.Rank { return j.cluster.Ranks() }
+func (j *Job) Ranks() []cluster.Rank { return j.Hosts.Ranks() }
 
 // Abandon frees a job that will not be run.
 func (j *Job) Abandon() {
@@ -128,7 +142,7 @@ func (j *Job) Run(ctx context.Context) *outcome.Attempt {
 			sig, _ := received.(syscall.Signal)
 			in = run.Signalled{Signal: sig}
 		case <-ticks.C:
-			in = run.Tick{Active: j.cluster.Heard() || j.Bus.Holding()}
+			in = run.Tick{Active: j.Hosts.Heard() || j.Bus.Holding()}
 			j.showWait(r.Waiting())
 		}
 	}
@@ -144,21 +158,21 @@ func (j *Job) do(order run.Order) {
 	case run.Flush:
 		go func() {
 			if !o.Last {
-				j.cluster.Drained(j.lasting)
+				j.Hosts.Drained(j.lasting)
 			}
 			j.Tell(run.Flushed{Last: o.Last, Whole: j.Bus.Flush(j.lasting)})
 		}()
 	case run.Cut:
 		go j.Tell(run.Flushed{Whole: j.Bus.Cut()})
 	case run.Examine:
-		go j.examineRanks(j.cluster.Roll())
+		go j.examineRanks(j.Hosts.Roll())
 	case run.Discover:
 		j.discovery = j.discover()
 	case run.Clear:
 		j.discovery.stop()
-		j.cluster.Do(order)
+		j.Hosts.Do(order)
 	default:
-		j.cluster.Do(order)
+		j.Hosts.Do(order)
 	}
 }
 
@@ -175,7 +189,7 @@ func (j *Job) examineRanks(text string) {
 func (j *Job) showWait(what string) {
 	waiting := event.Waiting{What: what}
 	if what == "" {
-		waiting = j.cluster.Waiting()
+		waiting = j.Hosts.Waiting()
 	}
 	if j.discovery.awaited() {
 		waiting.What = "the host discovery script"

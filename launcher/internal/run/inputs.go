@@ -24,6 +24,13 @@ type (
 	Signalled struct{ Signal syscall.Signal }
 	// Cancelled is the end of a Go caller's context. It acts as TERM does.
 	Cancelled struct{ Why string }
+	// Overruled ends the job for a reason found outside it. Unlike a signal, it leaves
+	// the readers all the time that they need. With Kill the ranks get no grace.
+	Overruled struct {
+		Status int
+		Why    string
+		Kill   bool
+	}
 	// RestartAsked is the user's wish to have all ranks started again.
 	RestartAsked struct{}
 	// OutputFailed is an error in writing the ranks' output to the console.

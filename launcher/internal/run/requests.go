@@ -38,6 +38,13 @@ func (r *Run) cancelled(why string) {
 	}
 }
 
+func (r *Run) overruled(in Overruled) {
+	if r.decide(outcome.Interrupted, in.Status, in.Why); in.Kill && r.hurried.IsZero() {
+		r.hurried = r.now
+		r.order(StopRanks{})
+	}
+}
+
 // outputFailed leaves the other readers all the time that they need, as nobody has
 // asked for an end.
 func (r *Run) outputFailed(err error) {

@@ -178,6 +178,8 @@ func (r *Run) Step(now time.Time, in Input) []Order {
 		r.signalled(in.Signal)
 	case Cancelled:
 		r.cancelled(in.Why)
+	case Overruled:
+		r.overruled(in)
 	case RestartAsked:
 		r.restartAsked()
 	case OutputFailed:

@@ -33,6 +33,9 @@ type Launch struct {
 
 // Launch is the one place where a rank's variables are laid down, on every backend.
 func (h *Host) Launch(layout Layout, rank Rank) (Launch, error) {
+	if h.Torchrun != nil {
+		return h.launchAsTorchrun(rank)
+	}
 	env := maps.Clone(h.env)
 	launch := Launch{Args: h.Command, Env: env, Notes: slices.Clone(h.notes)}
 	env.Default(slices.Concat(h.Defaults, h.networkDefaults(layout.Link, &launch))...)
@@ -56,6 +59,7 @@ func (h *Host) Launch(layout Layout, rank Rank) (Launch, error) {
 	gpus := h.dealGPUs(rank, env)
 	env.Set(environ.ForSlot(rank.Slot)...)
 	env.Set(h.Slurm.rankEnv(rank.Slot)...)
+	h.imitateTorchrun(env, rank.Slot)
 	h.tellFrameworks(layout, rank.Slot, env)
 	if err := h.dealCPUs(rank, gpus, &launch); err != nil {
 		return launch, err

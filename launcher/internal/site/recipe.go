@@ -42,6 +42,8 @@ type Recipe struct {
 	MPI   MPI
 	Slurm Slurm
 	LSF   LSF
+	// Torchrun is set where gorun runs under that name.
+	Torchrun *Torchrun
 }
 
 // StepEnv returns the environment of a scheduler's tool. It leaves out this

@@ -3,6 +3,7 @@
 package watch
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -132,7 +133,7 @@ func (w *Watcher) ask(ctx context.Context, req inspect.Request) survey {
 		} else if answered[r.Host] || r.Over {
 			rank.Problem = "had no process, being about to start or just ended"
 		} else {
-			rank.Problem = "could not be seen, as the host did not answer"
+			rank.Problem = cmp.Or(r.Unseen, "could not be seen, as the host did not answer")
 		}
 		s.ranks = append(s.ranks, rank)
 	}

@@ -28,6 +28,7 @@ var messages = [...]any{
 	inspect.Request{}, inspect.Reply{},
 	health.Check{}, health.Look{}, outcome.Condition{}, bandwidth.Request{}, bandwidth.Result{},
 	snapshot.Request{}, snapshot.Reply{},
+	Turn{}, Ended{}, Notice{},
 }
 
 // Hello is an agent's first message.

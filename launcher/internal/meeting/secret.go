@@ -1,0 +1,95 @@
+package meeting
+
+import (
+	"crypto/hmac"
+	"crypto/rand"
+	"crypto/sha256"
+	"crypto/tls"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/gorun/gorun/launcher/internal/lookup"
+	"github.com/gorun/gorun/launcher/internal/record"
+)
+
+// SecretVariable holds a secret that every process of the job must then have.
+const SecretVariable = "GORUN_MEETING_SECRET"
+
+// A secret is empty where there is none, and then proves nothing.
+type secret struct {
+	text string
+	// required says that the user gave it, and wants nobody who lacks it.
+	required bool
+}
+
+// findSecret prefers the user's. Otherwise it takes the one in the home, so that hosts
+// which share a home prove each other unasked. The chair creates that before it
+// listens, and a guest reads it only after connecting.
+func findSecret(environ []string, create bool) secret {
+	if text := strings.TrimSpace(lookup.Value(environ, SecretVariable)); text != "" {
+		return secret{text, true}
+	}
+	store, err := record.Locate(environ)
+	if err != nil {
+		return secret{}
+	}
+	path := filepath.Join(filepath.Dir(string(store)), "meeting-secret")
+	if _, err := os.Lstat(path); err != nil && create && store.Create() == nil {
+		writeSecret(path)
+	}
+	return secret{text: readSecret(path)}
+}
+
+// writeSecret links a finished file into place, so that of two chairs one wins whole.
+// A home that cannot take it only leaves the hosts unproven.
+func writeSecret(path string) {
+	file, err := os.CreateTemp(filepath.Dir(path), ".secret")
+	if err != nil {
+		return
+	}
+	defer func() { _ = os.Remove(file.Name()) }()
+	_, err = file.WriteString(rand.Text() + "\n")
+	if file.Close() == nil && err == nil {
+		_ = os.Link(file.Name(), path)
+	}
+}
+
+// readSecret ignores a file that another user could have read or written.
+func readSecret(path string) string {
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return ""
+	}
+	defer func() { _ = file.Close() }()
+	info, err := file.Stat()
+	if err != nil || info.Mode()&^0o700 != 0 || int(info.Sys().(*syscall.Stat_t).Uid) != os.Geteuid() {
+		return ""
+	}
+	text, _ := io.ReadAll(io.LimitReader(file, 1024))
+	return strings.TrimSpace(string(text))
+}
+
+// The two ends' labels differ, so that neither's proof can be sent back to it.
+const (
+	byGuest = "EXPERIMENTAL gorun meeting guest"
+	byChair = "EXPERIMENTAL gorun meeting chair"
+)
+
+// proof is bound to one TLS session, and so is of no use to someone in the middle.
+func (s secret) proof(conn *tls.Conn, by string) []byte {
+	state := conn.ConnectionState()
+	session, err := state.ExportKeyingMaterial(by, nil, sha256.Size)
+	if err != nil || s.text == "" {
+		return nil
+	}
+	mac := hmac.New(sha256.New, []byte(s.text))
+	mac.Write(session)
+	return mac.Sum(nil)
+}
+
+func (s secret) proves(proof []byte, conn *tls.Conn, by string) bool {
+	return len(proof) > 0 && hmac.Equal(proof, s.proof(conn, by))
+}

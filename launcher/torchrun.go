@@ -1,0 +1,214 @@
+package launcher
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"syscall"
+
+	"github.com/rs/zerolog"
+
+	"github.com/gorun/gorun/hostfile"
+	"github.com/gorun/gorun/launcher/internal/control"
+	"github.com/gorun/gorun/launcher/internal/event"
+	"github.com/gorun/gorun/launcher/internal/job"
+	"github.com/gorun/gorun/launcher/internal/meeting"
+	"github.com/gorun/gorun/launcher/internal/output"
+	"github.com/gorun/gorun/launcher/internal/plan"
+	"github.com/gorun/gorun/launcher/internal/proctree"
+	"github.com/gorun/gorun/launcher/internal/record"
+	"github.com/gorun/gorun/launcher/internal/run"
+	"github.com/gorun/gorun/launcher/internal/site"
+	"github.com/gorun/gorun/launcher/internal/torchrun"
+	"github.com/gorun/gorun/launcher/internal/watch"
+	"github.com/gorun/gorun/launcher/internal/wire"
+)
+
+// Torchrun does what PyTorch's torchrun would with a command line, whose first word is
+// the program's name. It runs this host's ranks, as part of one job with the other hosts
+// that call it. It returns the status to exit with, and what is left to say, if anything.
+func Torchrun(args, environ []string, console Console) (int, error) {
+	const badInput = 2
+	request, err := torchrun.Parse(args, environ)
+	if errors.Is(err, torchrun.ErrHelp) {
+		_, _ = io.WriteString(console.Stdout, torchrun.Help()) // there is nowhere else to say it
+		return 0, nil
+	} else if err != nil {
+		return badInput, err
+	}
+	for _, warning := range request.Warnings {
+		console.Log.Warn().Msg(warning)
+	}
+	n := &node{Request: request, console: console}
+	if err = n.planRanks(); err == nil {
+		n.logs, err = request.OpenLogDir()
+	}
+	if err != nil {
+		return badInput, err
+	}
+	defer n.logs.Close()
+	if dir := n.logs.Unnamed(); dir != "" {
+		console.Log.Info().Msgf("the ranks' logs are in %s", dir)
+	}
+
+	guest, hall, status, err := n.convene()
+	switch {
+	case err != nil:
+		return status, err
+	case hall != nil:
+		return n.chair(guest, hall)
+	}
+	parting := guest.Attend(n.local, console.Signals, console.Log)
+	if parting.Message == "" {
+		return parting.Status, nil
+	}
+	return parting.Status, errors.New(parting.Message)
+}
+
+// A node is one host's torchrun.
+type node struct {
+	*torchrun.Request
+	console Console
+	// ranks is the plan of its own ranks, as if they were a whole job.
+	ranks *Plan
+	logs  *torchrun.LogDir
+}
+
+// planRanks asks no scheduler and chooses no backend. The ranks inherit this process's
+// whole environment, as torchrun's do.
+func (n *node) planRanks() error {
+	p := &Plan{Backend: Builtin, options: Options{
+		Command: n.Command, Environ: n.Terms.Environ, Unset: []string{meeting.SecretVariable},
+		Bind: n.Bind, Grace: cmp.Or(n.Grace, -1), Prefix: new(""),
+	}}
+	if err := p.readOptions(); err != nil {
+		return err
+	}
+	p.planVariables()
+	p.spec.Drop, p.spec.Withheld = nil, nil
+	p.spec.Hosts, p.spec.NumProc = []hostfile.Host{{Name: meeting.LocalHost, Slots: n.Terms.Ranks}}, n.Terms.Ranks
+	n.ranks = p
+	return nil
+}
+
+// convene waits for a seat, unless a signal comes first.
+func (n *node) convene() (_ *meeting.Guest, _ *meeting.Hall, status int, _ error) {
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	type result struct {
+		guest *meeting.Guest
+		hall  *meeting.Hall
+		err   error
+	}
+	convened := make(chan result, 1)
+	go func() {
+		guest, hall, err := meeting.Convene(ctx, n.Terms, n.console.Log)
+		convened <- result{guest, hall, err}
+	}()
+	for {
+		select {
+		case r := <-convened:
+			return r.guest, r.hall, 1, r.err
+		case received := <-n.console.Signals:
+			if sig, _ := received.(syscall.Signal); !proctree.ForRanks(sig) {
+				return nil, nil, 128 + int(sig), fmt.Errorf("stopped by %s before anything had started", proctree.SignalName(sig))
+			}
+		}
+	}
+}
+
+// local is a meeting.Local.
+func (n *node) local(turn wire.Turn) (*job.Job, func(), error) {
+	logs, err := n.logs.Begin(turn)
+	if err != nil {
+		return nil, nil, err
+	}
+	spec := n.ranks.spec
+	spec.Torchrun = n.Ranks(turn, logs)
+	spec.Command = spec.Torchrun.Ranks[0].Args
+	j, err := job.New(&spec, job.Config{Stdin: n.console.Stdin})
+	if err != nil {
+		logs.Close()
+		return nil, nil, err
+	}
+	// The verdict and the waits are the chair's to tell, who knows the ranks' numbers.
+	for _, reader := range n.screens(j, n.ranks.output) {
+		j.Bus.Subscribe(without(logs.Console(reader), func(e event.Event) bool {
+			message, said := e.(event.Message)
+			_, waiting := e.(event.Waiting)
+			return waiting || said && message.Level != zerolog.WarnLevel
+		}))
+	}
+	j.Bus.Subscribe(logs.Files(func(text string) { j.Log.Warn().Msg(text) }))
+	return j, logs.Close, nil
+}
+
+func (n *node) screens(j *job.Job, look output.Config) []event.Reader {
+	return output.Console{Config: look, Stdout: n.console.Stdout, Stderr: n.console.Stderr, Level: zerolog.InfoLevel, Format: formatMessage,
+		Failed: func(err error) { j.Tell(run.OutputFailed{Err: err}) }}.Readers()
+}
+
+func without(reader event.Reader, unwanted func(event.Event) bool) event.Reader {
+	wants := reader.Wants
+	reader.Wants = func(e event.Event) bool { return !unwanted(e) && wants(e) }
+	return reader
+}
+
+// chair runs the whole job, and this host's ranks as its first guest.
+func (n *node) chair(guest *meeting.Guest, hall *meeting.Hall) (int, error) {
+	own := n.ranks.spec
+	// The hall finds the hosts anew for each attempt. The plan needs only the first.
+	hosts := []hostfile.Host{{Name: n.Terms.Name, Slots: n.Terms.Ranks}}
+	j, err := job.New(&plan.Job{Hosts: hosts, NumProc: own.NumProc, Transport: own.Transport, Grace: own.Grace, HostTimeout: own.HostTimeout,
+		Recipe: site.Recipe{MaxRestarts: n.MaxRestarts}}, job.Config{})
+	if err != nil {
+		return 1, err
+	}
+	// It shares the console with the guest's job, and so must draw no live line.
+	for _, reader := range n.screens(j, output.Config{ShowRanks: "none", Environ: []string{"NO_COLOR=1"}}) {
+		j.Bus.Subscribe(reader)
+	}
+	server, err := control.Serve(control.Config{
+		Job: j, Watcher: watch.New(j, DefaultHangNotice), Wide: func() bool { return n.Terms.MaxHosts > 1 }, Environ: n.Terms.Environ,
+		Shown: record.Job{Command: n.Command, Directory: own.Dir, Size: own.NumProc, Hosts: n.Terms.Name},
+		Login: record.LoginOf(hostfile.Host{}, own.Transport),
+		Look:  output.Console{Level: zerolog.InfoLevel, Format: formatMessage},
+	})
+	if err != nil {
+		return 1, err
+	}
+	hall.Host(j)
+
+	// USR1 and USR2 are for this host's ranks alone, as a scheduler signals every host.
+	forGuest, left := make(chan os.Signal, 16), make(chan struct{})
+	go func() {
+		defer close(left)
+		guest.Attend(n.local, forGuest, n.console.Log)
+	}()
+	ended := make(chan struct{})
+	defer close(ended)
+	go func() {
+		for {
+			select {
+			case received := <-n.console.Signals:
+				if sig, _ := received.(syscall.Signal); !proctree.ForRanks(sig) {
+					j.Tell(run.Signalled{Signal: sig})
+				}
+				select {
+				case forGuest <- received:
+				case <-left:
+				}
+			case <-ended:
+				return
+			}
+		}
+	}()
+	last := j.Run(context.Background())
+	hall.Adjourn(last)
+	<-left
+	server.End(last)
+	return last.Status(), nil
+}
