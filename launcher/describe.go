@@ -46,6 +46,8 @@ func (p *Plan) Describe(w io.Writer) error {
 	}
 	row("directory", p.spec.Dir)
 	p.describeSync(row)
+	row("container", p.describeContainer())
+	row("set-up", p.spec.Setup)
 	row("program", transport.Quote(p.spec.Command))
 	shown, hidden := p.settings()
 	row("variables", strings.Join(slices.Concat(shown, hidden), " "))

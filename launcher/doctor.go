@@ -37,7 +37,7 @@ func Doctor(ctx context.Context, o Options, console Console, asJSON bool) (int, 
 	if o.Bandwidth && len(p.examined()) < 3 {
 		p.warn("--bandwidth needs two hosts to measure, and three to tell which one is slow")
 	}
-	j, err := newJob(&p.spec, p.output, console)
+	j, err := p.openJob(p.output, console, nil)
 	if err != nil {
 		return 0, err
 	}
@@ -46,7 +46,7 @@ func Doctor(ctx context.Context, o Options, console Console, asJSON bool) (int, 
 		return 128 + int(stop), nil
 	}
 
-	report := doctor.Diagnose(p.patient(found, refusal))
+	report := doctor.Diagnose(p.patient(found, errors.Join(refusal, p.refusal)))
 	if asJSON {
 		err = report.WriteJSON(console.Stdout)
 	} else {
@@ -82,7 +82,9 @@ func (p *Plan) patient(found cluster.Examination, refusal error) doctor.Job {
 	var peers []site.Peer
 	for _, f := range found.Findings {
 		host := doctor.Host{Name: f.Host.Name, Ranks: ranks[f.Host.Name], WantedGPUs: f.Host.GPUs, Login: p.login(f)}
-		if f.Err == nil {
+		if f.NotEntered {
+			host.Login.Error, host.SetupError = "", f.Err.Error()
+		} else if f.Err == nil {
 			host.Facts, peers = &f.Facts, append(peers, site.Peer{Host: f.Host, Report: f.Report, Link: f.Link})
 			host.Clock, host.Network = doctor.NewClock(f.Asked, f.Answered, &f.Facts), doctor.NewNetwork(host.Name, f.Link, found.Network)
 			host.Unhealthy, host.Troubles, host.Bandwidth = f.Unhealthy, f.Condition.Troubles, f.Speed

@@ -41,7 +41,7 @@ func (p *Plan) planMPI() {
 	if p.mpirun == nil {
 		return
 	}
-	m.Family, m.Mpirun, m.Stamp = p.mpirun.Family, p.mpirun, site.Fingerprint(p.mpirun.Path)
+	m.Family, m.Mpirun, m.Stamp = p.mpirun.Family, p.mpirun, p.system.fingerprint(p.mpirun.Path)
 	configured := p.system.Configured(m.Family, m.Args, p.mpirun.Path, m.Library)
 	inFiles := environ.From(configured)
 	m.Configured = configured

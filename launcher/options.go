@@ -51,6 +51,13 @@ type Options struct {
 	Env []string
 	// Unset names variables that ranks must not inherit.
 	Unset []string
+	// Setup is a shell command that runs once on each host, in a login shell. The ranks
+	// get the environment that it leaves.
+	Setup string
+	// Container is the image in which each host runs its ranks, and its Setup.
+	// ContainerRuntime, if set, is the program that runs it, and ContainerArgs more options.
+	Container, ContainerRuntime string
+	ContainerArgs               []string
 
 	// NumProc is the number of ranks; zero fills every slot.
 	NumProc int

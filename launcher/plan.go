@@ -16,6 +16,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/netprobe"
@@ -38,6 +39,7 @@ func (e launchError) Unwrap() error        { return e.error }
 
 // Plan is a job that is ready to run.
 type Plan struct {
+	// Backend is empty for a job with a Setup or a Container, until Complete or its run.
 	Backend Backend
 	// Reason says why that backend was chosen.
 	Reason string
@@ -53,7 +55,7 @@ type Plan struct {
 	// allocation is nil outside a scheduler's job.
 	allocation *allocation
 	// system is where the ranks' programs are looked up, and program what was found.
-	system  mpidetect.System
+	system  software
 	program mpidetect.Program
 	// mpirun is set for the MPI backend.
 	mpirun *mpidetect.Mpirun
@@ -63,6 +65,10 @@ type Plan struct {
 	gaveMPIFlag bool
 	// synced says how much --sync would send.
 	synced string
+	// undecided says that a host must be asked before the backend is chosen, and
+	// refusal is why none could then be.
+	undecided bool
+	refusal   error
 	// idle says that another copy of this process runs the job.
 	idle bool
 	// detached is set in a launcher that Detach has started.
@@ -111,6 +117,14 @@ func (p *Plan) planLaunch(ctx context.Context) error {
 	if err := p.refuseNestedLauncher(); err != nil {
 		return err
 	}
+	if strings.TrimSpace(p.options.Setup) != "" || p.options.Container != "" {
+		return p.postponeBackend(ctx)
+	}
+	return p.planBackend(ctx)
+}
+
+// planBackend is the part of planning that depends on the ranks' software.
+func (p *Plan) planBackend(ctx context.Context) error {
 	if err := p.chooseBackend(ctx); err != nil {
 		return err
 	}
@@ -166,7 +180,7 @@ func (p *Plan) readOptions() error {
 		Grace:        max(cmp.Or(o.Grace, DefaultGrace), 0),
 		Timeout:      o.Timeout, StallTimeout: o.StallTimeout,
 	}
-	return errors.Join(selfErr, dirErr, filterErr, mpiErr, p.output.Validate(), checkReportFile(o.ReportFile), record.CheckName(o.Name),
+	return errors.Join(selfErr, dirErr, filterErr, mpiErr, o.checkEntry(), p.output.Validate(), checkReportFile(o.ReportFile), record.CheckName(o.Name),
 		p.withDialer(func(*transport.Dialer) {}))
 }
 

@@ -36,7 +36,7 @@ func (p *Plan) newJob(console Console) (*job.Job, error) {
 	if p.detached != nil {
 		look.ShowRanks = "none" // it has no console, and a log in its place
 	}
-	return newJob(&p.spec, look, console)
+	return p.openJob(look, console, p.sayMore())
 }
 
 // newJob returns a job whose events the console reads.
@@ -82,17 +82,23 @@ func (p *Plan) run(ctx context.Context, j *job.Job, console Console, err error) 
 	if p.options.ReportFile != "" {
 		j.Bus.Subscribe(p.reporter(j.Log))
 	}
-	for _, note := range p.Notes {
-		j.Log.Info().Msg(note)
-	}
-	for _, warning := range p.Warnings {
-		j.Log.Warn().Msg(warning)
-	}
-	j.Log.Debug().Msgf("backend %s: %s", p.Backend, p.Reason)
+	p.say(j.Log, p.Notes, p.Warnings)
 	last := j.Run(ctx)
 	unlist(last)
 	p.requeue(ctx, last, console)
 	return last
+}
+
+func (p *Plan) say(log zerolog.Logger, notes, warnings []string) {
+	for _, note := range notes {
+		log.Info().Msg(note)
+	}
+	for _, warning := range warnings {
+		log.Warn().Msg(warning)
+	}
+	if !p.undecided {
+		log.Debug().Msgf("backend %s: %s", p.Backend, p.Reason)
+	}
 }
 
 // addLogs makes the log directory, if there is to be one. A file server that hangs

@@ -42,7 +42,7 @@ func (s slurmJob) allowForOpenMPI(ctx context.Context, forced bool) bool {
 // mayHideMPI reports whether the command could start a program that gorun has not read.
 func (s slurmJob) mayHideMPI() bool {
 	name, args := s.spec.Command[0], s.spec.Command[1:]
-	path := lookup.Program(s.system.Environ, s.spec.Dir, name)
+	path := s.system.find(name)
 	switch dir := filepath.Dir(path); {
 	case path == "": // it is only on the nodes, or in an image, so this machine's MPI says nothing
 		return false

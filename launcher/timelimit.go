@@ -25,7 +25,7 @@ func (p *Plan) planWarning(ctx context.Context) error {
 	}
 	if o.WarnSignal == 0 && o.Requeue {
 		return errors.New("--requeue needs --signal-before, which says when the ranks should save their state")
-	} else if o.WarnSignal == 0 {
+	} else if o.WarnSignal == 0 || p.spec.Warning.Signal != 0 { // or it has been planned
 		return nil
 	}
 	asked := time.Now()

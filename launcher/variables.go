@@ -45,7 +45,7 @@ func (p *Plan) planVariables() {
 			env.Withheld = append(env.Withheld, name+"="+value)
 		}
 	}
-	p.system = mpidetect.System{Dir: p.spec.Dir, Environ: own.List(), DisableCache: o.DisableCache}
+	p.system.System = mpidetect.System{Dir: p.spec.Dir, Environ: own.List(), DisableCache: o.DisableCache}
 }
 
 // getenv returns a variable as the ranks on this machine would have it.
@@ -54,11 +54,14 @@ func (p *Plan) getenv(name string) string { return lookup.Value(p.system.Environ
 // planPython has the hosts say which Python they would run, if PATH decides that.
 func (p *Plan) planPython() {
 	r := &p.spec.Recipe
-	find := func(name string) string { return lookup.Program(p.system.Environ, r.Dir, name) }
+	find := p.system.find
 	if len(r.Command) > 0 && lookup.IsPython(r.Command[0]) {
 		r.Python, r.PythonPath = r.Command[0], find(r.Command[0])
 	} else if python := p.program.Python; python != "" && find(filepath.Base(python)) == python {
 		r.Python, r.PythonPath = filepath.Base(python), python
+	}
+	if p.system.elsewhere != nil {
+		r.PythonPath = "" // the hosts are compared with the first
 	}
 }
 

@@ -21,7 +21,8 @@ type Library struct {
 	// that it links the PMIx client.
 	PMI1, PMIx bool
 
-	needed []string
+	// Needed names the libraries that it links in turn.
+	Needed []string
 }
 
 // String names the library for a message: "MPICH (/opt/lib/libmpi.so.12)".
@@ -30,7 +31,7 @@ func (l *Library) String() string {
 }
 
 func (l *Library) needs(prefix string) bool {
-	return slices.ContainsFunc(l.needed, func(name string) bool { return strings.HasPrefix(name, prefix) })
+	return slices.ContainsFunc(l.Needed, func(name string) bool { return strings.HasPrefix(name, prefix) })
 }
 
 func isMPIName(name string) bool {
@@ -53,7 +54,7 @@ const pmiClient = "PMI_FD\x00"
 // families share the name libmpi.so.12.
 func identify(name string, o object) *Library {
 	text := section(o.path, ".rodata")
-	l := &Library{Name: name, Path: o.path, needed: o.needed}
+	l := &Library{Name: name, Path: o.path, Needed: o.needed}
 	d := cmp.Or(findDialect(func(d *dialect) bool { return d.signs(text) }), dialectOfName(name))
 	l.PMIx = l.needs("libpmix.")
 	if d != nil {

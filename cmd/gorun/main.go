@@ -113,6 +113,9 @@ func (r *request) dispatch(ctx context.Context, console launcher.Console) (int, 
 	case !r.dryRun:
 		return plan.Run(ctx, console), nil
 	}
+	if err := plan.Complete(ctx, console); err != nil {
+		return refusalStatus(err), err
+	}
 	for _, note := range plan.Notes {
 		console.Log.Info().Msg(note)
 	}

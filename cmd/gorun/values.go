@@ -123,6 +123,14 @@ func splitWords(s string) ([]string, error) {
 	return words, nil
 }
 
+// notEmpty refuses what an unset shell variable leaves, where going on without would do harm.
+func notEmpty(s string) (string, error) {
+	if strings.TrimSpace(s) == "" {
+		return "", errors.New("the value is empty")
+	}
+	return s, nil
+}
+
 // isName reports whether a shell would take s for a variable's name.
 func isName(s string) bool {
 	for i, c := range s {

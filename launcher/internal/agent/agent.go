@@ -19,12 +19,14 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gorun/gorun/launcher/internal/bandwidth"
+	"github.com/gorun/gorun/launcher/internal/container"
 	"github.com/gorun/gorun/launcher/internal/health"
 	"github.com/gorun/gorun/launcher/internal/inspect"
 	"github.com/gorun/gorun/launcher/internal/lookup"
 	"github.com/gorun/gorun/launcher/internal/netprobe"
 	"github.com/gorun/gorun/launcher/internal/preload"
 	"github.com/gorun/gorun/launcher/internal/proctree"
+	"github.com/gorun/gorun/launcher/internal/site"
 	"github.com/gorun/gorun/launcher/internal/snapshot"
 	"github.com/gorun/gorun/launcher/internal/wire"
 )
@@ -53,6 +55,8 @@ type Host struct {
 	// the host's checks are free to run commands of their own.
 	Processes func() Processes
 	Guard     Guard
+	// GuardContainer tells the guard of the container, or that there is none now.
+	GuardContainer func(container.Remains)
 }
 
 // Agent serves one launcher.
@@ -64,6 +68,8 @@ type Agent struct {
 	// marks are the variables that tell the job's processes. They are set by the
 	// launcher's first message.
 	marks []string
+	// watching is that message.
+	watching wire.Watch
 
 	mu sync.Mutex
 	// current is never nil. An agent that only runs a scheduler's tool has no Setup,
@@ -78,6 +84,11 @@ type Agent struct {
 	preloaded preload.Pool
 	// snapshot is the job's, under --sync. It needs no lock.
 	snapshot *snapshot.Host
+	// entry is the latest wire.Enter, or nil. Inner is the agent in its container, once
+	// that is up, and daemons are the processes that its set-up left running.
+	entry   *entry
+	inner   *wire.Conn
+	daemons []int
 }
 
 // New returns the agent for the launcher at the other end of stream.
@@ -111,7 +122,7 @@ func (a *Agent) Serve() error {
 	if errors.Is(err, errQuit) || errors.Is(err, io.EOF) {
 		return nil
 	}
-	if errors.Is(err, errGuard) {
+	if _, ended := errors.AsType[containerEnded](err); ended || errors.Is(err, errGuard) {
 		return err
 	}
 	return fmt.Errorf("ended the job, as the connection to the launcher failed: %w", err)
@@ -124,6 +135,9 @@ func (a *Agent) receive() {
 		if err != nil {
 			return
 		}
+		if a.passInside(frame) {
+			continue
+		}
 		if watch, ok := frame.Message.(wire.Watch); ok {
 			a.watch(watch)
 		} else if frame.Call != 0 {
@@ -135,7 +149,7 @@ func (a *Agent) receive() {
 }
 
 func (a *Agent) watch(m wire.Watch) {
-	a.marks = []string{jobVariable + "=" + m.JobID, markVariable + "=" + m.Mark}
+	a.watching, a.marks = m, []string{jobVariable + "=" + m.JobID, markVariable + "=" + m.Mark}
 	reachable := func() bool { return false }
 	if m.Beacon {
 		var beacon wire.Beacon
@@ -181,6 +195,10 @@ func (a *Agent) obey(message any) error {
 		} else {
 			a.signalled(unix.SignalNum(m.Name), fromLauncher)
 		}
+	case wire.GuardSignal:
+		a.signalled(unix.SignalNum(m.Name), fromGuard)
+	case wire.Enter:
+		a.enter(m)
 	case wire.Start:
 		return a.generation().startRanks(m)
 	case wire.RunTool:
@@ -208,6 +226,10 @@ func (a *Agent) answer(request any) any {
 	switch m := request.(type) {
 	case wire.Setup:
 		reply, err = a.setUp(m)
+	case wire.AwaitEntry:
+		reply, err = a.awaitEntry()
+	case site.Question:
+		reply = m.Answer(context.Background())
 	case netprobe.Request:
 		reply = netprobe.Check(context.Background(), m)
 	case wire.Survey:
@@ -248,7 +270,13 @@ func (a *Agent) answer(request any) any {
 func (a *Agent) end() error {
 	a.mu.Lock()
 	a.over = true
-	g := a.current
+	g, entry := a.current, a.entry
+	a.mu.Unlock()
+	a.leave(entry)
+	a.mu.Lock()
+	if g.tree == nil && a.daemons != nil {
+		g.tree = a.host.Processes() // to find them with
+	}
 	a.mu.Unlock()
 	g.litter.look()
 	deadline := time.Now().Add(shortGrace)

@@ -74,6 +74,7 @@ func (a *Agent) newGeneration() *generation {
 func (a *Agent) setUp(m wire.Setup) (site.Report, error) {
 	a.generation().retire()
 	g := a.newGeneration()
+	m.Change = a.change()
 	host, report, err := site.Open(a.host.Environ, m.Request)
 	if err != nil {
 		return report, err

@@ -2,6 +2,7 @@ package agent
 
 import (
 	"bufio"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -12,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gorun/gorun/launcher/internal/container"
 	"github.com/gorun/gorun/launcher/internal/proctree"
 	"github.com/gorun/gorun/launcher/internal/task"
 	"github.com/gorun/gorun/launcher/internal/wire"
@@ -28,9 +30,10 @@ const (
 
 // A note is one of these bytes, a text and a NUL, which no path can hold.
 const (
-	noteOwn    = '+' // and a path
-	noteDisown = '-' // and a path
-	noteAlive  = '.' // and the time to the next such note
+	noteOwn       = '+' // and a path
+	noteDisown    = '-' // and a path
+	noteAlive     = '.' // and the time to the next such note
+	noteContainer = 'c' // and a container.Remains in JSON
 )
 
 var errGuard = errors.New("the agent's guard was killed")
@@ -61,11 +64,13 @@ func guard(signals <-chan os.Signal) (int, error) {
 		}
 	}()
 
-	owned, stoodStill := readNotes(ours, launcherGone)
+	var box container.Remains
+	owned, stoodStill := readNotes(ours, launcherGone, &box)
 	if stoodStill {
 		tree.Signal(pid, syscall.SIGKILL)
 	}
 	status := <-exited
+	box.Clear(tree)
 	proctree.Kill(func() []proctree.Process { return tree.Descendants(nil) })
 	for path := range maps.Keys(owned) {
 		_ = os.RemoveAll(path) // there is nobody left to tell
@@ -82,7 +87,8 @@ func guard(signals <-chan os.Signal) (int, error) {
 // readNotes returns the paths to remove, once the agent has gone or has stood still
 // for too long. Its silence is counted in beats, so that a scheduler may suspend
 // both processes together. Once abandoned is true, a few beats are too many.
-func readNotes(agent *os.File, abandoned func() bool) (owned map[string]bool, stoodStill bool) {
+// It keeps box up to date.
+func readNotes(agent *os.File, abandoned func() bool, box *container.Remains) (owned map[string]bool, stoodStill bool) {
 	const fewBeats = 3
 	owned = map[string]bool{}
 	notes, note := bufio.NewReader(agent), ""
@@ -103,6 +109,8 @@ func readNotes(agent *os.File, abandoned func() bool) (owned map[string]bool, st
 			owned[text] = true
 		case noteDisown:
 			delete(owned, text)
+		case noteContainer:
+			_ = json.Unmarshal([]byte(text), box) // the agent wrote it
 		case noteAlive:
 			beat, _ = time.ParseDuration(text)
 		}
@@ -131,6 +139,11 @@ func (l guardLink) note(kind byte, text string) {
 
 func (l guardLink) Own(path string)    { l.note(noteOwn, path) }
 func (l guardLink) Disown(path string) { l.note(noteDisown, path) }
+
+func (l guardLink) container(remains container.Remains) {
+	text, _ := json.Marshal(remains) // it is strings and a number
+	l.note(noteContainer, string(text))
+}
 
 func (l guardLink) Expect(timeout time.Duration) {
 	beat := max(timeout/wire.Beats, time.Millisecond)

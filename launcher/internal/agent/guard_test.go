@@ -25,7 +25,7 @@ func TestTheGuardTakesPathsWhole(t *testing.T) {
 	}
 	link.Disown("/x/gone")
 	_ = link.socket.Close()
-	owned, stoodStill := readNotes(notes, func() bool { return false })
+	owned, stoodStill := readNotes(notes, func() bool { return false }, nil)
 	if got := slices.Sorted(maps.Keys(owned)); !slices.Equal(got, want) || stoodStill {
 		t.Errorf("it would remove %q; stood still: %v", got, stoodStill)
 	}
@@ -35,7 +35,7 @@ func TestTheGuardNoticesAnAgentThatStandsStill(t *testing.T) {
 	link, notes := newGuardLink(t)
 	link.note(noteAlive, time.Millisecond.String())
 	link.Own("/x")
-	if owned, stoodStill := readNotes(notes, func() bool { return false }); !stoodStill || !owned["/x"] {
+	if owned, stoodStill := readNotes(notes, func() bool { return false }, nil); !stoodStill || !owned["/x"] {
 		t.Errorf("it would remove %v; stood still: %v", owned, stoodStill)
 	}
 }

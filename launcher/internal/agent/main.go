@@ -10,12 +10,19 @@ import (
 	"time"
 
 	"github.com/gorun/gorun/launcher/internal/proctree"
+	"github.com/gorun/gorun/launcher/internal/setup"
 	"github.com/gorun/gorun/launcher/internal/task"
 	"github.com/gorun/gorun/launcher/internal/transport"
 )
 
+// reporting is the argument with which the shell of --setup runs gorun when it is done.
+const reporting = "reporting"
+
 // Main runs the agent, given the arguments after task.AgentRole.
 func Main(args []string) (int, error) {
+	if len(args) == 1 && args[0] == reporting {
+		return 0, setup.Report()
+	}
 	signals := make(chan os.Signal, 8)
 	signal.Notify(signals, proctree.JobSignals()...)
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // an error, not a sudden death
@@ -36,7 +43,8 @@ func serve(signals <-chan os.Signal) error {
 	if err != nil {
 		return err
 	}
-	a := New(stream, Host{Environ: os.Environ(), Processes: func() Processes { return proctree.New() }, Guard: guardLink{guard}})
+	link := guardLink{guard}
+	a := New(stream, Host{Environ: os.Environ(), Processes: func() Processes { return proctree.New() }, Guard: link, GuardContainer: link.container})
 	go func() {
 		for sig := range signals {
 			a.signalled(sig.(syscall.Signal), fromOutside)
@@ -49,7 +57,7 @@ func serve(signals <-chan os.Signal) error {
 				a.conn.Fail(errGuard)
 				return
 			}
-			a.signalled(syscall.Signal(sig[0]), fromGuard)
+			a.guardSignalled(syscall.Signal(sig[0]))
 		}
 	}()
 	return a.Serve()

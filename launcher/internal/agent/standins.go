@@ -38,6 +38,10 @@ func (a *Agent) listen(socket string) error {
 }
 
 func (a *Agent) serveStandIn(listener *task.Listener, s *standIn) {
+	if s.Passed != 0 {
+		a.takeStandIn(s.Waiter)
+		return
+	}
 	a.mu.Lock()
 	if a.standIns.listener != listener {
 		a.mu.Unlock()
@@ -48,7 +52,10 @@ func (a *Agent) serveStandIn(listener *task.Listener, s *standIn) {
 	a.standIns.byID[a.standIns.lastID] = s
 	a.conn.Send(wire.Claim{ID: a.standIns.lastID, Rank: s.Rank, Host: s.Host, Command: s.Command})
 	a.mu.Unlock()
+	a.watchStandIn(s)
+}
 
+func (a *Agent) watchStandIn(s *standIn) {
 	s.Wait(func(sig syscall.Signal) { a.signalled(sig, fromStandIn) })
 	a.mu.Lock()
 	defer a.mu.Unlock()

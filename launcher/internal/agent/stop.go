@@ -152,7 +152,7 @@ func (g *generation) list(spared []int) []proctree.Process {
 	g.agent.mu.Lock()
 	tree := g.tree
 	if !g.agent.over {
-		spared = append(g.agent.preloaded.PIDs(), spared...)
+		spared = slices.Concat(g.agent.preloaded.PIDs(), g.agent.daemons, spared)
 	}
 	g.agent.mu.Unlock()
 	if tree == nil {

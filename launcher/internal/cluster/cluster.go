@@ -64,6 +64,7 @@ type Cluster struct {
 	stdin     input
 	spares    spares
 	snapshots snapshots
+	entries
 	// generation is the current one. Only Do changes it, with mu held.
 	generation *generation
 

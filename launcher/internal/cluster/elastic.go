@@ -98,6 +98,9 @@ func (g *generation) admit(ctx context.Context, target hostfile.Host) (*member, 
 		c.enlist(h)
 	}
 	m := g.addMember(h, target)
+	if err := g.enterElastic(ctx, m); err != nil {
+		return m, err
+	}
 	if err := m.problems(m.setUp(ctx, site.Request{})).Err(); err != nil {
 		return m, err
 	}

@@ -28,6 +28,8 @@ type Questions struct {
 	Mpirun string
 	// Bandwidth has the hosts tested in pairs.
 	Bandwidth bool
+	// OnlyDecide stops once the plan is whole.
+	OnlyDecide bool
 }
 
 // Finding is what one host had to say, or the Err that kept it from that.
@@ -36,6 +38,8 @@ type Finding struct {
 	Route  transport.Route
 	Err    error
 	Report site.Report
+	// NotEntered says that Err is the failure of its container or its set-up.
+	NotEntered bool
 
 	// The rest come from the survey.
 	Link            netprobe.Choice
@@ -75,6 +79,11 @@ func (c *Cluster) Examine(ctx context.Context, q Questions) (e Examination) {
 		} else if f.Err == nil {
 			f.Err = errors.Join(err, ctx.Err())
 		}
+	}
+	if members = g.enterExamined(ctx, members, of); q.OnlyDecide {
+		return e
+	} else if m := g.plan.MPI.Mpirun; m != nil && g.plan.Fallback == nil {
+		q.Mpirun = m.Path // which may only now be known
 	}
 	done = c.awaitText("the hosts to describe themselves")
 	request := site.Request{CountGPUs: q.CountGPUs, Alone: allLocal(members)}

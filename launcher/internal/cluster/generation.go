@@ -69,9 +69,9 @@ func (c *Cluster) newGeneration(p *plan.Job, attempt int) *generation {
 
 func (c *Cluster) open(o run.Open) {
 	c.takeSnapshot(o.Asked)
-	g := c.newGeneration(c.Plan, o.Attempt)
+	g := c.newGeneration(c.latestPlan(), o.Attempt)
 	if o.Fallback {
-		g.plan = c.Plan.Fallback
+		g.plan = g.plan.Fallback
 	}
 	if g.plan.Elastic != nil {
 		g.store = g.elasticStore()

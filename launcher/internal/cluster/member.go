@@ -24,6 +24,7 @@ type member struct {
 	host *host
 	// target has as many slots as the host gets ranks.
 	target hostfile.Host
+	entry  wire.Entry
 	report site.Report
 	// copy is zero without --sync.
 	copy snapshot.Copy
@@ -66,6 +67,9 @@ func allLocal(members []*member) bool {
 // setUp begins the generation on the host. An agent that has not answered in time
 // may yet do so, and is not used for another generation.
 func (m *member) setUp(ctx context.Context, request site.Request) (err error) {
+	if err := m.enter(ctx, nil); err != nil || m.entry.Failure != "" {
+		return err
+	}
 	request.Recipe, request.Host, request.Local = m.g.plan.Recipe, m.target, m.local()
 	if err := m.sync(ctx); err != nil {
 		return err

@@ -28,7 +28,7 @@ func (g *generation) prepare(o run.Prepare) run.Input {
 	problems, _ := errors.AsType[fleet.Problems](err)
 	_, toolFailed := errors.AsType[toolError](err)
 	_, failedCheck := errors.AsType[unhealthy](err)
-	return run.NotPrepared{Why: err.Error(), Unreachable: problems.Unreachable(), ToolFailed: toolFailed, Unhealthy: failedCheck}
+	return run.NotPrepared{Why: err.Error(), Unreachable: problems.Unreachable(), ToolFailed: toolFailed && g.plan.Fallback != nil, Unhealthy: failedCheck}
 }
 
 func (g *generation) getReady(planned []hostfile.Slot) ([]hostfile.Slot, error) {
@@ -39,6 +39,11 @@ func (g *generation) getReady(planned []hostfile.Slot) ([]hostfile.Slot, error) 
 	}
 	if err := g.sync(ctx, members).Err(); err != nil {
 		return nil, err
+	}
+	if again, err := g.enterFixed(ctx, members); err != nil {
+		return nil, err
+	} else if again {
+		return g.getReady(planned)
 	}
 	if err := g.setUp(ctx, members).Err(); err != nil {
 		return nil, err

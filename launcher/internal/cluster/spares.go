@@ -72,13 +72,13 @@ func (c *Cluster) trySpare(ctx context.Context, target hostfile.Host) (_ *host, 
 	if len(arrived) == 0 {
 		return nil, cmp.Or(p.failures[0], err, errors.New("no agent started there")).Error()
 	}
-	m := c.newGeneration(c.Plan, 0).addMember(arrived[0], target)
+	m := c.newGeneration(c.latestPlan(), 0).addMember(arrived[0], target)
 	defer m.leave()
 	problems := m.problems(m.setUp(ctx, site.Request{}))
 	if problems == nil {
 		problems = m.checkHealth(ctx)
 	}
-	if s := c.Plan.StandIns; problems == nil && (s == nil || !s.StartsAgents) {
+	if s := m.g.plan.StandIns; problems == nil && (s == nil || !s.StartsAgents) {
 		return m.host, ""
 	}
 	m.host.dismiss()

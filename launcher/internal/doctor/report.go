@@ -47,7 +47,9 @@ type Host struct {
 	Ranks      int      `json:"ranks"`
 	WantedGPUs []string `json:"wanted_gpus,omitempty"`
 	Login      Login    `json:"login"`
-	// The rest are nil where the login failed.
+	// SetupError says why its container or its set-up failed, if one did.
+	SetupError string `json:"setup_error,omitempty"`
+	// The rest are nil where that or the login failed.
 	Clock   *Clock   `json:"clock,omitempty"`
 	Network *Network `json:"network,omitempty"`
 	*hostinfo.Facts
@@ -126,6 +128,7 @@ func Diagnose(job Job) *Report {
 		}
 	}
 	r.run("login", all, checkLogin)
+	r.run("set-up", all, checkSetup)
 	for _, c := range checks() {
 		r.run(c.name, examined, c.examine)
 	}

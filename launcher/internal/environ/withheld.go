@@ -28,6 +28,16 @@ const taskPatterns = `
 	SLURM_PROCID SLURM_LOCALID SLURM_NODEID SLURM_GTIDS SLURM_TASK_PID
 	SLURM_STEPID SLURM_STEP_* SLURM_SRUN_COMM_* SLURM_PTY_* SLURM_LAUNCH_NODE_IPADDR SLURM_CPU_BIND_*`
 
+// These lead to software that is installed on a host, and so would lead a container's
+// programs astray.
+const softwarePatterns = `
+	PATH LD_LIBRARY_PATH LD_PRELOAD LD_AUDIT LIBRARY_PATH CPATH C_INCLUDE_PATH CPLUS_INCLUDE_PATH
+	PKG_CONFIG_PATH CMAKE_PREFIX_PATH MANPATH CC CXX FC SHELL ENV BASH_ENV BASH_FUNC_* XDG_RUNTIME_DIR
+	PYTHONPATH PYTHONHOME PYTHONUSERBASE PYTHONSTARTUP VIRTUAL_ENV* PYENV_* CONDA_* _CONDA_* _CE_* MAMBA_*
+	MODULEPATH* MODULESHOME MODULES_* __MODULES_* LOADEDMODULES _LMFILES_ LMOD_* __LMOD_* _ModuleTable*
+	CUDA_HOME CUDA_PATH CUDA_ROOT ROCM_PATH SSL_CERT_FILE SSL_CERT_DIR
+	MPI_HOME MPI_ROOT OPAL_PREFIX OPAL_LIBDIR I_MPI_ROOT I_MPI_PMI_LIBRARY FI_PROVIDER_PATH`
+
 func matches(patterns, name string) bool {
 	return slices.ContainsFunc(strings.Fields(patterns), func(pattern string) bool {
 		if !strings.Contains(pattern, "*") {
@@ -43,3 +53,6 @@ func OfHost(name string) bool { return matches(hostPatterns, name) }
 
 // OfTask reports whether a variable describes one task of a parallel job.
 func OfTask(name string) bool { return matches(taskPatterns, name) }
+
+// OfSoftware reports whether a variable says where a host's programs and libraries are.
+func OfSoftware(name string) bool { return matches(softwarePatterns, name) }

@@ -101,6 +101,11 @@ func (j *Job) Tell(in run.Input) {
 	}
 }
 
+// DecideWith says how to finish a plan that has no backend yet. Call it before Run or Examine.
+func (j *Job) DecideWith(decide func(context.Context, cluster.Software) (*plan.Job, error)) {
+	j.cluster.Decide = decide
+}
+
 // Agents returns those of the job's hosts, by name, for fleet.Call.
 func (j *Job) Agents() map[string]*fleet.Agent { return j.Hosts.Agents() }
 
@@ -121,7 +126,7 @@ func (j *Job) Run(ctx context.Context) *outcome.Attempt {
 	defer j.end()
 	defer context.AfterFunc(ctx, func() { j.Tell(run.Cancelled{Why: context.Cause(ctx).Error()}) })()
 	p := j.plan
-	config := run.Config{Hosts: p.Hosts, NumProc: p.NumProc, ShrinkTo: p.ShrinkTo, Warning: p.Warning, HasFallback: p.Fallback != nil, MaxRestarts: p.MaxRestarts,
+	config := run.Config{Hosts: p.Hosts, NumProc: p.NumProc, ShrinkTo: p.ShrinkTo, Warning: p.Warning, HasFallback: p.Fallback != nil || p.Enters(), MaxRestarts: p.MaxRestarts,
 		Grace: p.Grace, HostTimeout: p.HostTimeout, Timeout: p.Timeout, StallTimeout: p.StallTimeout}
 	if p.Elastic != nil {
 		config.Elastic, config.Discovers = &p.Elastic.Rules, p.Elastic.Discovery != ""

@@ -8,6 +8,7 @@ import (
 
 	"github.com/gorun/gorun/gloo"
 	"github.com/gorun/gorun/hostfile"
+	"github.com/gorun/gorun/launcher/internal/container"
 	"github.com/gorun/gorun/launcher/internal/health"
 	"github.com/gorun/gorun/launcher/internal/run"
 	"github.com/gorun/gorun/launcher/internal/site"
@@ -33,6 +34,9 @@ type Job struct {
 	Preload []string
 	// Sync, if set, has the ranks start in a snapshot of Dir.
 	Sync *snapshot.Config
+	// Setup, a shell command, and Container give the ranks their environment on each host.
+	Setup     string
+	Container container.Spec
 
 	// Transport says how to log in to a host.
 	Transport transport.Config
@@ -49,6 +53,9 @@ type Job struct {
 	StartTimeout, HostTimeout, Grace time.Duration
 	Timeout, StallTimeout            time.Duration
 }
+
+// Enters reports whether the job has a set-up or a container.
+func (j *Job) Enters() bool { return j.Setup != "" || j.Container.Image != "" }
 
 // Scheduler says how a scheduler starts agents, which then connect to the launcher.
 type Scheduler struct {

@@ -25,6 +25,8 @@ type Request struct {
 	Local, Alone bool
 	// CountGPUs fills Report.GPUs.
 	CountGPUs bool
+	// Change is what the set-up and the image do to the variables. The agent fills it in.
+	Change environ.Change
 }
 
 // Report is what a host found when it checked a Request.
@@ -125,6 +127,7 @@ func (h *Host) jobEnv(login []string) environ.Env {
 	h.Slurm.yieldToStep(env, forward)
 	env.Set(forward.List()...)
 	env.Set(h.Set...)
+	env.Apply(h.Change)
 	env.Set("PWD=" + h.Dir)
 	env.Remove(h.Unset...)
 	return env

@@ -42,8 +42,11 @@ func (h *Host) Launch(layout Layout, rank Rank) (Launch, error) {
 	if rank.StandIn != nil {
 		var given []string
 		given, launch.CPUs = h.MPI.inherit(h.env, rank.StandIn)
+		if h.MPI.Mpirun == nil {
+			given = h.unchanged(given)
+		}
 		env.Set(given...)
-		env.Set(h.Set...)
+		env.Set(h.unchanged(h.Set)...)
 		env.Set("PWD=" + h.Dir)
 		env.Remove(task.JobVariable, task.RemoteShellVariable)
 	}

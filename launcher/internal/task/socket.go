@@ -36,6 +36,8 @@ type Request struct {
 	Env           []string
 	CPUs, FDs     []int
 	Host, Command string
+	// Passed is set by Waiter.Pass.
+	Passed int
 }
 
 // Listener receives a job's stand-ins on this host.
@@ -81,7 +83,7 @@ func receive(conn *net.UnixConn) (*Waiter, error) {
 	if err := sameUser(conn); err != nil {
 		return nil, err
 	}
-	control := make([]byte, syscall.CmsgSpace(4*maxFiles))
+	control := make([]byte, syscall.CmsgSpace(4*(maxFiles+1)))
 	_, n, _, _, err := conn.ReadMsgUnix(make([]byte, 1), control)
 	if err != nil {
 		return nil, err

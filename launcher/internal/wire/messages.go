@@ -29,6 +29,7 @@ var messages = [...]any{
 	health.Check{}, health.Look{}, outcome.Condition{}, bandwidth.Request{}, bandwidth.Result{},
 	snapshot.Request{}, snapshot.Reply{},
 	Turn{}, Ended{}, Notice{},
+	Enter{}, AwaitEntry{}, Entry{}, GuardSignal{}, site.Question{}, site.Answer{},
 }
 
 // Hello is an agent's first message.

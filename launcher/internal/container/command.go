@@ -1,0 +1,233 @@
+// Package container starts a job's container on a host, with Apptainer, Singularity,
+// Podman or Docker, and sees that it is gone afterwards. What runs inside is gorun,
+// which is mounted there, and which is spoken to through the runtime's standard streams.
+package container
+
+import (
+	"encoding/csv"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/gorun/gorun/launcher/internal/lookup"
+)
+
+// Spec is what the user asked for.
+type Spec struct {
+	// Image is empty for a job with no container. A relative path starts at From, the
+	// launcher's directory, or else at the ranks'.
+	Image, From string
+	// Runtime is a name on PATH or a path. Empty means whichever the host has.
+	Runtime string
+	Args    []string
+}
+
+// Host is where a container is to run.
+type Host struct {
+	// Env is the runtime's environment, and Dir the ranks' directory.
+	Env []string
+	Dir string
+	// Self is gorun's path there, and Role its arguments inside.
+	Self string
+	Role []string
+	// Name is for the container. No other has it.
+	Name string
+}
+
+// Command is how to run a container.
+type Command struct {
+	Run []string
+	// Remove, if set, removes the container in whatever state it is.
+	Remove []string
+	Env    []string
+	Dir    string
+	// SharesHome says that the container has the user's home directory.
+	SharesHome bool
+}
+
+// selfInside is where the container has gorun.
+const selfInside = "/.gorun/gorun"
+
+// A kind of runtime is told by the start of its program's name.
+const (
+	apptainer   = "apptainer"
+	singularity = "singularity"
+	podman      = "podman"
+	docker      = "docker"
+)
+
+func kindOf(runtime string) string {
+	for _, kind := range []string{apptainer, singularity, podman, docker} {
+		if strings.HasPrefix(filepath.Base(runtime), kind) {
+			return kind
+		}
+	}
+	return ""
+}
+
+// Check refuses what no host could run.
+func (s Spec) Check() error {
+	switch {
+	case s.Image == "" && (s.Runtime != "" || len(s.Args) > 0):
+		return errors.New("--container-args and --container-runtime need --container, which names the image")
+	case strings.HasPrefix(s.Image, "-"):
+		return fmt.Errorf(`--container %s: an image's name cannot begin with "-"; options go in --container-args`, s.Image)
+	case s.Runtime != "" && kindOf(s.Runtime) == "":
+		return fmt.Errorf("--container-runtime %s: use apptainer, singularity, podman or docker, or the path of one", s.Runtime)
+	}
+	return nil
+}
+
+// Command chooses the runtime on this machine, and builds its command line.
+func (s Spec) Command(h Host) (Command, error) {
+	image, err := s.findImage(h.Dir)
+	if err != nil {
+		return Command{}, err
+	}
+	runtime, err := s.findRuntime(h, image)
+	if err != nil {
+		return Command{}, err
+	}
+	c := Command{Env: h.Env, Dir: "/"}
+	mounts := []mount{{h.Self, selfInside, true}}
+	// A directory that the host lacks may be the image's.
+	if isDir(h.Dir) && h.Dir != "/" {
+		c.Dir, mounts = h.Dir, append(mounts, mount{h.Dir, h.Dir, false})
+	}
+	// The PMIx server of srun or jsrun is outside, and keeps its files there.
+	if dir := lookup.Value(h.Env, "PMIX_SERVER_TMPDIR"); isDir(dir) {
+		mounts = append(mounts, mount{dir, dir, false})
+	}
+	if kind := kindOf(runtime); kind == podman || kind == docker {
+		c.Run, c.Remove = s.engineCommand(kind, h.Name, mounts, image), []string{runtime, "rm", "--force", h.Name}
+	} else {
+		c.Run, c.SharesHome = s.apptainerCommand(mounts, image), true
+	}
+	c.Run = slices.Concat([]string{runtime}, c.Run, h.Role)
+	return c, nil
+}
+
+// apptainerCommand says little, as such a container has the host's network, devices
+// and shared memory unless it is told otherwise.
+func (s Spec) apptainerCommand(mounts []mount, image image) []string {
+	args := []string{"exec", "--cleanenv"}
+	for _, m := range mounts {
+		args = append(args, m.options("--bind")...)
+	}
+	if exists(nvidiaDevice) && !s.gives("--nvccli") {
+		args = append(args, "--nv")
+	}
+	if exists(amdDevice) {
+		args = append(args, "--rocm")
+	}
+	if image.form == inRegistry && !strings.HasPrefix(image.name, registryScheme) {
+		image.name = registryScheme + image.name
+	}
+	return slices.Concat(args, s.Args, []string{image.name, selfInside})
+}
+
+// engineCommand serves Podman and Docker. The user's options come last, and so win.
+func (s Spec) engineCommand(kind, name string, mounts []mount, image image) []string {
+	args := []string{"run", "--rm", "--interactive", "--name=" + name, "--entrypoint=" + selfInside,
+		"--log-driver=none", // the streams carry the job's variables
+		"--network=host", "--ipc=host", "--uts=host", "--pids-limit=-1",
+		"--security-opt=label=disable", // or SELinux would refuse the mounts
+		"--cap-add=IPC_LOCK",           // for RDMA
+		"--cap-add=SYS_PTRACE",         // for stacks, and for MPI's copies between ranks
+	}
+	if kind == podman {
+		// Its root is the user. It would also take two bytes of the stream for a request to detach.
+		args = append(args, "--user=0:0", "--group-add=keep-groups", "--detach-keys=")
+	} else {
+		args = append(args, "--ulimit=memlock=-1", fmt.Sprintf("--user=%d:%d", os.Getuid(), os.Getgid()))
+		groups, _ := os.Getgroups() // they only open devices and shared directories
+		for _, group := range groups {
+			args = append(args, "--group-add="+strconv.Itoa(group))
+		}
+	}
+	for _, m := range mounts {
+		args = append(args, m.options("--volume")...)
+	}
+	if exists(nvidiaDevice) && !s.gives("--gpus") && !s.gives("nvidia") {
+		args = append(args, map[string]string{podman: "--device=nvidia.com/gpu=all", docker: "--gpus=all"}[kind])
+	}
+	if exists(amdDevice) {
+		args = append(args, "--device="+amdDevice, "--device=/dev/dri")
+	}
+	if exists(rdmaDevices) {
+		args = append(args, "--device="+rdmaDevices)
+	}
+	if args = append(args, s.Args...); image.form == inDirectory {
+		args = append(args, "--rootfs")
+		image.name += ":O" // an overlay, so that the directory stays as it is
+	}
+	return append(args, strings.TrimPrefix(image.name, registryScheme))
+}
+
+// The devices that show what a host has.
+const (
+	nvidiaDevice = "/dev/nvidiactl"
+	amdDevice    = "/dev/kfd"
+	rdmaDevices  = "/dev/infiniband"
+)
+
+// gives reports whether one of the user's options holds text.
+func (s Spec) gives(text string) bool {
+	return slices.ContainsFunc(s.Args, func(arg string) bool {
+		return strings.HasPrefix(arg, text) || strings.Contains(arg, "="+text)
+	})
+}
+
+func (s Spec) findRuntime(h Host, image image) (string, error) {
+	able := image.form.runtimes()
+	if s.Runtime != "" {
+		if !slices.Contains(able, kindOf(s.Runtime)) {
+			return "", fmt.Errorf("%s cannot run %s, which is for %s", s.Runtime, image.name, strings.Join(able, " or "))
+		}
+		able = []string{s.Runtime}
+	}
+	for _, name := range able {
+		if path := lookup.Program(h.Env, "", name); path != "" {
+			return path, nil
+		}
+	}
+	return "", fmt.Errorf("found no %s to run %s; put one on PATH, or give its path with --container-runtime",
+		strings.Join(able, " or "), image.name)
+}
+
+type mount struct {
+	source, target string
+	readOnly       bool
+}
+
+// options uses the short flag, which old versions have too, unless a path holds one of
+// its separators.
+func (m mount) options(short string) []string {
+	if !strings.ContainsAny(m.source+m.target, `:,"\`) {
+		if m.readOnly {
+			m.target += ":ro"
+		}
+		return []string{short, m.source + ":" + m.target}
+	}
+	fields := []string{"type=bind", "source=" + m.source, "destination=" + m.target}
+	if m.readOnly {
+		fields = append(fields, "readonly")
+	}
+	var line strings.Builder
+	_ = csv.NewWriter(&line).WriteAll([][]string{fields}) // a Builder takes every write
+	return []string{"--mount", strings.TrimSuffix(line.String(), "\n")}
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}
+
+func isDir(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
+}

@@ -1,0 +1,176 @@
+package container
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/gorun/gorun/launcher/internal/outcome"
+	"github.com/gorun/gorun/launcher/internal/proctree"
+	"github.com/gorun/gorun/launcher/internal/tail"
+	"github.com/gorun/gorun/launcher/internal/transport"
+)
+
+// Processes is the agent's or the guard's, which must start all of their children.
+type Processes interface {
+	Start(spec proctree.Spec, exited func(proctree.Status)) (pid int, err error)
+	Signal(pid int, sig syscall.Signal)
+}
+
+// patience bounds the wait for a runtime to exit or to remove a container. Either may
+// have a copy of the whole image to delete.
+const patience = 20 * time.Second
+
+// Container is a stream to the gorun inside, which exits when that is closed. The
+// container then ends too, so it does not depend on any process outside to be stopped.
+type Container struct {
+	io.Reader
+	io.WriteCloser
+	Remains
+
+	tree    Processes
+	runtime string
+	output  *tail.Pipe
+	stdout  *os.File
+	greeted bool
+	// exited is closed when the runtime has, and status is set by then.
+	exited chan struct{}
+	status proctree.Status
+}
+
+// Remains is what another process must know to end a container.
+type Remains struct {
+	// PID is the runtime's, and 0 for no container.
+	PID         int
+	Remove, Env []string
+}
+
+// Start starts the runtime, whose own messages go to output. End must follow.
+func Start(tree Processes, command Command, output *tail.Pipe) (*Container, error) {
+	c := &Container{tree: tree, runtime: filepath.Base(command.Run[0]), output: output, exited: make(chan struct{}),
+		Remains: Remains{Remove: command.Remove, Env: command.Env}}
+	var theirs [3]*os.File
+	var stdin *os.File
+	var errs [3]error
+	theirs[0], stdin, errs[0] = os.Pipe()
+	c.stdout, theirs[1], errs[1] = os.Pipe()
+	theirs[2], errs[2] = output.Open()
+	err := errors.Join(errs[:]...)
+	if err == nil {
+		// Should this process be killed, it is the runtime that removes the container.
+		spec := proctree.Spec{Path: command.Run[0], Args: command.Run, Env: command.Env, Dir: command.Dir, Files: theirs[:], Outlive: true}
+		c.PID, err = tree.Start(spec, func(status proctree.Status) {
+			c.status = status
+			close(c.exited)
+		})
+	}
+	for _, f := range theirs {
+		_ = f.Close() // the runtime has its own copies
+	}
+	if err != nil {
+		_, _ = stdin.Close(), c.stdout.Close()
+		return nil, fmt.Errorf("cannot start %s: %w", command.Run[0], err)
+	}
+	c.WriteCloser = stdin
+	go func() {
+		<-c.exited
+		_, _ = stdin.Close(), c.stdout.SetReadDeadline(tail.Deadline()) // what it started may hold the pipes
+	}()
+	return c, nil
+}
+
+// Await returns when gorun has started inside, however long the image takes to pull.
+func (c *Container) Await(ctx context.Context) error {
+	defer context.AfterFunc(ctx, func() { _ = c.stdout.Close() })()
+	lines := bufio.NewReader(c.stdout)
+	for {
+		line, err := lines.ReadSlice('\n')
+		if string(line) == strings.TrimPrefix(transport.Greeting, "\n") {
+			c.Reader, c.greeted = lines, true
+			return nil
+		}
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		} else if err != nil && !errors.Is(err, bufio.ErrBufferFull) {
+			return fmt.Errorf("the container did not start: %s%s", c.Fate(), c.output.LastWords())
+		}
+		c.output.Add(line)
+	}
+}
+
+// Fate says what became of the runtime, once its stream has ended.
+func (c *Container) Fate() string {
+	select {
+	case <-c.exited:
+		return c.runtime + " " + outcome.Exited(c.status.Code, c.status.Signal)
+	case <-time.After(time.Until(tail.Deadline())):
+		return c.runtime + " closed its output"
+	}
+}
+
+// End returns when the container is gone.
+func (c *Container) End() {
+	defer func() { _ = c.stdout.Close() }()
+	_ = c.Close() // it may be closed already
+	if !c.greeted && !c.await(0) {
+		c.tree.Signal(-c.PID, syscall.SIGTERM)
+	}
+	if !c.await(patience) {
+		c.tree.Signal(-c.PID, syscall.SIGKILL)
+	} else if c.greeted && c.status.Code == 0 {
+		return
+	}
+	c.remove(c.tree)
+}
+
+func (c *Container) await(limit time.Duration) bool {
+	select {
+	case <-c.exited:
+		return true
+	case <-time.After(limit):
+		return false
+	}
+}
+
+// Clear ends the container of an agent that was killed. The runtime must be a child
+// of this process by now.
+func (r Remains) Clear(tree Processes) {
+	if r.PID == 0 {
+		return
+	}
+	tree.Signal(-r.PID, syscall.SIGTERM) // it may be pulling the image
+	for deadline := time.Now().Add(patience); syscall.Kill(r.PID, 0) == nil && time.Now().Before(deadline); {
+		time.Sleep(20 * time.Millisecond)
+	}
+	tree.Signal(-r.PID, syscall.SIGKILL)
+	r.remove(tree)
+}
+
+// remove is for a runtime that was cut short. Podman would still list its container,
+// and Docker's is the child of a daemon.
+func (r Remains) remove(tree Processes) {
+	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
+	if err != nil {
+		return
+	}
+	defer func() { _ = null.Close() }()
+	if r.Remove == nil {
+		return
+	}
+	done := make(chan struct{})
+	spec := proctree.Spec{Path: r.Remove[0], Args: r.Remove, Env: r.Env, Dir: "/", Files: []*os.File{null, null, null}, Outlive: true}
+	if _, err := tree.Start(spec, func(proctree.Status) { close(done) }); err != nil {
+		return // there is nobody left to tell
+	}
+	select {
+	case <-done:
+	case <-time.After(patience):
+	}
+}

@@ -1,0 +1,17 @@
+package doctor
+
+import "slices"
+
+// checkSetup has rows only if some host's container or set-up failed.
+func checkSetup(e *exam) {
+	if !slices.ContainsFunc(e.hosts, func(h *Host) bool { return h.SetupError != "" }) {
+		return
+	}
+	e.hosts = slices.DeleteFunc(slices.Clone(e.hosts), func(h *Host) bool { return h.Login.Error != "" })
+	for _, h := range e.hosts {
+		if e.cells[h].text = "done"; h.SetupError != "" {
+			e.cells[h].text = "failed"
+			e.flag(h, failure, h.SetupError, "")
+		}
+	}
+}

@@ -1,0 +1,64 @@
+package cluster
+
+import "path/filepath"
+
+// Image is a directory that [Cluster.MakeImage] fills with a small Linux. It has bash, a
+// few tools and a Python, and neither an sshd nor gorun. Its PATH is ImagePath.
+const (
+	Image     = "/srv/shared/image"
+	ImagePath = "/opt/image/bin:/usr/bin:/bin"
+	// PodmanImage is its name after [Host.LoadImage].
+	PodmanImage = "localhost/train:v1"
+)
+
+// imageScript copies this machine's programs with their libraries. Of Python's own
+// modules it takes those that examples/train.py loads.
+const imageScript = `
+image=$1 path=$2 race=$3
+mkdir -p "$image" && cd "$image"
+mkdir -p usr/bin usr/lib usr/lib64 opt/image/bin opt/image/lib etc root tmp var/tmp proc sys dev .singularity.d/env
+ln -s usr/bin usr/lib usr/lib64 . && chmod 1777 tmp var/tmp
+tools=$(for name in sh bash env sleep setsid mkfifo hostname cat id wc; do echo /usr/bin/$name; done)
+modules=$(cd /srv/src/examples && /usr/bin/python3 -B -c '
+import sys, train, encodings.idna
+print(*{getattr(m, name, None) or "" for m in sys.modules.values() for name in ("__file__", "__cached__")})' | tr ' ' '\n' | grep ^/usr/lib)
+libraries=$(ldd $tools /usr/bin/python3 $(echo "$modules" | grep '\.so$') | grep -o '[[:space:]]/[^ ]*' | sort -u)
+cp -L $tools usr/bin
+cp -L /usr/bin/python3 opt/image/bin
+for file in $modules $libraries /usr/lib/*/libdl.so.2 /usr/lib/*/libpthread.so.0 /usr/lib/*/librt.so.1 /usr/lib/*/libresolv.so.2; do
+	[ ! -e "$file" ] || echo "$(realpath "${file%/*}")/${file##*/}"
+done | sort -u | xargs cp -Lp --parents -t .
+echo 'root:x:0:0::/root:/bin/bash' >etc/passwd
+echo 'root:x:0:' >etc/group
+echo 'PATH=/usr/bin:/bin' >etc/profile
+echo "export PATH=$path FROM_IMAGE=yes GORACE='$race'" >.singularity.d/env/10-docker2singularity.sh
+`
+
+// MakeImage makes the [Image] from this machine's files.
+func (c *Cluster) MakeImage() {
+	c.t.Helper()
+	Program(c.t, "python3")
+	c.Head.Root(imageScript, Image, ImagePath, raceOptions)
+}
+
+// InstallApptainer puts conda-forge's Apptainer on the host's PATH.
+func (h *Host) InstallApptainer() {
+	h.c.t.Helper()
+	h.Root(`ln -s "$1" "$2"`, Tool(h.c.t, "apptainer/bin/apptainer"), filepath.Dir(GorunPath))
+}
+
+// LoadImage readies the host for Podman without root, and gives it the [PodmanImage].
+// Its store is in /var/tmp, since hosts cannot share one.
+func (h *Host) LoadImage() {
+	h.c.t.Helper()
+	Program(h.c.t, "podman")
+	Program(h.c.t, "newuidmap")
+	h.Root(`
+		echo "$1:100000:65536" | tee /etc/subuid >/etc/subgid
+		mount -t cgroup2 none /sys/fs/cgroup
+		mount --make-rshared /
+		printf '[storage]\ndriver = "vfs"\nrootless_storage_path = "/var/tmp/podman"\n' >/etc/containers/storage.conf
+		printf '[engine]\ncgroup_manager = "cgroupfs"\nevents_logger = "none"\n' >/etc/containers/containers.conf`, User)
+	h.Sh(`tar -C "$1" -c . | podman import --quiet --change "ENV PATH=$2" --change "ENV FROM_IMAGE=yes" --change "ENV GORACE=$3" \
+		--change 'ENTRYPOINT ["/missing"]' --change "USER 1234" - "$4"`, Image, ImagePath, raceOptions, PodmanImage)
+}
