@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -33,20 +34,28 @@ func shell(t *testing.T, dir, stdin, program string, args ...string) string {
 
 func TestHelpFitsATerminalAndHoldsTuningBack(t *testing.T) {
 	short, all := document("help"), document("help-all")
-	for line := range strings.Lines(all) {
+	for line := range strings.Lines(short + all) {
 		if len(line) > 80 {
 			t.Errorf("too wide: %q", line)
 		}
 	}
 	for _, s := range newRequest(nil).table {
 		for _, f := range s.flags {
-			listed := "\n  " + f.synopsis()
-			if !strings.Contains(all, listed) || !s.advanced && !strings.Contains(short, listed) {
+			if !strings.Contains(all, "\n  "+f.synopsis()) || !s.advanced && !slices.Contains(strings.Fields(short), f.name()) {
 				t.Errorf("%s is missing", f.name())
 			}
 		}
 	}
 	wantEqual(t, strings.Contains(short, "--autotune"), false)
+	explained, _, _ := strings.Cut(short, "More flags")
+	for name := range strings.FieldsSeq(commonFlags) {
+		if !slices.Contains(strings.Fields(explained), name) {
+			t.Errorf("--help does not explain %s", name)
+		}
+	}
+	if lines := strings.Count(short, "\n"); lines > 70 {
+		t.Errorf("--help has %d lines, too many to scan", lines)
+	}
 }
 
 func TestManPageRendersEveryFlag(t *testing.T) {

@@ -220,7 +220,7 @@ func newTable(r *request) table {
 			{names: "-h --help", set: constant(&r.document, "help"),
 				help: "Show the common flags."},
 			{names: "--help-all", set: constant(&r.document, "help-all"), added: true,
-				help: "Also show the flags for elastic jobs and for tuning Horovod."},
+				help: "Explain every flag."},
 		}},
 		{title: "Elastic jobs", advanced: true, flags: []*flag{
 			{names: "--host-discovery-script", arg: "PROGRAM", set: text(&e.DiscoveryCommand), rivalry: "hosts",

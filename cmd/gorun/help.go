@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -40,32 +41,65 @@ func (t table) document(name string) string {
 		return t.zshCompletion()
 	case "fish":
 		return t.fishCompletion()
+	case "help-all":
+		return t.fullHelp()
 	}
-	return t.help(name == "help-all")
+	return t.shortHelp()
 }
 
-func (t table) help(all bool) string {
+// commonFlags are the flags that --help explains. It only names the others, so
+// that it stays short as flags are added.
+const commonFlags = `--num-proc --hosts --hostfile --slots-per-host -x --output-filename
+	--max-restarts --timeout --detach --ssh-port --dry-run --verbose --help-all`
+
+func (t table) shortHelp() string {
+	var common, others strings.Builder
+	for _, s := range t {
+		var names []string
+		for _, f := range s.flags {
+			if slices.Contains(strings.Fields(commonFlags), f.name()) {
+				common.WriteString(twoColumns(f.synopsis(), f.description()))
+			} else {
+				names = append(names, f.name())
+			}
+		}
+		if !s.advanced && len(names) > 0 {
+			others.WriteString(twoColumns(s.title, strings.Join(names, " ")))
+		}
+	}
+	return helpOpening() + "\nCommon flags:\n" + common.String() +
+		"\nMore flags, which --help-all explains:\n" + others.String() +
+		"\nIt also has horovodrun's flags for elastic jobs and for tuning Horovod.\n"
+}
+
+func (t table) fullHelp() string {
+	var b strings.Builder
+	b.WriteString(helpOpening() + "\n" + wrap("", syntax))
+	for _, s := range t {
+		fmt.Fprintf(&b, "\n%s:\n", s.title)
+		for _, f := range s.flags {
+			b.WriteString(twoColumns(f.synopsis(), f.description()))
+		}
+	}
+	return b.String()
+}
+
+func helpOpening() string {
 	var b strings.Builder
 	fmt.Fprintf(&b, "gorun: %s\n\nUsage:\n  %s\n  %s\n  %s\n\nExamples:\n", summary, jobUsage, doctorUse, verbUsage)
 	for _, e := range examples() {
 		fmt.Fprintf(&b, "  %-42s %s\n", e[0], e[1])
 	}
-	b.WriteString("\n" + wrap("", syntax))
-	for _, s := range t {
-		if s.advanced && !all {
-			continue
-		}
-		fmt.Fprintf(&b, "\n%s:\n", s.title)
-		for _, f := range s.flags {
-			head := "  " + f.synopsis() + "  "
-			if len(head) > helpIndent {
-				b.WriteString(strings.TrimRight(head, " ") + "\n")
-				head = ""
-			}
-			b.WriteString(wrap(fmt.Sprintf("%-*s", helpIndent, head), f.description()))
-		}
-	}
 	return b.String()
+}
+
+// twoColumns sets a term beside its text. A long term gets a line to itself.
+func twoColumns(term, text string) string {
+	head := "  " + term + "  "
+	if len(head) > helpIndent {
+		return "  " + term + "\n" + wrap(strings.Repeat(" ", helpIndent), text)
+	}
+	return wrap(fmt.Sprintf("%-*s", helpIndent, head), text)
 }
 
 func (f *flag) synopsis() string {
