@@ -22,7 +22,7 @@ func findCoordinator(ctx context.Context, o Options, name string) (hostfile.Host
 	if o.Elastic != nil && o.Elastic.DiscoveryCommand != "" {
 		return hostfile.Host{Name: name}, nil
 	}
-	o.SlotPerGPU, o.Hosts = false, slices.Clone(o.Hosts) // no host need be asked
+	o.SlotPerGPU, o.SlotPerCPU, o.MaxHosts, o.Hosts = false, false, 0, slices.Clone(o.Hosts) // no host need be asked
 	p, err := planHosts(ctx, o)
 	if err != nil || p.idle {
 		return hostfile.Host{Name: "localhost"}, err

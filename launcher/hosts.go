@@ -11,10 +11,8 @@ import (
 
 	"github.com/gorun/gorun/gloo"
 	"github.com/gorun/gorun/hostfile"
-	"github.com/gorun/gorun/launcher/internal/cluster"
-	"github.com/gorun/gorun/launcher/internal/fleet"
-	"github.com/gorun/gorun/launcher/internal/job"
 	"github.com/gorun/gorun/launcher/internal/plan"
+	"github.com/gorun/gorun/launcher/internal/site"
 )
 
 // findHosts settles the hosts that the job may use, and their slots.
@@ -49,22 +47,24 @@ func (p *Plan) findHosts(ctx context.Context) error {
 	}
 	p.useScheduler(hosts)
 
-	total := 0
 	for i := range hosts {
 		if hosts[i].Slots > 0 {
 			hosts[i].Slots = cmp.Or(o.SlotsPerHost, hosts[i].Slots)
 		}
-		total += hosts[i].Slots
 	}
-	if o.SlotPerGPU {
-		if err := p.countGPUs(ctx, hosts); err != nil {
-			return err
-		}
-	} else if stretch && o.SlotsPerHost == 0 && o.NumProc > total {
+	var err error
+	switch {
+	case o.SlotPerGPU:
+		err = p.countGPUs(ctx, hosts)
+	case o.SlotPerCPU:
+		err = p.countCPUs(ctx, hosts, map[string]site.Report{})
+	case stretch && o.SlotsPerHost == 0 && o.MaxHosts == 0 && o.NumProc > countSlots(hosts):
 		hosts = hostfile.Spread(hosts, o.NumProc)
 	}
-	p.spec.Hosts = hosts
-	return nil
+	if p.spec.Hosts = hosts; err == nil && o.MaxHosts > 0 {
+		return p.takeHosts(hosts, stretch)
+	}
+	return err
 }
 
 func (p *Plan) selection() plan.Selection {
@@ -77,32 +77,25 @@ func (p *Plan) countGPUs(ctx context.Context, hosts []hostfile.Host) error {
 	if p.allocation != nil {
 		known = p.allocation.gpus
 	}
-	counts, spec := map[string]int{}, p.spec
+	counts, reports := map[string]int{}, map[string]site.Report{}
+	var unknown []hostfile.Host
 	for _, host := range hosts {
 		if count, ok := known[host.Name]; host.Slots == 0 || host.GPUs != nil {
 			counts[host.Name] = min(host.Slots, 1) * len(host.GPUs)
 		} else if ok {
 			counts[host.Name] = count
 		} else {
-			spec.Hosts = append(spec.Hosts, host)
+			unknown = append(unknown, host)
 		}
 	}
-	if len(spec.Hosts) > 0 {
-		spec.Command = nil
-		j, err := job.New(&spec, job.Config{})
-		if err != nil {
-			return err
-		}
-		var problems fleet.Problems
-		found, _ := j.Examine(ctx, cluster.Questions{Hosts: spec.Hosts, CountGPUs: true})
-		for _, f := range found.Findings {
-			if counts[f.Host.Name] = len(f.Report.GPUs); f.Err != nil {
-				problems = append(problems, fleet.Unreached(f.Host.Name, f.Err))
-			}
-		}
-		if problems != nil {
-			return launchError{problems}
-		}
+	if err := p.askHosts(ctx, unknown, reports); err != nil {
+		return err
+	}
+	for name, report := range reports {
+		counts[name] = len(report.GPUs)
+	}
+	if p.options.SlotPerCPU && !slices.ContainsFunc(hosts, func(h hostfile.Host) bool { return counts[h.Name] > 0 }) {
+		return p.countCPUs(ctx, hosts, reports)
 	}
 	var without []string
 	total := 0

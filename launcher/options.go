@@ -34,7 +34,10 @@ const (
 // Options is what the user asked for. A zero field means that nothing was said.
 type Options struct {
 	// Command is the program and its arguments, after any NAME=value words.
+	// A Python file that cannot run by itself is given to Python.
 	Command []string
+	// Module says that the program is the name of a Python module.
+	Module bool
 	// Dir is where ranks start; empty means the current directory.
 	Dir string
 	// Sync sends Dir to the hosts, and has the ranks start in a snapshot of it. The
@@ -69,6 +72,11 @@ type Options struct {
 	SlotsPerHost int
 	// SlotPerGPU gives each host as many slots as it has GPUs.
 	SlotPerGPU bool
+	// SlotPerCPU gives it as many as it has CPUs. With SlotPerGPU, it applies only if
+	// no host has a GPU.
+	SlotPerCPU bool
+	// MaxHosts, if set, has the ranks fill up to so many hosts, and at least MinHosts.
+	MinHosts, MaxHosts int
 	// GPUs are the devices to use on hosts that name none of their own.
 	GPUs []string
 	// Bind is "cores" or "numa" to divide each host's CPUs among its ranks.

@@ -161,6 +161,7 @@ func (p *Plan) planFallback() {
 // readOptions checks what needs no host, and reports all problems at once.
 func (p *Plan) readOptions() error {
 	o := &p.options
+	o.Command, o.Module = o.withPython(), false
 	mpiErr := p.takeMPIArgs()
 	self, selfErr := os.Executable()
 	dir, dirErr := filepath.Abs(o.Dir)
@@ -180,7 +181,7 @@ func (p *Plan) readOptions() error {
 		Grace:        max(cmp.Or(o.Grace, DefaultGrace), 0),
 		Timeout:      o.Timeout, StallTimeout: o.StallTimeout,
 	}
-	return errors.Join(selfErr, dirErr, filterErr, mpiErr, o.checkEntry(), p.output.Validate(), checkReportFile(o.ReportFile), record.CheckName(o.Name),
+	return errors.Join(selfErr, dirErr, filterErr, mpiErr, o.checkEntry(), o.checkSize(), p.output.Validate(), o.checkReportFile(), record.CheckName(o.Name),
 		p.withDialer(func(*transport.Dialer) {}))
 }
 

@@ -1,9 +1,12 @@
 package launcher
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -67,7 +70,7 @@ func (p *Plan) reporter(log zerolog.Logger) event.Reader {
 func ReportRefusal(o Options, status int, why error) error {
 	written := make(chan error, 1)
 	go func() {
-		if checkReportFile(o.ReportFile) != nil {
+		if o.checkReportFile() != nil {
 			written <- nil // which is then among the reasons
 		} else {
 			written <- writeReport(o, nil, []*outcome.Attempt{refusal(status, why)})
@@ -90,6 +93,9 @@ func writeReport(o Options, plan any, attempts []*outcome.Attempt) error {
 	if o.ReportFile == "" {
 		return nil
 	}
+	if o.reportsAmongLogs() {
+		_ = os.MkdirAll(filepath.Dir(o.ReportFile), 0o777) // a failure shows in the write
+	}
 	if err := outcome.NewReport(o.Version, plan, attempts).Write(o.ReportFile); err != nil {
 		return fmt.Errorf("cannot write the report %s: %w", o.ReportFile, err)
 	}
@@ -97,7 +103,8 @@ func writeReport(o Options, plan any, attempts []*outcome.Attempt) error {
 }
 
 // checkReportFile finds out before a long job, rather than after it.
-func checkReportFile(path string) error {
+func (o Options) checkReportFile() error {
+	path := o.ReportFile
 	info, err := os.Stat(path)
 	switch {
 	case path == "":
@@ -107,8 +114,22 @@ func checkReportFile(path string) error {
 	case err == nil && !info.Mode().IsRegular():
 		return nil
 	}
-	if err := unix.Access(filepath.Dir(path), unix.W_OK|unix.X_OK); err != nil {
-		return fmt.Errorf("--report %s: cannot write in %s: %w", path, filepath.Dir(path), err)
+	dir := filepath.Dir(path)
+	err = unix.Access(dir, unix.W_OK|unix.X_OK)
+	for errors.Is(err, fs.ErrNotExist) && o.reportsAmongLogs() && dir != filepath.Dir(dir) {
+		dir = filepath.Dir(dir)
+		err = unix.Access(dir, unix.W_OK|unix.X_OK)
+	}
+	if err != nil {
+		return fmt.Errorf("--report %s: cannot write in %s: %w", path, dir, err)
 	}
 	return nil
+}
+
+// reportsAmongLogs reports whether the report's directory is in the output directory, or on
+// the way to it. gorun then makes it.
+func (o Options) reportsAmongLogs() bool {
+	logs, logsErr := filepath.Abs(o.OutputDir)
+	dir, err := filepath.Abs(filepath.Dir(o.ReportFile))
+	return o.OutputDir != "" && logsErr == nil && err == nil && (strings.HasPrefix(dir+"/", logs+"/") || strings.HasPrefix(logs, dir+"/"))
 }

@@ -111,7 +111,7 @@ func (p *Plan) keepToHost(patterns ...string) {
 // whose slots are seldom meant for them. It goes by this host's.
 func (p *Plan) noteRanksPerGPU() {
 	a, o := p.allocation, p.options
-	laidOut := o.NumProc > 0 || len(o.Hosts) > 0 || o.SlotsPerHost > 0 || o.SlotPerGPU || o.GPUs != nil || o.Elastic != nil
+	laidOut := o.NumProc > 0 || len(o.Hosts) > 0 || o.SlotsPerHost > 0 || o.SlotPerGPU || o.SlotPerCPU || o.GPUs != nil || o.Elastic != nil
 	if a == nil || len(a.gpus) > 0 || a.backend != "" || laidOut {
 		return
 	}

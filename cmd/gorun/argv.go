@@ -29,6 +29,10 @@ func (r *request) normalise(args []string) (flags, rest []string) {
 			break
 		}
 		f, values, err := r.table.resolve(word, args)
+		if rest, refused := r.refuseForeign(word, args, f, err); refused {
+			args = rest
+			continue
+		}
 		r.fail(err)
 		if f == nil {
 			continue
@@ -49,6 +53,8 @@ func (r *request) normalise(args []string) (flags, rest []string) {
 		switch f.name() {
 		case "-x":
 			r.conceal(values[0], len(args))
+		case "--hostfile":
+			r.typedHost = word == "-host"
 		case "--hosts":
 			args = r.refuseStrayHosts(values[0], args)
 		}
@@ -104,7 +110,7 @@ func (t table) resolve(word string, following []string) (*flag, []string, error)
 	for _, f := range t.flags() {
 		spellings = append(spellings, f.spellings()...)
 	}
-	if guess := nearest(name, spellings); guess != "" {
+	if guess := nearest(name, slips(name, spellings)); guess != "" {
 		return t.named(guess), values, fmt.Errorf("unknown flag %s; did you mean %s?", name, guess)
 	}
 	return nil, nil, fmt.Errorf("unknown flag %s; gorun --help-all lists them", name)
@@ -180,6 +186,21 @@ func isHostWithSlots(word string) bool {
 	}
 	_, err := hostfile.ParseList(strings.Trim(word, ","))
 	return err == nil
+}
+
+// slips returns the flags that a slip of the hand could have turned into name. One that
+// only resembles it is more likely another program's.
+func slips(name string, spellings []string) []string {
+	typed := strings.ToLower(plainFlag(name))
+	return slices.DeleteFunc(spellings, func(spelling string) bool {
+		meant := strings.ToLower(plainFlag(spelling))
+		if len(meant) == 1 {
+			return plainFlag(name) != plainFlag(spelling) // -V is not -v
+		}
+		distance := smetrics.WagnerFischer(strings.TrimRight(typed, "0123456789"), meant, 1, 1, 1)
+		swapped := distance == 2 && slices.Equal(slices.Sorted(slices.Values([]byte(typed))), slices.Sorted(slices.Values([]byte(meant))))
+		return !swapped && distance > min(len(meant)/5, 2)
+	})
 }
 
 // nearest returns the candidate that word is probably a misspelling of, or "".

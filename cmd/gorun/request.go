@@ -11,7 +11,6 @@ import (
 	"github.com/hashicorp/go-multierror"
 	"github.com/urfave/cli/v2"
 
-	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher"
 )
 
@@ -30,6 +29,8 @@ type request struct {
 	envFiles, exports           []string
 	elastic                     launcher.ElasticOptions
 	tuning                      map[string]string
+	// typedHost says that --hostfile was shortened to mpirun's -host.
+	typedHost bool
 
 	table table
 	// given holds the names of the flags that were used.
@@ -172,20 +173,6 @@ func (r *request) finish() {
 	case len(o.Command) > 0 && o.Command[0] == "doctor" && !onPath("doctor"):
 		r.warn("running a program named doctor; to check hosts, put that word first")
 	}
-}
-
-func (r *request) readHosts() {
-	var err error
-	switch {
-	case r.hosts != "":
-		r.options.Hosts, err = hostfile.ParseList(r.hosts)
-	case r.hostfile != "":
-		r.options.Hosts, err = hostfile.ReadFile(r.hostfile)
-	case r.given["--hosts"] || r.given["--hostfile"]:
-		// horovodrun lets -H "$UNSET" pass, and scripts may rely on it.
-		r.warn("ignoring the empty value of --hosts or --hostfile")
-	}
-	r.fail(err)
 }
 
 func (r *request) finishElastic() {

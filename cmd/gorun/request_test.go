@@ -131,7 +131,7 @@ func TestBadFlagsAreExplained(t *testing.T) {
 	for line, want := range map[string]string{
 		"":                           "no program to run; try gorun -np 2 python train.py, or gorun --help",
 		"--hostflie h p":             "unknown flag --hostflie; did you mean -hostfile?",
-		"--np 2 p":                   "unknown flag --np; did you mean -np?",
+		"--np 2 p":                   "--np is another launcher's flag; write -np 2",
 		"-np4 p":                     "unknown flag -np4; did you mean -np?",
 		"--dry_run p":                "unknown flag --dry_run; did you mean --dry-run?",
 		"--qqq=secret p":             "unknown flag --qqq; gorun --help-all lists them",
@@ -143,7 +143,7 @@ func TestBadFlagsAreExplained(t *testing.T) {
 		"-np 0 -p 70000 p":           "--num-proc: want 1 or more, not 0\n--ssh-port: want at most 65535, not 70000",
 		"-np 99999999999999999999 p": "--num-proc: want at most 2147483647, not 99999999999999999999",
 		"-np python train.py":        `--num-proc: want a whole number, not "python"`,
-		"--timeout 1:30 p":           `--timeout: want seconds or a duration such as 90s or 1h30m, not "1:30"`,
+		"--timeout 1:30 p":           "--timeout: 1:30 is minutes and seconds to Slurm, and hours and minutes to LSF; write 00:1:30 or 1:30:00",
 		"--grace -1 p":               `--grace: want seconds or a duration such as 90s or 1h30m, not "-1"`,
 		"--timeout 1e30 p":           `--timeout: want seconds or a duration such as 90s or 1h30m, not "1e30"`,
 		"--host-timeout 0 p":         "--host-timeout: want a time above 0",

@@ -78,37 +78,6 @@ func parseReal(s string) (float64, error) {
 	return x, nil
 }
 
-func parseDuration(s string) (time.Duration, error) {
-	spelled := digits(s)
-	if seconds, err := parseReal(s); err == nil {
-		spelled = strconv.FormatFloat(seconds, 'f', -1, 64) + "s"
-	}
-	d, err := time.ParseDuration(spelled)
-	if err != nil || d < 0 {
-		return 0, fmt.Errorf("want seconds or a duration such as 90s or 1h30m, not %q", s)
-	}
-	return d, nil
-}
-
-func parsePositiveDuration(s string) (time.Duration, error) {
-	d, err := parseDuration(s)
-	if err == nil && d == 0 {
-		err = errors.New("want a time above 0")
-	}
-	return d, err
-}
-
-// parseGrace makes no grace negative, because zero asks for the default.
-func parseGrace(s string) (time.Duration, error) {
-	d, err := parseDuration(s)
-	if d == 0 {
-		d = -1
-	}
-	return d, err
-}
-
-func byDefault(d time.Duration) string { return fmt.Sprintf(" Default: %.0fs.", d.Seconds()) }
-
 func whole(s string) ([]string, error) { return []string{s}, nil }
 
 func splitCommas(s string) ([]string, error) {
@@ -159,18 +128,6 @@ func parseNames(s string) ([]string, error) {
 		return nil, errors.New("want a variable's name, without a value")
 	}
 	return parseExport(s)
-}
-
-func (r *request) setSlots(s string) error {
-	r.options.SlotsPerHost = 0
-	r.options.SlotPerGPU = strings.EqualFold(s, "gpu")
-	if r.options.SlotPerGPU {
-		return nil
-	}
-	if count(&r.options.SlotsPerHost, 1)(s) != nil {
-		return fmt.Errorf("want a whole number from 1, or gpu, not %q", s)
-	}
-	return nil
 }
 
 func (r *request) setCooldown(s string) error {

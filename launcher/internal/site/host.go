@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"runtime"
 	"sync"
 
 	"github.com/gorun/gorun/hostfile"
@@ -23,7 +24,7 @@ type Request struct {
 	// Local says that the host is the launcher's own machine, and Alone that the
 	// job has, and will have, no other machine.
 	Local, Alone bool
-	// CountGPUs fills Report.GPUs.
+	// CountGPUs fills Report.GPUs and Report.CPUs.
 	CountGPUs bool
 	// Change is what the set-up and the image do to the variables. The agent fills it in.
 	Change environ.Change
@@ -41,6 +42,7 @@ type Report struct {
 	// Ports were free: as many as portsWanted, in its order.
 	Ports []int
 	GPUs  []string
+	CPUs  int
 	MPI   MPIReport
 }
 
@@ -77,7 +79,7 @@ func Open(login []string, request Request) (*Host, Report, error) {
 	problems, warnings := h.checkGPUs()
 	report.Problems, report.Warnings = append(report.Problems, problems...), warnings
 	if h.CountGPUs {
-		report.GPUs = hostinfo.GPUs(h.inherited().List())
+		report.GPUs, report.CPUs = hostinfo.GPUs(h.inherited().List()), runtime.NumCPU()
 	}
 	var err error
 	if report.Ports, err = freePorts(h.portsWanted()); err != nil {

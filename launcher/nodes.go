@@ -1,0 +1,102 @@
+package launcher
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/gorun/gorun/hostfile"
+	"github.com/gorun/gorun/launcher/internal/cluster"
+	"github.com/gorun/gorun/launcher/internal/fleet"
+	"github.com/gorun/gorun/launcher/internal/job"
+	"github.com/gorun/gorun/launcher/internal/site"
+)
+
+// This file sizes a job as torchrun does: by its number of hosts, and by what each has.
+
+// takeHosts sizes the job to fill the first MaxHosts hosts. The others are its spares.
+// With stretch, a host may be given more slots than it has.
+func (p *Plan) takeHosts(hosts []hostfile.Host, stretch bool) error {
+	o := &p.options
+	hosts = slices.DeleteFunc(hosts, func(h hostfile.Host) bool { return h.Slots == 0 })
+	switch {
+	case len(hosts) >= o.MinHosts:
+	case len(o.Hosts) == 0 && p.allocation == nil:
+		return fmt.Errorf("--nnodes asks for %d hosts, and none is named; give -H or --hostfile, or run in a scheduler's job.\n"+
+			"  To start a command on each host yourself, link gorun to the name torchrun", o.MinHosts)
+	default:
+		return fmt.Errorf("--nnodes asks for %d hosts, but the job has only %d with slots", o.MinHosts, len(hosts))
+	}
+	taken := hosts[:min(len(hosts), o.MaxHosts)]
+	if o.NumProc >= len(taken) && o.SlotsPerHost == 0 && !o.SlotPerGPU && !o.SlotPerCPU && o.NumProc != countSlots(taken) {
+		for i, even := range hostfile.Spread(taken, o.NumProc) {
+			if stretch || even.Slots < taken[i].Slots {
+				taken[i].Slots = even.Slots
+			}
+		}
+	}
+	if total := countSlots(taken); o.NumProc != 0 && o.NumProc != total {
+		return fmt.Errorf("-np %d does not fit --nnodes, whose %d hosts take %d ranks; leave one of them out", o.NumProc, len(taken), total)
+	}
+	if o.ShrinkTo == 0 && o.MinHosts < len(taken) && (o.MaxRestarts > 0 || o.HealthCheck != "") {
+		o.ShrinkTo = countSlots(taken[:max(o.MinHosts, 1)])
+	}
+	p.spec.Hosts, o.NumProc = hosts, countSlots(taken)
+	return nil
+}
+
+func countSlots(hosts []hostfile.Host) (total int) {
+	for _, host := range hosts {
+		total += host.Slots
+	}
+	return total
+}
+
+// checkSize refuses the sizes that an elastic job cannot have.
+func (o Options) checkSize() error {
+	switch {
+	case o.Elastic != nil && o.MaxHosts > 0:
+		return errors.New("--nnodes is for jobs that restart; an elastic job is sized by --min-np and --max-np")
+	case o.Elastic != nil && o.Elastic.DiscoveryCommand != "" && o.SlotPerCPU:
+		return errors.New("--nproc-per-node: with a discovery script, give a number, or print each host's slots there")
+	}
+	return nil
+}
+
+// countCPUs gives each host that has slots one for each of its CPUs. Reports are those
+// that some have given already.
+func (p *Plan) countCPUs(ctx context.Context, hosts []hostfile.Host, reports map[string]site.Report) error {
+	unknown := slices.DeleteFunc(slices.Clone(hosts), func(h hostfile.Host) bool { return h.Slots == 0 || reports[h.Name].CPUs > 0 })
+	if err := p.askHosts(ctx, unknown, reports); err != nil {
+		return err
+	}
+	for i, host := range hosts {
+		hosts[i].Slots = min(host.Slots, 1) * reports[host.Name].CPUs
+	}
+	return nil
+}
+
+// askHosts logs in to hosts, and adds their counts of GPUs and CPUs to reports.
+func (p *Plan) askHosts(ctx context.Context, hosts []hostfile.Host, reports map[string]site.Report) error {
+	if len(hosts) == 0 {
+		return nil
+	}
+	spec := p.spec
+	spec.Hosts, spec.Command = hosts, nil
+	j, err := job.New(&spec, job.Config{})
+	if err != nil {
+		return err
+	}
+	var problems fleet.Problems
+	found, _ := j.Examine(ctx, cluster.Questions{Hosts: hosts, CountGPUs: true})
+	for _, f := range found.Findings {
+		if reports[f.Host.Name] = f.Report; f.Err != nil {
+			problems = append(problems, fleet.Unreached(f.Host.Name, f.Err))
+		}
+	}
+	if problems != nil {
+		return launchError{problems}
+	}
+	return nil
+}
