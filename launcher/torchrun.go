@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 	"syscall"
 
 	"github.com/rs/zerolog"
@@ -14,6 +15,7 @@ import (
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/control"
 	"github.com/gorun/gorun/launcher/internal/event"
+	"github.com/gorun/gorun/launcher/internal/hostinfo"
 	"github.com/gorun/gorun/launcher/internal/job"
 	"github.com/gorun/gorun/launcher/internal/meeting"
 	"github.com/gorun/gorun/launcher/internal/output"
@@ -43,10 +45,16 @@ func Torchrun(args, environ []string, console Console) (int, error) {
 		console.Log.Warn().Msg(warning)
 	}
 	n := &node{Request: request, console: console}
-	if err = n.planRanks(); err == nil {
-		n.logs, err = request.OpenLogDir()
+	if err = n.planRanks(); err != nil {
+		return badInput, err
 	}
-	if err != nil {
+	// One of several hosts joins in any case, so that the others do not wait for it.
+	if dir := n.ranks.spec.Dir; n.Terms.MaxHosts == 1 && !strings.Contains(strings.Join(n.Command, " "), "local_rank") {
+		if _, problems := hostinfo.CheckProgram(dir, n.Command, environ); problems != nil {
+			return 1, fmt.Errorf("%s\n  %s", problems[0].What, problems[0].Reconsider(dir, n.Command, true))
+		}
+	}
+	if n.logs, err = request.OpenLogDir(); err != nil {
 		return badInput, err
 	}
 	defer n.logs.Close()

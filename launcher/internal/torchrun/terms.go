@@ -92,6 +92,9 @@ func (p *parser) readC10d(conf values) {
 	if store := conf["store_type"]; store.given && !strings.EqualFold(store.text, "tcp") {
 		p.refuse(store, "leave it out and give --rdzv-endpoint HOST:PORT")
 	}
+	if rank, _ := wholeNumber(v["node-rank"].text); rank != 0 {
+		p.Warnings = append(p.Warnings, "--rdzv-backend c10d ignores --node-rank, and numbers the hosts itself")
+	}
 	if v["rdzv-endpoint"].text == "" && v["master-addr"].given && t.MaxHosts > 1 {
 		p.Warnings = append(p.Warnings, "--rdzv-backend c10d ignores --master-addr; without --rdzv-endpoint it meets on this machine")
 	}
