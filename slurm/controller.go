@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -32,12 +31,12 @@ type Scontrol func(ctx context.Context, args ...string) (string, error)
 var (
 	// A line of "scontrol --details show job", and the numbers of a GPU type in it:
 	//	Nodes=n[1-2] CPU_IDs=0-7 Mem=0 GRES=gpu:a100(IDX:0-1,3),nic(IDX:0)
-	nodesLine  = regexp.MustCompile(`(?m)^\s+Nodes=(\S+) CPU_IDs=.*$`)
-	gpuIndexes = regexp.MustCompile(`[=,]gpu(?::[^(,]*)?\(IDX:([\d,-]+)\)`)
-	gpuCount   = regexp.MustCompile(`[=,]gpu(?::[^(,]*)?\(CNT:[1-9]`)
+	nodesLine  = pattern(`(?m)^\s+Nodes=(\S+) CPU_IDs=.*$`)
+	gpuIndexes = pattern(`[=,]gpu(?::[^(,]*)?\(IDX:([\d,-]+)\)`)
+	gpuCount   = pattern(`[=,]gpu(?::[^(,]*)?\(CNT:[1-9]`)
 
-	hasCgroups   = regexp.MustCompile(`(?m)^TaskPlugin\s*=.*cgroup`)
-	allowDevices = regexp.MustCompile(`(?m)^ConstrainDevices\s*= no`)
+	hasCgroups   = pattern(`(?m)^TaskPlugin\s*=.*cgroup`)
+	allowDevices = pattern(`(?m)^ConstrainDevices\s*= no`)
 )
 
 // CheckGPUs takes the job's GPUs from the controller's record, if the variables
@@ -87,7 +86,7 @@ func (a *Allocation) BorrowGPUs(ctx context.Context, scontrol Scontrol) (map[str
 	if err != nil {
 		return nil, err
 	}
-	if hasCgroups.MatchString(config) && !allowDevices.MatchString(config) {
+	if hasCgroups().MatchString(config) && !allowDevices().MatchString(config) {
 		return nil, errors.New("a step can open only its own")
 	}
 	a.withoutGPUs = true
@@ -95,13 +94,13 @@ func (a *Allocation) BorrowGPUs(ctx context.Context, scontrol Scontrol) (map[str
 }
 
 func parseGPUIndexes(job string) (map[string][]string, error) {
-	gpus, lines := map[string][]string{}, nodesLine.FindAllStringSubmatch(job, -1)
+	gpus, lines := map[string][]string{}, nodesLine().FindAllStringSubmatch(job, -1)
 	// GPUs that have no device files in gres.conf are only counted.
-	if lines == nil || gpuCount.MatchString(job) {
+	if lines == nil || gpuCount().MatchString(job) {
 		return nil, errors.New("scontrol does not show which GPUs the job has")
 	}
 	for _, line := range lines {
-		for _, indexes := range gpuIndexes.FindAllStringSubmatch(line[0], -1) {
+		for _, indexes := range gpuIndexes().FindAllStringSubmatch(line[0], -1) {
 			nodes, nodesErr := expandNodeList(line[1])
 			ids, idsErr := hostfile.Expand("[" + indexes[1] + "]")
 			if err := errors.Join(nodesErr, idsErr); err != nil {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -54,14 +53,14 @@ func (p *part) readGPUs(env environment, here bool) error {
 }
 
 // gpuType matches a type that is asked for without a count, which means one GPU.
-var gpuType = regexp.MustCompile(`^[\w.+-]*[[:alpha:]][\w.+-]*$`)
+var gpuType = pattern(`^[\w.+-]*[[:alpha:]][\w.+-]*$`)
 
 // gpuRequest adds up a request such as "4", "a100" or "a100:2,v100:1".
 func (e environment) gpuRequest(name string) (int, error) {
 	sum := 0
 	for item := range strings.SplitSeq(cmp.Or(e.first(name), "0"), ",") {
 		n, err := parseCount(item[strings.LastIndex(item, ":")+1:])
-		if gpuType.MatchString(item) {
+		if gpuType().MatchString(item) {
 			n = 1
 		} else if err != nil {
 			return 0, fmt.Errorf("%s: %w", name+e.suffix, err)

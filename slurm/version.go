@@ -3,7 +3,6 @@ package slurm
 import (
 	"context"
 	"fmt"
-	"regexp"
 	"strconv"
 )
 
@@ -64,7 +63,7 @@ func (v version) has(t trait) bool {
 }
 
 // versionLine matches "slurm 19.05.8", and Debian's "slurm-wlm 22.05.8".
-var versionLine = regexp.MustCompile(`(?m)^slurm\S* (\d\d)\.(\d\d)\.(\d\d?)`)
+var versionLine = pattern(`(?m)^slurm\S* (\d\d)\.(\d\d)\.(\d\d?)`)
 
 // AskVersion makes later commands suit this Slurm. Until it has succeeded they
 // suit the newest, and also every version from 22.05 on.
@@ -73,7 +72,7 @@ func (a *Allocation) AskVersion(ctx context.Context, srun Srun) error {
 	if err != nil {
 		return err
 	}
-	found := versionLine.FindStringSubmatch(out)
+	found := versionLine().FindStringSubmatch(out)
 	if found == nil {
 		return fmt.Errorf("srun --version printed %.60q", out)
 	}

@@ -78,14 +78,18 @@ func localAddresses() ([]Address, error) {
 		if err != nil {
 			return nil, fmt.Errorf("list the addresses of %s: %w", iface.Name, err)
 		}
+		var speed int
+		link := Virtual
+		if dir := filepath.Join(sysNet, iface.Name); iface.Flags&net.FlagLoopback == 0 && len(addrs) > 0 {
+			speed, link = speedOf(dir), linkOf(iface.Flags, dir)
+		}
 		for _, addr := range addrs {
 			// A link-local IPv6 address needs a zone, which differs from dialler to dialler.
 			prefix, err := netip.ParsePrefix(addr.String())
 			if err != nil || prefix.Addr().Is6() && prefix.Addr().IsLinkLocalUnicast() {
 				continue
 			}
-			dir := filepath.Join(sysNet, iface.Name)
-			all = append(all, Address{Interface: iface.Name, CIDR: prefix.String(), Speed: speedOf(dir), Link: linkOf(iface.Flags, dir)})
+			all = append(all, Address{Interface: iface.Name, CIDR: prefix.String(), Speed: speed, Link: link})
 		}
 	}
 	return all, nil

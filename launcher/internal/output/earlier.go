@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 )
 
 // This file keeps one job's logs from another's in the same directory. A new job
@@ -16,7 +17,7 @@ import (
 
 const runPrefix = "run."
 
-var logFolder = regexp.MustCompile(`^(rank|attempt)\.\d+$`)
+var logFolder = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^(rank|attempt)\.\d+$`) })
 
 // earlierFiles lists what gorun has written in a folder of the directory, and the
 // folders that hold it, the inner ones first. Anything else is the user's.
@@ -30,7 +31,7 @@ func (d *logDir) earlierFiles(folder string) (files, folders []string) {
 		name := filepath.Join(folder, entry.Name())
 		if entry.Type().IsRegular() && slices.Contains(own, entry.Name()) {
 			files = append(files, name)
-		} else if entry.IsDir() && logFolder.MatchString(entry.Name()) {
+		} else if entry.IsDir() && logFolder().MatchString(entry.Name()) {
 			inner, innerFolders := d.earlierFiles(name)
 			files, folders = append(files, inner...), append(append(folders, innerFolders...), name)
 		}

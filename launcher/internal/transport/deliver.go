@@ -76,7 +76,7 @@ func (c *courier) provide(ctx context.Context, sh *shell, waiting func(string)) 
 	if path := found.ready(b); path != "" && !c.distrust {
 		return path, nil
 	}
-	if found.mayHaveOwn(b) && verify(sh, b, b.path) {
+	if found.mayHaveOwn(b) && verify(sh, b.whole, b.path) {
 		return b.path, nil
 	}
 	waiting("copying gorun")
@@ -157,7 +157,7 @@ func (c *courier) holds(sh *shell, b *binary, dir string) bool {
 	if found.hasCopy(b, dir) && !c.distrust {
 		return true
 	}
-	if file := found.files[path]; !file.mine || !file.runs || !verify(sh, b, path) {
+	if file := found.files[path]; !file.mine || !file.runs || !verify(sh, b.copied, path) {
 		return false
 	}
 	_, err := sh.runf("[ ! -h %[1]s ] && "+markVerified, path)
@@ -169,30 +169,30 @@ func writeCopy(sh *shell, b *binary, path string) error {
 if [ ! -x %[1]s ]; then echo it is mounted noexec; false; fi`, path); err != nil {
 		return err
 	}
-	if err := sh.upload(path, b.content(), b.info.Size()); err != nil {
+	if err := sh.upload(path, b.copied.reader(), b.copied.size); err != nil {
 		return err
 	}
-	if !verify(sh, b, path) {
+	if !verify(sh, b.copied, path) {
 		return errors.New("the copy arrived damaged")
 	}
 	return nil
 }
 
-// verify reports whether the file at path has b's content. A host with no tool
+// verify reports whether the file at path has that content. A host with no tool
 // for SHA-256 sends the file back. OpenSSL comes first, as it takes a quarter of
 // sha256sum's time, which is the largest cost of a first launch.
-func verify(sh *shell, b *binary, path string) bool {
+func verify(sh *shell, want content, path string) bool {
 	if output, err := sh.runf("openssl dgst -sha256 <%[1]s || sha256sum <%[1]s || shasum -a 256 <%[1]s", path); err == nil {
-		return strings.Contains(output, b.digest())
+		return strings.Contains(output, want.digest())
 	}
 	sum := sha256.New()
-	return sh.download(path, sum, b.info.Size()) == nil && hex.EncodeToString(sum.Sum(nil)) == b.digest()
+	return sh.download(path, sum, want.size) == nil && hex.EncodeToString(sum.Sum(nil)) == want.digest()
 }
 
 // The names that gorun gives its files. Whatever else is in the directory is the user's.
 var (
-	copyName  = regexp.MustCompile(`^` + copyPrefix + `[0-9a-f]{16}$`)
-	scrapName = regexp.MustCompile(`^\.(part|claim)-[A-Z2-7]{26,}$`) // as rand.Text makes them
+	copyName  = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^` + copyPrefix + `[0-9a-f]{16}$`) })
+	scrapName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^\.(part|claim)-[A-Z2-7]{26,}$`) }) // as rand.Text makes them
 )
 
 // prune removes all but the newest copies, and what crashes left over a day ago.
@@ -201,9 +201,9 @@ func prune(sh *shell, dir, current string) {
 	script := "true"
 	kept := 1
 	for name := range strings.SplitSeq(listing, "\n") {
-		if scrapName.MatchString(name) {
+		if scrapName().MatchString(name) {
 			script += quotef("; find %s -prune -mtime +0 -exec rm -f {} +", dir+"/"+name)
-		} else if name != current && copyName.MatchString(name) {
+		} else if name != current && copyName().MatchString(name) {
 			if kept++; kept > keptCopies {
 				script += quotef("; rm -f %s", dir+"/"+name)
 			}

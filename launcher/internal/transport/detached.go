@@ -70,7 +70,7 @@ func (l *login) findDetached(ctx context.Context) (string, *DialError) {
 	}
 	s.close()
 	found := parseSurvey(output)
-	if !found.foreign() && found.mayHaveOwn(b) && strings.Contains(output, b.digest()) {
+	if !found.foreign() && found.mayHaveOwn(b) && strings.Contains(output, b.whole.digest()) {
 		return b.path, nil
 	}
 	path, err := found.installed(errors.New("it has no gorun, and the remote shell passes no stdin to copy one through"))

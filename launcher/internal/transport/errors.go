@@ -7,6 +7,7 @@ import (
 	"net"
 	"regexp"
 	"strings"
+	"sync"
 	"syscall"
 
 	"github.com/gorun/gorun/launcher/internal/transport/sshtrust"
@@ -51,7 +52,7 @@ var (
 )
 
 // offendingKey finds the FILE:LINE in ssh's warning about a changed key.
-var offendingKey = regexp.MustCompile(`Offending \S+ key in (.+:\d+)`)
+var offendingKey = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`Offending \S+ key in (.+:\d+)`) })
 
 const (
 	remedyDown    = "check that the host is up and sshd listens there (-p sets the port), or raise --start-timeout"
@@ -91,7 +92,7 @@ func netCause(err error) error {
 // that it does not know.
 func explain(route Route, text string) *DialError {
 	changed := sshtrust.ErrChanged
-	if found := offendingKey.FindStringSubmatch(text); found != nil {
+	if found := offendingKey().FindStringSubmatch(text); found != nil {
 		changed = sshtrust.ChangedFrom(found[1])
 	}
 	text = strings.ToLower(text)

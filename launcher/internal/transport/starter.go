@@ -135,11 +135,11 @@ func (s *starter) start(ctx context.Context, route Route, command []string) (Str
 }
 
 // pbsdshStatus is how pbsdsh, which itself exits 0, tells its task's status.
-var pbsdshStatus = regexp.MustCompile(`pbsdsh.*: task \w+ exit status (\d+)`)
+var pbsdshStatus = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`pbsdsh.*: task \w+ exit status (\d+)`) })
 
 // taskFailure explains a task that ended before its agent had connected.
 func taskFailure(status int, said string) error {
-	if found := pbsdshStatus.FindStringSubmatch(said); found != nil {
+	if found := pbsdshStatus().FindStringSubmatch(said); found != nil {
 		status, _ = strconv.Atoi(found[1])
 	} else if said != "" && status != noAgentStatus {
 		return errors.New(said)
@@ -175,12 +175,12 @@ func (s *starter) agentLines() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	try := func(path string, modified int64, owner uint32) string {
-		want := fmt.Sprint(b.info.Size(), modified, owner)
+	try := func(path string, size, modified int64, owner uint32) string {
+		want := fmt.Sprint(size, modified, owner)
 		return quotef(`[ "$(stat -c '%%s %%Y %%u' %s 2>/dev/null)" = %s ] && `, path, want) + s.config.execAgent(path) + "\n"
 	}
-	return try(b.path, b.info.ModTime().Unix(), b.info.Sys().(*syscall.Stat_t).Uid) +
-		try(filepath.Join(s.cacheDir(), b.name), verifiedTime, uint32(os.Getuid())) +
+	return try(b.path, b.whole.size, b.info.ModTime().Unix(), b.info.Sys().(*syscall.Stat_t).Uid) +
+		try(filepath.Join(s.cacheDir(), b.name), b.copied.size, verifiedTime, uint32(os.Getuid())) +
 		fmt.Sprintln("exit", noAgentStatus), nil
 }
 

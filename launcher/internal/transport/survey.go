@@ -108,7 +108,7 @@ func (s survey) hasCopy(b *binary, dir string) bool {
 	d, f := s.files[dir], s.files[dir+"/"+b.name]
 	return d.mine && d.mode&(syscall.S_IFMT|0o022) == syscall.S_IFDIR &&
 		f.mine && f.runs && f.mode&(syscall.S_IFMT|0o222) == syscall.S_IFREG &&
-		f.size == b.info.Size() && f.mtime == verifiedTime
+		f.size == b.copied.size && f.mtime == verifiedTime
 }
 
 // ready returns the path of an agent that needs no verifying, or "".

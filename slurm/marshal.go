@@ -1,9 +1,6 @@
 package slurm
 
-import (
-	"bytes"
-	"encoding/gob"
-)
+import "encoding/json"
 
 // saved is an allocation's variables, and what was learnt since they were read.
 type saved struct {
@@ -20,8 +17,8 @@ type savedPart struct {
 	Tasks, GPUs []int
 }
 
-// GobEncode lets an allocation pass between two processes of the same program.
-func (a *Allocation) GobEncode() ([]byte, error) {
+// MarshalBinary lets an allocation pass between two processes of the same program.
+func (a *Allocation) MarshalBinary() ([]byte, error) {
 	s := saved{JobID: a.JobID, Variables: a.env.values, Version: a.version, WithoutGPUs: a.withoutGPUs}
 	for _, p := range a.parts {
 		part := savedPart{HasGPUs: p.hasGPUs}
@@ -30,15 +27,13 @@ func (a *Allocation) GobEncode() ([]byte, error) {
 		}
 		s.Parts = append(s.Parts, part)
 	}
-	var data bytes.Buffer
-	err := gob.NewEncoder(&data).Encode(s)
-	return data.Bytes(), err
+	return json.Marshal(s)
 }
 
-// GobDecode is the inverse of GobEncode.
-func (a *Allocation) GobDecode(data []byte) error {
+// UnmarshalBinary is the inverse of MarshalBinary.
+func (a *Allocation) UnmarshalBinary(data []byte) error {
 	var s saved
-	if err := gob.NewDecoder(bytes.NewReader(data)).Decode(&s); err != nil {
+	if err := json.Unmarshal(data, &s); err != nil {
 		return err
 	}
 	*a = Allocation{JobID: s.JobID, env: environment{values: s.Variables}, version: s.Version, withoutGPUs: s.WithoutGPUs}
