@@ -83,7 +83,7 @@ func (p *Plan) patient(found cluster.Examination, refusal error) doctor.Job {
 	for _, f := range found.Findings {
 		host := doctor.Host{Name: f.Host.Name, Ranks: ranks[f.Host.Name], WantedGPUs: f.Host.GPUs, Login: p.login(f)}
 		if f.NotEntered {
-			host.Login.Error, host.SetupError = "", f.Err.Error()
+			host.Login.Step, host.SetupError = "set-up", host.Login.Error
 		} else if f.Err == nil {
 			host.Facts, peers = &f.Facts, append(peers, site.Peer{Host: f.Host, Report: f.Report, Link: f.Link})
 			host.Clock, host.Network = doctor.NewClock(f.Asked, f.Answered, &f.Facts), doctor.NewNetwork(host.Name, f.Link, found.Network)

@@ -16,7 +16,6 @@ import (
 
 	"github.com/gorun/gorun/launcher/internal/cluster"
 	"github.com/gorun/gorun/launcher/internal/container"
-	"github.com/gorun/gorun/launcher/internal/fleet"
 	"github.com/gorun/gorun/launcher/internal/job"
 	"github.com/gorun/gorun/launcher/internal/output"
 	"github.com/gorun/gorun/launcher/internal/plan"
@@ -52,7 +51,7 @@ func (p *Plan) postponeBackend(ctx context.Context) (err error) {
 	case (o.Backend == Srun || o.Backend == Jsrun) && (p.spec.Scheduler == nil || p.allocation.backend != o.Backend):
 		_, err = p.chooseSchedulerBackend(ctx) // which refuses
 	default:
-		p.use("", "it is chosen once a host has the job's environment")
+		p.use("", "the backend is chosen once a host has the job's environment")
 	}
 	p.undecided = true
 	return errors.Join(err, p.planRecovery(), p.planWarning(ctx))
@@ -124,6 +123,7 @@ func (p *Plan) sayMore() func(zerolog.Logger) {
 // Complete chooses the backend of a job with a Setup or a Container, as Describe needs.
 // It prepares the first host to do so, and shows that wait on the console. Run and Start
 // do not need it. It does nothing for other jobs, or where a script has yet to name the hosts.
+// If the host cannot be reached, it adds a warning and leaves the backend open.
 func (p *Plan) Complete(ctx context.Context, console Console) error {
 	if !p.undecided || len(p.Hosts) == 0 {
 		return nil
@@ -133,10 +133,13 @@ func (p *Plan) Complete(ctx context.Context, console Console) error {
 		return err
 	}
 	found, stop := j.Examine(ctx, cluster.Questions{Hosts: p.Hosts[:1], OnlyDecide: true})
-	if f := found.Findings[0]; f.Err != nil {
-		return launchError{fleet.Problems{fleet.Unreached(f.Host.Name, f.Err)}}
-	} else if stop != 0 {
+	switch f := found.Findings[0]; {
+	case stop != 0:
 		return launchError{errors.New("stopped before the plan was complete")}
+	case f.NotEntered:
+		return launchError{fmt.Errorf("%s: %w", f.Host.Name, f.Err)}
+	case f.Err != nil:
+		p.warn("the backend is not known, as %s could not be asked: %v", f.Host.Name, f.Err)
 	}
 	return p.refusal
 }

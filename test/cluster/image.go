@@ -18,27 +18,28 @@ image=$1 path=$2 race=$3
 mkdir -p "$image" && cd "$image"
 mkdir -p usr/bin usr/lib usr/lib64 opt/image/bin opt/image/lib etc root tmp var/tmp proc sys dev .singularity.d/env
 ln -s usr/bin usr/lib usr/lib64 . && chmod 1777 tmp var/tmp
-tools=$(for name in sh bash env sleep setsid mkfifo hostname cat id wc; do echo /usr/bin/$name; done)
+tools=$(for name in sh bash env sleep setsid mkfifo ls hostname cat id wc; do echo /usr/bin/$name; done)
 modules=$(cd /srv/src/examples && /usr/bin/python3 -B -c '
-import sys, train, encodings.idna
+import signal, sys, train, encodings.idna
 print(*{getattr(m, name, None) or "" for m in sys.modules.values() for name in ("__file__", "__cached__")})' | tr ' ' '\n' | grep ^/usr/lib)
 libraries=$(ldd $tools /usr/bin/python3 $(echo "$modules" | grep '\.so$') | grep -o '[[:space:]]/[^ ]*' | sort -u)
 cp -L $tools usr/bin
 cp -L /usr/bin/python3 opt/image/bin
-for file in $modules $libraries /usr/lib/*/libdl.so.2 /usr/lib/*/libpthread.so.0 /usr/lib/*/librt.so.1 /usr/lib/*/libresolv.so.2; do
+for file in $modules $libraries /usr/lib/*/libdl.so.2 /usr/lib/*/libpthread.so.0 /usr/lib/*/librt.so.1 /usr/lib/*/libresolv.so.2 /usr/lib/*/libutil.so.1; do
 	[ ! -e "$file" ] || echo "$(realpath "${file%/*}")/${file##*/}"
 done | sort -u | xargs cp -Lp --parents -t .
 echo 'root:x:0:0::/root:/bin/bash' >etc/passwd
 echo 'root:x:0:' >etc/group
 echo 'PATH=/usr/bin:/bin' >etc/profile
 echo "export PATH=$path FROM_IMAGE=yes GORACE='$race'" >.singularity.d/env/10-docker2singularity.sh
+chown -R "$4" .
 `
 
 // MakeImage makes the [Image] from this machine's files.
 func (c *Cluster) MakeImage() {
 	c.t.Helper()
 	Program(c.t, "python3")
-	c.Head.Root(imageScript, Image, ImagePath, raceOptions)
+	c.Head.Root(imageScript, Image, ImagePath, raceOptions, User+":")
 }
 
 // InstallApptainer puts conda-forge's Apptainer on the host's PATH.
@@ -47,9 +48,9 @@ func (h *Host) InstallApptainer() {
 	h.Root(`ln -s "$1" "$2"`, Tool(h.c.t, "apptainer/bin/apptainer"), filepath.Dir(GorunPath))
 }
 
-// LoadImage readies the host for Podman without root, and gives it the [PodmanImage].
-// Its store is in /var/tmp, since hosts cannot share one.
-func (h *Host) LoadImage() {
+// AllowPodman readies the host for Podman without root. Its store is in /var/tmp, since
+// hosts cannot share one.
+func (h *Host) AllowPodman() {
 	h.c.t.Helper()
 	Program(h.c.t, "podman")
 	Program(h.c.t, "newuidmap")
@@ -59,6 +60,25 @@ func (h *Host) LoadImage() {
 		mount --make-rshared /
 		printf '[storage]\ndriver = "vfs"\nrootless_storage_path = "/var/tmp/podman"\n' >/etc/containers/storage.conf
 		printf '[engine]\ncgroup_manager = "cgroupfs"\nevents_logger = "none"\n' >/etc/containers/containers.conf`, User)
+}
+
+// AddDevices gives the host message queues, and a harmless device under the name of an
+// InfiniBand card's. A runtime would refuse the plain files of [Host.Fake].
+func (h *Host) AddDevices() {
+	h.c.t.Helper()
+	h.Root(`
+		mkdir /run/devices && mount -t tmpfs tmpfs /run/devices && cd /run/devices
+		mkdir dev work pts shm
+		mount --bind /dev/pts pts && mount --bind /dev/shm shm
+		mount -t overlay -o lowerdir=/dev,upperdir=dev,workdir=work overlay /dev
+		mount --bind pts /dev/pts && mount --bind shm /dev/shm
+		mkdir -p /dev/mqueue /dev/infiniband && mount -t mqueue none /dev/mqueue
+		mknod -m 666 /dev/infiniband/uverbs0 c 1 3`)
+}
+
+// LoadImage gives the host's Podman the [PodmanImage].
+func (h *Host) LoadImage() {
+	h.c.t.Helper()
 	h.Sh(`tar -C "$1" -c . | podman import --quiet --change "ENV PATH=$2" --change "ENV FROM_IMAGE=yes" --change "ENV GORACE=$3" \
 		--change 'ENTRYPOINT ["/missing"]' --change "USER 1234" - "$4"`, Image, ImagePath, raceOptions, PodmanImage)
 }

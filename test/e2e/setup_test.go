@@ -73,9 +73,13 @@ func TestSetupWithRestartsSparesAndElasticHosts(t *testing.T) {
 	gorun("-H", "a,b", "--setup", failsOnB, "echo", "started").Wait().Want(1).WantNo("started").
 		WantStderr("b: --setup exited with status 1. It printed:\n  | no licence")
 	gorun("doctor", "-H", "a,b", "--setup", failsOnB).Wait().Want(1).WantStdout("set-up", "no licence")
+	// Scripts take a host whose login has no error to have every fact.
+	gorun("doctor", "--json", "-H", "b", "--setup", failsOnB).Wait().Want(1).WantStdout(`"failed_step": "set-up"`, `"error": "--setup exited`)
+	gorun("--dry-run", "-H", "b", "--setup", failsOnB, "true").Wait().Want(1).WantStderr("b: --setup exited with status 1")
+	gorun("--dry-run", "-H", "b", "-p", "23", "--setup", "true", "true").Wait().Want(0).WantStderr("the backend is not known").WantStdout("# set-up:")
 
-	// A set-up may take longer than either time-out, and is shown meanwhile.
-	job := gorun("-H", "a", "--setup", "echo installing; sleep 86400")
+	// A slow set-up is shown, and can be interrupted.
+	job := gorun("-H", "a", "--setup", "echo installing; sleep 86400", "true")
 	job.Await("waiting for --setup on a: installing")
 	job.Signal(syscall.SIGINT)
 	job.Wait().Want(killedBy(syscall.SIGINT))
@@ -117,9 +121,12 @@ func TestSetupUnderSlurm(t *testing.T) {
 	c.AssertClean()
 }
 
-func TestSetupUnderJsrun(t *testing.T) {
+func TestSetupAndContainerUnderJsrun(t *testing.T) {
 	c, gorun := onPower(t, powerNode{cores: 44, gpus: 1, smt: 4}, powerPrograms...)
 	wantRanks(t, gorun("--setup", counted+"export PATH=/made:$PATH", "sh", "-c", `echo ${PATH%%:*} $JSM_NAMESPACE_RANK`).Want(0), "/made 0", "/made 1")
 	wantRuns(t, c, "a b")
+	c.MakeImage()
+	r := gorun("--container", cluster.Image, "--container-runtime", cluster.Tool(t, "apptainer/bin/apptainer"), "sh", "-c", `echo ${PATH%%:*} $JSM_NAMESPACE_RANK`)
+	wantRanks(t, r.Want(0), "/opt/image/bin 0", "/opt/image/bin 1")
 	c.AssertClean()
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/container"
 	"github.com/gorun/gorun/launcher/internal/lookup"
 	"github.com/gorun/gorun/launcher/internal/proctree"
+	"github.com/gorun/gorun/launcher/internal/snapshot"
 	"github.com/gorun/gorun/launcher/internal/task"
 	"github.com/gorun/gorun/launcher/internal/wire"
 )
@@ -37,6 +38,9 @@ func (a *Agent) startContainer(ctx context.Context, e *entry) error {
 	if err != nil {
 		return err
 	}
+	a.mu.Lock()
+	e.runtime = command.Run
+	a.mu.Unlock()
 	tree, err := a.generation().openTree()
 	if err != nil {
 		return err
@@ -49,16 +53,19 @@ func (a *Agent) startContainer(ctx context.Context, e *entry) error {
 		return err
 	}
 	inner := wire.NewConn(e.container)
-	context.AfterFunc(ctx, func() { inner.Fail(errQuit) })
-	if err := a.introduce(inner, name); err != nil {
+	introduced := context.AfterFunc(ctx, func() { inner.Fail(errQuit) })
+	err = a.introduce(inner, name)
+	if introduced(); err != nil {
 		inner.Fail(err)
 		return fmt.Errorf("the agent in the container did not start: %w%s", err, e.output.LastWords())
 	}
+	// Closing the stream would lose the messages on their way, such as the stand-ins' statuses.
+	context.AfterFunc(ctx, func() { inner.Send(wire.Quit{}) })
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if e.sharesHome = command.SharesHome; a.entry == e {
 		a.inner = inner
-		inner.Send(a.forInside(e))
+		inner.Send(a.forInside(e.Enter, e.sharesHome))
 	}
 	go a.relay(inner)
 	go func() {
@@ -72,10 +79,9 @@ func (a *Agent) startContainer(ctx context.Context, e *entry) error {
 	return nil
 }
 
-// forInside returns an entry's message as the inner agent gets it.
-func (a *Agent) forInside(e *entry) wire.Enter {
-	m := e.Enter
-	m.Container, m.Outside = container.Spec{}, &wire.Outside{Login: a.host.Environ, SharesHome: e.sharesHome}
+// forInside returns the message as the inner agent gets it.
+func (a *Agent) forInside(m wire.Enter, sharesHome bool) wire.Enter {
+	m.Container, m.Outside = container.Spec{}, &wire.Outside{Login: a.host.Environ, SharesHome: sharesHome}
 	return m
 }
 
@@ -139,7 +145,7 @@ func (a *Agent) relay(inner *wire.Conn) {
 // and the message is not about the host itself. It reports whether it did.
 func (a *Agent) passInside(frame wire.Frame) bool {
 	switch frame.Message.(type) {
-	case wire.Watch, wire.Enter, wire.Quit:
+	case wire.Watch, wire.Enter, wire.Quit, snapshot.Request:
 		return false
 	}
 	a.mu.Lock()

@@ -10,6 +10,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/container"
 	"github.com/gorun/gorun/launcher/internal/environ"
 	"github.com/gorun/gorun/launcher/internal/hostinfo"
+	"github.com/gorun/gorun/launcher/internal/proctree"
 	"github.com/gorun/gorun/launcher/internal/setup"
 	"github.com/gorun/gorun/launcher/internal/tail"
 	"github.com/gorun/gorun/launcher/internal/task"
@@ -22,6 +23,8 @@ type entry struct {
 	wire.Enter
 	output *tail.Pipe
 	cancel context.CancelFunc
+	// runtime is the command that starts the container. The agent's lock guards it.
+	runtime []string
 	// done is closed when the work has ended. The fields below are set by then.
 	done chan struct{}
 	err  error
@@ -35,16 +38,16 @@ type entry struct {
 	left *setup.Result
 }
 
-// enter returns at once. A new directory is a new snapshot of the code, which the old
-// container lacks and the old set-up knows nothing of.
+// enter returns at once.
 func (a *Agent) enter(m wire.Enter) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	last := a.entry
-	if a.over || last != nil && last.Dir == m.Dir && !last.failed() {
-		if a.inner != nil && last.Setup != "" {
-			a.inner.Send(a.forInside(last)) // its set-up may have failed
-		}
+	switch {
+	case a.inner != nil:
+		a.inner.Send(a.forInside(m, last.sharesHome))
+		return
+	case a.over, last != nil && last.Snapshot == m.Snapshot && !last.failed():
 		return
 	}
 	if m.Outside != nil {
@@ -52,7 +55,7 @@ func (a *Agent) enter(m wire.Enter) {
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	e := &entry{Enter: m, output: tail.NewPipe(), cancel: cancel, done: make(chan struct{})}
-	a.entry, a.inner, a.daemons = e, nil, nil
+	a.entry = e
 	go func() {
 		defer close(e.done)
 		if a.leave(last); m.Container.Image != "" {
@@ -105,7 +108,9 @@ func (a *Agent) awaitEntry() (wire.Entry, error) {
 		// The agent in a container has its own work to do, and answers the next call.
 		state.Done, state.Environ, state.Left = e.err != nil || e.container == nil, e.env.List(), e.left
 	}
-	state.Printed = e.output.Last()
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	state.Runtime, state.Printed = e.runtime, e.output.Last()
 	return state, nil
 }
 
@@ -174,6 +179,14 @@ func (a *Agent) runSetup(ctx context.Context, e *entry, env environ.Env) (enviro
 	if err != nil {
 		return nil, err
 	}
+	// An earlier run's daemons could hold a port that this one needs, and the Pythons
+	// that wait for a restart have the environment that it left.
+	a.mu.Lock()
+	a.daemons = nil
+	a.mu.Unlock()
+	deadline := time.Now().Add(shortGrace)
+	g.sweep(nil, func() bool { return time.Now().Before(deadline) })
+	proctree.Kill(func() []proctree.Process { return tree.Descendants(nil) })
 	result, err := shell.Run(ctx, tree, e.output)
 	if err != nil {
 		return nil, err

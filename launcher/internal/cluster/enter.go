@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -14,6 +15,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/plan"
 	"github.com/gorun/gorun/launcher/internal/setup"
 	"github.com/gorun/gorun/launcher/internal/site"
+	"github.com/gorun/gorun/launcher/internal/transport"
 	"github.com/gorun/gorun/launcher/internal/wire"
 )
 
@@ -36,11 +38,11 @@ type entries struct {
 	deciding sync.Mutex
 	refusal  error
 	decided  atomic.Pointer[plan.Job]
-	// left holds the *setup.Result of each hostDir.
+	// left holds the *setup.Result of each hostFiles.
 	left sync.Map
 }
 
-type hostDir struct{ host, dir string }
+type hostFiles struct{ host, snapshot string }
 
 // latestPlan returns the whole plan, if there is one yet.
 func (c *Cluster) latestPlan() *plan.Job {
@@ -58,8 +60,14 @@ func (m *member) enter(ctx context.Context, tell func(wire.Entry)) error {
 	if !c.Plan.Enters() || m.entry.Done {
 		return nil
 	}
-	request := wire.Enter{Request: site.Request{Recipe: c.Plan.Recipe, Local: m.local()}, Container: c.Plan.Container, Setup: c.Plan.Setup}
-	place := hostDir{m.host.name, request.Dir}
+	// The snapshot is the container's directory, and the set-up's.
+	if err := m.sync(ctx); err != nil {
+		return err
+	}
+	request := wire.Enter{Request: site.Request{Recipe: c.Plan.Recipe, Local: m.local()}, Snapshot: m.copy.Digest(),
+		Container: c.Plan.Container, Setup: c.Plan.Setup}
+	m.moveIntoCopy(&request.Request)
+	place := hostFiles{m.host.name, request.Snapshot}
 	// The agents of a job step are new for each attempt, but their host is not.
 	if left, known := c.left.Load(place); known && m.host.inStep && c.Plan.Container.Image == "" {
 		request.Known = left.(*setup.Result)
@@ -68,6 +76,9 @@ func (m *member) enter(ctx context.Context, tell func(wire.Entry)) error {
 		entry, err := fleet.Call[wire.Entry](ctx, m.host.Agent, wire.AwaitEntry{})
 		if err != nil {
 			return err
+		}
+		if entry.Runtime != nil && m.entry.Runtime == nil {
+			c.Log.Debug().Msgf("%s: running %s", m.host.name, transport.Quote(entry.Runtime))
 		}
 		if entry.Printed != m.entry.Printed && entry.Printed != "" {
 			c.Log.Debug().Msgf("%s: %s: %s", m.host.name, entry.Doing, entry.Printed)
@@ -142,7 +153,7 @@ func (g *generation) decide(ctx context.Context, m *member) (changed bool, err e
 	if c.decided.Load() == nil && c.refusal == nil {
 		defer c.awaitText(m.host.name + " to examine the program")()
 		var decided *plan.Job
-		decided, c.refusal = c.Decide(ctx, Software{Dir: c.Plan.Dir, Environ: m.entry.Environ, Ask: func(q site.Question) (site.Answer, error) {
+		decided, c.refusal = c.Decide(ctx, Software{Dir: cmp.Or(m.copy.Dir, c.Plan.Dir), Environ: m.entry.Environ, Ask: func(q site.Question) (site.Answer, error) {
 			ctx, cancel := c.startTimeout(ctx)
 			defer cancel()
 			answer, err := fleet.Call[site.Answer](ctx, m.host.Agent, q)

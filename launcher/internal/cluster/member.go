@@ -67,13 +67,13 @@ func allLocal(members []*member) bool {
 // setUp begins the generation on the host. An agent that has not answered in time
 // may yet do so, and is not used for another generation.
 func (m *member) setUp(ctx context.Context, request site.Request) (err error) {
+	if err := m.sync(ctx); err != nil {
+		return err
+	}
 	if err := m.enter(ctx, nil); err != nil || m.entry.Failure != "" {
 		return err
 	}
 	request.Recipe, request.Host, request.Local = m.g.plan.Recipe, m.target, m.local()
-	if err := m.sync(ctx); err != nil {
-		return err
-	}
 	m.moveIntoCopy(&request)
 	defer m.reportAsSent()
 	ctx, cancel := m.g.cluster.startTimeout(ctx)

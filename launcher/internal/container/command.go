@@ -36,6 +36,8 @@ type Host struct {
 	Role []string
 	// Name is for the container. No other has it.
 	Name string
+	// root is where tests keep a /dev.
+	root string
 }
 
 // Command is how to run a container.
@@ -102,10 +104,11 @@ func (s Spec) Command(h Host) (Command, error) {
 	if dir := lookup.Value(h.Env, "PMIX_SERVER_TMPDIR"); isDir(dir) {
 		mounts = append(mounts, mount{dir, dir, false})
 	}
+	mounts = slices.DeleteFunc(mounts, func(m mount) bool { return s.mountsAt(m.target) })
 	if kind := kindOf(runtime); kind == podman || kind == docker {
-		c.Run, c.Remove = s.engineCommand(kind, h.Name, mounts, image), []string{runtime, "rm", "--force", h.Name}
+		c.Run, c.Remove = s.engineCommand(kind, h, mounts, image), []string{runtime, "rm", "--force", h.Name}
 	} else {
-		c.Run, c.SharesHome = s.apptainerCommand(mounts, image), true
+		c.Run, c.SharesHome = s.apptainerCommand(h, mounts, image), true
 	}
 	c.Run = slices.Concat([]string{runtime}, c.Run, h.Role)
 	return c, nil
@@ -113,15 +116,15 @@ func (s Spec) Command(h Host) (Command, error) {
 
 // apptainerCommand says little, as such a container has the host's network, devices
 // and shared memory unless it is told otherwise.
-func (s Spec) apptainerCommand(mounts []mount, image image) []string {
+func (s Spec) apptainerCommand(h Host, mounts []mount, image image) []string {
 	args := []string{"exec", "--cleanenv"}
 	for _, m := range mounts {
 		args = append(args, m.options("--bind")...)
 	}
-	if exists(nvidiaDevice) && !s.gives("--nvccli") {
+	if h.has(nvidiaDevice) && !s.gives("--nvccli") && !s.gives("--no-nv") {
 		args = append(args, "--nv")
 	}
-	if exists(amdDevice) {
+	if h.has(amdDevice) {
 		args = append(args, "--rocm")
 	}
 	if image.form == inRegistry && !strings.HasPrefix(image.name, registryScheme) {
@@ -130,18 +133,33 @@ func (s Spec) apptainerCommand(mounts []mount, image image) []string {
 	return slices.Concat(args, s.Args, []string{image.name, selfInside})
 }
 
-// engineCommand serves Podman and Docker. The user's options come last, and so win.
-func (s Spec) engineCommand(kind, name string, mounts []mount, image image) []string {
-	args := []string{"run", "--rm", "--interactive", "--name=" + name, "--entrypoint=" + selfInside,
-		"--log-driver=none", // the streams carry the job's variables
-		"--network=host", "--ipc=host", "--uts=host", "--pids-limit=-1",
+// engineCommand serves Podman and Docker.
+func (s Spec) engineCommand(kind string, h Host, mounts []mount, image image) []string {
+	args := []string{"run",
+		"--pids-limit=-1",
 		"--security-opt=label=disable", // or SELinux would refuse the mounts
 		"--cap-add=IPC_LOCK",           // for RDMA
 		"--cap-add=SYS_PTRACE",         // for stacks, and for MPI's copies between ranks
 	}
+	// An engine refuses options that contradict each other, so gorun's yield to the user's.
+	unless := func(option string, rivals ...string) {
+		if !slices.ContainsFunc(rivals, s.gives) {
+			args = append(args, option)
+		}
+	}
+	unless("--network=host", "--net")
+	unless("--uts=host", "--uts", "--hostname")
+	if kind == podman && !h.has(messageQueues) {
+		unless("--volume=/dev/shm:/dev/shm", "--ipc", "--shm-size")
+	} else {
+		unless("--ipc=host", "--ipc", "--shm-size")
+	}
+	gpus := "--gpus=all"
 	if kind == podman {
-		// Its root is the user. It would also take two bytes of the stream for a request to detach.
-		args = append(args, "--user=0:0", "--group-add=keep-groups", "--detach-keys=")
+		gpus = "--device=nvidia.com/gpu=all"
+		unless("--user=0:0", "--user") // its root is the user
+		unless("--group-add=keep-groups", "--group-add")
+		args = append(args, "--detach-keys=") // or two bytes of the stream would be a request to detach
 	} else {
 		args = append(args, "--ulimit=memlock=-1", fmt.Sprintf("--user=%d:%d", os.Getuid(), os.Getgid()))
 		groups, _ := os.Getgroups() // they only open devices and shared directories
@@ -152,18 +170,21 @@ func (s Spec) engineCommand(kind, name string, mounts []mount, image image) []st
 	for _, m := range mounts {
 		args = append(args, m.options("--volume")...)
 	}
-	if exists(nvidiaDevice) && !s.gives("--gpus") && !s.gives("nvidia") {
-		args = append(args, map[string]string{podman: "--device=nvidia.com/gpu=all", docker: "--gpus=all"}[kind])
+	if h.has(nvidiaDevice) {
+		unless(gpus, "--gpus", "nvidia.com/", "--runtime")
 	}
-	if exists(amdDevice) {
+	if h.has(amdDevice) {
 		args = append(args, "--device="+amdDevice, "--device=/dev/dri")
 	}
-	if exists(rdmaDevices) {
+	if h.has(rdmaDevices) {
 		args = append(args, "--device="+rdmaDevices)
 	}
-	if args = append(args, s.Args...); image.form == inDirectory {
-		args = append(args, "--rootfs")
-		image.name += ":O" // an overlay, so that the directory stays as it is
+	// The last of a repeated option wins. The agent needs these, whatever a habit of "-it" says.
+	args = slices.Concat(args, s.Args, []string{"--rm", "--interactive", "--tty=false", "--detach=false",
+		"--log-driver=none", // the streams carry the job's variables
+		"--name=" + h.Name, "--entrypoint=" + selfInside})
+	if image.form == inDirectory {
+		return append(args, "--rootfs", image.name+":O") // an overlay, so that the directory stays as it is
 	}
 	return append(args, strings.TrimPrefix(image.name, registryScheme))
 }
@@ -173,12 +194,25 @@ const (
 	nvidiaDevice = "/dev/nvidiactl"
 	amdDevice    = "/dev/kfd"
 	rdmaDevices  = "/dev/infiniband"
+	// Podman's --ipc=host fails on a host that has not mounted this.
+	messageQueues = "/dev/mqueue"
 )
+
+func (h Host) has(device string) bool { return exists(h.root + device) }
 
 // gives reports whether one of the user's options holds text.
 func (s Spec) gives(text string) bool {
 	return slices.ContainsFunc(s.Args, func(arg string) bool {
 		return strings.HasPrefix(arg, text) || strings.Contains(arg, "="+text)
+	})
+}
+
+// mountsAt reports whether the user's options mount something at dir. An engine refuses a second mount there.
+func (s Spec) mountsAt(dir string) bool {
+	return slices.ContainsFunc(s.Args, func(arg string) bool {
+		return strings.Contains(arg+":", ":"+dir+":") || slices.ContainsFunc(strings.Split(arg, ","), func(field string) bool {
+			return field == "target="+dir || field == "destination="+dir || field == "dst="+dir
+		})
 	})
 }
 

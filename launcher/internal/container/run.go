@@ -3,6 +3,7 @@ package container
 import (
 	"bufio"
 	"context"
+	"debug/elf"
 	"errors"
 	"fmt"
 	"io"
@@ -99,10 +100,24 @@ func (c *Container) Await(ctx context.Context) error {
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		} else if err != nil && !errors.Is(err, bufio.ErrBufferFull) {
-			return fmt.Errorf("the container did not start: %s%s", c.Fate(), c.output.LastWords())
+			fate, words := c.Fate(), c.output.LastWords()
+			if strings.Contains(words, selfInside) && needsLibraries() {
+				words += "\n  This gorun needs the host's C library, which the image may lack. Use a release, or build it with CGO_ENABLED=0."
+			}
+			return fmt.Errorf("the container did not start: %s%s", fate, words)
 		}
 		c.output.Add(line)
 	}
+}
+
+// needsLibraries reports whether this program is linked dynamically.
+func needsLibraries() bool {
+	self, err := elf.Open("/proc/self/exe")
+	if err != nil {
+		return false
+	}
+	defer func() { _ = self.Close() }()
+	return self.Section(".interp") != nil
 }
 
 // Fate says what became of the runtime, once its stream has ended.
@@ -115,11 +130,12 @@ func (c *Container) Fate() string {
 	}
 }
 
-// End returns when the container is gone.
+// End returns when the container is gone. If Await succeeded, the gorun inside must
+// have been told to exit, or its stream closed.
 func (c *Container) End() {
 	defer func() { _ = c.stdout.Close() }()
-	_ = c.Close() // it may be closed already
-	if !c.greeted && !c.await(0) {
+	if !c.greeted {
+		_ = c.Close() // in case it is just starting
 		c.tree.Signal(-c.PID, syscall.SIGTERM)
 	}
 	if !c.await(patience) {
@@ -156,14 +172,14 @@ func (r Remains) Clear(tree Processes) {
 // remove is for a runtime that was cut short. Podman would still list its container,
 // and Docker's is the child of a daemon.
 func (r Remains) remove(tree Processes) {
+	if r.Remove == nil {
+		return
+	}
 	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
 	if err != nil {
 		return
 	}
 	defer func() { _ = null.Close() }()
-	if r.Remove == nil {
-		return
-	}
 	done := make(chan struct{})
 	spec := proctree.Spec{Path: r.Remove[0], Args: r.Remove, Env: r.Env, Dir: "/", Files: []*os.File{null, null, null}, Outlive: true}
 	if _, err := tree.Start(spec, func(proctree.Status) { close(done) }); err != nil {

@@ -47,7 +47,7 @@ func checkLogin(e *exam) {
 		if login.Port != 0 {
 			port = "port " + strconv.Itoa(login.Port)
 		}
-		if login.Error != "" {
+		if h.loginFailed() {
 			step = strings.TrimSuffix("failed at "+login.Step, " at ")
 			e.flag(h, failure, login.Error, login.Remedy)
 		}

@@ -47,9 +47,10 @@ type Host struct {
 	Ranks      int      `json:"ranks"`
 	WantedGPUs []string `json:"wanted_gpus,omitempty"`
 	Login      Login    `json:"login"`
-	// SetupError says why its container or its set-up failed, if one did.
+	// SetupError says why its container or its set-up failed, if one did. Login.Error
+	// repeats it, as scripts expect all facts of a host that has no such error.
 	SetupError string `json:"setup_error,omitempty"`
-	// The rest are nil where that or the login failed.
+	// The rest are nil where the login failed.
 	Clock   *Clock   `json:"clock,omitempty"`
 	Network *Network `json:"network,omitempty"`
 	*hostinfo.Facts

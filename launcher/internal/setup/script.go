@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -19,9 +18,14 @@ const scriptVariable = "GORUN_SETUP"
 // stopAtFailure ends the shell when one of the command's own parts fails, or "module
 // load missing; conda activate train" would succeed. The scripts and functions that
 // it calls are left alone, as few would survive "set -e".
-var stopAtFailure = map[string]string{
-	"bash": `trap 'gorun_status=$?; [ ${#BASH_SOURCE[@]} -gt 0 ] || exit $gorun_status' ERR`,
-	"zsh":  `trap 'gorun_status=$?; [ ${#funcstack} -gt 2 ] || exit $gorun_status' ZERR`,
+func stopAtFailure(shell string) string {
+	switch filepath.Base(shell) {
+	case "bash":
+		return `trap 'gorun_status=$?; [ ${#BASH_SOURCE[@]} -gt 0 ] || exit $gorun_status' ERR`
+	case "zsh":
+		return `trap 'gorun_status=$?; [ ${#funcstack} -gt 2 ] || exit $gorun_status' ZERR`
+	}
+	return "set -e"
 }
 
 // condaHook makes "conda activate" work where conda is on PATH, but "conda init" was
@@ -34,13 +38,17 @@ const condaHook = `case $(command -v conda) in ''|/*) eval 'conda() {
 // program returns the user's shell if that is bash or zsh. Users of others, such as
 // tcsh and fish, get bash.
 func (s Shell) program() string {
-	if own := s.Env["SHELL"]; stopAtFailure[filepath.Base(own)] != "" && filepath.IsAbs(own) && lookup.Executable(own) {
+	if own := s.Env["SHELL"]; slices.Contains([]string{"bash", "zsh"}, filepath.Base(own)) && filepath.IsAbs(own) && lookup.Executable(own) {
 		return own
 	}
 	return cmp.Or(lookup.Program([]string{"PATH=" + s.Env["PATH"] + ":/usr/bin:/bin"}, "", "bash"), "/bin/sh")
 }
 
-var shellName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
+// isShellName reports whether a shell can name the variable.
+func isShellName(name string) bool {
+	const digits, letters = "0123456789", "_abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+	return strings.IndexAny(name, letters) == 0 && strings.Trim(name, letters+digits) == ""
+}
 
 // script is what the shell runs after its start-up files.
 func (s Shell) script(shell string) string {
@@ -53,7 +61,7 @@ func (s Shell) script(shell string) string {
 	firm := environ.From(s.Firm)
 	for _, name := range firm.Names() {
 		// No start-up file can have changed a variable of another name.
-		if shellName.MatchString(name) && name != "PATH" {
+		if isShellName(name) && name != "PATH" {
 			lines = append(lines, fmt.Sprintf(`[ "${%s-}" = %s ] || export %[1]s=%[2]s`, name, quote(firm[name])))
 		}
 	}
@@ -61,7 +69,7 @@ func (s Shell) script(shell string) string {
 	return strings.Join(append(lines,
 		condaHook,
 		"trap "+quote("[ $? != 0 ] || "+report)+" EXIT", // for a command that says "exit 0"
-		cmp.Or(stopAtFailure[filepath.Base(shell)], "set -e"),
+		stopAtFailure(shell),
 		"eval "+quote(s.Command),
 		"gorun_status=$?; [ $gorun_status = 0 ] || exit $gorun_status",
 		report+"; trap - EXIT",

@@ -69,7 +69,7 @@ func (s Shell) Run(ctx context.Context, tree Processes, output *tail.Pipe) (Resu
 	left := environ.From(result.Change.Set)
 	left.Take(s.Env, "_", "SHLVL", "PWD", "OLDPWD", "PS1") // they are the shell's own
 	for name, value := range s.Env {
-		if _, kept := left[name]; !kept && !shellName.MatchString(name) {
+		if _, kept := left[name]; !kept && !isShellName(name) {
 			left[name] = value // some shells drop a variable that they cannot name
 		}
 	}

@@ -7,13 +7,15 @@ import (
 )
 
 // Enter has an agent start the job's container, run its set-up, or both. It comes
-// before each Setup, and changes nothing if the last one had the same directory and
-// has not failed.
+// before each Setup. A container that is up is kept, and a set-up runs again only if
+// it has failed or the Snapshot has changed.
 //
 // An agent with a container passes the launcher's messages on to the agent inside,
 // beginning with this one.
 type Enter struct {
 	site.Request
+	// Snapshot is the digest of the files under --sync, which a set-up may read.
+	Snapshot  string
 	Container container.Spec
 	// Setup is a shell command. Known, if set, is what it has left on this host before.
 	Setup string
@@ -37,6 +39,8 @@ type Entry struct {
 	Done bool
 	// Doing is what is being waited for, and Printed its latest line.
 	Doing, Printed string
+	// Runtime is the command that starts the container.
+	Runtime []string
 	// Failure says why the host cannot run the job.
 	Failure string
 	// Environ is the job's environment on the host.

@@ -1,0 +1,9 @@
+package snapshot
+
+// Digest is the same for copies of the same files, and empty for the zero Copy.
+func (c Copy) Digest() string {
+	if c.manifest == nil {
+		return ""
+	}
+	return c.manifest.digest
+}
