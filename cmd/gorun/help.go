@@ -11,7 +11,7 @@ const (
 	jobUsage  = "gorun [flags] [NAME=value ...] PROGRAM [ARGUMENT ...]"
 	doctorUse = "gorun doctor [flags] [PROGRAM [ARGUMENT ...]]"
 	syntax    = "Flags end at the program's name, or at `--`. A flag may be shortened while it stays unambiguous. " +
-		"A TIME is seconds, or a duration such as `1h30m`."
+		"A TIME is seconds, or a duration such as `1h30m`, `2d`, `01:30:00` or `2-12:00:00`."
 
 	helpWidth  = 80
 	helpIndent = 28

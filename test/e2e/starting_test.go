@@ -104,7 +104,7 @@ func TestVariablesOfTheLaunchersHostAndTaskAreWithheld(t *testing.T) {
 		env := []string{"CUDA_VISIBLE_DEVICES=3", "SLURM_PROCID=0", "DISPLAY=:0", "TORCHELASTIC_USE_AGENT_STORE=True"}
 		return descriptions(t, c.Head.Start(cluster.Cmd{Args: args, Env: env}).Wait(), 1)[0]
 	}
-	run().wantEnv(t, "CUDA_VISIBLE_DEVICES", "SLURM_PROCID", "DISPLAY", "TORCHELASTIC_USE_AGENT_STORE")
+	run().wantEnv(t, "CUDA_VISIBLE_DEVICES", "SLURM_PROCID", "DISPLAY", "TORCHELASTIC_USE_AGENT_STORE=False")
 	run("-x", "CUDA_VISIBLE_DEVICES").wantEnv(t, "CUDA_VISIBLE_DEVICES=3", "DISPLAY")
 }
 

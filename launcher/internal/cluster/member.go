@@ -88,7 +88,7 @@ func (m *member) setUp(ctx context.Context, request site.Request) (err error) {
 func (m *member) problems(err error) fleet.Problems {
 	problems := m.host.problem(err)
 	for _, p := range m.report.Problems {
-		problems = append(problems, fleet.Problem{Host: m.host.name, What: p.What, Remedy: p.Remedy})
+		problems = append(problems, fleet.Problem{Host: m.host.name, What: p.What, Remedy: p.Reconsider(m.g.plan.Dir, m.g.plan.Command, m.local())})
 	}
 	return problems
 }

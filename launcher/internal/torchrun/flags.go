@@ -109,7 +109,7 @@ func readFlags(args, environ []string) (_ values, command []string, _ error) {
 			return nil, nil, err
 		}
 		switch {
-		case f.arg == "" && attached && !strings.HasPrefix(word, "--") && text != "" && !strings.Contains(word[:3], "="):
+		case f.arg == "" && attached && !strings.HasPrefix(word, "--") && text != "" && word[2] != '=' && isFlag("-"+text):
 			args, text = append([]string{"-" + text}, args...), "1" // as in -mt3
 		case f.arg == "" && attached:
 			return nil, nil, fmt.Errorf("--%s takes no value", f.name)

@@ -61,6 +61,9 @@ func (r *Request) OpenLogDir() (_ *LogDir, err error) {
 		err = os.MkdirAll(root, 0o777)
 	}
 	if err == nil {
+		root, err = filepath.Abs(root) // a rank may change its directory
+	}
+	if err == nil {
 		d.path, err = os.MkdirTemp(root, strings.ReplaceAll(r.Terms.RunID, "/", "_")+"_*")
 	}
 	if failed, ok := errors.AsType[*fs.PathError](err); ok {

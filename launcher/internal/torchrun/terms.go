@@ -33,6 +33,12 @@ func (p *parser) readTerms() {
 	if t.MaxHosts = t.MinHosts; ranged {
 		t.MaxHosts = p.integer(value{text: most, source: nnodes.source}, t.MinHosts, hostfile.MaxHosts)
 	}
+	for _, name := range []string{"node-rank", "master-port"} {
+		if _, err := wholeNumber(v[name].text); v[name].given && err != nil {
+			p.fail(v[name], "want a whole number, not %q", v[name].text) // even where it is not used
+			return
+		}
+	}
 	conf := p.readConf(v["rdzv-conf"])
 	backend, endpoint := v["rdzv-backend"], v["rdzv-endpoint"]
 	switch standalone := p.on("standalone"); {
