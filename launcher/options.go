@@ -133,6 +133,9 @@ type Options struct {
 	// and {stream}. Nil means horovodrun's.
 	Prefix     *string
 	Timestamps bool
+	// Stdin is the one rank that reads Console.Stdin, or "none". Empty means rank 0 and,
+	// on a terminal, any rank that shows a prompt.
+	Stdin string
 	// ShowRanks limits the console to a list of ranks such as "0,8-15".
 	ShowRanks string
 	OutputDir string
@@ -164,7 +167,7 @@ type ElasticOptions struct {
 
 // Console is a run's connection to its user.
 type Console struct {
-	// Stdin goes to rank 0, and may be nil.
+	// Stdin goes where Options.Stdin says, and may be nil.
 	Stdin          io.Reader
 	Stdout, Stderr io.Writer
 	// Log receives gorun's own messages: Debug under --verbose, Info for notes,

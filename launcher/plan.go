@@ -114,7 +114,7 @@ func (p *Plan) planLaunch(ctx context.Context) error {
 		return err
 	}
 	p.noteRanksPerGPU()
-	if err := p.refuseNestedLauncher(); err != nil {
+	if err := errors.Join(p.planStdin(), p.refuseNestedLauncher()); err != nil {
 		return err
 	}
 	if strings.TrimSpace(p.options.Setup) != "" || p.options.Container != "" {

@@ -42,12 +42,12 @@ func (p *Plan) newJob(console Console) (*job.Job, error) {
 // newJob returns a job whose events the console reads.
 func newJob(spec *plan.Job, look output.Config, console Console) (*job.Job, error) {
 	level := console.Log.GetLevel()
-	j, err := job.New(spec, job.Config{Stdin: console.Stdin, Signals: console.Signals, Verbose: level <= zerolog.DebugLevel})
+	screens := output.Console{Config: look, Stdout: console.Stdout, Stderr: console.Stderr, Level: level, Format: formatMessage}
+	j, err := job.New(spec, job.Config{Stdin: console.Stdin, Terminals: screens.Terminals(), Signals: console.Signals, Verbose: level <= zerolog.DebugLevel})
 	if err != nil {
 		return nil, err
 	}
-	screens := output.Console{Config: look, Stdout: console.Stdout, Stderr: console.Stderr, Level: level, Format: formatMessage,
-		Failed: func(err error) { j.Tell(run.OutputFailed{Err: err}) }}
+	screens.Failed = func(err error) { j.Tell(run.OutputFailed{Err: err}) }
 	for _, reader := range screens.Readers() {
 		j.Bus.Subscribe(reader)
 	}

@@ -137,7 +137,8 @@ func (n *node) local(turn wire.Turn) (*job.Job, func(), error) {
 	spec := n.ranks.spec
 	spec.Torchrun = n.Ranks(turn, logs)
 	spec.Command = spec.Torchrun.Ranks[0].Args
-	j, err := job.New(&spec, job.Config{Stdin: n.console.Stdin})
+	terminals := output.Console{Config: n.ranks.output, Stdout: n.console.Stdout, Stderr: n.console.Stderr}.Terminals()
+	j, err := job.New(&spec, job.Config{Stdin: n.console.Stdin, Terminals: logs.Terminals(terminals)})
 	if err != nil {
 		logs.Close()
 		return nil, nil, err

@@ -123,6 +123,8 @@ func newTable(r *request) table {
 		{title: "Output", flags: []*flag{
 			{names: "--output-filename", arg: "DIR", set: text(&o.OutputDir),
 				help: "Also write each rank's output under `DIR/rank.N/`."},
+			{names: "--stdin", arg: "RANK|none", set: parsed(&o.Stdin, notEmpty), added: true,
+				help: "Give standard input to this rank alone, or leave it unread. Default: rank 0, and on a terminal any rank that prompts."},
 			{names: "--show-ranks", arg: "LIST", set: text(&o.ShowRanks), added: true,
 				help: "Show only these ranks on the console: `0,8-15`."},
 			{names: "--prefix", arg: "FORMAT", set: optional(&o.Prefix, text), added: true, yields: meansTimestamps,

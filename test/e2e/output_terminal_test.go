@@ -79,7 +79,7 @@ func TestOutputOnATerminalHasColourAndALiveLine(t *testing.T) {
 	coloured.await("late")
 	plain.await("late")
 	piped.Await("late")
-	wantEqual(t, "lines used by the live line", strings.Count(coloured.String(), "\n"), 0)
+	wantEqual(t, "lines used by the live line", strings.Count(strings.ReplaceAll(coloured.String(), "\n\x1b[1A", ""), "\n"), 0)
 	c.Host("late").StartSSHD()
 
 	coloured.await("\x1b[32m[1]<stdout>:\x1b[0mlate\r\n")

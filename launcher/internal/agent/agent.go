@@ -205,6 +205,10 @@ func (a *Agent) obey(message any) error {
 		a.generation().runTool(m)
 	case wire.Input:
 		return a.generation().input(m)
+	case wire.Keys:
+		a.generation().typeKeys(m)
+	case wire.Resize:
+		a.generation().resize(m)
 	case wire.Stop:
 		a.generation().stop(m)
 	case wire.Listen:

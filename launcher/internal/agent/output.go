@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/gorun/gorun/launcher/internal/proctree"
+	"github.com/gorun/gorun/launcher/internal/tty"
 	"github.com/gorun/gorun/launcher/internal/wire"
 )
 
@@ -56,6 +57,9 @@ func (w *window) state() (sent int64, exhausted bool) {
 // pipe is a process's stdout or stderr. The window's lock guards it.
 type pipe struct {
 	file *os.File
+	// terminal says that it is a pseudo-terminal. keyboard is the process's, or nil.
+	terminal bool
+	keyboard *tty.Input
 	// flushes are closed when what the pipe held at the time has been sent.
 	flushes []chan struct{}
 	// last says that the pipe is to be closed after that, and ended that it has been.
@@ -63,9 +67,12 @@ type pipe struct {
 }
 
 // pump sends what p prints until both its pipes end. The agent's lock is held.
-func (g *generation) pump(p *process, stdout, stderr *os.File) {
+func (g *generation) pump(p *process) {
 	a := g.agent
-	p.pipes, p.open = []*pipe{{file: stdout}, {file: stderr}}, 2
+	for fd := 1; fd < standardFiles; fd++ {
+		p.pipes = append(p.pipes, &pipe{file: p.streams.files[fd], terminal: p.streams.terminal[fd], keyboard: p.streams.keyboard})
+	}
+	p.open = len(p.pipes)
 	if p.rank != nil {
 		g.printing.Add(len(p.pipes) + 1) // and one for its Exit
 	}
@@ -122,6 +129,9 @@ func (a *Agent) copy(output wire.Output, from *pipe) {
 		output.Data = buffer[:n]
 		w.take(n, from)
 		a.conn.Send(output)
+		if from.keyboard != nil && buffer[n-1] != '\n' {
+			from.keyboard.Stir()
+		}
 		if n == len(buffer) && n < chunk {
 			buffer = make([]byte, chunk)
 		}
@@ -138,7 +148,7 @@ func (a *Agent) copy(output wire.Output, from *pipe) {
 		ended = from.last || !errors.Is(err, os.ErrDeadlineExceeded)
 		w.mu.Unlock()
 		// A child that goes on printing must not keep this from ending.
-		for left := unread(from.file); left > 0; left -= n {
+		for left := from.unread(); left > 0; left -= n {
 			if n = readNow(from.file, buffer[:min(left, len(buffer))]); n <= 0 {
 				break
 			}
@@ -164,8 +174,13 @@ func readNow(file *os.File, buffer []byte) (n int) {
 	return n
 }
 
-func unread(file *os.File) (n int) {
-	raw, _ := file.SyscallConn()
+// unread returns how many bytes wait to be read. A terminal counts only the first of its
+// buffers, so for one it is more than all of them hold.
+func (from *pipe) unread() (n int) {
+	if from.terminal {
+		return 256 << 10
+	}
+	raw, _ := from.file.SyscallConn()
 	_ = raw.Control(func(fd uintptr) { n = proctree.Unread(int(fd)) })
 	return n
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/gorun/gorun/launcher/internal/hostinfo"
 	"github.com/gorun/gorun/launcher/internal/proctree"
+	"github.com/gorun/gorun/launcher/internal/tty"
 	"github.com/gorun/gorun/launcher/internal/wire"
 )
 
@@ -33,9 +34,14 @@ type process struct {
 	// preloads says that a rank may take a waiting Python, and leaves one.
 	preloads bool
 
-	// pid is 0, and pipes are empty, until it has started.
-	pid   int
-	pipes []*pipe
+	// pid is 0, and streams and pipes are empty, until it has started.
+	pid     int
+	streams streams
+	pipes   []*pipe
+	// size is that of the last wire.Resize, if there was one.
+	size tty.Size
+	// typed are the keys that came while it was being started.
+	typed []byte
 	// pending is the signal that it should have had while it was being started.
 	pending syscall.Signal
 	// stopped is set when it is meant to end.
@@ -55,14 +61,14 @@ func (g *generation) spawn(p *process, spec *proctree.Spec) error {
 	if err != nil {
 		return err
 	}
-	var ours [3]*os.File
-	for fd := range ours {
-		if ours[fd], spec.Files[fd], err = os.Pipe(); err != nil {
-			closeAll(ours[:])
-			return err
-		}
+	var want tty.Request
+	if p.rank != nil {
+		want = p.rank.Terminal
 	}
-	ours[0], spec.Files[0] = spec.Files[0], ours[0]
+	ours, err := openStreams(want, spec.Files)
+	if err != nil {
+		return err
+	}
 
 	exits := make(chan proctree.Status, 1)
 	exited := func(status proctree.Status) { exits <- status }
@@ -78,21 +84,29 @@ func (g *generation) spawn(p *process, spec *proctree.Spec) error {
 		pid, err = tree.Start(*spec, exited)
 	}
 	if err != nil {
-		closeAll(ours[:])
+		ours.close()
 		return fmt.Errorf("cannot start %s: %w", path, err)
 	}
 
 	g.agent.mu.Lock()
 	defer g.agent.mu.Unlock()
-	p.pid = pid
+	p.pid, p.streams = pid, ours
+	if p.size != (tty.Size{}) {
+		ours.resize(p.size)
+	}
 	if p.pending != 0 {
 		g.signalGroup(p, p.pending)
 	}
-	g.feed(p, ours[0])
-	g.pump(p, ours[1], ours[2])
+	g.pump(p)
+	if ours.keyboard != nil {
+		ours.keyboard.Type(p.typed)
+		go g.watchKeyboard(p, ours.keyboard)
+	} else {
+		g.feed(p, ours.files[0])
+	}
 	go func() {
 		g.exited(p, <-exits)
-		_ = ours[0].Close() // frees a write that waits, if there is one
+		_ = ours.files[0].Close() // frees a write that waits, if there is one
 	}()
 	return nil
 }

@@ -122,9 +122,16 @@ func (g *generation) deliver(sig syscall.Signal) {
 		if sig == syscall.SIGTERM {
 			g.terminate(p)
 		} else if p.pid != 0 {
-			// Not to its group: a data loader's workers would die of it.
-			g.tree.Signal(p.pid, sig)
+			g.signalProgram(p, sig)
 		}
+	}
+}
+
+// signalProgram spares the rest of the rank's group, since a data loader's workers would
+// die of the signal. So would a wrapper script, which is passed over.
+func (g *generation) signalProgram(p *process, sig syscall.Signal) {
+	for _, pid := range proctree.Recipients(p.pid, sig, func() []proctree.Process { return g.tree.Descendants(nil) }) {
+		g.tree.Signal(pid, sig)
 	}
 }
 
@@ -134,7 +141,7 @@ func (g *generation) warn(sig syscall.Signal) {
 	defer g.agent.mu.Unlock()
 	for _, p := range g.running(nil) {
 		if p.pid != 0 {
-			g.tree.Signal(p.pid, sig)
+			g.signalProgram(p, sig)
 		}
 	}
 }

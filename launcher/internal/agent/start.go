@@ -77,7 +77,7 @@ func (g *generation) servePMI(layout wire.PMILayout, ranks []*process) {
 func (g *generation) startRank(p *process, layout site.Layout, started *wire.Started) error {
 	spec := proctree.Spec{Dir: g.site.Dir, Files: make([]*os.File, standardFiles)}
 	defer func() { closeAll(spec.Files) }() // the child has its own copies
-	rank := site.Rank{Slot: p.rank.Slot, Own: slices.Concat(g.agent.marks, g.relay.Env())}
+	rank := site.Rank{Slot: p.rank.Slot, Own: slices.Concat(g.agent.marks, g.relay.Env()), Terminal: p.rank.Terminal.Streams[1] || p.rank.Terminal.Streams[2]}
 	if p.standIn != nil {
 		rank.StandIn = &p.standIn.Request
 		if err := g.inheritFiles(p, &spec); err != nil {

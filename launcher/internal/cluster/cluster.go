@@ -26,6 +26,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/proctree"
 	"github.com/gorun/gorun/launcher/internal/run"
 	"github.com/gorun/gorun/launcher/internal/transport"
+	"github.com/gorun/gorun/launcher/internal/tty"
 	"github.com/gorun/gorun/launcher/internal/wire"
 )
 
@@ -45,10 +46,12 @@ type Config struct {
 	Plan   *plan.Job
 	JobID  string
 	Dialer Dialer
-	// Stdin goes to each generation's rank 0, and may be nil.
+	// Stdin goes to each generation's rank 0, or as Plan.Stdin says. It may be nil.
 	Stdin io.Reader
-	Bus   *event.Bus
-	Log   zerolog.Logger
+	// Terminals is that of the output.Console, and is nil if it is on no terminal.
+	Terminals func(hostfile.Slot) tty.Request
+	Bus       *event.Bus
+	Log       zerolog.Logger
 	// Tell gives the run an input, and may wait for it. It is never called from Do.
 	Tell func(run.Input)
 }
@@ -65,6 +68,8 @@ type Cluster struct {
 	spares    spares
 	snapshots snapshots
 	entries
+	// keyboard takes the place of stdin on a terminal, and is otherwise nil.
+	keyboard *keyboard
 	// generation is the current one. Only Do changes it, with mu held.
 	generation *generation
 
@@ -101,6 +106,12 @@ func New(config Config) *Cluster {
 	c := &Cluster{Config: config, hosts: map[string]*host{}, agents: map[*host]bool{}, tools: map[*tool]bool{}, warned: map[string]bool{},
 		self: cmp.Or(config.Plan.Transport.AgentPath, config.Plan.Transport.Self), stdin: input{from: config.Stdin}}
 	c.lasting, c.hangUp = context.WithCancel(context.Background())
+	if c.Terminals != nil {
+		c.followSize()
+		if user := tty.Of(c.Stdin); user != nil {
+			c.keyboard = &keyboard{user: user, bus: c.Bus}
+		}
+	}
 	if c.reach = (logins{c}); c.Plan.Scheduler != nil {
 		c.reach = scheduler{c}
 	}
@@ -226,6 +237,7 @@ func (c *Cluster) hangUpOn(names []string) {
 func (c *Cluster) Close() {
 	defer c.Dialer.Close()
 	defer c.hangUp()
+	c.keyboard.remove(func(*rank) bool { return true })
 	c.takeSpares(func(string) bool { return true })
 	c.endSnapshots()
 	c.headMu.Lock()

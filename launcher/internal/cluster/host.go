@@ -142,6 +142,10 @@ func (h *host) receive(frame wire.Frame) error {
 		if p := h.process(m.ID, true, false); p != nil {
 			p.exited(m, frame.Sent)
 		}
+	case wire.Asking:
+		if r, ok := h.process(m.ID, false, false).(*rank); ok {
+			h.cluster.keyboard.asked(r, m.State)
+		}
 	case wire.Claim:
 		h.mu.Lock()
 		claim := h.claim

@@ -3,7 +3,7 @@ package cluster
 import (
 	"io"
 
-	"github.com/gorun/gorun/launcher/internal/output"
+	"github.com/gorun/gorun/launcher/internal/tty"
 	"github.com/gorun/gorun/launcher/internal/wire"
 )
 
@@ -21,7 +21,10 @@ type input struct {
 // It begins with what the last generation did not take.
 func (in *input) feed(r *rank) (stop func()) {
 	if in.chunks == nil {
-		in.chunks = readChunks(output.Input(in.from))
+		if user := tty.Of(in.from); user != nil {
+			in.from = user
+		}
+		in.chunks = readChunks(in.from)
 	}
 	stopping, stopped := make(chan struct{}), make(chan struct{})
 	send := func(chunk []byte) { r.host.Send(wire.Input{ID: r.source.ID, Data: chunk}) }

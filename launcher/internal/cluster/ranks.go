@@ -56,7 +56,13 @@ func (g *generation) startRanks(o run.StartRanks) {
 		if g.claims != nil {
 			request.Claim = g.claims[source.Slot.Rank]
 		}
-		if source.Slot.Rank == 0 && g.stopInput == nil && c.Stdin != nil {
+		if c.Terminals != nil {
+			request.Terminal = c.Terminals(source.Slot)
+		}
+		reads := source.Slot.Rank == c.Plan.Stdin.Rank
+		if (reads || !c.Plan.Stdin.Only) && c.keyboard.add(r, reads) {
+			request.Terminal.Streams[0] = true
+		} else if reads && g.stopInput == nil && c.Stdin != nil {
 			request.Stdin, r.inputTaken, reader = true, make(chan struct{}, wire.InputWindow), r
 		}
 		g.mu.Lock()
@@ -76,6 +82,9 @@ func (g *generation) startRanks(o run.StartRanks) {
 	}
 	if reader != nil {
 		g.stopInput = c.stdin.feed(reader)
+	}
+	if c.Plan.Stdin.Rank >= 0 {
+		c.keyboard.listen(c.lasting)
 	}
 }
 
@@ -163,13 +172,18 @@ func (r *rank) endOutput() {
 }
 
 func (r *rank) lost() {
-	r.over.Store(true)
+	r.end()
 	r.endOutput()
+}
+
+func (r *rank) end() {
+	r.over.Store(true)
+	r.g.cluster.keyboard.remove(func(other *rank) bool { return other == r })
 }
 
 func (r *rank) exited(m wire.Exit, at time.Time) {
 	r.status.Store(int64(m.Status))
-	r.over.Store(true)
+	r.end()
 	exited := run.RankExited{ID: m.ID, At: at, Status: m.Status, Signal: m.Signal, Error: m.Error,
 		Stopped: m.Stopped, Abandoned: m.Abandoned, OutOfMemory: m.OutOfMemory, PeakMemory: m.PeakMemory}
 	if m.Status != 0 && !m.Stopped {

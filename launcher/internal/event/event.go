@@ -54,6 +54,20 @@ type Output struct {
 // OutputEnded says that a rank will print no more.
 type OutputEnded struct{ Source *Source }
 
+// Turn says that a rank has the keyboard of the user's terminal, or with no Source that
+// none is reading it.
+type Turn struct {
+	Source *Source
+	// Prompt is its unfinished line, if it has one.
+	Prompt string
+	// Editing says that it reads single keys. Moved says that the user may have expected
+	// another rank to get them.
+	Editing, Moved bool
+}
+
+// Typed is a line that the user's terminal has echoed.
+type Typed struct{ Line string }
+
 // ToolOutput is whole lines that mpirun, srun or the like printed.
 type ToolOutput struct{ Text string }
 

@@ -14,6 +14,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/cluster"
 	"github.com/gorun/gorun/launcher/internal/event"
 	"github.com/gorun/gorun/launcher/internal/fleet"
@@ -21,13 +22,15 @@ import (
 	"github.com/gorun/gorun/launcher/internal/plan"
 	"github.com/gorun/gorun/launcher/internal/run"
 	"github.com/gorun/gorun/launcher/internal/transport"
+	"github.com/gorun/gorun/launcher/internal/tty"
 )
 
 // Config is what a job needs beside its plan.
 type Config struct {
-	// Stdin goes to rank 0, and may be nil.
-	Stdin   io.Reader
-	Signals <-chan os.Signal
+	// Stdin and Terminals are as in cluster.Config, and may be nil.
+	Stdin     io.Reader
+	Terminals func(hostfile.Slot) tty.Request
+	Signals   <-chan os.Signal
 	// Verbose has gorun's debugging messages published too.
 	Verbose bool
 	// Dialer, if set, takes the place of the plan's transport.
@@ -87,7 +90,8 @@ func New(p *plan.Job, config Config) (*Job, error) {
 		dialer.Log, config.Dialer = j.Log, dialer
 	}
 	j.lasting, j.end = context.WithCancel(context.Background())
-	j.cluster = cluster.New(cluster.Config{Plan: p, JobID: j.ID, Dialer: config.Dialer, Stdin: config.Stdin, Bus: j.Bus, Log: j.Log, Tell: j.Tell})
+	j.cluster = cluster.New(cluster.Config{Plan: p, JobID: j.ID, Dialer: config.Dialer, Stdin: config.Stdin, Terminals: config.Terminals,
+		Bus: j.Bus, Log: j.Log, Tell: j.Tell})
 	j.Hosts = j.cluster
 	return j, nil
 }

@@ -36,6 +36,8 @@ func (a *Attempt) hint() string {
 			"Someone may have sent it, or a scheduler or a daemon that watches memory, such as earlyoom."
 	case e.Status == killed:
 		return "gorun did not send that KILL, so it was probably the out-of-memory killer.\n" + peak
+	case e.Rank.Signal != nil && strings.HasPrefix(*e.Rank.Signal, "SIGUSR"):
+		return "The rank does not handle that signal. If a script runs your program, start the program there with exec."
 	case slices.ContainsFunc(e.stderr(), hardwareWords):
 		return "That is a hardware fault on " + e.Host + ". --exclude leaves the host out, and its GPUs need a reset or a repair."
 	}

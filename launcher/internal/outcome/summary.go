@@ -35,16 +35,33 @@ func (a *Attempt) Summary() string {
 	if a.Remark != "" {
 		lines = append(lines, "  "+a.Remark)
 	}
+	alike := a.failedAlike()
+	if len(alike) > 0 {
+		lines = append(lines, fmt.Sprintf("  With the same traceback: %s.", Where(alike)))
+	}
 	for _, group := range []struct {
 		state State
 		what  string
 	}{{Finished, "Exited with status 0, perhaps too early"}, {Failed, "Also failed"}, {Lost, "Lost"}, {Stopped, "Then stopped by gorun"}} {
-		ranks := slices.DeleteFunc(slices.Clone(a.Ranks), func(r *Rank) bool { return r.State != group.state || r == e.Rank })
+		ranks := slices.DeleteFunc(slices.Clone(a.Ranks), func(r *Rank) bool { return r.State != group.state || r == e.Rank || slices.Contains(alike, r) })
 		if len(ranks) > 0 && (group.state != Finished || e.victim()) {
 			lines = append(lines, fmt.Sprintf("  %s: %s.", group.what, Where(ranks)))
 		}
 	}
 	return strings.Join(lines, "\n")
+}
+
+// failedAlike returns the other ranks that printed the traceback which is quoted. That
+// takes in those that were stopped while Python was still unwinding.
+func (a *Attempt) failedAlike() []*Rank {
+	first := a.Ending.Rank
+	if first == nil {
+		return nil
+	}
+	want := first.Words.traceback()
+	return slices.DeleteFunc(slices.Clone(a.Ranks), func(r *Rank) bool {
+		return want == nil || r == first || r.State != Failed && r.State != Stopped || !slices.Equal(r.Words.traceback(), want)
+	})
 }
 
 // Headline is the ending in one sentence.

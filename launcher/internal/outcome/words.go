@@ -53,6 +53,26 @@ func ReadWords(stderr []string) Words {
 	return Words{Stderr: stderr, lostPeer: mpi.LostPeer || broken || endOfStream, aborted: mpi.Aborted, abortCode: mpi.Code}
 }
 
+// traceback returns the frames of the last Python stack among the words, and the line
+// after them that names the error. It is nil if they hold none.
+func (w Words) traceback() (lines []string) {
+	inStack := false
+	for _, line := range w.Stderr {
+		if mark, rest, ok := strings.Cut(line, "]: "); ok && strings.HasPrefix(mark, "[rank") {
+			line = rest // PyTorch marks each line with its rank
+		}
+		switch frame := strings.HasPrefix(line, `  File "`); {
+		case frame && !inStack:
+			lines, inStack = []string{line}, true
+		case frame:
+			lines = append(lines, line)
+		case inStack && !strings.HasPrefix(line, " "):
+			lines, inStack = append(lines, line), false
+		}
+	}
+	return lines
+}
+
 // Victim reports whether a rank seems to have died only because a peer did. Such
 // a rank can exit before the peer, which may be slow to unwind.
 func (r *Rank) Victim() bool {

@@ -11,7 +11,10 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/gorun/gorun/launcher/internal/display"
 	"github.com/gorun/gorun/launcher/internal/event"
+	"github.com/gorun/gorun/launcher/internal/tail"
+	"github.com/gorun/gorun/launcher/internal/tty"
 )
 
 var streamNames = [2]string{"stdout", "stderr"}
@@ -40,13 +43,28 @@ func (c Console) Readers() []event.Reader {
 
 func (c Console) panes() []*pane {
 	shown, _ := parseRanks(c.ShowRanks)
-	newPane := func(w io.Writer, stdout, stderr bool) *pane {
-		return &pane{Console: c, shown: shown, takes: [2]bool{stdout, stderr}, screen: newScreen(w, c.AllowsEscapes()), streams: map[int]*[2]*stream{}}
+	newPane := func(w, other io.Writer, stdout, stderr bool) *pane {
+		p := &pane{Console: c, shown: shown, takes: [2]bool{stdout, stderr}, streams: map[int]*[2]sink{}}
+		if w == nil {
+			w = io.Discard
+		}
+		if p.user = tty.Of(w); p.user != nil && c.AllowsEscapes() {
+			p.display = display.New(terminal{p.user, w}, mayReachTerminal(other))
+		} else {
+			p.screen = &screen{w: w, holds: true, terminal: p.user != nil}
+		}
+		return p
 	}
 	if sameDestination(c.Stdout, c.Stderr) {
-		return []*pane{newPane(c.Stderr, true, true)}
+		return []*pane{newPane(c.Stderr, nil, true, true)}
 	}
-	return []*pane{newPane(c.Stdout, true, false), newPane(c.Stderr, false, true)}
+	return []*pane{newPane(c.Stdout, c.Stderr, true, false), newPane(c.Stderr, c.Stdout, false, true)}
+}
+
+// A sink is a stream on a screen, or a canvas on a display.
+type sink interface {
+	write(chunk []byte) error
+	close() error
 }
 
 // A pane is one of the console's files.
@@ -55,10 +73,16 @@ type pane struct {
 	shown rankSet
 	// takes says whether it gets the ranks' stdout, and their stderr. gorun's own
 	// messages go with stderr.
-	takes  [2]bool
-	screen *screen
+	takes [2]bool
+	// user is nil unless the file is a terminal. It has either a screen or a display.
+	user    *tty.User
+	screen  *screen
+	display *display.Display
+	// prompted holds the ids of the ranks that are shown for having had the keyboard.
+	// Only wants uses it.
+	prompted []int
 	// streams are those of the ranks that have printed and not ended, by id.
-	streams map[int]*[2]*stream
+	streams map[int]*[2]sink
 	failed  bool
 	// checked is set once --show-ranks has been held against the job's size.
 	checked bool
@@ -79,9 +103,16 @@ func (p *pane) name() string { return streamNames[streamIndex(!p.takes[0])] }
 func (p *pane) wants(e event.Event) bool {
 	switch e := e.(type) {
 	case event.Output:
-		return p.takes[streamIndex(e.Stderr)] && p.shown.has(e.Source.Slot.Rank)
+		return p.takes[streamIndex(e.Stderr)] && p.shows(e.Source)
 	case event.OutputEnded:
-		return p.shown.has(e.Source.Slot.Rank)
+		return p.shows(e.Source)
+	case event.Turn:
+		if p.user != nil && e.Source != nil && e.Prompt != "" && !p.shows(e.Source) {
+			p.prompted = append(p.prompted, e.Source.ID)
+		}
+		return p.user != nil
+	case event.Typed:
+		return p.display != nil
 	case event.Message:
 		return p.takes[1] && e.Level >= p.Level
 	case event.RankStarting:
@@ -90,6 +121,10 @@ func (p *pane) wants(e event.Event) bool {
 		return p.takes[1]
 	}
 	return false
+}
+
+func (p *pane) shows(source *event.Source) bool {
+	return p.shown.has(source.Slot.Rank) || slices.Contains(p.prompted, source.ID)
 }
 
 func (p *pane) read(e event.Event) {
@@ -104,9 +139,13 @@ func (p *pane) read(e event.Event) {
 			p.end(id) // or the text after the gap would join an unfinished line
 		}
 	case event.Message:
-		p.screen.say(p.Format(e))
+		p.say(p.Format(e))
 	case event.ToolOutput:
-		p.screen.say(e.Text)
+		p.say(e.Text)
+	case event.Turn:
+		p.showTurn(e)
+	case event.Typed:
+		p.display.Typed(e.Line)
 	case event.Waiting:
 		p.showWait(e)
 	case event.RankStarting:
@@ -114,17 +153,48 @@ func (p *pane) read(e event.Event) {
 	}
 }
 
-func (p *pane) stream(source *event.Source, i int) *stream {
+func (p *pane) say(lines string) {
+	if p.display != nil {
+		p.display.Say(lines)
+	} else {
+		p.screen.say(lines)
+	}
+}
+
+func (p *pane) setStatus(text string) {
+	if p.display != nil {
+		p.display.SetStatus(tail.Printable([]byte(text)))
+	}
+}
+
+func (p *pane) showTurn(turn event.Turn) {
+	prompt := display.Prompt{Rank: -1}
+	if source := turn.Source; source != nil {
+		prompt = display.Prompt{Rank: source.Slot.Rank, Editing: turn.Editing}
+		if turn.Moved {
+			p.log(zerolog.InfoLevel, fmt.Sprintf("rank %d on %s has the keyboard", source.Slot.Rank, source.Slot.Host))
+		}
+		if p.takes[0] && turn.Prompt != "" && !p.shown.has(source.Slot.Rank) && p.streams[source.ID] == nil {
+			p.check(0, p.stream(source, 0).write([]byte(turn.Prompt))) // it was printed while the rank was hidden
+		}
+	}
+	if p.display != nil {
+		p.display.SetPrompt(prompt)
+	}
+}
+
+func (p *pane) stream(source *event.Source, i int) sink {
 	if p.streams[source.ID] == nil {
-		p.streams[source.ID] = new([2]*stream)
+		p.streams[source.ID] = new([2]sink)
 	}
 	s := &p.streams[source.ID][i]
-	if *s == nil {
-		prefix := p.label(source.Slot, i)
-		if p.screen.escapes {
-			prefix = prefix.coloured(source.Slot.Rank)
-		}
+	if *s != nil {
+		return *s
+	}
+	if prefix, rank := p.label(source.Slot, i), source.Slot.Rank; p.display == nil {
 		*s = &stream{screen: p.screen, prefix: prefix}
+	} else {
+		*s = canvas{p.display.Open(rank, i, func() display.Prefix { return prefix.onDisplay(rank) })}
 	}
 	return *s
 }
@@ -169,12 +239,12 @@ func (p *pane) showWait(w event.Waiting) {
 	}
 	switch {
 	case w.What == "":
-		p.screen.setStatus("")
-	case p.screen.escapes && p.screen.terminal.inForeground():
-		p.screen.setStatus("gorun: waiting for " + w.What)
+		p.setStatus("")
+	case p.display != nil && p.user.InForeground():
+		p.setStatus("gorun: waiting for " + w.What)
 	case time.Since(w.Since) >= max(p.remindAfter, first):
 		p.remindAfter = 4 * max(p.remindAfter, first)
-		p.screen.setStatus("")
+		p.setStatus("")
 		p.log(zerolog.InfoLevel, "waiting for "+w.What)
 	}
 }

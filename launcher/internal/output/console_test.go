@@ -180,7 +180,7 @@ func TestOnePipeUnderTwoDescriptorsIsOneScreen(t *testing.T) {
 
 func TestColourAndLiveLineNeedAWillingTerminal(t *testing.T) {
 	for variable, want := range map[string]string{
-		"NO_COLOR=":  "gorun: waiting for a\r\x1b[K\x1b[36m[0]<stdout>:\x1b[0ma\r\ngorun: waiting for a\r\x1b[K",
+		"NO_COLOR=":  "\x1b[?7lgorun: waiting for a\x1b[?7h\r\n\x1b[1A\r\x1b[K\x1b[C\x1b[J\r\x1b[36m[0]<stdout>:\x1b[0ma\r\n\x1b[?7lgorun: waiting for a\x1b[?7h\r\n\x1b[1A\r\x1b[K",
 		"NO_COLOR=1": "[0]<stdout>:a\r\n",
 		"TERM=dumb":  "[0]<stdout>:a\r\n",
 	} {

@@ -3,7 +3,11 @@ package output
 import (
 	"bytes"
 	"fmt"
+	"strings"
 	"time"
+
+	"github.com/gorun/gorun/launcher/internal/display"
+	"github.com/gorun/gorun/launcher/internal/tail"
 )
 
 // A label is what stands before each of a stream's lines.
@@ -12,13 +16,16 @@ type label struct {
 	timestamp bool
 }
 
-func (l label) coloured(rank int) label {
+// onDisplay returns the label as of now, in the rank's colour.
+func (l label) onDisplay(rank int) display.Prefix {
 	// Red would read as an error, and black or white vanishes on some backgrounds.
 	colours := [...]int{36, 32, 33, 35, 34}
-	if l.text != "" {
-		l.text = fmt.Sprintf("\x1b[%dm%s\x1b[0m", colours[rank%len(colours)], l.text)
+	text := l.now()
+	prefix := display.Prefix{Text: text, Columns: display.Columns(tail.Printable([]byte(text)))}
+	if stamp, ok := strings.CutSuffix(text, l.text); ok && l.text != "" {
+		prefix.Text = fmt.Sprintf("%s\x1b[%dm%s\x1b[0m", stamp, colours[rank%len(colours)], l.text)
 	}
-	return l
+	return prefix
 }
 
 func (l label) now() string {

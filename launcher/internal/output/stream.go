@@ -118,9 +118,8 @@ func (s *stream) draw(more []byte) {
 	if len(s.row) == s.shown && len(more) == 0 {
 		return
 	}
-	var erased *stream
 	if sc.owner != s {
-		erased = sc.freshRow()
+		sc.freshRow()
 		sc.owner, sc.previous = s, '\n'
 	}
 	prefix := s.prefix.now()
@@ -133,10 +132,6 @@ func (s *stream) draw(more []byte) {
 	s.shown = len(s.row)
 	if sc.previous == '\n' {
 		sc.owner = nil
-		// Only whole lines give the row back, or two bars would trade it for ever.
-		if erased != nil {
-			erased.showSoon()
-		}
 	}
 }
 
@@ -158,7 +153,7 @@ func (s *stream) showDelay() (delay time.Duration, wanted bool) {
 	if s.bar || s.lastByte() == '\r' {
 		return barDelay, true
 	}
-	return promptDelay, s.screen.terminal != nil && len(s.row) <= maxPrompt
+	return promptDelay, s.screen.terminal && len(s.row) <= maxPrompt
 }
 
 func (s *stream) show() {

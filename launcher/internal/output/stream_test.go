@@ -121,27 +121,19 @@ func say(t testing.TB, r rank, stderr bool, text string) {
 }
 
 // play runs steps such as "0 text" (rank 0 prints), "1! text" (on stderr), "0."
-// (rank 0 exits), "pause", "message text" and "status text" against one console,
-// a pipe or a terminal, and returns what it has received.
-func play(t *testing.T, onTerminal bool, steps ...string) (got string) {
+// (rank 0 exits), "pause" and "message text" against a console that is a pipe,
+// and returns what it has received.
+func play(t *testing.T, steps ...string) (got string) {
 	synctest.Test(t, func(t *testing.T) {
 		var console recorder
 		p := newRig(t, Console{Stdout: &console, Stderr: &console, Config: Config{Prefix: new("{rank}:")}})
 		ranks := openRanks(p, 2, 0)
-		if onTerminal {
-			for _, r := range ranks { // first, so that their prefixes have no colour
-				_, _ = p.panes[0].stream(r.source, 0), p.panes[0].stream(r.source, 1)
-			}
-			p.panes[0].screen.terminal, p.panes[0].screen.escapes = &terminal{fd: -1}, true
-		}
 		for _, step := range steps {
 			switch who, text, _ := strings.Cut(step, " "); who {
 			case "pause":
 				time.Sleep(time.Second)
 			case "message":
 				p.publish(event.Message{Text: text})
-			case "status":
-				p.panes[0].screen.setStatus(text)
 			case "0.", "1.":
 				ranks[who[0]-'0'].close()
 			default:
@@ -177,50 +169,8 @@ func TestRowsInAPipe(t *testing.T) {
 		{"a message starts its own line", "0:1%\r\nnote\n", []string{"0 1%\r", "pause", "message note"}},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			if got := play(t, false, c.steps...); got != c.want {
+			if got := play(t, c.steps...); got != c.want {
 				t.Errorf("got %q, want %q", got, c.want)
-			}
-		})
-	}
-}
-
-// visible returns the rows that a terminal would show after text.
-func visible(text string) string {
-	rows := strings.Split(text, "\n")
-	for i, row := range rows {
-		var cells []byte
-		for part := range strings.SplitSeq(row, "\r") {
-			if rest, erases := strings.CutPrefix(part, "\x1b[K"); erases {
-				cells, part = nil, rest
-			}
-			cells = append([]byte(part), cells[min(len(part), len(cells)):]...)
-		}
-		rows[i] = string(cells)
-	}
-	return strings.Join(rows, "\n")
-}
-
-func TestRowsOnATerminal(t *testing.T) {
-	for _, c := range []struct {
-		name, want string
-		steps      []string
-	}{
-		{"a prompt shows", "0:(Pdb) ", []string{"0 (Pdb) ", "pause"}},
-		{"dots show as they come", "0:...", []string{"0 .", "pause", "0 ..", "pause"}},
-		{"a line shown early ends whole", "1:x\n0:ab\n", []string{"0 a", "pause", "1 x\n", "0 b\n"}},
-		{"a bar stays under other lines", "1:x\n0:100%", []string{"0 \r100%", "pause", "1 x\n", "pause"}},
-		{"a bar stays under messages", "note\n0:100%", []string{"0 \r100%", "pause", "message note", "pause"}},
-		{"two bars share the last row", "1:2%", []string{"0 \r100%", "pause", "1 \r2%", "pause"}},
-		{"each bar's last frame is kept", "0:9%\n1:2%\n", []string{"0 \r9%", "pause", "1 \r2%", "pause", "0 \n", "1."}},
-		{"the live line is replaced", "two", []string{"status one of two", "status two"}},
-		{"the live line stays last", "0:a\nnote\nwaiting", []string{"status waiting", "0 a\n", "message note"}},
-		{"the live line is cleared", "", []string{"status waiting", "status "}},
-		{"the live line spares a bar", "0:1%", []string{"0 \r1%", "pause", "status waiting"}},
-		{"the live line fits a row", strings.Repeat("x", 76) + "...", []string{"status " + strings.Repeat("x", 80)}},
-	} {
-		t.Run(c.name, func(t *testing.T) {
-			if raw := play(t, true, c.steps...); visible(raw) != c.want {
-				t.Errorf("the terminal shows %q, want %q; it was sent %q", visible(raw), c.want, raw)
 			}
 		})
 	}
@@ -287,9 +237,9 @@ func FuzzRows(f *testing.F) {
 		for i := range script {
 			script[i] = byte(random.Uint32())
 		}
-		f.Add(script, random.IntN(2) == 0)
+		f.Add(script)
 	}
-	f.Fuzz(func(t *testing.T, script []byte, onTerminal bool) {
+	f.Fuzz(func(t *testing.T, script []byte) {
 		var steps []string
 		var sent [2]string
 		for _, b := range script {
@@ -302,12 +252,9 @@ func FuzzRows(f *testing.F) {
 				steps = append(steps, "pause")
 			}
 		}
-		raw := play(t, onTerminal, append(steps, "0.", "1.")...)
+		raw := play(t, append(steps, "0.", "1.")...)
 		var got [2]string
 		for line := range strings.Lines(raw) {
-			if erased := strings.LastIndex(line, eraseRow); erased >= 0 {
-				line = line[erased+len(eraseRow):]
-			}
 			rank := int(line[0]-'0') & 1
 			text := strings.ReplaceAll(line, fmt.Sprint(rank, ":"), "")
 			if text == line || !strings.HasSuffix(text, "\n") || strings.Trim(text, "ab"[rank:rank+1]+"\r\n") != "" {
@@ -361,7 +308,7 @@ func TestManyLongLinesShareOneLimit(t *testing.T) {
 	ranks := openRanks(p, 4, 0)
 	for i, size := range []int{2 * longLine, 2 * longLine, 2 * longLine, longLine} {
 		say(t, ranks[i], false, strings.Repeat("a", size))
-		if held, want := len(p.panes[0].streams[i][0].row) > 0, i != 2; held != want {
+		if held, want := len(p.panes[0].streams[i][0].(*stream).row) > 0, i != 2; held != want {
 			t.Errorf("line %d is held: %v, want %v", i, held, want)
 		}
 	}

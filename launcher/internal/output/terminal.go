@@ -5,41 +5,55 @@ import (
 	"os"
 	"reflect"
 
-	"golang.org/x/sys/unix"
-	"golang.org/x/term"
-
-	"github.com/gorun/gorun/launcher/internal/tail"
+	"github.com/gorun/gorun/hostfile"
+	"github.com/gorun/gorun/launcher/internal/display"
+	"github.com/gorun/gorun/launcher/internal/tty"
 )
 
-type terminal struct{ fd int }
-
-// terminalOf returns nil unless stream is a terminal.
-func terminalOf(stream any) *terminal {
-	if f, ok := stream.(*os.File); ok && term.IsTerminal(int(f.Fd())) {
-		return &terminal{int(f.Fd())}
-	}
-	return nil
+// terminal is a display.Terminal.
+type terminal struct {
+	*tty.User
+	w io.Writer
 }
 
-// inForeground is false while a shell has gorun in its background, where a
-// live line would erase what the user is typing.
-func (t *terminal) inForeground() bool {
-	group, err := unix.IoctlGetInt(t.fd, unix.TIOCGPGRP)
-	// The kernel fills in 32 bits. An error means a terminal without job control over us.
-	return err != nil || int32(group) == int32(unix.Getpgrp())
+func (t terminal) Send(data []byte) error { return writeAll(t.w, data) }
+
+// canvas is one stream on a display.
+type canvas struct{ *display.Canvas }
+
+func (c canvas) write(chunk []byte) error { return c.Write(chunk) }
+func (c canvas) close() error             { return c.Close() }
+
+// Terminals returns what tells the terminals that a rank should have for its stdout and
+// stderr: one for each that the console draws on a display. It is nil if the console
+// is on no terminal at all.
+func (c Console) Terminals() func(hostfile.Slot) tty.Request {
+	users := [2]*tty.User{tty.Of(c.Stdout), tty.Of(c.Stderr)}
+	if users == [2]*tty.User{} {
+		return nil
+	}
+	shown, _ := parseRanks(c.ShowRanks)
+	escapes := c.AllowsEscapes()
+	return func(slot hostfile.Slot) (r tty.Request) {
+		for i, user := range users {
+			if user != nil && escapes && shown.has(slot.Rank) {
+				columns, rows := user.Size()
+				r.Streams[1+i], r.Size = true, display.RankSize(columns, rows, c.label(slot, i).onDisplay(slot.Rank))
+			}
+		}
+		return r
+	}
 }
 
-// fit cuts text to one row, since a row that wraps cannot be erased.
-func (t *terminal) fit(text string) string {
-	width, _, err := term.GetSize(t.fd)
-	if err != nil || width < 8 {
-		width = 80
+// mayReachTerminal reports whether w leads to a program, such as tee, that could print
+// what it is given.
+func mayReachTerminal(w io.Writer) bool {
+	f, ok := w.(*os.File)
+	if !ok {
+		return false
 	}
-	runes := []rune(tail.Printable([]byte(text)))
-	if len(runes) >= width {
-		return string(runes[:width-4]) + "..."
-	}
-	return string(runes)
+	info, err := f.Stat()
+	return err == nil && info.Mode()&(os.ModeNamedPipe|os.ModeSocket) != 0
 }
 
 // sameDestination recognises 2>&1 and a shared terminal, where a write to one

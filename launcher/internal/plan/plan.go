@@ -38,6 +38,8 @@ type Job struct {
 	Setup     string
 	Container container.Spec
 
+	Stdin Stdin
+
 	// Transport says how to log in to a host.
 	Transport transport.Config
 	// Scheduler, if set, starts the agents in place of a login.
@@ -52,6 +54,14 @@ type Job struct {
 
 	StartTimeout, HostTimeout, Grace time.Duration
 	Timeout, StallTimeout            time.Duration
+}
+
+// Stdin says who reads gorun's standard input.
+type Stdin struct {
+	// Rank is negative for none.
+	Rank int
+	// Only keeps the other ranks' prompts from borrowing a terminal's keyboard.
+	Only bool
 }
 
 // Enters reports whether the job has a set-up or a container.

@@ -49,3 +49,6 @@ func Unread(fd int) int {
 	n, _ := unix.IoctlGetInt(fd, fionread)
 	return n
 }
+
+// disposition takes every process to handle its signals, as macOS has no /proc to tell.
+func disposition(int, syscall.Signal) (catches, ignores bool) { return true, false }

@@ -18,6 +18,8 @@ type Rank struct {
 	StandIn *task.Request
 	// Own are the agent's variables for it: the job's id, the rendezvous and PMI.
 	Own []string
+	// Terminal says that it prints to one.
+	Terminal bool
 }
 
 // Launch is what a rank starts with.
@@ -34,7 +36,11 @@ type Launch struct {
 // Launch is the one place where a rank's variables are laid down, on every backend.
 func (h *Host) Launch(layout Layout, rank Rank) (Launch, error) {
 	if h.Torchrun != nil {
-		return h.launchAsTorchrun(rank)
+		launch, err := h.launchAsTorchrun(rank)
+		if rank.Terminal && err == nil {
+			h.suitTerminal(launch.Env)
+		}
+		return launch, err
 	}
 	env := maps.Clone(h.env)
 	launch := Launch{Args: h.Command, Env: env, Notes: slices.Clone(h.notes)}
@@ -56,6 +62,9 @@ func (h *Host) Launch(layout Layout, rank Rank) (Launch, error) {
 	env.Set(rank.Own...)
 	h.Slurm.showGPUs(env, h.Set)
 	env.BypassProxy([]string{"http_proxy"}, "127.0.0.1") // the rendezvous
+	if rank.Terminal {
+		h.suitTerminal(env)
+	}
 	env.Remove(h.Unset...)
 
 	env.Set(layout.Shared...)
@@ -71,6 +80,19 @@ func (h *Host) Launch(layout Layout, rank Rank) (Launch, error) {
 		launch.Notes = append(launch.Notes, h.describeChanges(rank, env))
 	}
 	return launch, nil
+}
+
+// suitTerminal changes what a rank on a terminal has merely inherited. A pager would wait
+// for keys that never come, and COLUMNS would win over the width that the prefix leaves.
+func (h *Host) suitTerminal(env environ.Env) {
+	named := environ.From(h.Set)
+	for name, value := range map[string]string{"PAGER": "cat", "GIT_PAGER": "cat", "MANPAGER": "cat", "COLUMNS": "", "LINES": ""} {
+		if _, meant := named[name]; !meant && value == "" {
+			env.Remove(name)
+		} else if !meant {
+			env[name] = value
+		}
+	}
 }
 
 // suggest sets variables of which the user has said nothing.

@@ -5,6 +5,7 @@ package tail
 import (
 	"bytes"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -71,6 +72,19 @@ func (r *Rank) Last() (line string, at time.Time) {
 	return line, r.printed
 }
 
+// Prompt returns the line that the rank has left unfinished, on stdout or else on
+// stderr. A progress bar is none.
+func (r *Rank) Prompt() string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, t := range r.streams {
+		if !t.redrawn && !t.returned && !blank(t.current) {
+			return Printable(t.current)
+		}
+	}
+	return ""
+}
+
 // A tail remembers a stream's last lines that were not blank. Of a progress bar
 // it keeps the last frame.
 type tail struct {
@@ -78,6 +92,10 @@ type tail struct {
 	lines    [][]byte // oldest first
 	current  []byte   // the unfinished line; one byte over tailWidth marks a cut
 	returned bool     // current was followed by a carriage return
+	redrawn  bool     // and current came after one
+	// frames counts down the lines that are still kept of a crash's Python stack, and
+	// is negative once there are enough.
+	frames int
 }
 
 // add reports whether chunk held any text.
@@ -91,8 +109,10 @@ func (t *tail) add(chunk []byte) bool {
 			found++
 		}
 	}
-	if start >= 0 {
-		t.current, t.returned = t.current[:0], false
+	if t.limit > 1 && (t.frames != 0 || bytes.Contains(chunk, []byte(crashed))) {
+		start = -1
+	} else if start >= 0 {
+		t.current, t.returned, t.redrawn = t.current[:0], false, false
 	}
 	for line := range bytes.Lines(chunk[start+1:]) {
 		text, finished := bytes.CutSuffix(line, []byte{'\n'})
@@ -108,7 +128,7 @@ func (t *tail) extend(text []byte) {
 	frame := bytes.TrimRight(text, "\r")
 	if len(frame) > 0 {
 		if i := bytes.LastIndexByte(frame, '\r'); i >= 0 || t.returned {
-			t.current = t.current[:0]
+			t.current, t.redrawn = t.current[:0], true
 			t.current = append(t.current, frame[i+1:min(len(frame), i+2+tailWidth)]...)
 		} else {
 			t.current = append(t.current, frame[:min(len(frame), tailWidth+1-len(t.current))]...)
@@ -122,7 +142,7 @@ func (t *tail) extend(text []byte) {
 func (t *tail) finishLine() {
 	line := t.current
 	switch {
-	case blank(line):
+	case blank(line), t.limit > 1 && t.crowdsOutCrash(string(line[:min(len(line), 40)])):
 	case len(t.lines) < t.limit:
 		t.lines, t.current = append(t.lines, line), nil
 	default:
@@ -130,7 +150,39 @@ func (t *tail) finishLine() {
 		copy(t.lines, t.lines[1:])
 		t.lines[t.limit-1] = line
 	}
-	t.current, t.returned = t.current[:0], false
+	t.current, t.returned, t.redrawn = t.current[:0], false, false
+}
+
+// crashed begins the report of Python's faulthandler.
+const crashed = "Fatal Python error: "
+
+// crowdsOutCrash picks the lines of such a report that would push the place of the crash
+// out of the tail. It lists every thread, each with its innermost frame first, and then
+// every extension module. Only the first frames of the thread that crashed are kept.
+func (t *tail) crowdsOutCrash(line string) bool {
+	const keptFrames = 12
+	starts := func(prefixes ...string) bool {
+		return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(line, prefix) })
+	}
+	switch {
+	case starts(crashed):
+		t.frames = -1
+	case t.frames == 0:
+	case starts("Current thread 0x", "Stack (most recent call first)"):
+		t.frames = keptFrames
+	case starts("Thread 0x", "Current thread's C stack", "Extension modules: "):
+		t.frames = -1
+		return true
+	case !starts("  "):
+		t.frames = 0
+	case t.frames < 0:
+		return true
+	default:
+		if t.frames--; t.frames == 0 {
+			t.frames = -1
+		}
+	}
+	return false
 }
 
 func (t *tail) text() []string {

@@ -12,6 +12,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/outcome"
 	"github.com/gorun/gorun/launcher/internal/site"
 	"github.com/gorun/gorun/launcher/internal/snapshot"
+	"github.com/gorun/gorun/launcher/internal/tty"
 )
 
 // Version changes whenever an agent of the previous version would misread a message.
@@ -30,6 +31,7 @@ var messages = [...]any{
 	snapshot.Request{}, snapshot.Reply{},
 	Turn{}, Ended{}, Notice{},
 	Enter{}, AwaitEntry{}, Entry{}, GuardSignal{}, site.Question{}, site.Answer{},
+	Asking{}, Keys{}, Resize{},
 }
 
 // Hello is an agent's first message.
@@ -101,6 +103,8 @@ type Rank struct {
 	ID    int
 	Slot  hostfile.Slot
 	Stdin bool
+	// Terminal says which of its streams are terminals. Keys feed such an input.
+	Terminal tty.Request
 	// Claim is the stand-in whose place the rank takes, or 0.
 	Claim int
 }
@@ -124,6 +128,25 @@ type Input struct {
 
 // InputTaken says that one more Input is in the rank's pipe.
 type InputTaken struct{ ID int }
+
+// Asking says what a rank whose input is a terminal now wants of the keyboard. If it is
+// waiting, all that it has printed has been sent before.
+type Asking struct {
+	ID    int
+	State tty.State
+}
+
+// Keys are typed at such a rank. An Asking follows.
+type Keys struct {
+	ID   int
+	Data []byte
+}
+
+// Resize changes the size of a rank's terminals.
+type Resize struct {
+	ID   int
+	Size tty.Size
+}
 
 // Output is what a process printed; no Data means that it will print no more.
 type Output struct {

@@ -1,0 +1,9 @@
+package tty
+
+import "golang.org/x/sys/unix"
+
+const (
+	getModes, setModes = unix.TIOCGETA, unix.TIOCSETA
+	// noKey in place of a special key turns it off.
+	noKey = 0xff
+)
