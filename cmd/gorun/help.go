@@ -23,6 +23,7 @@ func examples() [][2]string {
 		{"gorun -np 8 -H a:4,b:4 python train.py", "eight ranks on two hosts"},
 		{"gorun python train.py", "fill a Slurm or LSF allocation"},
 		{"gorun doctor -H a,b python train.py", "check the hosts first"},
+		{"gorun --dry-run -H a,b python train.py", "show what would run where"},
 		{"gorun job stacks", "see where a job's ranks are"},
 		{"gorun job --help", "list what else gorun job does"},
 	}
@@ -49,8 +50,8 @@ func (t table) document(name string) string {
 
 // commonFlags are the flags that --help explains. It only names the others, so
 // that it stays short as flags are added.
-const commonFlags = `--num-proc --hosts --hostfile --slots-per-host -x --output-filename
-	--max-restarts --timeout --detach --ssh-port --dry-run --verbose --help-all`
+const commonFlags = `--num-proc --hosts --hostfile --slots-per-host -x --container --sync
+	--output-filename --max-restarts --detach --ssh-port --verbose --help-all`
 
 func (t table) shortHelp() string {
 	var common, others strings.Builder
