@@ -165,6 +165,7 @@ func TestStillness(t *testing.T) {
 		"rank 0 writes":                    {[]phase{train, {9000, writes, frozen}}, ""},
 		"rank 0 is in a debugger":          {[]phase{train, {9000, debugs, frozen}}, ""},
 		"a silent checkpoint":              {[]phase{train, {500, saves, spins}, train}, ""},
+		"a checkpoint, and then a barrier": {[]phase{train, {500, saves, spins}, {2, frozen, spins}, train}, ""},
 		"a checkpoint that never ends":     {[]phase{train, {9000, saves, spins}}, "still 10m0s;"},
 		"pauses become usual":              {[]phase{train, {51, frozen, spins}, train, {101, frozen, spins}, train, {9000, frozen, spins}}, "still 5m0s;"},
 		"a job that resumes":               {[]phase{train, {91, frozen, spins}, train, {91, frozen, spins}, train}, "still 1m0s;resumed 1m30s;"},

@@ -10,7 +10,7 @@ import (
 const (
 	// A standstill is unusual at this many times the longest that has ended.
 	timesUsual = 3
-	// While a rank saves, downloads or compiles, Least counts this many times.
+	// Time in which a rank saves, downloads or compiles counts this many times less.
 	timesPatient = 10
 	// A rank that reads or writes this many bytes a second is at work. A logger does less.
 	busyBytes = 256 << 10
@@ -32,7 +32,9 @@ type Stillness struct {
 	ranks map[int]*track
 	// still is how long the present standstill has lasted, and usual the longest before it.
 	still, usual time.Duration
-	reported     bool
+	// excused is the part of still that does not count towards Least.
+	excused  time.Duration
+	reported bool
 }
 
 // track follows a rank through one standstill.
@@ -74,7 +76,7 @@ func (s *Stillness) Observe(elapsed time.Duration, ranks []Rank) (c Change, news
 	// Once reported, a standstill lasts until the stuck ranks themselves move.
 	if moving && !s.reported || stuck == 0 || 2*stuck < running {
 		c, news = Change{Resumed: true, For: s.still, Usual: s.usual}, s.reported && running > 0
-		s.usual, s.still, s.reported = max(s.usual, s.still), 0, false
+		s.usual, s.still, s.excused, s.reported = max(s.usual, s.still), 0, 0, false
 		s.ranks = make(map[int]*track, len(ranks))
 		for _, r := range ranks {
 			s.ranks[r.ID] = &track{last: r.Pulse, places: []uint64{r.Pulse.Place}}
@@ -82,11 +84,10 @@ func (s *Stillness) Observe(elapsed time.Duration, ranks []Rank) (c Change, news
 		return c, news
 	}
 	s.still += elapsed
-	least := s.Least
 	if patient {
-		least *= timesPatient
+		s.excused += elapsed - elapsed/timesPatient
 	}
-	if s.reported || s.still < max(least, timesUsual*s.usual) {
+	if s.reported || s.still < max(s.Least+s.excused, timesUsual*s.usual) {
 		return Change{}, false
 	}
 	s.reported = true
