@@ -93,7 +93,7 @@ func (p *Plan) settings() (shown, hidden []string) {
 
 // command returns the one that starts the stand-ins or else the agents, if any.
 func (p *Plan) command() (plan.Command, error) {
-	self, dir := cmp.Or(p.options.AgentPath, p.spec.Transport.Self), filepath.Join(os.TempDir(), "gorun-ID")
+	self, dir := p.spec.TaskGorun(), filepath.Join(os.TempDir(), "gorun-ID")
 	// With no agent to hand it the program, a pasted stand-in needs it on its command line.
 	rankStep := func(dir string) plan.Step {
 		step := p.spec.RankStep(self, p.spec.Needed(p.spec.Hosts, p.Hosts), p.spec.Hosts, dir)

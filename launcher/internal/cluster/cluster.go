@@ -7,7 +7,6 @@
 package cluster
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -104,7 +103,7 @@ type Cluster struct {
 // New contacts no host.
 func New(config Config) *Cluster {
 	c := &Cluster{Config: config, hosts: map[string]*host{}, agents: map[*host]bool{}, tools: map[*tool]bool{}, warned: map[string]bool{},
-		self: cmp.Or(config.Plan.Transport.AgentPath, config.Plan.Transport.Self), stdin: input{from: config.Stdin}}
+		self: config.Plan.TaskGorun(), stdin: input{from: config.Stdin}}
 	c.lasting, c.hangUp = context.WithCancel(context.Background())
 	if c.Terminals != nil {
 		c.followSize()

@@ -113,7 +113,8 @@ func (s *jobStep) run(ctx context.Context, c *Cluster, p *party) error {
 	missing := make(chan struct{})
 	noteMissing := sync.OnceFunc(func() { close(missing) })
 	s.running = &tool{command: command, ofScheduler: true, onLine: func(line string) {
-		if p.note(-1, line); strings.Contains(line, self) && (strings.Contains(line, "No such file") || strings.Contains(line, "not found")) {
+		says := func(text string) bool { return strings.Contains(line, text) }
+		if p.note(-1, line); says(self) && (says("No such file") || says("not found") || says("Permission denied")) {
 			noteMissing()
 		}
 	}}

@@ -1,13 +1,17 @@
 package transport
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
+	"os"
 	"path"
 	"runtime"
 	"slices"
 	"strings"
 	"syscall"
+
+	"github.com/gorun/gorun/launcher/internal/lookup"
 )
 
 // surveyScript is all that a host runs before its agent on most launches. It
@@ -131,4 +135,30 @@ func (s survey) installed(why error) (string, error) {
 		return "", why
 	}
 	return s.onPath, nil
+}
+
+// CachedCopy returns the verified copy of Self in this machine's cache, or "".
+func (c Config) CachedCopy() string {
+	file, err := os.Open(c.Self)
+	if err != nil {
+		return ""
+	}
+	defer func() { _ = file.Close() }()
+	b, err := describeBinary(file)
+	if err != nil || c.DisableCache {
+		return ""
+	}
+	dir := cmp.Or(lookup.Value(c.Environ, "XDG_CACHE_HOME"), lookup.Value(c.Environ, "HOME")+"/.cache") + "/gorun"
+	here, name := survey{files: map[string]remoteFile{}}, dir+"/"+b.name
+	for _, name := range []string{dir, name} {
+		if info, err := os.Lstat(name); err == nil {
+			stat := info.Sys().(*syscall.Stat_t)
+			here.files[name] = remoteFile{mine: int(stat.Uid) == os.Getuid(), runs: lookup.Executable(name),
+				mode: uint32(stat.Mode), size: info.Size(), mtime: info.ModTime().Unix()}
+		}
+	}
+	if !path.IsAbs(dir) || !here.hasCopy(b, dir) {
+		return ""
+	}
+	return name
 }
