@@ -61,6 +61,13 @@ func TestFrameworkJAX(t *testing.T) {
 	})
 }
 
+func TestFrameworkJAXUnderMpirun(t *testing.T) {
+	needLargeFrameworks(t)
+	eachMPI(t, []cluster.MPI{cluster.OpenMPI4, cluster.OpenMPI5, cluster.MPICH5}, cluster.Config{}, func(t *testing.T, c *cluster.Cluster, mpi cluster.MPI) {
+		wantOneJob(withEnv(c, slices.Concat(deadProxy, mpi.Env(t)), "--mpi", "--mpirun", mpi.Mpirun(t), "-H", "a,b")(framework(t, "jax", "jax")...))
+	})
+}
+
 // Other tests train with DDP in CI, over SSH and in Slurm.
 func TestFrameworkDDP(t *testing.T) {
 	needLargeFrameworks(t)

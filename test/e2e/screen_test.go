@@ -110,6 +110,9 @@ func TestBarsOnAScreen(t *testing.T) {
 
 	// What goes to a file or a pipe is as it is with no terminal near, and so is a rank's view of it.
 	c.Head.WriteFile("raw.py", `import os; print(os.isatty(1), os.isatty(2), "\r\x1b[A\t\r")`, 0o644)
+	s.run("gorun --gloo -H a --output-filename logs python raw.py")
+	s.want(anyRows, "status 0", `\$`)
+	wantEqual(t, "the log", c.Head.ReadFile("logs/rank.0/stdout"), "[0]<stdout>:False False \r[0]<stdout>:\x1b[A\t\r\n")
 	s.run("gorun --gloo -H a python raw.py >file; gorun --gloo -H a python raw.py 2>&1 | cat >>file")
 	s.want("status 0", `\$`)
 	wantEqual(t, "the file", c.Head.ReadFile("file"), "[0]<stdout>:False True \r[0]<stdout>:\x1b[A\t\r\n[0]<stdout>:False False \r[0]<stdout>:\x1b[A\t\r\n")
@@ -184,6 +187,13 @@ dist.destroy_process_group()
 	s.want(anyRows, outRow(1, pdb+` p 6\*7`), outRow(1, "42"), outRow(1, pdb))
 	s.keys("c", "Enter")
 	s.want(anyRows, "status 0", `\$`)
+
+	// A host with no pseudo-terminals still takes input.
+	c.Host("a").MountTmpfs("/dev/pts", "size=1m")
+	s.run(`gorun --gloo -H a sh -c 'test -t 0 || echo pipe; cat'`)
+	s.want(outRow(0, "pipe"))
+	s.keys("this", "Enter", "C-d")
+	s.want(outRow(0, "pipe"), "this", outRow(0, "this"), "status 0", `\$`)
 
 	// Losing the host of the rank that has the keyboard restores the terminal too.
 	s.run("BREAK=1 " + gorun + " python break.py")

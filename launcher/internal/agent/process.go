@@ -62,7 +62,7 @@ func (g *generation) spawn(p *process, spec *proctree.Spec) error {
 		return err
 	}
 	var want tty.Request
-	if p.rank != nil {
+	if p.rank != nil && p.rank.Slot.LocalRank < maxTerminalRanks {
 		want = p.rank.Terminal
 	}
 	ours, err := openStreams(want, spec.Files)
@@ -99,11 +99,11 @@ func (g *generation) spawn(p *process, spec *proctree.Spec) error {
 	}
 	g.pump(p)
 	if ours.keyboard != nil {
-		ours.keyboard.Type(p.typed)
 		go g.watchKeyboard(p, ours.keyboard)
 	} else {
 		g.feed(p, ours.files[0])
 	}
+	p.typeKeys(p.typed)
 	go func() {
 		g.exited(p, <-exits)
 		_ = ours.files[0].Close() // frees a write that waits, if there is one

@@ -1,12 +1,17 @@
 package agent
 
 import (
+	"bytes"
 	"os"
 	"syscall"
 
 	"github.com/gorun/gorun/launcher/internal/tty"
 	"github.com/gorun/gorun/launcher/internal/wire"
 )
+
+// maxTerminalRanks is how many of a host's ranks get terminals. Linux has 4,096 by
+// default, and a login needs one.
+const maxTerminalRanks = 256
 
 // streams are the agent's ends of a process's first three descriptors.
 type streams struct {
@@ -73,12 +78,24 @@ func (g *generation) watchKeyboard(p *process, keyboard *tty.Input) {
 func (g *generation) typeKeys(m wire.Keys) {
 	g.agent.mu.Lock()
 	defer g.agent.mu.Unlock()
-	switch p := g.processes[m.ID]; {
-	case p == nil:
-	case p.streams.keyboard != nil:
-		p.streams.keyboard.Type(m.Data)
+	if p := g.processes[m.ID]; p != nil {
+		p.typeKeys(m.Data)
+	}
+}
+
+// typeKeys never waits. The agent's lock is held.
+func (p *process) typeKeys(keys []byte) {
+	switch {
+	case len(keys) == 0:
 	case p.pid == 0:
-		p.typed = append(p.typed, m.Data...)
+		p.typed = append(p.typed, keys...)
+	case p.streams.keyboard != nil:
+		p.streams.keyboard.Type(keys)
+	default: // it has a pipe after all, which only the rank that --stdin names reads
+		select {
+		case p.input <- bytes.TrimSuffix(keys, []byte{tty.EndOfInput}):
+		default:
+		}
 	}
 }
 

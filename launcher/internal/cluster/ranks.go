@@ -61,7 +61,7 @@ func (g *generation) startRanks(o run.StartRanks) {
 		}
 		reads := source.Slot.Rank == c.Plan.Stdin.Rank
 		if (reads || !c.Plan.Stdin.Only) && c.keyboard.add(r, reads) {
-			request.Terminal.Streams[0] = true
+			request.Terminal.Streams[0], request.Stdin = true, reads
 		} else if reads && g.stopInput == nil && c.Stdin != nil {
 			request.Stdin, r.inputTaken, reader = true, make(chan struct{}, wire.InputWindow), r
 		}
@@ -200,6 +200,9 @@ func (r *rank) aborted(status int, why string, at time.Time) {
 }
 
 func (r *rank) tookInput() error {
+	if r.inputTaken == nil {
+		return nil // they were keys, which need no window
+	}
 	select {
 	case r.inputTaken <- struct{}{}:
 		return nil

@@ -25,18 +25,19 @@ func (c canvas) write(chunk []byte) error { return c.Write(chunk) }
 func (c canvas) close() error             { return c.Close() }
 
 // Terminals returns what tells the terminals that a rank should have for its stdout and
-// stderr: one for each that the console draws on a display. It is nil if the console
-// is on no terminal at all.
+// stderr: one for each that the console draws on a display. With log files there
+// are none, since a rank would fill those with its colours and frames. The result is nil
+// if the console is on no terminal at all.
 func (c Console) Terminals() func(hostfile.Slot) tty.Request {
 	users := [2]*tty.User{tty.Of(c.Stdout), tty.Of(c.Stderr)}
 	if users == [2]*tty.User{} {
 		return nil
 	}
 	shown, _ := parseRanks(c.ShowRanks)
-	escapes := c.AllowsEscapes()
+	wanted := c.AllowsEscapes() && c.Dir == ""
 	return func(slot hostfile.Slot) (r tty.Request) {
 		for i, user := range users {
-			if user != nil && escapes && shown.has(slot.Rank) {
+			if user != nil && wanted && shown.has(slot.Rank) {
 				columns, rows := user.Size()
 				r.Streams[1+i], r.Size = true, display.RankSize(columns, rows, c.label(slot, i).onDisplay(slot.Rank))
 			}
