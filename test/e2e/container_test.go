@@ -134,7 +134,8 @@ func TestApptainer(t *testing.T) {
 	r.supervises()
 	r.outlastsNothing()
 
-	r.start("-H", "a,b", "gorun").Wait().Want(1).WantStderr(`a,b: program "gorun" is not on PATH`)
+	r.start("-H", "a,b", "gorun").Wait().Want(1).WantStderr(`a,b: program "gorun" is not on PATH`, "the image's PATH")
+	r.start("-H", "a", "/usr/bin/ssh").Wait().Want(1).WantStderr("mount it with --container-args")
 	r.c.Gorun("-H", "a,b", "--container", "missing.sif", "true").Want(1).WantStderr("a,b: image /home/tester/missing.sif does not exist")
 	r.start("-H", "a", "--container-args=--nonsense", "true").Wait().Want(1).
 		WantStderr("a: the container did not start: apptainer exited with status 1", "--nonsense")
@@ -157,7 +158,13 @@ func TestPodman(t *testing.T) {
 	// Open MPI's daemons start inside, as the container's root.
 	mpi := cluster.Tool(t, "openmpi5")
 	r.flags = append(r.flags, "--container-args", "-v "+mpi+":"+mpi+":ro -e PATH="+mpi+"/bin:"+cluster.ImagePath, "--verbose")
-	wantSum(t, r.start("-H", "a:2,b:1", compile(t, r.c, cluster.OpenMPI5)).Wait().WantStderr("backend mpirun"))
+	sum := compile(t, r.c, cluster.OpenMPI5)
+	wantSum(t, r.start("-H", "a:2,b:1", sum).Wait().WantStderr("backend mpirun"))
+
+	// Slurm's PMIx server is outside, and knows the ranks by the user's own number.
+	r.c.StartSlurm()
+	salloc := []string{"salloc", "--quiet", "-N2", "--ntasks-per-node=2", "gorun", "-np", "3"}
+	wantSum(t, r.c.Head.Run(slices.Concat(salloc, r.flags, []string{sum})...).WantStderr("takes Slurm's pmix plugin"))
 	r.assertGone()
 }
 
@@ -192,7 +199,7 @@ const fakeDocker = `#!/bin/sh
 echo "$*" >>/srv/shared/docker.$(hostname)
 [ "$1" = run ] || exit 0
 echo 'v1: Pulling from library/train' >&2
-until [ -e /srv/shared/pulled ]; do sleep 0.1; done
+until [ -e /srv/shared/pulled ] || [ -e /srv/shared/pulled.$(hostname) ]; do sleep 0.1; done
 exec env -i PATH=/opt/image/bin:/usr/bin:/bin FROM_IMAGE=yes GORACE="$GORACE" ` + cluster.GorunPath + ` _agent
 `
 
@@ -218,12 +225,19 @@ func TestDockerWithASlowPullSparesAndElasticHosts(t *testing.T) {
 		}
 	}
 
+	// One elastic host's start does not hide another's pull.
+	c.Head.Sh(`touch "$1"`, cluster.Shared+"/pulled.c")
+	elastic := gorun("-np", "2", "--host-discovery-script", "echo b; echo c", "sh", "-c", show)
+	elastic.Await("waiting for the container on b: v1: Pulling")
+
 	const limit = 5 * time.Second
 	job := gorun("-np", "1", "--start-timeout", limit.String(), "--host-timeout", limit.String(), "sh", "-c", show)
 	job.Await("Pulling from")
 	time.Sleep(limit)
 	c.Head.Sh(`touch "$1"`, cluster.Shared+"/pulled")
 	wantRanks(t, job.Wait().Want(0), "yes head")
+	elastic.Wait().Want(0).WantStdout(":yes b", ":yes c")
+	c.Head.Sh(`rm "$1"`, cluster.Shared+"/docker.b")
 
 	job = gorun("-np", "1", "-H", "a,b", "--max-restarts", "1", puppet, show).AwaitPuppets(1)
 	c.Eventually("the spare's container", func() bool { return c.Head.Exists(cluster.Shared + "/docker.b") })
@@ -231,8 +245,6 @@ func TestDockerWithASlowPullSparesAndElasticHosts(t *testing.T) {
 	job.AwaitPuppets(2)
 	c.Tell("exit 0", 0)
 	wantRanks(t, job.Wait().Want(0), "yes a\nready\nyes b\nready")
-
-	gorun("-np", "2", "--host-discovery-script", "echo b; echo c", "sh", "-c", show).Wait().Want(0).WantStdout(":yes b", ":yes c")
 	c.AssertClean()
 }
 

@@ -78,6 +78,8 @@ func TestSetupWithRestartsSparesAndElasticHosts(t *testing.T) {
 	gorun("--dry-run", "-H", "b", "--setup", failsOnB, "true").Wait().Want(1).WantStderr("b: --setup exited with status 1")
 	gorun("--dry-run", "-H", "b", "-p", "23", "--setup", "true", "true").Wait().Want(0).WantStderr("the backend is not known").WantStdout("# set-up:")
 
+	wantRanks(t, gorun("-H", "a", "--setup", "export X=1\r\ncd /\r\n", "echo", "$X", "; id", "`id`", "*").Wait().Want(0), "$X ; id `id` *")
+
 	// A slow set-up is shown, and can be interrupted.
 	job := gorun("-H", "a", "--setup", "echo installing; sleep 86400", "true")
 	job.Await("waiting for --setup on a: installing")

@@ -11,8 +11,10 @@ import (
 	"syscall"
 
 	"github.com/gorun/gorun/launcher/internal/container"
+	"github.com/gorun/gorun/launcher/internal/hostinfo"
 	"github.com/gorun/gorun/launcher/internal/lookup"
 	"github.com/gorun/gorun/launcher/internal/proctree"
+	"github.com/gorun/gorun/launcher/internal/site"
 	"github.com/gorun/gorun/launcher/internal/snapshot"
 	"github.com/gorun/gorun/launcher/internal/task"
 	"github.com/gorun/gorun/launcher/internal/wire"
@@ -67,7 +69,7 @@ func (a *Agent) startContainer(ctx context.Context, e *entry) error {
 		a.inner = inner
 		inner.Send(a.forInside(e.Enter, e.sharesHome))
 	}
-	go a.relay(inner)
+	go a.relay(inner, e.Dir)
 	go func() {
 		if err := inner.Err(); errors.Is(err, wire.ErrSilent) {
 			a.conn.Fail(containerEnded{errors.New("the agent in the container was silent (--host-timeout)")})
@@ -131,11 +133,19 @@ func (a *Agent) takeStandIn(carrier *task.Waiter) {
 	}
 }
 
-func (a *Agent) relay(inner *wire.Conn) {
+// relay passes the inner agent's messages on to the launcher. Dir is the ranks'.
+func (a *Agent) relay(inner *wire.Conn, dir string) {
 	for {
 		frame, err := inner.Receive()
 		if err != nil {
 			return
+		}
+		switch m := frame.Message.(type) {
+		case site.Report:
+			hostinfo.InContainer(m.Problems, dir)
+		case hostinfo.Facts:
+			hostinfo.InContainer(m.ProgramProblems, dir)
+			hostinfo.InContainer(m.ScriptProblems, dir)
 		}
 		a.conn.SendCall(frame.Call, frame.Message)
 	}

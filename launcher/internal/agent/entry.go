@@ -50,7 +50,7 @@ func (a *Agent) enter(m wire.Enter) {
 	case a.over, last != nil && last.Snapshot == m.Snapshot && !last.failed():
 		return
 	}
-	if m.Outside != nil {
+	if m.Outside != nil && last == nil {
 		a.host.Environ = m.Outside.Login
 	}
 	ctx, cancel := context.WithCancel(context.Background())

@@ -181,8 +181,8 @@ type activity struct {
 func (c *Cluster) Waiting() event.Waiting {
 	if a := c.activity.Load(); a != nil {
 		return event.Waiting{What: a.what(), Since: a.since}
-	} else if c.generation == nil {
-		return event.Waiting{}
+	} else if what := c.awaitedEntries(); what != "" || c.generation == nil {
+		return event.Waiting{What: what}
 	}
 	return event.Waiting{What: c.generation.waiting()}
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -40,6 +41,8 @@ type entries struct {
 	decided  atomic.Pointer[plan.Job]
 	// left holds the *setup.Result of each hostFiles.
 	left sync.Map
+	// shown holds the latest wire.Entry of each host that the job waits for, by name.
+	shown sync.Map
 }
 
 type hostFiles struct{ host, snapshot string }
@@ -98,21 +101,12 @@ func (m *member) enter(ctx context.Context, tell func(wire.Entry)) error {
 // enterAll has members enter side by side, and shows the wait. With giveUp, one's
 // failure soon ends the wait for the others.
 func (g *generation) enterAll(ctx context.Context, members []*member, giveUp bool) fleet.Problems {
-	var mu sync.Mutex
-	states := map[*member]wire.Entry{}
-	defer g.cluster.await(func() string {
-		mu.Lock()
-		defer mu.Unlock()
-		return describeEntries(members, states)
-	})()
+	shown := &g.cluster.shown
 	waiting, cancel := context.WithCancel(ctx)
 	defer cancel()
 	return onAll(members, func(m *member) fleet.Problems {
-		err := m.enter(waiting, func(state wire.Entry) {
-			mu.Lock()
-			defer mu.Unlock()
-			states[m] = state
-		})
+		defer shown.Delete(m.host.name)
+		err := m.enter(waiting, func(state wire.Entry) { shown.Store(m.host.name, state) })
 		if errors.Is(err, context.Canceled) && ctx.Err() == nil {
 			return nil
 		}
@@ -124,13 +118,17 @@ func (g *generation) enterAll(ctx context.Context, members []*member, giveUp boo
 	})
 }
 
-// describeEntries names the hosts that are at the same work as the first that is not done.
-func describeEntries(members []*member, states map[*member]wire.Entry) string {
+// awaitedEntries names the hosts that are at the same work as the first that is not done.
+func (e *entries) awaitedEntries() string {
+	states := map[string]wire.Entry{}
+	for name, state := range e.shown.Range {
+		states[name.(string)] = state.(wire.Entry)
+	}
 	var first wire.Entry
 	var names []string
-	for _, m := range members {
-		if state := states[m]; !state.Done && state.Doing != "" && (names == nil || state.Doing == first.Doing) {
-			if names = append(names, m.host.name); first.Printed == "" {
+	for _, name := range slices.Sorted(maps.Keys(states)) {
+		if state := states[name]; !state.Done && (names == nil || state.Doing == first.Doing) {
+			if names = append(names, name); first.Printed == "" {
 				first = state
 			}
 		}

@@ -100,8 +100,7 @@ func (s Spec) Command(h Host) (Command, error) {
 	if isDir(h.Dir) && h.Dir != "/" {
 		c.Dir, mounts = h.Dir, append(mounts, mount{h.Dir, h.Dir, false})
 	}
-	// The PMIx server of srun or jsrun is outside, and keeps its files there.
-	if dir := lookup.Value(h.Env, "PMIX_SERVER_TMPDIR"); isDir(dir) {
+	if dir := h.pmixDir(); isDir(dir) {
 		mounts = append(mounts, mount{dir, dir, false})
 	}
 	mounts = slices.DeleteFunc(mounts, func(m mount) bool { return s.mountsAt(m.target) })
@@ -113,6 +112,9 @@ func (s Spec) Command(h Host) (Command, error) {
 	c.Run = slices.Concat([]string{runtime}, c.Run, h.Role)
 	return c, nil
 }
+
+// pmixDir is set where srun or jsrun serves PMIx outside the container, and holds that server's files.
+func (h Host) pmixDir() string { return lookup.Value(h.Env, "PMIX_SERVER_TMPDIR") }
 
 // apptainerCommand says little, as such a container has the host's network, devices
 // and shared memory unless it is told otherwise.
@@ -154,14 +156,21 @@ func (s Spec) engineCommand(kind string, h Host, mounts []mount, image image) []
 	} else {
 		unless("--ipc=host", "--ipc", "--shm-size")
 	}
-	gpus := "--gpus=all"
+	gpus, user := "--gpus=all", fmt.Sprintf("--user=%d:%d", os.Getuid(), os.Getgid())
 	if kind == podman {
 		gpus = "--device=nvidia.com/gpu=all"
-		unless("--user=0:0", "--user") // its root is the user
+		// Its root is the user, and can read all of the image. But a PMIx server ignores a
+		// client that gives another user's number, and the ranks would hang.
+		if h.pmixDir() == "" || os.Getuid() == 0 {
+			unless("--user=0:0", "--user")
+		} else {
+			unless("--userns=keep-id", "--user")
+			unless(user, "--user")
+		}
 		unless("--group-add=keep-groups", "--group-add")
 		args = append(args, "--detach-keys=") // or two bytes of the stream would be a request to detach
 	} else {
-		args = append(args, "--ulimit=memlock=-1", fmt.Sprintf("--user=%d:%d", os.Getuid(), os.Getgid()))
+		args = append(args, "--ulimit=memlock=-1", user)
 		groups, _ := os.Getgroups() // they only open devices and shared directories
 		for _, group := range groups {
 			args = append(args, "--group-add="+strconv.Itoa(group))

@@ -33,6 +33,8 @@ const (
 	outsideRemedy = "Copy it there: --sync sends only the working directory, and only relative paths lead into its snapshot."
 )
 
+const installRemedy = "Install it there, or give its full path."
+
 // UnderSync corrects the remedies of problems that were found in a snapshot's directory.
 func UnderSync(problems []Problem, dir string) {
 	for i, p := range problems {
@@ -106,7 +108,7 @@ func findProgram(dir, name string, env []string) (string, *Problem) {
 }
 
 func notOnPath(dir, name string, env []string) *Problem {
-	problem := &Problem{fmt.Sprintf("program %q is not on PATH", name), "Install it there, or give its full path."}
+	problem := &Problem{fmt.Sprintf("program %q is not on PATH", name), installRemedy}
 	switch {
 	case lookup.IsFile(lookup.Within(dir, name)) && strings.HasSuffix(name, ".py"):
 		problem.Remedy = "To run the file in the working directory, write: python " + name
