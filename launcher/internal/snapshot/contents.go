@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"syscall"
 	"time"
 )
 
@@ -59,7 +60,8 @@ func (u *update) create(e Entry) (*os.File, error) {
 	if u.live {
 		path = filepath.Join(u.staging, "next")
 	}
-	return os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	// O_NONBLOCK means nothing to a file, but saves package os four system calls.
+	return os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL|syscall.O_NONBLOCK, 0o600)
 }
 
 func (u *update) finish(file *os.File, e Entry) error {

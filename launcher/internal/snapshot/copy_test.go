@@ -145,8 +145,9 @@ func TestARestartTakesTheUsersEditsAndKeepsTheRanksFiles(t *testing.T) {
 	wantText(t, &j.log, "the job keeps the files that it had")
 
 	sh(t, dir, "rm -r checkpoint out ../replaced-1")
+	j.config.Fetch = []string{"*"}
 	must(t, j.end())
-	wantText(t, &j.log, "such as rewritten, is kept in "+dir)
+	wantText(t, &j.log, "such as rewritten, is kept in "+dir, "fetched 1 file")
 }
 
 func TestWhatRanksWroteStaysAndReachesNoOtherJob(t *testing.T) {

@@ -79,12 +79,16 @@ func (j *Job) Fetching() string {
 }
 
 func (j *Job) report(endings []ending) error {
-	kept, troubles, examples := map[string][]string{}, map[string][]string{}, map[string]string{}
+	// These have hosts by directory, and troubles by its text.
+	kept, bare, troubles := map[string][]string{}, map[string][]string{}, map[string][]string{}
+	examples := map[string]string{}
 	var fetched []Entry
 	var sources, failed []string
 	for _, e := range endings {
 		if e.wrote != "" {
 			kept[e.Dir], examples[e.Dir] = append(kept[e.Dir], e.Hosts...), e.wrote
+		} else if e.Err == nil {
+			bare[e.Dir] = append(bare[e.Dir], e.Hosts...)
 		}
 		if len(e.fetched) > 0 {
 			fetched, sources = append(fetched, e.fetched...), append(sources, e.Hosts[0])
@@ -102,6 +106,9 @@ func (j *Job) report(endings []ending) error {
 	}
 	for _, dir := range slices.Sorted(maps.Keys(kept)) {
 		j.log.Info().Msgf("%s: what the ranks wrote, such as %s, is kept in %s", hostfile.Fold(kept[dir]), examples[dir], dir)
+	}
+	for _, dir := range slices.Sorted(maps.Keys(bare)) {
+		j.log.Info().Msgf("%s: the ranks made no new file in %s, which a later job reuses unless they changed one", hostfile.Fold(bare[dir]), dir)
 	}
 	for _, text := range slices.Sorted(maps.Keys(troubles)) {
 		j.log.Warn().Msgf("%s: %s", hostfile.Fold(troubles[text]), text)

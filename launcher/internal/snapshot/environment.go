@@ -17,7 +17,7 @@ func (c Copy) Variables(config *Config, pythonPath string) []string {
 	for i, entry := range entries {
 		for _, dir := range []string{origin, resolved} {
 			relative, err := filepath.Rel(dir, entry)
-			if _, sent := c.manifest.index[relative]; err == nil && filepath.IsAbs(entry) && (sent || relative == ".") {
+			if _, sent := c.manifest.find(relative); err == nil && filepath.IsAbs(entry) && (sent || relative == ".") {
 				entries[i] = filepath.Join(c.Dir, relative)
 			}
 		}

@@ -29,7 +29,7 @@ func TestFetchKeepsEachHostsFilesApart(t *testing.T) {
 	j = s.start("*.ckpt")
 	j.bring("a")
 	must(t, j.end())
-	wantText(t, &j.log, "the ranks wrote nothing that matches *.ckpt")
+	wantText(t, &j.log, "the ranks wrote nothing that matches *.ckpt", "a: the ranks made no new file in "+j.hosts["a"].Copy.Dir)
 }
 
 func TestFetchLeavesNoHalfFileAndNothingOutsideItsDirectory(t *testing.T) {

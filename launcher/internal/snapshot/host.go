@@ -161,13 +161,17 @@ func (h *Host) settle(err error) {
 
 func (h *Host) finish(f Finish) (reply Reply, err error) {
 	defer h.dir.prune(h.ctx)
-	if _, reply.Wrote, err = h.dir.firstOutput(h.ctx, h.tree); errors.Is(err, errUnfinished) {
+	depth := newNamesOnly // for the message alone, which names the snapshot anyway
+	if f.Fetch != nil {
+		depth = thorough
+	}
+	if _, reply.Wrote, err = h.dir.firstOutput(h.ctx, h.tree, depth); errors.Is(err, errUnfinished) {
 		return reply, nil
 	} else if reply.Wrote == "" || f.Fetch == nil {
 		return reply, err
 	}
 	wanted, nameBytes := matcher(f.Fetch), 0
-	_, err = h.dir.survey(h.ctx, h.tree, func(e Entry) error {
+	_, err = h.dir.survey(h.ctx, h.tree, thorough, func(e Entry) error {
 		if (e.Mode.IsRegular() || e.isLink()) && wanted(e.Path) {
 			reply.Files, nameBytes = append(reply.Files, e), nameBytes+len(e.Path)+len(e.Content)
 		}

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"path"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -24,8 +26,8 @@ type Entry struct {
 // modeBits are the parts of a mode that are kept, beside the type.
 const modeBits = fs.ModePerm | fs.ModeSetuid | fs.ModeSetgid | fs.ModeSticky
 
-func entryOf(path string, info fs.FileInfo) Entry {
-	e := Entry{Path: path, Mode: info.Mode() & (fs.ModeType | modeBits)}
+func entryOf(relative string, info fs.FileInfo) Entry {
+	e := Entry{Path: relative, Mode: info.Mode() & (fs.ModeType | modeBits)}
 	if e.Mode.IsRegular() {
 		e.Size, e.Time = info.Size(), info.ModTime().UnixNano()
 	} else if e.isLink() {
@@ -42,10 +44,12 @@ func (e Entry) sameContent(other Entry) bool {
 }
 
 // A manifest lists a tree. Each entry comes after its directory's, so whoever makes
-// them in order never passes through a link.
+// them in order never passes through a link. A directory's own entries are sorted.
 type manifest struct {
 	entries []Entry
-	index   map[string]int
+	// children has the indexes of each directory's entries, by its prefix: its path and
+	// a slash, or nothing for the top.
+	children map[string]*[]int
 	// text is the stored form, and digest its name.
 	text, digest string
 }
@@ -69,7 +73,7 @@ func parseManifest(text string) (*manifest, error) {
 	const fields = 5
 	rest, ok := strings.CutPrefix(text, format)
 	count := strings.Count(rest, "\x00") / fields
-	m := &manifest{entries: make([]Entry, 0, count), index: make(map[string]int, count), text: text}
+	m := &manifest{entries: make([]Entry, 0, count), children: map[string]*[]int{"": new([]int)}, text: text}
 	field := func() (value string) {
 		value, after, found := strings.Cut(rest, "\x00")
 		rest, ok = after, ok && found
@@ -82,8 +86,7 @@ func parseManifest(text string) (*manifest, error) {
 	}
 	for ok && rest != "" {
 		e := Entry{Path: field(), Mode: fs.FileMode(number()), Size: number(), Time: number(), Content: field()}
-		ok = ok && m.fits(e)
-		m.index[e.Path], m.entries = len(m.entries), append(m.entries, e)
+		ok = ok && m.add(e)
 	}
 	if !ok {
 		return nil, errManifest
@@ -93,22 +96,35 @@ func parseManifest(text string) (*manifest, error) {
 	return m, nil
 }
 
-// fits reports whether e is a new name in a directory that has been listed.
-func (m *manifest) fits(e Entry) bool {
-	name := e.Path
-	if slash := strings.LastIndexByte(name, '/'); slash >= 0 {
-		if parent, listed := m.find(name[:slash]); !listed || !parent.Mode.IsDir() {
-			return false
-		}
-		name = name[slash+1:]
+// add accepts only a new name in a directory that has been listed.
+func (m *manifest) add(e Entry) bool {
+	prefix, name := path.Split(e.Path)
+	siblings := m.children[prefix]
+	switch {
+	case siblings == nil, len(*siblings) > 0 && m.entries[(*siblings)[len(*siblings)-1]].Path >= e.Path:
+		return false
+	case name == "", name == ".", name == "..", e.Size < 0, !e.Mode.IsRegular() && !e.Mode.IsDir() && !e.isLink():
+		return false
+	case e.Mode.IsDir():
+		m.children[e.Path+"/"] = new([]int)
 	}
-	_, twice := m.index[e.Path]
-	return !twice && name != "" && name != "." && name != ".." && e.Size >= 0 && (e.Mode.IsRegular() || e.Mode.IsDir() || e.isLink())
+	*siblings, m.entries = append(*siblings, len(m.entries)), append(m.entries, e)
+	return true
 }
 
-func (m *manifest) find(path string) (Entry, bool) {
-	if i, listed := m.index[path]; listed {
-		return m.entries[i], true
+// find returns the index of a path's entry, if it has one.
+func (m *manifest) find(relative string) (_ int, listed bool) {
+	return m.findIn(path.Split(relative))
+}
+
+func (m *manifest) findIn(prefix, name string) (_ int, listed bool) {
+	siblings := m.children[prefix]
+	if siblings == nil {
+		return 0, false
 	}
-	return Entry{}, false
+	at, listed := slices.BinarySearchFunc(*siblings, name, func(i int, name string) int { return strings.Compare(m.entries[i].Path[len(prefix):], name) })
+	if !listed {
+		return 0, false
+	}
+	return (*siblings)[at], true
 }

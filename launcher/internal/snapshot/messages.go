@@ -70,8 +70,8 @@ type Reply struct {
 	// Replaced is where the Update has moved ranks' files, if it has.
 	Replaced string `cbor:",omitempty"`
 
-	// Wrote is the path of something that the ranks wrote, if there is any. Files are
-	// those that are to be fetched.
+	// Wrote is the path of something that the ranks wrote, if any was found: without
+	// patterns to fetch, only new names are looked for. Files are those to be fetched.
 	Wrote string  `cbor:",omitempty"`
 	Files []Entry `cbor:",omitempty"`
 	Data  []byte  `cbor:",omitempty"`

@@ -9,7 +9,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-	"regexp"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -26,6 +26,16 @@ const (
 	retouched
 )
 
+// depth says whether a survey looks at the files that were sent.
+type depth bool
+
+const (
+	// newNamesOnly only lists directories, and so misses a file that was rewritten.
+	// Nothing may be removed or reused on its word.
+	newNamesOnly depth = false
+	thorough     depth = true
+)
+
 // A survey compares a tree with its manifest, to tell gorun's files from the ranks'.
 type survey struct {
 	*manifest
@@ -35,8 +45,9 @@ type survey struct {
 	// directories. A directory comes after what is in it.
 	litter []string
 
-	ctx  context.Context
-	tree string
+	ctx   context.Context
+	tree  string
+	depth depth
 	// sealed is when the first copy was whole, by the file system's clock.
 	sealed int64
 	// output hears of each thing that ranks wrote. An error from it ends the survey. If
@@ -45,14 +56,13 @@ type survey struct {
 	outputs int
 }
 
-func (d snapshotDir) survey(ctx context.Context, tree string, output func(Entry) error) (*survey, error) {
+func (d snapshotDir) survey(ctx context.Context, tree string, depth depth, output func(Entry) error) (*survey, error) {
 	m, err := d.manifest()
 	if err != nil {
 		return nil, err
 	}
-	var seal unix.Stat_t
-	_ = unix.Stat(d.meta("sealed"), &seal) // without it every file is read
-	s := &survey{manifest: m, states: make([]state, len(m.entries)), ctx: ctx, tree: tree, sealed: seal.Ctim.Nano(), output: output}
+	seal, _ := statAt(unix.AT_FDCWD, d.meta("sealed")) // without it every file is read
+	s := &survey{manifest: m, states: make([]state, len(m.entries)), ctx: ctx, tree: tree, depth: depth, sealed: seal.changed, output: output}
 	if err := s.walk(""); !errors.Is(err, fs.ErrNotExist) {
 		return s, err
 	}
@@ -61,7 +71,7 @@ func (d snapshotDir) survey(ctx context.Context, tree string, output func(Entry)
 
 // firstOutput returns the path of something that ranks wrote, and notes it for later
 // jobs. If there is nothing, it returns the whole survey.
-func (d snapshotDir) firstOutput(ctx context.Context, tree string) (s *survey, wrote string, err error) {
+func (d snapshotDir) firstOutput(ctx context.Context, tree string, depth depth) (s *survey, wrote string, err error) {
 	beside, err := os.ReadDir(string(d))
 	for _, entry := range beside {
 		if entry.Name() != metaDir && entry.Name() != filepath.Base(tree) {
@@ -69,7 +79,7 @@ func (d snapshotDir) firstOutput(ctx context.Context, tree string) (s *survey, w
 		}
 	}
 	if err == nil {
-		s, err = d.survey(ctx, tree, func(e Entry) error {
+		s, err = d.survey(ctx, tree, depth, func(e Entry) error {
 			wrote = e.Path
 			return fs.SkipAll
 		})
@@ -81,12 +91,17 @@ func (d snapshotDir) firstOutput(ctx context.Context, tree string) (s *survey, w
 	return nil, wrote, nil
 }
 
-// cached matches what Python and Numba keep in a pythonCache, half-written files included.
-var cached = regexp.MustCompile(`\.(pyc|nbi|nbc)(\.|$)`)
+// isCache picks out what Python and Numba keep in a pythonCache. Their half-written
+// files have a further ending.
+func isCache(relative string) bool {
+	dir, name := path.Split(relative)
+	return path.Base(dir) == pythonCache &&
+		slices.ContainsFunc(strings.Split(name, ".")[1:], func(ending string) bool { return ending == "pyc" || ending == "nbi" || ending == "nbc" })
+}
 
 // walk enters no link. The prefix is empty, or a directory's path and a slash.
 func (s *survey) walk(prefix string) error {
-	dir, err := os.OpenFile(filepath.Join(s.tree, prefix), os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
+	dir, err := os.OpenFile(filepath.Join(s.tree, prefix), os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
 	if errors.Is(err, fs.ErrPermission) && prefix != "" {
 		return s.wrote(Entry{Path: path.Clean(prefix), Mode: fs.ModeDir})
 	} else if err != nil {
@@ -99,10 +114,15 @@ func (s *survey) walk(prefix string) error {
 	}
 	fd := int(dir.Fd())
 	for _, name := range children {
-		// This is the whole cost of an unchanged tree, so it avoids package os.
-		var stat unix.Stat_t
-		if err = unix.Fstatat(fd, name, &stat, unix.AT_SYMLINK_NOFOLLOW); err == nil {
-			err = s.visit(prefix+name, &stat)
+		i, sent := s.findIn(prefix, name)
+		if sent && s.depth == newNamesOnly && !s.entries[i].Mode.IsDir() {
+			continue
+		}
+		stat, err := statAt(fd, name)
+		if err == nil && sent {
+			err = s.visit(s.entries[i].Path, stat, i)
+		} else if err == nil {
+			err = s.visit(prefix+name, stat, -1)
 		}
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
@@ -111,18 +131,19 @@ func (s *survey) walk(prefix string) error {
 	return nil
 }
 
-func (s *survey) visit(relative string, stat *unix.Stat_t) (err error) {
-	found := Entry{Path: relative, Mode: modeOf(stat)}
+// visit is given the index of the path's entry, or -1.
+func (s *survey) visit(relative string, stat status, i int) (err error) {
+	found := Entry{Path: relative, Mode: stat.fileMode()}
 	if found.isLink() {
 		if found.Content, err = os.Readlink(filepath.Join(s.tree, relative)); err != nil {
 			return err
 		}
 	} else if found.Mode.IsRegular() {
-		found.Size, found.Time = stat.Size, stat.Mtim.Nano()
+		found.Size, found.Time = stat.size, stat.modified
 	}
-	i, sent := s.index[relative]
+	sent := i >= 0
 	if sent {
-		s.states[i] = s.compare(s.entries[i], found, stat.Ctim.Nano())
+		s.states[i] = s.compare(s.entries[i], found, stat.changed)
 		sent = s.states[i] != gone
 	}
 	switch before := s.outputs; {
@@ -133,7 +154,7 @@ func (s *survey) visit(relative string, stat *unix.Stat_t) (err error) {
 		return err
 	case sent:
 		return nil
-	case found.Mode.IsRegular() && strings.HasSuffix("/"+path.Dir(relative), "/"+pythonCache) && cached.MatchString(path.Base(relative)):
+	case found.Mode.IsRegular() && isCache(relative):
 		s.litter = append(s.litter, relative)
 		return nil
 	}
@@ -172,26 +193,4 @@ func hashOf(path string, size int64) string {
 		return hash
 	}
 	return ""
-}
-
-func modeOf(stat *unix.Stat_t) fs.FileMode {
-	mode := fs.FileMode(stat.Mode) & fs.ModePerm
-	if stat.Mode&unix.S_ISUID != 0 {
-		mode |= fs.ModeSetuid
-	}
-	if stat.Mode&unix.S_ISGID != 0 {
-		mode |= fs.ModeSetgid
-	}
-	if stat.Mode&unix.S_ISVTX != 0 {
-		mode |= fs.ModeSticky
-	}
-	switch stat.Mode & unix.S_IFMT {
-	case unix.S_IFREG:
-		return mode
-	case unix.S_IFDIR:
-		return mode | fs.ModeDir
-	case unix.S_IFLNK:
-		return fs.ModeSymlink
-	}
-	return mode | fs.ModeIrregular
 }

@@ -52,7 +52,7 @@ func newUpdate(ctx context.Context, dir snapshotDir, tree, user string) (*update
 		return nil, err
 	}
 	var err error
-	u.old, err = dir.survey(ctx, tree, nil)
+	u.old, err = dir.survey(ctx, tree, thorough, nil)
 	if u.live = err == nil; errors.Is(err, errUnfinished) {
 		if err = removeAll(tree); err == nil {
 			u.old = cmp.Or(dir.reuse(ctx, tree, u.staging), &survey{manifest: &manifest{}})
@@ -69,6 +69,9 @@ func (u *update) path(e Entry) string { return u.tree + "/" + e.Path }
 // begin does all that needs no content from the launcher.
 func (u *update) begin(want *manifest) error {
 	u.want = want
+	if want == u.old.manifest && !u.live && u.old.litter == nil && !slices.ContainsFunc(u.old.states, func(s state) bool { return s != intact }) {
+		return u.commit()
+	}
 	salvaged, err := u.removeOld()
 	for i := 0; i < len(want.entries) && err == nil; i++ {
 		err = cmp.Or(u.provide(i), context.Cause(u.ctx))
@@ -92,8 +95,8 @@ func (u *update) begin(want *manifest) error {
 
 // stays reports whether an entry that was sent before is wanted with the same content.
 func (u *update) stays(old Entry) bool {
-	e, wanted := u.want.find(old.Path)
-	return wanted && e.sameContent(old)
+	i, wanted := u.want.find(old.Path)
+	return wanted && u.want.entries[i].sameContent(old)
 }
 
 // removeOld takes out those of gorun's own files that are no longer wanted. It returns
@@ -131,7 +134,7 @@ func (u *update) removeOld() (salvaged map[string]string, _ error) {
 // provide sees to one of the wanted entries, or lists it as missing.
 func (u *update) provide(i int) error {
 	e := u.want.entries[i]
-	j, sentBefore := u.old.index[e.Path]
+	j, sentBefore := u.old.find(e.Path)
 	unedited := sentBefore && u.old.entries[j].sameContent(e)
 	present := unedited && u.old.states[j] != gone
 	if present && u.old.states[j] == intact && u.old.entries[j] == e {

@@ -1,0 +1,5 @@
+//go:build !linux
+
+package snapshot
+
+func statAt(dir int, name string) (status, error) { return cachedStatAt(dir, name) }
