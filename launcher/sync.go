@@ -12,6 +12,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gorun/gorun/launcher/internal/lookup"
+	"github.com/gorun/gorun/launcher/internal/record"
 	"github.com/gorun/gorun/launcher/internal/snapshot"
 )
 
@@ -39,6 +41,13 @@ func (p *Plan) syncConfig() (*snapshot.Config, error) {
 			c.Skip = append(c.Skip, path)
 		}
 	}
+	// Whoever starts a job in their home does not mean to hand out these secrets.
+	if home := lookup.Value(o.Environ, "HOME"); filepath.IsAbs(home) {
+		c.Skip = append(c.Skip, filepath.Join(home, ".ssh"))
+	}
+	if records, err := record.Locate(o.Environ); err == nil {
+		c.Skip = append(c.Skip, string(records))
+	}
 	var errs []error
 	for _, pattern := range o.Fetch {
 		errs = append(errs, snapshot.CheckPattern(pattern))
@@ -62,14 +71,7 @@ func (p *Plan) planSync(ctx context.Context) (err error) {
 		return err
 	}
 	p.spec.Sync, p.synced = c, listing.String()
-	if links := listing.LooseLinks(); links != nil {
-		p.warn("--sync: links that lead out of the directory by a relative path lead nowhere in a snapshot: %s", strings.Join(links[:min(len(links), 5)], ", "))
-	}
-	for _, word := range p.spec.Command {
-		if relative, err := filepath.Rel(c.Dir, word); err == nil && filepath.IsAbs(word) && listing.Has(relative) {
-			p.warn("--sync: %s is your own copy, and not the snapshot's; write %s for that", word, relative)
-		}
-	}
+	p.Warnings = append(p.Warnings, listing.Warnings(c, p.spec.Command)...)
 	return nil
 }
 

@@ -37,7 +37,9 @@ func fetched(c *cluster.Cluster) string {
 // wantSyncedJob runs a rank on each of a and b.
 func wantSyncedJob(t *testing.T, c *cluster.Cluster, env []string, flags ...string) {
 	t.Helper()
-	r := inProject(c, env, slices.Concat(flags, []string{"--sync", "--fetch", "result", "sh", "-c", ". ./code; hostname >result"})...).Wait().Want(0)
+	c.Head.WriteFile("project/lib/hostname", "hostname >result", 0o644)
+	r := inProject(c, append(slices.Clip(env), "PYTHONPATH="+project+"/lib"),
+		slices.Concat(flags, []string{"--sync", "--fetch", "result", "sh", "-c", `. "$PWD/code"; . "$PYTHONPATH/hostname"`})...).Wait().Want(0)
 	wantRanks(t, r, "first version", "first version")
 	wantEqual(t, "the fetched files", fetched(c), "a/result:a\nb/result:b")
 	wantEqual(t, "the number of gorun's messages in "+r.Stderr, strings.Count(withoutWaits(r.Stderr), "\n"), 1+strings.Count(r.Stderr, "is kept in"))
@@ -45,20 +47,26 @@ func wantSyncedJob(t *testing.T, c *cluster.Cluster, env []string, flags ...stri
 
 func TestSyncTrainsOnHostsThatShareNothingAndFetchesTheCheckpoint(t *testing.T) {
 	c := syncCluster(t, cluster.Config{Hosts: []string{"a", "b"}})
-	cluster.Program(t, "python3")
+	python := cluster.Tool(t, "torch/bin/python")
 	a, run := c.Host("a"), func(args ...string) cluster.Result {
 		return inProject(c, nil, append([]string{"-H", "a,b"}, args...)...).Wait()
 	}
-	c.Head.Sh(`cd project; cp "$1" .; echo '*.secret' >.gitignore; touch key.secret`, examples+"train.py")
-	run("python3", "train.py").Want(1).WantStderr("directory "+project+" does not exist", "--sync")
+	c.Head.Sh(`cd project; cp "$1" train.py; echo '*.secret' >.gitignore; touch key.secret`, examples+"torch_ddp.py")
+	run(python, "train.py").Want(1).WantStderr("directory "+project+" does not exist", "--sync")
+	run("--wdir", "/", python, project+"/train.py").Want(1).WantStderr("train.py does not exist", "--sync")
 
 	a.WriteFile("project/train.py", "the worker's own", 0o644)
-	run("--sync", "--fetch", "*.txt", "--dry-run", "python3", "train.py").Want(0).WantStdout("# sync:      3 files", "# fetch:     *.txt")
+	run("--sync", "--fetch", "*.pt", "--dry-run", python, "train.py").Want(0).WantStdout("# sync:      3 files", "# fetch:     *.pt")
 	wantEqual(t, "a dry run made a snapshot", a.Exists(snapshotStore), false)
 	inProject(c, nil, "doctor", "--sync", "-H", "a,b", "python3", "train.py").Wait().Want(0).WantStdout("train.py, sha256").WantNo("differs")
-	r := run("--sync", "--fetch", "*.txt", "--verbose", "python3", "train.py", "weights.txt").Want(0)
-	r.WantStderr("a: sending 0 of the snapshot's files", "a: what the ranks wrote, such as weights.txt, is kept in "+snapshotStore, "fetched 1 file")
-	wantEqual(t, "the checkpoint's digest", c.Head.Sh("sha256sum <project/gorun-fetched/latest/a/weights.txt")[:12], wantSameWeights(t, r, 2))
+	r := c.Head.Start(cluster.Cmd{Dir: project, Limit: trainingLimit, Args: []string{"gorun", "-H", "a,b", "--sync", "--fetch", "*.pt", "--verbose",
+		python, "train.py", "--steps", "10", "--checkpoint", "model.pt"}}).Wait().Want(0)
+	r.WantStderr("a: sending 0 of the snapshot's files", "a: what the ranks wrote, such as model.pt, is kept in "+snapshotStore, "fetched 1 file")
+	const digest = `import hashlib, sys, torch
+weights = torch.nn.utils.parameters_to_vector(torch.load(sys.argv[1])["network"].values()).tolist()
+print(hashlib.sha256(repr(weights).encode()).hexdigest()[:12])`
+	loaded := c.Head.Start(cluster.Cmd{Limit: trainingLimit, Args: []string{python, "-c", digest, project + "/gorun-fetched/latest/a/model.pt"}}).Wait().Want(0)
+	wantEqual(t, "the checkpoint's digest", strings.TrimSpace(loaded.Stdout), wantSameWeights(t, r, 2))
 	wantEqual(t, "the worker's own file", a.ReadFile("project/train.py"), "the worker's own")
 
 	run("--sync", "python3", "key.secret").Want(1).WantStderr("key.secret does not exist", "--sync left it out")
@@ -71,6 +79,44 @@ func TestSyncTrainsOnHostsThatShareNothingAndFetchesTheCheckpoint(t *testing.T) 
 	inProject(c, nil, "-H", "b", "--sync", "--sync-dir", "/srv/small", "true").Wait().Want(1).WantStderr("b: --sync cannot copy", "no space left")
 	c.Head.MountTmpfs("project/gorun-fetched", "size=64k")
 	run("--sync", "--fetch", "copy", "cp", "large", "copy").Want(1).WantStderr("no space left", "could not bring back the files of a,b")
+	c.AssertClean("torchinductor") // PyTorch's own cache
+}
+
+func TestSyncAsAnOrdinaryUserAfterAKillInMidCopy(t *testing.T) {
+	c := syncCluster(t, cluster.Config{Hosts: []string{"a"}})
+	a, run := c.Host("a"), func(script string) *cluster.Process {
+		return inProject(c, nil, "-H", "a", "--sync", "sh", "-c", script)
+	}
+	c.Head.Sh(`cd project; mkdir locked; head -c 20000000 /dev/urandom >locked/large; echo odd >"$(printf -- '-odd \377\n')"; chmod -R a-w locked`)
+	c.Head.Throttle(2)
+	job := run("touch ~/ran")
+	c.Eventually("the copy has begun", func() bool { return a.Sh("find . -name large -size +0") != "" })
+	job.Signal(syscall.SIGKILL)
+	job.Wait()
+	c.Head.Throttle(10_000)
+	c.Eventually("the agent has gone", func() bool { return len(c.Leftovers()) == 0 })
+	wantEqual(t, "a rank ran", a.Exists("ran"), false)
+
+	const digest = `(find . -mindepth 1 -printf '%p %m\n'; find . -type f -exec sha256sum {} +) | LC_ALL=C sort | sha256sum`
+	wantWhole := func(job *cluster.Process) {
+		t.Helper()
+		wantRanks(t, job.Wait().Want(0), c.Head.Sh("cd project; "+digest))
+	}
+	wantWhole(run(digest))
+	wantEqual(t, "the number of snapshots", a.Sh("ls -A "+snapshotStore+" | wc -l"), "1")
+
+	t.Log("two jobs at once, after a change in a read-only directory")
+	c.Head.Sh("cd project; chmod u+w locked; rm -f locked/large; echo small >locked/small; chmod u-w locked")
+	first, second := run(digest), run(digest)
+	wantWhole(first)
+	wantWhole(second)
+
+	t.Log("a home is sent without its keys")
+	c.Head.Sh("mkdir -p .ssh; touch .ssh/key; echo .cache >.gorunignore")
+	c.Gorun("-H", "a", "--sync", "sh", "-c", "test -f project/code && test ! -e .ssh && test ! -e .local/state/gorun/jobs").Want(0)
+
+	c.Head.Sh("chmod 0 project/code")
+	run("true").Wait().Want(2).WantStderr("project/code: permission denied", ".gorunignore")
 	c.AssertClean()
 }
 

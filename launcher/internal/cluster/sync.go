@@ -78,7 +78,7 @@ func (m *member) sync(ctx context.Context) (err error) {
 // moveIntoCopy has a request's ranks start in the member's snapshot, if it has one.
 func (m *member) moveIntoCopy(r *site.Request) {
 	if m.copy.Dir != "" {
-		variables := m.copy.Variables(m.g.plan.Sync, lookup.Value(slices.Concat(r.Forward, r.Set), "PYTHONPATH"))
+		variables := m.copy.Variables(m.g.plan.Sync, slices.Concat(r.Forward, r.Set))
 		r.Dir, r.Set = m.copy.Dir, slices.Concat(r.Set, variables)
 	}
 }
@@ -137,75 +137,101 @@ func (c *Cluster) endSnapshots() {
 	}
 	s.job.Stop()
 	defer c.await(s.job.Fetching)()
-	ends, absent := s.group()
-	c.revisit(ends, absent)
+	c.mu.Lock()
+	last := c.generation
+	c.mu.Unlock()
+	inLast := func(h *host) bool { return last != nil && last.member(h.name) != nil }
+
+	ends, agents := s.group(inLast)
+	// A job step serves the hosts that the last attempt had, and another those of
+	// earlier ones. The rest go singly, as they may be down.
+	steps := map[bool][]*host{}
+	for _, h := range agents {
+		if h.inStep && h.dismissed.Load() {
+			steps[inLast(h)] = append(steps[inLast(h)], h)
+		}
+	}
+	revisits := map[bool]revisit{true: c.revisit(steps[true]), false: c.revisit(steps[false])}
+	for i, h := range agents {
+		ends[i].Needed = c.Plan.Elastic == nil && inLast(h)
+		ends[i].Reach = func() (snapshot.Call, error) {
+			switch {
+			case h.answers():
+				return h.snapshotCall, nil
+			case slices.Contains(steps[inLast(h)], h):
+				return revisits[inLast(h)](h)
+			case ends[i].Hosts == nil || c.Plan.Sync.Fetch == nil:
+				return nil, fleet.ErrGone // and not worth waiting for
+			}
+			return c.revisit([]*host{h})(h)
+		}
+	}
 	if err := s.job.End(c.lasting, ends); err != nil {
 		c.Tell(run.OutputFailed{Err: err})
 	}
 }
 
-// group returns the hosts by the snapshot that they share. For each that ranks ran in
-// and no agent is left at, absent has the last agent of one of its hosts.
-func (s *snapshots) group() (ends []snapshot.Holder, absent map[int]*host) {
+func (h *host) answers() bool { return !h.dismissed.Load() && !isClosed(h.gone) }
+
+// group returns the hosts by the snapshot that they share, and for each snapshot the
+// last agent of the host that is most likely to be reached.
+func (s *snapshots) group(inLast func(*host) bool) (ends []snapshot.Holder, agents []*host) {
+	promise := func(h *host) int {
+		switch {
+		case h.answers():
+			return 3
+		case !h.dismissed.Load():
+			return 0 // it was lost
+		case inLast(h):
+			return 2
+		}
+		return 1
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	absent = map[int]*host{}
 	byToken := map[string]int{}
 	for _, name := range slices.Sorted(maps.Keys(s.holders)) {
 		h := s.holders[name]
 		i, seen := byToken[h.Token]
 		if !seen {
-			i, byToken[h.Token], ends = len(ends), len(ends), append(ends, snapshot.Holder{Dir: h.Dir})
+			i, byToken[h.Token] = len(ends), len(ends)
+			ends, agents = append(ends, snapshot.Holder{Dir: h.Dir}), append(agents, h.host)
 		}
 		if h.ranThere() {
 			ends[i].Hosts = append(ends[i].Hosts, name)
 		}
-		switch {
-		case ends[i].Call != nil:
-		case !h.dismissed.Load() && !isClosed(h.gone):
-			ends[i].Call = h.snapshotCall
-			delete(absent, i)
-		case h.ranThere() && (absent[i] == nil || !absent[i].dismissed.Load()):
-			absent[i] = h.host
+		if promise(h.host) > promise(agents[i]) {
+			agents[i] = h.host
 		}
 	}
-	return ends, absent
+	return ends, agents
 }
 
-// revisit gives the ends that are absent a new agent, or the reason why they have none.
-func (c *Cluster) revisit(ends []snapshot.Holder, absent map[int]*host) {
-	limit := min(5*time.Second, c.Plan.StartTimeout) // it is only for a message
-	if c.Plan.Sync.Fetch != nil {
-		limit = c.Plan.StartTimeout
+// A revisit returns the way to a new agent on the host of one that has ended.
+type revisit func(*host) (snapshot.Call, error)
+
+// revisit starts new agents on all of these hosts, once the first is asked for.
+func (c *Cluster) revisit(hosts []*host) revisit {
+	var targets []hostfile.Host
+	for _, h := range hosts {
+		targets = append(targets, h.target)
 	}
-	ctx, cancel := context.WithTimeout(c.lasting, limit)
-	defer cancel()
-	// One job step serves the hosts of the last. The others go singly, as they may be down.
-	parties := [][]int{nil}
-	for i, h := range absent {
-		if h.inStep && h.dismissed.Load() {
-			parties[0] = append(parties[0], i)
-		} else {
-			parties = append(parties, []int{i})
+	connect := sync.OnceValues(func() (*party, error) {
+		limit := c.Plan.StartTimeout
+		if c.Plan.Sync.Fetch == nil {
+			limit = min(5*time.Second, limit) // it is only to tidy up
 		}
-	}
-	_ = onAll(parties, func(indexes []int) fleet.Problems {
-		if indexes == nil {
-			return nil
-		}
-		var targets []hostfile.Host
-		for _, i := range indexes {
-			targets = append(targets, absent[i].target)
-		}
+		ctx, cancel := context.WithTimeout(c.lasting, limit)
+		defer cancel()
 		p := newParty(targets)
-		err := c.reach.connect(ctx, p)
-		for at, i := range indexes {
-			if h := p.agents[at]; h != nil {
-				ends[i].Call = h.snapshotCall
-			} else {
-				ends[i].Err = cmp.Or(p.failures[at], err, errors.New("no agent started there"))
-			}
-		}
-		return nil
+		return p, c.reach.connect(ctx, p)
 	})
+	return func(h *host) (snapshot.Call, error) {
+		p, err := connect()
+		at := slices.Index(hosts, h)
+		if p.agents[at] == nil {
+			return nil, cmp.Or(p.failures[at], err, errors.New("no agent started there"))
+		}
+		return p.agents[at].snapshotCall, nil
+	}
 }

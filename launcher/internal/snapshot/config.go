@@ -22,7 +22,7 @@ type Config struct {
 	Dir string `json:"dir"`
 	// Limit bounds the sum of its files' sizes.
 	Limit int64 `json:"limit"`
-	// Skip are the paths of gorun's own output, which is not sent.
+	// Skip are full paths that are never sent, such as that of gorun's own output.
 	Skip []string `json:"skip"`
 	// Under is the user's --sync-dir, if any.
 	Under string `json:"under"`

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"testing"
 )
@@ -115,6 +116,36 @@ func TestAnInterruptedCopyIsNeverUsed(t *testing.T) {
 	wantEqual(t, "the files", sh(t, dir, "ls"), "a")
 	j.bringWhole("b3", 400_000)
 	wantEqual(t, "what is beside the tree", sh(t, filepath.Dir(dir), "ls"), "code")
+
+	t.Log("what such a copy left does not pass for a rank's version, if the edit is undone")
+	s.edit("printf 3 >a; head -c 400000 /dev/urandom >b")
+	j.retake()
+	j.interrupt("b3")
+	s.edit("printf 2 >a")
+	j.retake()
+	j.bringWhole("b4", 400_001)
+}
+
+func TestAHostThatWasGivenUpOnLeavesTheNextOnesCopyAlone(t *testing.T) {
+	s := newSite(t, "printf 1 >a; printf 2 >b")
+	j := s.start()
+	slow, next := j.host("a1"), j.host("a2")
+	slow.before = func(r Request) error {
+		if r.Put != nil {
+			return errNoAnswer
+		}
+		return nil
+	}
+	wantText(t, j.try("a1"), "no answer")
+	next.before = func(r Request) error {
+		if r.Put != nil {
+			slow.mu.Lock()
+			defer slow.mu.Unlock()
+			slow.settle(errors.New("stale file handle"))
+		}
+		return nil
+	}
+	j.bringWhole("a2", 2)
 }
 
 func TestARestartTakesTheUsersEditsAndKeepsTheRanksFiles(t *testing.T) {
@@ -217,11 +248,12 @@ func TestASnapshotOfAnotherFormatIsLeftAlone(t *testing.T) {
 	wantEqual(t, "the snapshots", s.snapshots("a"), []string{"job1", "job2"})
 }
 
-func TestPythonPathFollowsTheFiles(t *testing.T) {
-	s := newSite(t, "mkdir src venv; echo venv >.gorunignore")
+func TestSearchPathsFollowTheFiles(t *testing.T) {
+	s := newSite(t, "mkdir -p src bin .venv/bin; echo '*' >.venv/.gitignore")
 	j := s.start()
 	c := j.bring("a").Copy
-	wantEqual(t, "the variables", c.Variables(j.config, s.code+"/src/:"+s.code+":"+s.code+"/venv:src:/lib"),
-		[]string{"PYTHONPATH=" + c.Dir + "/src:" + c.Dir + ":" + s.code + "/venv:src:/lib"})
-	wantEqual(t, "the variables", c.Variables(j.config, ""), nil)
+	given := strings.ReplaceAll("PATH=@/.venv/bin:@/bin:/bin PYTHONPATH=@/src/:@:@-other:src: LD_LIBRARY_PATH=/lib DATA=@/src", "@", s.code)
+	wantEqual(t, "the variables", c.Variables(j.config, strings.Fields(given)), []string{
+		"PATH=" + s.code + "/.venv/bin:" + c.Dir + "/bin:/bin", "PYTHONPATH=" + c.Dir + "/src:" + c.Dir + ":" + s.code + "-other:src:"})
+	wantEqual(t, "the variables", c.Variables(j.config, nil), nil)
 }

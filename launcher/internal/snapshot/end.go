@@ -1,6 +1,7 @@
 package snapshot
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,66 +9,84 @@ import (
 	"os"
 	"slices"
 	"strings"
-
-	"golang.org/x/sync/errgroup"
+	"sync"
 
 	"github.com/gorun/gorun/hostfile"
 )
 
-// fetchesAtOnce bounds the launcher's memory.
-const fetchesAtOnce = 16
+const (
+	// fetchesAtOnce bounds the launcher's memory.
+	fetchesAtOnce = 16
+	// lookLimit is the most entries that are compared with the manifest just to tell the
+	// user whether the ranks wrote anything. A larger tree would delay the job's end.
+	lookLimit = 1000
+)
 
 // Holder is the hosts that share one of the job's snapshots, at its end.
 type Holder struct {
 	// Hosts are those that had ranks. The first names the directory of fetched files.
 	Hosts []string
 	Dir   string
-	// Call reaches one that has the snapshot. If it is nil, Err says why.
-	Call Call
-	Err  error
+	// Reach returns a way to one of the hosts, and may wait for a login.
+	Reach func() (Call, error)
+	// Needed says that the job did not go on without these hosts, so a fetch fails if
+	// none can be reached.
+	Needed bool
 }
 
 // ending is what became of one Holder's files.
 type ending struct {
 	Holder
-	wrote   string
-	fetched []Entry
-	// failed says that Err is from a host that could be reached.
-	failed bool
+	// looked says that wrote is known.
+	reached, looked bool
+	wrote           string
+	fetched         []Entry
+	err             error
 }
 
 // End says where the ranks' files are, fetches those that are wanted, and has the hosts
 // remove old snapshots. It fails if a file that should have arrived has not.
 func (j *Job) End(ctx context.Context, holders []Holder) error {
 	endings := make([]ending, len(holders))
-	var asking, fetching errgroup.Group
-	fetching.SetLimit(fetchesAtOnce)
+	turns := make(chan struct{}, fetchesAtOnce)
+	var group sync.WaitGroup
 	for i, holder := range holders {
 		e := &endings[i]
-		if e.Holder = holder; e.Call == nil {
-			continue
-		}
-		asking.Go(func() error {
-			call := j.within(10, e.Call)
-			if j.config.Fetch == nil {
-				call = j.within(1, e.Call)
-			}
-			var reply Reply
-			if _, e.Err = call(ctx, j.config.Open(j.id)); e.Err == nil {
-				reply, e.Err = call(ctx, Request{Finish: &Finish{Fetch: j.config.Fetch}})
-			}
-			if e.wrote, e.failed = reply.Wrote, e.Err != nil; e.Err == nil && len(reply.Files) > 0 && len(e.Hosts) > 0 {
-				fetching.Go(func() error {
-					e.fetched, e.Err = j.fetch(ctx, e.Hosts[0], call, reply.Files)
-					e.failed = e.Err != nil
-					return nil
-				})
-			}
-			return nil
-		})
+		e.Holder = holder
+		group.Go(func() { e.err = j.endOne(ctx, e, turns) })
 	}
-	_, _ = asking.Wait(), fetching.Wait() // the endings have the errors
+	group.Wait()
 	return j.report(slices.DeleteFunc(endings, func(e ending) bool { return len(e.Hosts) == 0 }))
+}
+
+func (j *Job) endOne(ctx context.Context, e *ending, turns chan struct{}) error {
+	call, err := e.Reach()
+	if err != nil {
+		return err
+	}
+	e.reached = true
+	brief, patient := j.within(1, call), j.within(10, call)
+	if j.config.Fetch == nil {
+		patient = brief
+	}
+	if _, err := patient(ctx, j.config.Open(j.id)); err != nil {
+		return err
+	}
+	if len(e.Hosts) > 0 && (j.config.Fetch != nil || !j.large.Load()) {
+		reply, err := patient(ctx, Request{Finish: &Finish{Fetch: j.config.Fetch}})
+		if err != nil {
+			return err
+		}
+		if e.looked, e.wrote = true, reply.Wrote; len(reply.Files) > 0 {
+			turns <- struct{}{}
+			e.fetched, err = j.fetch(ctx, e.Hosts[0], patient, reply.Files)
+			if <-turns; err != nil {
+				return err
+			}
+		}
+	}
+	_, _ = brief(ctx, Request{Prune: true}) // a later job goes on with it
+	return nil
 }
 
 // Fetching describes End, for those who wait for it.
@@ -75,40 +94,37 @@ func (j *Job) Fetching() string {
 	if received := j.received.Load(); received > 0 {
 		return fmt.Sprintf("--fetch to copy the files (%s so far)", size(received))
 	}
-	return "the hosts to look for what the ranks wrote"
+	return "the hosts to look for what the ranks wrote, and to remove old snapshots"
 }
 
 func (j *Job) report(endings []ending) error {
-	// These have hosts by directory, and troubles by its text.
-	kept, bare, troubles := map[string][]string{}, map[string][]string{}, map[string][]string{}
+	// These have hosts by the text of a message.
+	places, troubles := map[string][]string{}, map[string][]string{}
+	// One example serves all hosts with the same directory, so that they fold.
 	examples := map[string]string{}
 	var fetched []Entry
 	var sources, failed []string
 	for _, e := range endings {
+		text := "whatever the ranks wrote is kept in " + e.Dir
 		if e.wrote != "" {
-			kept[e.Dir], examples[e.Dir] = append(kept[e.Dir], e.Hosts...), e.wrote
-		} else if e.Err == nil {
-			bare[e.Dir] = append(bare[e.Dir], e.Hosts...)
+			examples[e.Dir] = cmp.Or(examples[e.Dir], e.wrote)
+			text = fmt.Sprintf("what the ranks wrote, such as %s, is kept in %s", examples[e.Dir], e.Dir)
+		}
+		if e.wrote != "" || !e.looked {
+			places[text] = append(places[text], e.Hosts...)
 		}
 		if len(e.fetched) > 0 {
 			fetched, sources = append(fetched, e.fetched...), append(sources, e.Hosts[0])
 		}
-		if e.Err == nil {
-			continue
-		}
-		text := fmt.Sprintf("whatever the ranks wrote stays in %s, where gorun could not look: %v", e.Dir, e.Err)
-		if j.config.Fetch != nil {
-			if text = fmt.Sprintf("cannot fetch from %s: %v", e.Dir, e.Err); e.failed {
+		if e.err != nil && j.config.Fetch != nil {
+			text = "cannot fetch the files: " + e.err.Error()
+			if troubles[text] = append(troubles[text], e.Hosts...); e.reached || e.Needed {
 				failed = append(failed, e.Hosts[0])
 			}
 		}
-		troubles[text] = append(troubles[text], e.Hosts...)
 	}
-	for _, dir := range slices.Sorted(maps.Keys(kept)) {
-		j.log.Info().Msgf("%s: what the ranks wrote, such as %s, is kept in %s", hostfile.Fold(kept[dir]), examples[dir], dir)
-	}
-	for _, dir := range slices.Sorted(maps.Keys(bare)) {
-		j.log.Info().Msgf("%s: the ranks made no new file in %s, which a later job reuses unless they changed one", hostfile.Fold(bare[dir]), dir)
+	for _, text := range slices.Sorted(maps.Keys(places)) {
+		j.log.Info().Msgf("%s: %s", hostfile.Fold(places[text]), text)
 	}
 	for _, text := range slices.Sorted(maps.Keys(troubles)) {
 		j.log.Warn().Msgf("%s: %s", hostfile.Fold(troubles[text]), text)

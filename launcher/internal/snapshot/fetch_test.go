@@ -2,6 +2,7 @@ package snapshot
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"slices"
 	"strings"
@@ -29,7 +30,24 @@ func TestFetchKeepsEachHostsFilesApart(t *testing.T) {
 	j = s.start("*.ckpt")
 	j.bring("a")
 	must(t, j.end())
-	wantText(t, &j.log, "the ranks wrote nothing that matches *.ckpt", "a: the ranks made no new file in "+j.hosts["a"].Copy.Dir)
+	wantText(t, &j.log, "the ranks wrote nothing that matches *.ckpt")
+	wantEqual(t, "a mention of kept files", strings.Contains(j.log.String(), "is kept"), false)
+}
+
+func TestTheEndNamesASnapshotThatItCannotLookAt(t *testing.T) {
+	s := newSite(t, fmt.Sprintf("seq %d | xargs touch", lookLimit+1))
+	j := s.start()
+	dir := j.bring("a").Copy.Dir
+	must(t, j.end())
+	wantText(t, &j.log, "a: whatever the ranks wrote is kept in "+dir)
+
+	t.Log("a host that is down fails a fetch, unless the job went on without it")
+	j = s.start("*")
+	down := Holder{Hosts: []string{"a"}, Dir: dir, Reach: func() (Call, error) { return nil, errors.New("it is down") }}
+	must(t, j.End(t.Context(), []Holder{down}))
+	wantText(t, &j.log, "a: whatever the ranks wrote is kept in "+dir, "a: cannot fetch the files: it is down")
+	down.Needed = true
+	wantText(t, j.End(t.Context(), []Holder{down}), "could not bring back the files of a")
 }
 
 func TestFetchLeavesNoHalfFileAndNothingOutsideItsDirectory(t *testing.T) {

@@ -1,11 +1,14 @@
 package snapshot
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/gorun/gorun/launcher/internal/ignore"
 )
@@ -25,6 +28,9 @@ type filter struct {
 	// ignored says that git ignores the directory, which is entered only for the files
 	// that git tracks or a .gorunignore names.
 	ignored bool
+	// reclaimed says that a .gorunignore has taken back a directory that git ignores.
+	// Git's rules do not count inside it.
+	reclaimed bool
 }
 
 // names splits an absolute path.
@@ -111,16 +117,30 @@ func read(rules ignore.Rules, files []string, depth int) (ignore.Rules, error) {
 		}
 		lines := ignore.Lines(string(text))
 		if filepath.Base(path) == ownIgnoreFile {
-			for i, line := range lines {
-				// To git an indentation or a last tab is part of the name, which nobody means.
-				if lines[i] = strings.TrimLeft(line, " \t"); !strings.Contains(line, `\`) {
-					lines[i] = strings.TrimSpace(line)
-				}
+			if bytes.IndexByte(text, 0) >= 0 || !utf8.Valid(text) {
+				return nil, fmt.Errorf("%s is not UTF-8 text; save it as UTF-8", path)
 			}
+			lines = ownLines(string(text))
 		}
 		rules = rules.With(lines, depth)
 	}
 	return rules, nil
+}
+
+// ownLines forgives in a .gorunignore what git would take for part of a name, although
+// nobody means it so: an indentation, a last tab, a lone carriage return, and "./".
+func ownLines(text string) []string {
+	lines := ignore.Lines(strings.ReplaceAll(text, "\r", "\n"))
+	for i, line := range lines {
+		if line = strings.TrimLeftFunc(line, unicode.IsSpace); !strings.Contains(line, `\`) {
+			line = strings.TrimSpace(line)
+		}
+		if strings.HasPrefix(strings.TrimPrefix(line, "!"), "./") {
+			line = strings.Replace(line, "./", "/", 1)
+		}
+		lines[i] = line
+	}
+	return lines
 }
 
 // judge reports whether an entry of the directory is wanted. For a directory it also
@@ -131,10 +151,12 @@ func (f filter) judge(path string, isDir bool) (inner filter, wanted bool) {
 	case name == pythonCache, name == FetchedName, own == ignore.Matched:
 		return f, false
 	case own == ignore.Negated:
-		f.ignored = false
+		f.ignored, f.reclaimed = false, f.reclaimed || f.ignored || name == ".git" || f.git.Match(parts, isDir) == ignore.Matched
 		return f, true
 	case name == ".git":
 		return f, false
+	case f.reclaimed:
+		return f, true
 	}
 	f.ignored = f.ignored || f.git.Match(parts, isDir) == ignore.Matched
 	return f, !f.ignored || f.repository.tracks(path) || isDir && f.own.NegatesBelow(parts)

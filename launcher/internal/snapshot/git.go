@@ -40,7 +40,8 @@ func (r *repository) ask(args ...string) string {
 func (r *repository) tracks(path string) bool {
 	if r.tracked == nil && r.top != "" {
 		r.tracked = map[string]bool{r.top: true}
-		for file := range strings.SplitSeq(r.ask("ls-files", "-z"), "\x00") {
+		// A repository's file system monitor is a program, which git would start.
+		for file := range strings.SplitSeq(r.ask("-c", "core.fsmonitor=", "ls-files", "-z"), "\x00") {
 			for path := filepath.Join(r.top, file); !r.tracked[path]; path = filepath.Dir(path) {
 				r.tracked[path] = true
 			}

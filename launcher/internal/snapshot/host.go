@@ -70,6 +70,8 @@ func (h *Host) Answer(r Request) (reply Reply, err error) {
 		err = h.put(*r.Put)
 	case r.Finish != nil:
 		reply, err = h.finish(*r.Finish)
+	case r.Prune:
+		h.dir.prune(h.ctx)
 	}
 	return reply, err
 }
@@ -118,7 +120,7 @@ func (h *Host) begin(r Update) (_ Reply, err error) {
 	}
 	u, want := h.update, h.update.old.manifest
 	if r.Manifest != nil {
-		want, err = parseManifest(string(r.Manifest))
+		want, err = parseManifest(r.Manifest)
 	} else if want.digest != r.Digest {
 		return Reply{NeedManifest: true}, nil
 	}
@@ -150,8 +152,9 @@ func (h *Host) settle(err error) {
 	if u.file != nil {
 		_ = u.file.Close()
 	}
-	// The disk may be full, and half a copy is of no use.
-	if err != nil && !u.live && h.ctx.Err() == nil {
+	// The disk may be full, and half a copy is of no use. But if the staging directory
+	// is gone, the tree is now the work of another host that shares it.
+	if err != nil && !u.live && h.ctx.Err() == nil && existsIn(u.staging)(".") {
 		if _, err := h.dir.manifest(); errors.Is(err, errUnfinished) {
 			_ = removeAll(h.tree)
 		}
@@ -160,18 +163,13 @@ func (h *Host) settle(err error) {
 }
 
 func (h *Host) finish(f Finish) (reply Reply, err error) {
-	defer h.dir.prune(h.ctx)
-	depth := newNamesOnly // for the message alone, which names the snapshot anyway
-	if f.Fetch != nil {
-		depth = thorough
-	}
-	if _, reply.Wrote, err = h.dir.firstOutput(h.ctx, h.tree, depth); errors.Is(err, errUnfinished) {
+	if _, reply.Wrote, err = h.dir.firstOutput(h.ctx, h.tree); errors.Is(err, errUnfinished) {
 		return reply, nil
 	} else if reply.Wrote == "" || f.Fetch == nil {
 		return reply, err
 	}
 	wanted, nameBytes := matcher(f.Fetch), 0
-	_, err = h.dir.survey(h.ctx, h.tree, thorough, func(e Entry) error {
+	_, err = h.dir.survey(h.ctx, h.tree, func(e Entry) error {
 		if (e.Mode.IsRegular() || e.isLink()) && wanted(e.Path) {
 			reply.Files, nameBytes = append(reply.Files, e), nameBytes+len(e.Path)+len(e.Content)
 		}

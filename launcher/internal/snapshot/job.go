@@ -37,6 +37,8 @@ type Job struct {
 	// sent and due count the bytes of the copies that have begun, and received those
 	// that have been fetched.
 	sent, due, received atomic.Int64
+	// large is set if the tree has more than lookLimit entries.
+	large atomic.Bool
 
 	mu     sync.Mutex
 	latest *take
@@ -81,6 +83,7 @@ func (j *Job) Take(failed func(error)) {
 		// left for the garbage collector to close.
 		switch t.frozen, t.err = freeze(j.copying, j.config); {
 		case t.err == nil:
+			j.large.Store(len(t.entries) > lookLimit)
 			j.log.Debug().Msgf("snapshot %s has %s of %s", t.digest, amount(t.entries), j.config.Dir)
 		case j.copying.Err() != nil:
 		case last != nil && last.err == nil:
@@ -126,6 +129,7 @@ func (j *Job) Bring(ctx context.Context, host string, call Call) (Copy, error) {
 	if err != nil {
 		return Copy{}, j.copyError(err)
 	}
+	j.log.Debug().Msgf("%s: the ranks start in %s", host, opened.Place.Dir)
 	j.mu.Lock()
 	shared := cmp.Or(j.copies[opened.Place.Token], &sharedCopy{turn: semaphore.NewWeighted(1)})
 	j.copies[opened.Place.Token] = shared
@@ -193,7 +197,7 @@ func (j *Job) send(host string, call Call, f *frozen) error {
 	}
 	defer j.slots.Release(1)
 	if reply.NeedManifest {
-		if reply, err = call(ctx, Request{Update: &Update{Digest: f.digest, Manifest: []byte(f.text)}}); err != nil {
+		if reply, err = call(ctx, Request{Update: &Update{Digest: f.digest, Manifest: f.text}}); err != nil {
 			return err
 		}
 	}

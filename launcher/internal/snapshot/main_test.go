@@ -131,6 +131,8 @@ func (h *testHost) call(_ context.Context, r Request) (Reply, error) {
 	return reply, err
 }
 
+func (h *testHost) reach() (Call, error) { return h.call, nil }
+
 func (s *site) start(fetch ...string) *testJob {
 	s.jobs++
 	j := &testJob{site: s, hosts: map[string]*testHost{}}
@@ -190,7 +192,7 @@ func (j *testJob) end() error {
 	defer j.abandon()
 	var holders []Holder
 	for name, h := range j.hosts {
-		holders = append(holders, Holder{Hosts: []string{name}, Dir: h.Copy.Dir, Call: h.call})
+		holders = append(holders, Holder{Hosts: []string{name}, Dir: h.Copy.Dir, Reach: h.reach})
 	}
 	return j.End(context.Background(), holders)
 }

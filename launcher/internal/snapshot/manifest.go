@@ -51,7 +51,8 @@ type manifest struct {
 	// a slash, or nothing for the top.
 	children map[string]*[]int
 	// text is the stored form, and digest its name.
-	text, digest string
+	text   []byte
+	digest string
 }
 
 // format starts each stored file. A snapshot of another format is left alone.
@@ -64,14 +65,14 @@ func newManifest(entries []Entry) (*manifest, error) {
 	for _, e := range entries {
 		text = fmt.Appendf(text, "%s\x00%d\x00%d\x00%d\x00%s\x00", e.Path, uint32(e.Mode), e.Size, e.Time, e.Content)
 	}
-	return parseManifest(string(text))
+	return parseManifest(text)
 }
 
 var errManifest = errors.New("the list of the snapshot's files is damaged")
 
-func parseManifest(text string) (*manifest, error) {
+func parseManifest(text []byte) (*manifest, error) {
 	const fields = 5
-	rest, ok := strings.CutPrefix(text, format)
+	rest, ok := strings.CutPrefix(string(text), format)
 	count := strings.Count(rest, "\x00") / fields
 	m := &manifest{entries: make([]Entry, 0, count), children: map[string]*[]int{"": new([]int)}, text: text}
 	field := func() (value string) {
@@ -91,7 +92,7 @@ func parseManifest(text string) (*manifest, error) {
 	if !ok {
 		return nil, errManifest
 	}
-	sum := sha256.Sum256([]byte(text))
+	sum := sha256.Sum256(text)
 	m.digest = hex.EncodeToString(sum[:16])
 	return m, nil
 }

@@ -8,6 +8,7 @@
 //	STORE/JOB/replaced-N/       ranks' files that a restart had to move out of the way
 //	STORE/JOB/.gorun/about      the format's version, the Place's token, and NAME
 //	STORE/JOB/.gorun/manifest   the files as they were sent
+//	STORE/JOB/.gorun/pending    the manifest of a restart's update, until that is complete
 //	STORE/JOB/.gorun/sealed     dated after the first copy, and before any rank
 //	STORE/JOB/.gorun/users/     a file for each agent that is using the snapshot
 //	STORE/JOB/.gorun/kept       the path of something that a rank wrote, once one is known
@@ -26,6 +27,8 @@ type Request struct {
 	Put    *Put    `cbor:",omitempty"`
 	Finish *Finish `cbor:",omitempty"`
 	Read   *Read   `cbor:",omitempty"`
+	// Prune removes other jobs' snapshots that are no longer of use.
+	Prune bool `cbor:",omitempty"`
 }
 
 // Open finds or makes a job's snapshot, which no other job touches from then on until
@@ -51,7 +54,7 @@ type Put struct {
 	Data   []byte
 }
 
-// Finish asks what the ranks wrote, and removes old snapshots.
+// Finish asks what the ranks wrote.
 type Finish struct{ Fetch []string }
 
 // Read asks for part of a file that Finish listed.
@@ -70,8 +73,8 @@ type Reply struct {
 	// Replaced is where the Update has moved ranks' files, if it has.
 	Replaced string `cbor:",omitempty"`
 
-	// Wrote is the path of something that the ranks wrote, if any was found: without
-	// patterns to fetch, only new names are looked for. Files are those to be fetched.
+	// Wrote is the path of something that the ranks wrote, if there is any. Files are
+	// those to be fetched.
 	Wrote string  `cbor:",omitempty"`
 	Files []Entry `cbor:",omitempty"`
 	Data  []byte  `cbor:",omitempty"`

@@ -49,8 +49,10 @@ func Scan(ctx context.Context, c *Config) (*Listing, error) {
 	switch {
 	case errors.Is(err, errTooMany):
 		return nil, s.tooMany(c)
-	case err != nil:
+	case errors.Is(err, fs.ErrPermission):
 		return nil, fmt.Errorf("--sync: %w\n  Make it readable, or list it in %s", err, ownIgnoreFile)
+	case err != nil:
+		return nil, fmt.Errorf("--sync: %w", err)
 	}
 	return &s.Listing, s.checkSize(c)
 }
@@ -169,18 +171,34 @@ func (l *Listing) heaviest(weigh func(Entry) int64, show func(int64) string) (li
 // String says how much there is.
 func (l *Listing) String() string { return amount(l.entries) }
 
-// Has reports whether a path, relative to the directory, is sent.
-func (l *Listing) Has(path string) bool {
-	return path == "." || slices.ContainsFunc(l.entries, func(e Entry) bool { return e.Path == path })
-}
-
-// LooseLinks returns the relative links that lead out of the directory, and so lead
-// nowhere from a snapshot.
-func (l *Listing) LooseLinks() (paths []string) {
+// Warnings names the links, and the words of a command, that will not lead where the
+// user may think from a snapshot.
+func (l *Listing) Warnings(c *Config, command []string) (warnings []string) {
+	var loose, anchored []string
 	for _, e := range l.entries {
-		if e.isLink() && !filepath.IsAbs(e.Content) && !filepath.IsLocal(filepath.Join(filepath.Dir(e.Path), e.Content)) {
-			paths = append(paths, e.Path)
+		switch {
+		case !e.isLink():
+		case !filepath.IsAbs(e.Content) && !filepath.IsLocal(filepath.Join(filepath.Dir(e.Path), e.Content)):
+			loose = append(loose, e.Path)
+		case relativeTo(e.Content, c.Dir, l.dir) != "":
+			anchored = append(anchored, e.Path)
 		}
 	}
-	return paths
+	some := func(paths []string) string { return strings.Join(paths[:min(len(paths), named)], ", ") }
+	if loose != nil {
+		warnings = append(warnings, "--sync: links that lead out of the directory by a relative path lead nowhere in a snapshot: "+some(loose))
+	}
+	if anchored != nil {
+		warnings = append(warnings, "--sync: links with a full path lead to your own copy, and not to the snapshot's: "+some(anchored))
+	}
+	for _, word := range command {
+		if _, value, found := strings.Cut(word, "="); found && !filepath.IsAbs(word) {
+			word = value // as in --config=/path
+		}
+		relative := relativeTo(word, c.Dir, l.dir)
+		if relative == "." || relative != "" && slices.ContainsFunc(l.entries, func(e Entry) bool { return e.Path == relative }) {
+			warnings = append(warnings, fmt.Sprintf("--sync: %s is your own copy, and not the snapshot's; write %s for that", word, relative))
+		}
+	}
+	return warnings
 }

@@ -86,6 +86,38 @@ func TestGorunignoreHasTheLastWordInAFolderThatIsNoRepository(t *testing.T) {
 	wantEqual(t, "the files", s.files("", true), []string{".env", "build/lib/a.so", "local", "src/a.py"})
 }
 
+func TestSubmodulesAreSentByTheirOwnRules(t *testing.T) {
+	needGit(t)
+	s := newSite(t, `commit() { git add -A; git -c user.name=a -c user.email=a@b commit -qm a; }
+		git init -q ../library; (cd ../library; echo '*.tmp' >.gitignore; touch a.o forced.tmp; git add -f forced.tmp; commit)
+		git init -q; git -c protocol.file.allow=always submodule -q add ../library vendor/library; printf 'vendor\n*.o\n' >.gitignore; commit
+		touch vendor/other vendor/library/new vendor/library/a.tmp vendor/library/a.info; echo '*.info' >.git/modules/vendor/library/info/exclude
+		git config core.fsmonitor "touch '$PWD/../ran'"`)
+	wantEqual(t, "the files", s.files("", true),
+		[]string{".gitignore", ".gitmodules", "vendor/library/.gitignore", "vendor/library/a.o", "vendor/library/forced.tmp", "vendor/library/new"})
+	wantEqual(t, "whether the repository's monitor ran", existsIn(s.top)("ran"), false)
+}
+
+func TestGorunignoreTakesBackAllOfADirectoryThatGitIgnores(t *testing.T) {
+	s := newSite(t, `mkdir -p env/lib src other; printf 'env\nlib/\n*.so\n' >.gitignore; echo '*' >env/.gitignore
+		printf '/*\r!./env\r!src/\r*.a\r' >.gorunignore; touch env/lib/a.so env/lib/b.a src/a.so src/a.py other/a.py`)
+	wantEqual(t, "the files", s.files("", false), []string{"env/.gitignore", "env/lib/a.so", "src/a.py"})
+	s.edit(`printf '\377\376a\000' >.gorunignore`)
+	_, err := Scan(t.Context(), &Config{Dir: s.code})
+	wantText(t, err, ".gorunignore is not UTF-8")
+}
+
+func TestPathsThatMissTheSnapshotAreNamed(t *testing.T) {
+	s := newSite(t, `mkdir sub env; echo env >.gorunignore; touch a.yaml env/python; ln -s code ../alias
+		ln -s ../a.yaml sub/fine; ln -s /etc far; ln -s ../data loose; ln -s "$PWD/a.yaml" full`)
+	c := &Config{Dir: s.top + "/alias", Limit: DefaultLimit}
+	listing, err := Scan(t.Context(), c)
+	must(t, err)
+	warnings := listing.Warnings(c, []string{c.Dir + "/env/python", c.Dir + "/sub", "--config=" + s.code + "/a.yaml", "a.yaml", "/etc"})
+	wantEqual(t, "the number of warnings", len(warnings), 4)
+	wantText(t, warnings, "nowhere in a snapshot: loose --", "not to the snapshot's: full --", "write sub for that", "write a.yaml for that")
+}
+
 func TestALargeTreeIsRefusedWithItsLargestFiles(t *testing.T) {
 	s := newSite(t, "mkdir data; touch small data/huge model.pt")
 	must(t, os.Truncate(s.code+"/data/huge", 3<<30))

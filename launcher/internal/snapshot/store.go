@@ -94,7 +94,7 @@ func (d snapshotDir) manifest() (*manifest, error) {
 	} else if string(text) == unfinished {
 		return nil, errUnfinished
 	}
-	return parseManifest(string(text))
+	return parseManifest(text)
 }
 
 // open returns a job's snapshot, with a file for user in it.

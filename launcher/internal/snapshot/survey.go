@@ -26,16 +26,6 @@ const (
 	retouched
 )
 
-// depth says whether a survey looks at the files that were sent.
-type depth bool
-
-const (
-	// newNamesOnly only lists directories, and so misses a file that was rewritten.
-	// Nothing may be removed or reused on its word.
-	newNamesOnly depth = false
-	thorough     depth = true
-)
-
 // A survey compares a tree with its manifest, to tell gorun's files from the ranks'.
 type survey struct {
 	*manifest
@@ -45,9 +35,8 @@ type survey struct {
 	// directories. A directory comes after what is in it.
 	litter []string
 
-	ctx   context.Context
-	tree  string
-	depth depth
+	ctx  context.Context
+	tree string
 	// sealed is when the first copy was whole, by the file system's clock.
 	sealed int64
 	// output hears of each thing that ranks wrote. An error from it ends the survey. If
@@ -56,13 +45,13 @@ type survey struct {
 	outputs int
 }
 
-func (d snapshotDir) survey(ctx context.Context, tree string, depth depth, output func(Entry) error) (*survey, error) {
+func (d snapshotDir) survey(ctx context.Context, tree string, output func(Entry) error) (*survey, error) {
 	m, err := d.manifest()
 	if err != nil {
 		return nil, err
 	}
 	seal, _ := statAt(unix.AT_FDCWD, d.meta("sealed")) // without it every file is read
-	s := &survey{manifest: m, states: make([]state, len(m.entries)), ctx: ctx, tree: tree, depth: depth, sealed: seal.changed, output: output}
+	s := &survey{manifest: m, states: make([]state, len(m.entries)), ctx: ctx, tree: tree, sealed: seal.changed, output: output}
 	if err := s.walk(""); !errors.Is(err, fs.ErrNotExist) {
 		return s, err
 	}
@@ -71,7 +60,7 @@ func (d snapshotDir) survey(ctx context.Context, tree string, depth depth, outpu
 
 // firstOutput returns the path of something that ranks wrote, and notes it for later
 // jobs. If there is nothing, it returns the whole survey.
-func (d snapshotDir) firstOutput(ctx context.Context, tree string, depth depth) (s *survey, wrote string, err error) {
+func (d snapshotDir) firstOutput(ctx context.Context, tree string) (s *survey, wrote string, err error) {
 	beside, err := os.ReadDir(string(d))
 	for _, entry := range beside {
 		if entry.Name() != metaDir && entry.Name() != filepath.Base(tree) {
@@ -79,7 +68,7 @@ func (d snapshotDir) firstOutput(ctx context.Context, tree string, depth depth) 
 		}
 	}
 	if err == nil {
-		s, err = d.survey(ctx, tree, depth, func(e Entry) error {
+		s, err = d.survey(ctx, tree, func(e Entry) error {
 			wrote = e.Path
 			return fs.SkipAll
 		})
@@ -115,9 +104,6 @@ func (s *survey) walk(prefix string) error {
 	fd := int(dir.Fd())
 	for _, name := range children {
 		i, sent := s.findIn(prefix, name)
-		if sent && s.depth == newNamesOnly && !s.entries[i].Mode.IsDir() {
-			continue
-		}
 		stat, err := statAt(fd, name)
 		if err == nil && sent {
 			err = s.visit(s.entries[i].Path, stat, i)

@@ -31,6 +31,9 @@ type update struct {
 	// live says that ranks may have written in the tree. Each file is then replaced in
 	// one step, since half of one would pass for a rank's.
 	live bool
+	// interrupted is the manifest of an earlier update of a live tree that did not
+	// complete, if there was one. Its files must not pass for the ranks'.
+	interrupted *manifest
 	// replaced is where ranks' files have been moved to, if any have.
 	replaced string
 	// restamp are the directories whose permissions are set last.
@@ -52,7 +55,7 @@ func newUpdate(ctx context.Context, dir snapshotDir, tree, user string) (*update
 		return nil, err
 	}
 	var err error
-	u.old, err = dir.survey(ctx, tree, thorough, nil)
+	u.old, err = dir.survey(ctx, tree, nil)
 	if u.live = err == nil; errors.Is(err, errUnfinished) {
 		if err = removeAll(tree); err == nil {
 			u.old = cmp.Or(dir.reuse(ctx, tree, u.staging), &survey{manifest: &manifest{}})
@@ -60,6 +63,9 @@ func newUpdate(ctx context.Context, dir snapshotDir, tree, user string) (*update
 	}
 	if err != nil {
 		return nil, err
+	}
+	if text, err := os.ReadFile(dir.meta("pending")); err == nil {
+		u.interrupted, _ = parseManifest(text) // if it is cut short, no file was touched
 	}
 	return u, os.MkdirAll(tree, 0o755)
 }
@@ -71,6 +77,11 @@ func (u *update) begin(want *manifest) error {
 	u.want = want
 	if want == u.old.manifest && !u.live && u.old.litter == nil && !slices.ContainsFunc(u.old.states, func(s state) bool { return s != intact }) {
 		return u.commit()
+	}
+	if u.live {
+		if err := os.WriteFile(u.dir.meta("pending"), want.text, 0o600); err != nil {
+			return err
+		}
 	}
 	salvaged, err := u.removeOld()
 	for i := 0; i < len(want.entries) && err == nil; i++ {
@@ -142,7 +153,7 @@ func (u *update) provide(i int) error {
 	}
 	if info, err := u.ranksOwn(e, present); err == nil {
 		// A rank's version of a file stays until the user edits theirs.
-		if unedited && !e.Mode.IsDir() {
+		if unedited && !e.Mode.IsDir() && !u.leftOver(e.Path, info) {
 			return nil
 		}
 		if present = u.isAlready(e, info); !present {
@@ -189,6 +200,15 @@ func (u *update) isAlready(e Entry, info fs.FileInfo) bool {
 	return found.sameContent(e)
 }
 
+// leftOver reports whether an interrupted update has put there what is at a path.
+func (u *update) leftOver(relative string, info fs.FileInfo) bool {
+	if u.interrupted == nil {
+		return false
+	}
+	i, listed := u.interrupted.find(relative)
+	return listed && u.isAlready(u.interrupted.entries[i], info)
+}
+
 func (u *update) moveAside(e Entry) (err error) {
 	for n := 1; u.replaced == ""; n++ {
 		dir := u.dir.join(replacedPrefix + strconv.Itoa(n))
@@ -220,8 +240,11 @@ func (u *update) commit() error {
 		}
 	}
 	draft := filepath.Join(u.staging, "manifest")
-	if err := os.WriteFile(draft, []byte(u.want.text), 0o600); err != nil {
+	if err := os.WriteFile(draft, u.want.text, 0o600); err != nil {
 		return err
 	}
-	return cmp.Or(os.Rename(draft, u.dir.meta("manifest")), removeAll(filepath.Dir(u.staging)))
+	if err := os.Rename(draft, u.dir.meta("manifest")); err != nil {
+		return err
+	}
+	return cmp.Or(removeAll(u.dir.meta("pending")), removeAll(filepath.Dir(u.staging)))
 }
