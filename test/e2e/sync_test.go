@@ -43,6 +43,19 @@ func wantSyncedJob(t *testing.T, c *cluster.Cluster, env []string, flags ...stri
 	wantRanks(t, r, "first version", "first version")
 	wantEqual(t, "the fetched files", fetched(c), "a/result:a\nb/result:b")
 	wantEqual(t, "the number of gorun's messages in "+r.Stderr, strings.Count(withoutWaits(r.Stderr), "\n"), 1+strings.Count(r.Stderr, "is kept in"))
+
+	t.Log("a restart after a failure has the old files, and one on request the new")
+	job := inProject(c, env, slices.Concat(flags, []string{"--sync", "--fetch", "history", "--max-restarts", "1", cluster.Puppet, ". ./code >>history"})...)
+	job.AwaitPuppets(2)
+	c.Head.WriteFile("project/code", "echo second version", 0o644)
+	c.Tell("exit 3", 1)
+	job.AwaitPuppets(4)
+	jobOn(c.Head, "restart").Want(0)
+	job.AwaitPuppets(6).Signal(syscall.SIGTERM)
+	job.Wait().Want(killedBy(syscall.SIGTERM))
+	wantEqual(t, "the ranks' histories", c.Head.Sh("cat project/gorun-fetched/latest/[ab]/history")+"\n",
+		strings.Repeat("first version\nfirst version\nsecond version\n", 2))
+	c.Head.WriteFile("project/code", "echo first version", 0o644)
 }
 
 func TestSyncTrainsOnHostsThatShareNothingAndFetchesTheCheckpoint(t *testing.T) {
@@ -58,7 +71,7 @@ func TestSyncTrainsOnHostsThatShareNothingAndFetchesTheCheckpoint(t *testing.T) 
 	a.WriteFile("project/train.py", "the worker's own", 0o644)
 	run("--sync", "--fetch", "*.pt", "--dry-run", python, "train.py").Want(0).WantStdout("# sync:      3 files", "# fetch:     *.pt")
 	wantEqual(t, "a dry run made a snapshot", a.Exists(snapshotStore), false)
-	inProject(c, nil, "doctor", "--sync", "-H", "a,b", "python3", "train.py").Wait().Want(0).WantStdout("train.py, sha256").WantNo("differs")
+	inProject(c, nil, "doctor", "--sync", "-H", "a,b", python, "train.py").Wait().Want(0).WantStdout("train.py, sha256").WantNo("differs")
 	r := c.Head.Start(cluster.Cmd{Dir: project, Limit: trainingLimit, Args: []string{"gorun", "-H", "a,b", "--sync", "--fetch", "*.pt", "--verbose",
 		python, "train.py", "--steps", "10", "--checkpoint", "model.pt"}}).Wait().Want(0)
 	r.WantStderr("a: sending 0 of the snapshot's files", "a: what the ranks wrote, such as model.pt, is kept in "+snapshotStore, "fetched 1 file")
