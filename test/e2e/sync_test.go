@@ -71,15 +71,12 @@ func TestSyncTrainsOnHostsThatShareNothingAndFetchesTheCheckpoint(t *testing.T) 
 	a.WriteFile("project/train.py", "the worker's own", 0o644)
 	run("--sync", "--fetch", "*.pt", "--dry-run", python, "train.py").Want(0).WantStdout("# sync:      3 files", "# fetch:     *.pt")
 	wantEqual(t, "a dry run made a snapshot", a.Exists(snapshotStore), false)
-	inProject(c, nil, "doctor", "--sync", "-H", "a,b", python, "train.py").Wait().Want(0).WantStdout("train.py, sha256").WantNo("differs")
+	inProject(c, nil, "doctor", "--sync", "-H", "a,b", "sh", "code").Wait().Want(0).WantStdout("code, sha256").WantNo("differs")
 	r := c.Head.Start(cluster.Cmd{Dir: project, Limit: trainingLimit, Args: []string{"gorun", "-H", "a,b", "--sync", "--fetch", "*.pt", "--verbose",
 		python, "train.py", "--steps", "10", "--checkpoint", "model.pt"}}).Wait().Want(0)
 	r.WantStderr("a: sending 0 of the snapshot's files", "a: what the ranks wrote, such as model.pt, is kept in "+snapshotStore, "fetched 1 file")
-	const digest = `import hashlib, sys, torch
-weights = torch.nn.utils.parameters_to_vector(torch.load(sys.argv[1])["network"].values()).tolist()
-print(hashlib.sha256(repr(weights).encode()).hexdigest()[:12])`
-	loaded := c.Head.Start(cluster.Cmd{Limit: trainingLimit, Args: []string{python, "-c", digest, project + "/gorun-fetched/latest/a/model.pt"}}).Wait().Want(0)
-	wantEqual(t, "the checkpoint's digest", strings.TrimSpace(loaded.Stdout), wantSameWeights(t, r, 2))
+	wantSameWeights(t, r, 2)
+	wantEqual(t, "the checkpoint's digest", c.Head.Sh("sha256sum <project/gorun-fetched/latest/a/model.pt"), a.Sh("cat "+snapshotStore+"/*/project/model.pt | sha256sum"))
 	wantEqual(t, "the worker's own file", a.ReadFile("project/train.py"), "the worker's own")
 
 	run("--sync", "python3", "key.secret").Want(1).WantStderr("key.secret does not exist", "--sync left it out")
@@ -195,11 +192,27 @@ func TestSyncThroughSrun(t *testing.T) {
 	wantSyncedJob(t, c, allocation, "--srun-args", "--mpi=pmi2") // whose agents end with the ranks
 }
 
-func TestSyncThroughJsrunMakesOneCopyInASharedHome(t *testing.T) {
-	c := newClusterWith(t, lsfConfig())
-	installLSF(t, c, summitNode, powerPrograms...)
-	c.Head.WriteFile("project/code", "hostname >$(hostname).out", 0o644)
-	r := inProject(c, powerJob, "-H", "a,b", "--sync", "--fetch", "*.out", "--verbose", "sh", "code").Wait().Want(0).WantStderr("a,b: what the ranks wrote")
-	wantEqual(t, "the number of copies", strings.Count(r.Stderr, ": sending "), 1)
-	wantEqual(t, "the fetched files", fetched(c), "a/a.out:a\na/b.out:b")
+func TestSyncThroughLSF(t *testing.T) {
+	c := syncCluster(t, lsfConfig())
+	installLSF(t, c, summitNode, append(slices.Clip(powerPrograms), "blaunch")...)
+	for _, h := range c.Workers {
+		h.WriteFile("lsf.json", c.Head.ReadFile("lsf.json"), 0o644)
+	}
+	wantSyncedJob(t, c, powerJob, "-H", "a,b")
+	wantSyncedJob(t, c, powerJob, "-H", "a,b", "--gloo")
+	wantLSFCall(t, c, "blaunch")
+}
+
+func TestSyncInABatchJobMakesOneCopyInASharedHome(t *testing.T) {
+	t.Parallel()
+	for _, system := range []batchSystem{gridEngine(), pbs()} {
+		t.Run(system.starter, func(t *testing.T) {
+			b := system.run(t)
+			b.Head.WriteFile("project/code", "hostname >$(hostname).out", 0o644)
+			r := b.job(nil, "gorun", "--wdir", project, "--sync", "--fetch", "*.out", "--verbose", "sh", "code").Wait().Want(0)
+			r.WantStderr("a,b: what the ranks wrote")
+			wantEqual(t, "the number of copies", strings.Count(r.Stderr, ": sending "), 1)
+			wantEqual(t, "the fetched files", b.Head.Sh("cd gorun-fetched/latest; grep . */*"), "a/a.out:a\na/b.out:b")
+		})
+	}
 }
