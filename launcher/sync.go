@@ -41,6 +41,11 @@ func (p *Plan) syncConfig() (*snapshot.Config, error) {
 			c.Skip = append(c.Skip, path)
 		}
 	}
+	// A scheduler starts its tasks in its tool's directory, which the hosts may lack. But
+	// the user's options for the tool may name files by relative paths.
+	if len(o.BindingArgs)+len(o.SrunArgs) == 0 {
+		c.StepDir = "/"
+	}
 	// Whoever starts a job in their home does not mean to hand out these secrets.
 	if home := lookup.Value(o.Environ, "HOME"); filepath.IsAbs(home) {
 		c.Skip = append(c.Skip, filepath.Join(home, ".ssh"))

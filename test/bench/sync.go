@@ -2,8 +2,6 @@ package main
 
 import (
 	"fmt"
-	"math/rand/v2"
-	"strings"
 
 	"github.com/gorun/gorun/test/cluster"
 )
@@ -77,10 +75,14 @@ func inProject(l launcher, prepare func()) launcher {
 
 // writeProject makes files of 200 bytes to 8 kB, all different, 20 to a directory.
 func (b *bench) writeProject() {
-	random := rand.New(rand.NewPCG(1, 1))
-	for i := range syncedFiles {
-		line := fmt.Sprintf("value_%d = %d\n", i, random.Uint64())
-		text := strings.Repeat(line, (200+random.IntN(7800))/len(line))
-		b.Head.WriteFile(fmt.Sprintf("project/package%d/part%d/module%d.py", i/200, i/20%10, i%20), text, 0o644)
-	}
+	b.Head.Sh(`awk -v files="$1" 'BEGIN {
+		srand(1)
+		for (i = 0; i < files; i++) {
+			dir = sprintf("project/package%d/part%d", i / 200, int(i / 20) % 10)
+			if (i % 20 == 0) system("mkdir -p " dir)
+			file = sprintf("%s/module%d.py", dir, i % 20)
+			for (left = 200 + 7800 * rand(); left > 0; left -= 26) printf "value_%04d = %.10f\n", i, rand() >file
+			close(file)
+		}
+	}'`, fmt.Sprint(syncedFiles))
 }

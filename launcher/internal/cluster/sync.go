@@ -127,6 +127,14 @@ func (g *generation) toolDir(members []*member) string {
 	return cmp.Or(dir, g.plan.Dir)
 }
 
+// stepDir returns where a scheduler's tool runs.
+func (c *Cluster) stepDir() string {
+	if c.Plan.Sync != nil && c.Plan.Sync.StepDir != "" {
+		return c.Plan.Sync.StepDir
+	}
+	return c.Plan.Dir
+}
+
 // endSnapshots tells the user of the ranks' files, and fetches them. It needs one agent
 // for each snapshot, and starts one where none is left: a job step's agents end with
 // its ranks, and a host may have been dropped or replaced.

@@ -183,21 +183,24 @@ func TestARestartTakesTheUsersEditsAndKeepsTheRanksFiles(t *testing.T) {
 
 func TestWhatRanksWroteStaysAndReachesNoOtherJob(t *testing.T) {
 	for name, rank := range map[string]string{
-		"a new file":                    "mkdir -p x/y; echo rank >x/y/z",
-		"a rewrite":                     "echo rank >>file",
-		"a rewrite of the same stamp":   "cp -p file ../.gorun/was; echo rank >file; touch -r ../.gorun/was file",
-		"a link":                        "ln -s rank link",
-		"a changed link":                "ln -sf rank sent-link",
-		"a file beside the tree":        "echo rank >../output",
-		"a file among Python's caches":  "mkdir __pycache__; echo rank >__pycache__/model.pt",
-		"a compiled file out of caches": "echo rank >module.pyc",
+		"a new file":                     "mkdir -p x/y; echo rank >x/y/z",
+		"a new file in an old directory": "touch -r old ../.gorun/was; echo rank >old/new; touch -r ../.gorun/was old",
+		"a rewrite in an old directory":  "echo rank >>old/empty",
+		"a rewrite":                      "echo rank >>file",
+		"a rewrite of the same stamp":    "cp -p file ../.gorun/was; echo rank >file; touch -r ../.gorun/was file",
+		"a link":                         "ln -s rank link",
+		"a changed link":                 "ln -sf rank sent-link",
+		"a file beside the tree":         "echo rank >../output",
+		"a file among Python's caches":   "mkdir __pycache__; echo rank >__pycache__/model.pt",
+		"a compiled file out of caches":  "echo rank >module.pyc",
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := newSite(t, "echo user >file; ln -s file sent-link")
+			s := newSite(t, "echo user >file; ln -s file sent-link; mkdir old; : >old/empty")
 			bystander, writer := s.start(), s.start()
 			theirs := bystander.bringWhole("a", 5).Copy.Dir
 			dir := writer.bringWhole("a", 0).Copy.Dir
-			sh(t, dir, rank)
+			// The seal is later than any directory, as in a snapshot that has been reused.
+			sh(t, dir, `until [ ../.gorun/sealed -nt old ]; do touch ../.gorun/sealed; done; `+rank)
 			written := describe(t, dir)
 			writer.abandon() // as when gorun is killed, so that nothing is noted
 			wantEqual(t, "the other job's files", describe(t, theirs), describe(t, s.code))

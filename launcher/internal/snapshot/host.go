@@ -163,13 +163,13 @@ func (h *Host) settle(err error) {
 }
 
 func (h *Host) finish(f Finish) (reply Reply, err error) {
-	if _, reply.Wrote, err = h.dir.firstOutput(h.ctx, h.tree); errors.Is(err, errUnfinished) {
+	if _, reply.Wrote, err = h.dir.firstOutput(h.ctx, h.tree, false); errors.Is(err, errUnfinished) {
 		return reply, nil
 	} else if reply.Wrote == "" || f.Fetch == nil {
 		return reply, err
 	}
 	wanted, nameBytes := matcher(f.Fetch), 0
-	_, err = h.dir.survey(h.ctx, h.tree, func(e Entry) error {
+	_, err = h.dir.survey(h.ctx, h.tree, false, func(e Entry) error {
 		if (e.Mode.IsRegular() || e.isLink()) && wanted(e.Path) {
 			reply.Files, nameBytes = append(reply.Files, e), nameBytes+len(e.Path)+len(e.Content)
 		}

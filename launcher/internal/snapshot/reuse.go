@@ -67,7 +67,7 @@ func (d snapshotDir) reuse(ctx context.Context, tree, staging string) *survey {
 			continue
 		}
 		taken := filepath.Join(staging, filepath.Base(string(o.snapshotDir)))
-		if s, wrote, err := o.firstOutput(ctx, o.tree); err == nil && wrote == "" && o.takeOver(since, taken) &&
+		if s, wrote, err := o.firstOutput(ctx, o.tree, keepsTimes(o.tree)); err == nil && wrote == "" && o.takeOver(since, taken) &&
 			os.Rename(filepath.Join(taken, filepath.Base(tree)), tree) == nil {
 			return s
 		}
@@ -111,7 +111,7 @@ func (d snapshotDir) prune(ctx context.Context) {
 		_, err := o.manifest()
 		if ok = errors.Is(err, errUnfinished); err == nil {
 			if kept++; kept > keptIdle {
-				_, wrote, err := o.firstOutput(ctx, o.tree)
+				_, wrote, err := o.firstOutput(ctx, o.tree, false)
 				ok = err == nil && wrote == ""
 			}
 		}

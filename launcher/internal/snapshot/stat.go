@@ -1,7 +1,9 @@
 package snapshot
 
 import (
+	"errors"
 	"io/fs"
+	"os"
 
 	"golang.org/x/sys/unix"
 )
@@ -18,6 +20,19 @@ func cachedStatAt(dir int, name string) (status, error) {
 	var stat unix.Stat_t
 	err := unix.Fstatat(dir, name, &stat, unix.AT_SYMLINK_NOFOLLOW)
 	return status{uint32(stat.Mode), stat.Size, stat.Mtim.Nano(), stat.Ctim.Nano()}, err
+}
+
+// openDir follows no link. Package os would offer each directory to its poller, which
+// costs more than opening it.
+func openDir(path string) (*os.File, error) {
+	for {
+		fd, err := unix.Open(path, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+		if err == nil {
+			return os.NewFile(uintptr(fd), path), nil
+		} else if !errors.Is(err, unix.EINTR) {
+			return nil, &fs.PathError{Op: "open", Path: path, Err: err}
+		}
+	}
 }
 
 // fileMode is as in an Entry.

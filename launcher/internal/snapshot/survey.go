@@ -39,20 +39,23 @@ type survey struct {
 	tree string
 	// sealed is when the first copy was whole, by the file system's clock.
 	sealed int64
+	// trustTimes spares the listing of a directory that has not changed since the seal.
+	trustTimes bool
 	// output hears of each thing that ranks wrote. An error from it ends the survey. If
 	// it is nil, the ranks' own directories are not entered.
 	output  func(Entry) error
 	outputs int
 }
 
-func (d snapshotDir) survey(ctx context.Context, tree string, output func(Entry) error) (*survey, error) {
+func (d snapshotDir) survey(ctx context.Context, tree string, trustTimes bool, output func(Entry) error) (*survey, error) {
 	m, err := d.manifest()
 	if err != nil {
 		return nil, err
 	}
 	seal, _ := statAt(unix.AT_FDCWD, d.meta("sealed")) // without it every file is read
-	s := &survey{manifest: m, states: make([]state, len(m.entries)), ctx: ctx, tree: tree, sealed: seal.changed, output: output}
-	if err := s.walk(""); !errors.Is(err, fs.ErrNotExist) {
+	s := &survey{manifest: m, states: make([]state, len(m.entries)), ctx: ctx, tree: tree, sealed: seal.changed,
+		trustTimes: trustTimes, output: output}
+	if err := s.walk("", false); !errors.Is(err, fs.ErrNotExist) {
 		return s, err
 	}
 	return s, nil // the user has removed the tree
@@ -60,7 +63,7 @@ func (d snapshotDir) survey(ctx context.Context, tree string, output func(Entry)
 
 // firstOutput returns the path of something that ranks wrote, and notes it for later
 // jobs. If there is nothing, it returns the whole survey.
-func (d snapshotDir) firstOutput(ctx context.Context, tree string) (s *survey, wrote string, err error) {
+func (d snapshotDir) firstOutput(ctx context.Context, tree string, trustTimes bool) (s *survey, wrote string, err error) {
 	beside, err := os.ReadDir(string(d))
 	for _, entry := range beside {
 		if entry.Name() != metaDir && entry.Name() != filepath.Base(tree) {
@@ -68,7 +71,7 @@ func (d snapshotDir) firstOutput(ctx context.Context, tree string) (s *survey, w
 		}
 	}
 	if err == nil {
-		s, err = d.survey(ctx, tree, func(e Entry) error {
+		s, err = d.survey(ctx, tree, trustTimes, func(e Entry) error {
 			wrote = e.Path
 			return fs.SkipAll
 		})
@@ -88,33 +91,46 @@ func isCache(relative string) bool {
 		slices.ContainsFunc(strings.Split(name, ".")[1:], func(ending string) bool { return ending == "pyc" || ending == "nbi" || ending == "nbc" })
 }
 
-// walk enters no link. The prefix is empty, or a directory's path and a slash.
-func (s *survey) walk(prefix string) error {
-	dir, err := os.OpenFile(filepath.Join(s.tree, prefix), os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
+// walk enters no link. The prefix is empty, or a directory's path and a slash. With
+// asSent the directory is known to have just the names that were sent.
+func (s *survey) walk(prefix string, asSent bool) error {
+	dir, err := openDir(filepath.Join(s.tree, prefix))
 	if errors.Is(err, fs.ErrPermission) && prefix != "" {
 		return s.wrote(Entry{Path: path.Clean(prefix), Mode: fs.ModeDir})
 	} else if err != nil {
 		return err
 	}
 	defer func() { _ = dir.Close() }()
-	children, err := dir.Readdirnames(0)
-	if err = cmp.Or(err, context.Cause(s.ctx)); err != nil {
+	fd := int(dir.Fd())
+	look := func(relative string, i int) error {
+		stat, err := statAt(fd, relative[len(prefix):])
+		if err == nil {
+			err = s.visit(relative, stat, i)
+		}
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil
+		}
 		return err
 	}
-	fd := int(dir.Fd())
-	for _, name := range children {
-		i, sent := s.findIn(prefix, name)
-		stat, err := statAt(fd, name)
-		if err == nil && sent {
-			err = s.visit(s.entries[i].Path, stat, i)
-		} else if err == nil {
-			err = s.visit(prefix+name, stat, -1)
+	if asSent {
+		for _, i := range *s.children[prefix] {
+			if err := look(s.entries[i].Path, i); err != nil {
+				return err
+			}
 		}
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
+		return context.Cause(s.ctx)
+	}
+	names, err := dir.Readdirnames(0)
+	for _, name := range names {
+		if err != nil {
+			break
+		} else if i, sent := s.findIn(prefix, name); sent {
+			err = look(s.entries[i].Path, i)
+		} else {
+			err = look(prefix+name, -1)
 		}
 	}
-	return nil
+	return cmp.Or(err, context.Cause(s.ctx))
 }
 
 // visit is given the index of the path's entry, or -1.
@@ -134,7 +150,8 @@ func (s *survey) visit(relative string, stat status, i int) (err error) {
 	}
 	switch before := s.outputs; {
 	case found.Mode.IsDir() && (sent || s.output != nil || path.Base(relative) == pythonCache):
-		if err = s.walk(relative + "/"); !sent && s.outputs == before {
+		asSent := sent && s.trustTimes && max(stat.changed, stat.modified) < s.sealed
+		if err = s.walk(relative+"/", asSent); !sent && s.outputs == before {
 			s.litter = append(s.litter, relative)
 		}
 		return err

@@ -55,7 +55,7 @@ func newUpdate(ctx context.Context, dir snapshotDir, tree, user string) (*update
 		return nil, err
 	}
 	var err error
-	u.old, err = dir.survey(ctx, tree, nil)
+	u.old, err = dir.survey(ctx, tree, false, nil)
 	if u.live = err == nil; errors.Is(err, errUnfinished) {
 		if err = removeAll(tree); err == nil {
 			u.old = cmp.Or(dir.reuse(ctx, tree, u.staging), &survey{manifest: &manifest{}})
