@@ -122,7 +122,7 @@ func (s *jobStep) run(ctx context.Context, c *Cluster, p *party) error {
 		s.claims.watch(s.running)
 	}
 	env := append(c.stepEnv(command), task.JobVariable+"="+s.socket+":"+listener.Ticket())
-	s.running.start(head, wire.RunTool{Args: command.Args, Dir: c.Plan.Dir, Env: env})
+	s.running.start(head, wire.RunTool{Args: command.Args, Dir: c.stepDir(), Env: env})
 
 	err = s.admit(ctx, c, p, greetAll(ctx, listener), missing)
 	if err != nil || len(p.arrived()) == 0 {
