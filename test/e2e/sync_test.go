@@ -199,7 +199,8 @@ func TestSyncThroughLSF(t *testing.T) {
 		h.WriteFile("lsf.json", c.Head.ReadFile("lsf.json"), 0o644)
 	}
 	wantSyncedJob(t, c, powerJob, "-H", "a,b")
-	wantSyncedJob(t, c, powerJob, "-H", "a,b", "--gloo")
+	c.Head.Root("rm /usr/local/bin/jsrun")
+	wantSyncedJob(t, c, []string{"LSB_JOBID=7", "LSB_HOSTS=a b"}, "--gloo")
 	wantLSFCall(t, c, "blaunch")
 }
 
