@@ -220,6 +220,7 @@ print(*map(e.get, "ROLE_NAME ROLE_RANK ROLE_WORLD_SIZE GROUP_WORLD_SIZE TORCH_NC
 	wantRanks(t, sbatch(c, "-N2", "gorun --nnodes 1 --nproc_per_node 3 show.py").Wait().Want(0), lines(3, 1, "False")...)
 	wantRanks(t, sbatch(c, "-N2 --exclusive", "gorun --nproc-per-node cpu show.py").Wait().Want(0), lines(2*runtime.NumCPU(), 2, "False")...)
 	wantRanks(t, c.Head.Run("gorun", "--nproc-per-node", "auto", "-m", "show").Want(0), lines(runtime.NumCPU(), 1, "True")...)
-	c.Gorun("--output-filename", "L", "--report", "L/r.json", "--timeout", "1d", "shwo.py").Want(1).WantStderr("no such file", "Did you mean show.py?").WantNo("Copy it")
+	c.Gorun("--output-filename", "L", "--report", "L/r.json", "--timeout", "1d", "shwo.py").Want(1).WantStderr("no such file", "Did you mean show.py?\n").WantNo("Copy it")
+	c.Gorun("doctor", "shwo.py").Want(1).WantStdout("Did you mean show.py?")
 	wantEqual(t, "the report", c.Head.Exists("L/r.json"), true)
 }

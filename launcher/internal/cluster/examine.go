@@ -112,6 +112,11 @@ func (c *Cluster) Examine(ctx context.Context, q Questions) (e Examination) {
 		f.Link, f.Asked = m.host.link, time.Now()
 		f.Facts, f.Err = fleet.Call[hostinfo.Facts](ctx, m.host.Agent, wire.Survey{Layout: m.layout, Mpirun: q.Mpirun})
 		m.factsAsSent(&f.Facts)
+		for _, problems := range [][]hostinfo.Problem{f.Facts.ProgramProblems, f.Facts.ScriptProblems} {
+			for i, p := range problems {
+				problems[i].Remedy = p.Reconsider(g.plan.Dir, g.plan.Command, m.local())
+			}
+		}
 		f.Answered, f.Unhealthy = time.Now(), whatOf(m.checkHealth(ctx))
 		return nil
 	})

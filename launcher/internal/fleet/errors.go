@@ -49,7 +49,10 @@ func (ps Problems) Error() string {
 		lines = append(lines, hostfile.Fold(hosts[p.What])+": "+p.What)
 		if p.Remedy != "" {
 			remedy := strings.ReplaceAll(strings.TrimSuffix(p.Remedy, "."), "HOST", p.Host)
-			lines = append(lines, "  "+strings.ToUpper(remedy[:1])+remedy[1:]+".")
+			if !strings.HasSuffix(remedy, "?") {
+				remedy += "."
+			}
+			lines = append(lines, "  "+strings.ToUpper(remedy[:1])+remedy[1:])
 		}
 	}
 	if rest != nil {
