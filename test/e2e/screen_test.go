@@ -65,6 +65,9 @@ func (s *screen) want(rows ...string) {
 // anyRows stands for one row or more.
 const anyRows = `(?s:.*)`
 
+// hasKeyboard stands for rows, of which one says that rank 1 has it.
+const hasKeyboard = `(.*\n)*gorun: rank 1 on .* has the keyboard\n(.*\n)*`
+
 func outRow(rank int, text string) string { return fmt.Sprintf(`\[%d\]<stdout>:%s`, rank, text) }
 func errRow(rank int, text string) string { return fmt.Sprintf(`\[%d\]<stderr>:%s`, rank, text) }
 
@@ -131,7 +134,7 @@ func (s *screen) debug(gorun string) {
 	s.t.Helper()
 	s.c.Head.WriteFile("break.py", breaking, 0o644)
 	s.run("BREAK=1 " + gorun + " python break.py")
-	s.want(anyRows, outRow(1, `\(Pdb\)`))
+	s.want(hasKeyboard + outRow(1, `\(Pdb\)`))
 	s.keys("rank + 4x", "BSpace", "1", "C-a", "p ", "Enter")
 	s.want(anyRows, outRow(1, `\(Pdb\) p rank \+ 41`), outRow(1, "42"), outRow(1, `\(Pdb\)`))
 	s.keys("Up", "Left", "0", "Enter")
@@ -148,7 +151,7 @@ func TestPromptsOnAScreen(t *testing.T) {
 
 	// A line that wraps can be edited at its start, and Ctrl-C leaves the terminal as it was.
 	s.run("BREAK=1 " + gorun + " python break.py")
-	s.want(anyRows, "gorun: rank 1 on b has the keyboard", `(.*\n)*`+outRow(1, pdb))
+	s.want(hasKeyboard + outRow(1, pdb))
 	s.keys("('"+strings.Repeat("x", 90)+"')", "C-a", "len", "Enter")
 	s.want(anyRows, outRow(1, pdb+` len\('x{57}`), `x{33}'\)`, outRow(1, "90"), outRow(1, pdb))
 	s.keys("C-c")
@@ -156,7 +159,7 @@ func TestPromptsOnAScreen(t *testing.T) {
 
 	// Ranks that all stop take turns, and one that is hidden is shown.
 	s.run("BREAK=01 " + gorun + " --show-ranks 0 python break.py")
-	s.want("gorun: rank 1 on b has the keyboard", `(.*\n)*`+outRow(1, pdb))
+	s.want(hasKeyboard + outRow(1, pdb))
 	c.Head.Sh("touch go")
 	s.want(anyRows, outRow(0, pdb), outRow(1, pdb))
 	s.keys("p rank", "Enter")
@@ -173,6 +176,9 @@ func TestPromptsOnAScreen(t *testing.T) {
 	s.want(outRow(1, "got <>"), "this", outRow(0, "got <this>"), "status 0", `\$`)
 	s.run(`gorun --gloo -H b python -c 'import getpass; print(len(getpass.getpass("word? ")))'`)
 	s.want(errRow(0, `word\?`))
+	c.Eventually("the echo to be off", func() bool {
+		return strings.Contains(c.Head.Sh(`stty -a <"$1"`, strings.TrimSpace(s.tmux("display", "-p", "#{pane_tty}"))), " -echo ")
+	})
 	s.keys("secret", "Enter")
 	s.want(`(.*6\n)?`+errRow(0, `word\?`), `(.*6\n)?status 0`, `\$`)
 
@@ -182,7 +188,7 @@ dist.breakpoint(rank=1)
 dist.destroy_process_group()
 `, 0o644)
 	s.run(gorun + " " + cluster.Tool(t, "torch/bin/python") + " torch_break.py")
-	s.want(anyRows, outRow(1, pdb))
+	s.want(hasKeyboard + outRow(1, pdb))
 	s.keys("p 6*8", "BSpace", "7", "Enter")
 	s.want(anyRows, outRow(1, pdb+` p 6\*7`), outRow(1, "42"), outRow(1, pdb))
 	s.keys("c", "Enter")
@@ -209,7 +215,7 @@ func TestPromptsUnderOtherLaunchers(t *testing.T) {
 	c.Head.Sh(`ln -s "$(command -v gorun)" torchrun`)
 	s.c.Head.WriteFile("prefixless.py", `import os, sys; os.environ["RANK"] == "1" and print(sys.stdout.isatty(), input("? "))`, 0o644)
 	s.run("./torchrun --nproc-per-node 2 prefixless.py")
-	s.want(anyRows, `\?`)
+	s.want(hasKeyboard + `\?`)
 	s.keys("yes", "Enter")
 	s.want(anyRows, "True yes", `(.*\n)?status 0`, `\$`)
 	c.StartSlurm()
