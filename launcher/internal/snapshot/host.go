@@ -63,6 +63,11 @@ func (h *Host) Answer(r Request) (reply Reply, err error) {
 		reply.Place, err = h.open(*r.Open)
 	case h.dir == "":
 		err = errors.New("no snapshot is open")
+	case r.Survey:
+		h.settle(errors.New("another copy has begun"))
+		if h.update, err = newUpdate(h.ctx, h.dir, h.tree, h.user); err == nil {
+			reply.Has = h.update.old.digest
+		}
 	case r.Update != nil:
 		reply, err = h.begin(*r.Update)
 		h.settle(err)
@@ -112,17 +117,12 @@ func (h *Host) renew() {
 }
 
 func (h *Host) begin(r Update) (_ Reply, err error) {
-	if r.Manifest == nil || h.update == nil || h.update.want != nil {
-		h.settle(errors.New("another copy has begun"))
-		if h.update, err = newUpdate(h.ctx, h.dir, h.tree, h.user); err != nil {
-			return Reply{}, err
-		}
+	if h.update == nil || h.update.want != nil {
+		return Reply{}, errors.New("the snapshot has not been surveyed")
 	}
 	u, want := h.update, h.update.old.manifest
 	if r.Manifest != nil {
 		want, err = parseManifest(r.Manifest)
-	} else if want.digest != r.Digest {
-		return Reply{NeedManifest: true}, nil
 	}
 	if err == nil {
 		err = u.begin(want)

@@ -146,16 +146,7 @@ func (j *Job) Bring(ctx context.Context, host string, call Call) (Copy, error) {
 		j.mu.Lock()
 		t = j.latest
 		j.mu.Unlock()
-		if <-t.done; t.err != nil || shared.digest == t.digest {
-			result <- t.err
-			return
-		}
-		shared.digest = ""
-		err := j.send(host, j.within(10, call), t.frozen)
-		if err == nil {
-			shared.digest = t.digest
-		}
-		result <- j.copyError(err)
+		result <- j.refresh(host, j.within(10, call), shared, t)
 	}()
 	select {
 	case <-ctx.Done():
@@ -187,19 +178,39 @@ func (j *Job) within(times time.Duration, call Call) Call {
 	}
 }
 
-func (j *Job) send(host string, call Call, f *frozen) error {
-	ctx := j.copying
-	reply, err := call(ctx, Request{Update: &Update{Digest: f.digest}})
-	if err != nil {
-		return err
-	} else if err := j.slots.Acquire(ctx, 1); err != nil {
+// refresh makes a shared copy that of a take, unless it is. The caller has the turn.
+func (j *Job) refresh(host string, call Call, shared *sharedCopy, t *take) error {
+	if shared.digest != "" {
+		if <-t.done; t.err != nil || shared.digest == t.digest {
+			return t.err
+		}
+	}
+	shared.digest = ""
+	// The host looks at its files while the user's are still being read.
+	surveyed, err := call(j.copying, Request{Survey: true})
+	if <-t.done; t.err != nil {
+		return t.err
+	} else if err == nil {
+		err = j.send(host, call, t.frozen, surveyed.Has)
+	}
+	if err == nil {
+		shared.digest = t.digest
+	}
+	return j.copyError(err)
+}
+
+func (j *Job) send(host string, call Call, f *frozen, has string) error {
+	ctx, update := j.copying, &Update{}
+	if err := j.slots.Acquire(ctx, 1); err != nil {
 		return err
 	}
 	defer j.slots.Release(1)
-	if reply.NeedManifest {
-		if reply, err = call(ctx, Request{Update: &Update{Digest: f.digest, Manifest: f.text}}); err != nil {
-			return err
-		}
+	if has != f.digest {
+		update.Manifest = f.text
+	}
+	reply, err := call(ctx, Request{Update: update})
+	if err != nil {
+		return err
 	}
 	if reply.Replaced != "" {
 		j.log.Warn().Msgf("%s: your edits replace files that the ranks wrote, which are now in %s", host, reply.Replaced)

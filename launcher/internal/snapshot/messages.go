@@ -22,7 +22,9 @@ import "context"
 
 // Request is a call to a Host. One field is set, and Open comes before the others.
 type Request struct {
-	Open   *Open   `cbor:",omitempty"`
+	Open *Open `cbor:",omitempty"`
+	// Survey finds out what the host has, and comes before each Update.
+	Survey bool    `cbor:",omitempty"`
 	Update *Update `cbor:",omitempty"`
 	Put    *Put    `cbor:",omitempty"`
 	Finish *Finish `cbor:",omitempty"`
@@ -40,12 +42,9 @@ type Open struct {
 	Under string
 }
 
-// Update makes the tree that of a manifest. The Reply asks for the Manifest, if that
-// was left out and the host lacks it, or else lists the files to Put.
-type Update struct {
-	Digest   string
-	Manifest []byte
-}
+// Update makes the tree that of a manifest, which is left out if the host has it. The
+// Reply lists the files to Put.
+type Update struct{ Manifest []byte }
 
 // Put is the next part of the needed files' contents, which follow each other with
 // nothing between them. The last one completes the Update.
@@ -67,7 +66,8 @@ type Read struct {
 type Reply struct {
 	Place Place `cbor:",omitempty"`
 
-	NeedManifest bool `cbor:",omitempty"`
+	// Has is the digest of the manifest that a Survey has found, if any.
+	Has string `cbor:",omitempty"`
 	// Need has indexes into the manifest.
 	Need []int `cbor:",omitempty"`
 	// Replaced is where the Update has moved ranks' files, if it has.

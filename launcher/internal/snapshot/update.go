@@ -61,13 +61,16 @@ func newUpdate(ctx context.Context, dir snapshotDir, tree, user string) (*update
 			u.old = cmp.Or(dir.reuse(ctx, tree, u.staging), &survey{manifest: &manifest{}})
 		}
 	}
+	if err == nil {
+		err = os.MkdirAll(tree, 0o755)
+	}
 	if err != nil {
 		return nil, err
 	}
 	if text, err := os.ReadFile(dir.meta("pending")); err == nil {
 		u.interrupted, _ = parseManifest(text) // if it is cut short, no file was touched
 	}
-	return u, os.MkdirAll(tree, 0o755)
+	return u, nil
 }
 
 func (u *update) path(e Entry) string { return u.tree + "/" + e.Path }
