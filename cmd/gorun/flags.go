@@ -112,7 +112,7 @@ func newTable(r *request) table {
 		}},
 		{title: "Sending your code", flags: []*flag{
 			{names: "--sync", set: constant(&o.Sync, true), added: true,
-				help: "Send the working directory to the hosts, less what git or `.gorunignore` ignores, and run in a snapshot of it."},
+				help: "Send the working directory to the hosts, except what git or `.gorunignore` ignores, and run in a snapshot of it."},
 			{names: "--fetch", arg: "PATTERN", set: list(&o.Fetch, whole), added: true,
 				help: "At the end, copy the ranks' files that match to `gorun-fetched/`: `'*.pt'`."},
 			{names: "--sync-dir", arg: "DIR", set: text(&o.SyncDir), added: true,
