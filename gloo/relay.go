@@ -25,7 +25,7 @@ type Relay struct {
 	server       *http.Server
 	port, secret string
 	store        *client
-	unpacker     unpacker
+	unpacker     *unpacker
 }
 
 // ListenRelay starts a relay. Send must deliver messages to a Peer's Receive in
@@ -39,9 +39,10 @@ func ListenRelay(send func([]byte)) (*Relay, error) {
 		return nil, fmt.Errorf("serve the rendezvous on loopback: %w", err)
 	}
 	r := &Relay{
-		port:   strconv.Itoa(listener.Addr().(*net.TCPAddr).Port),
-		secret: rand.Text(),
-		store:  newClient(send),
+		port:     strconv.Itoa(listener.Addr().(*net.TCPAddr).Port),
+		secret:   rand.Text(),
+		store:    newClient(send),
+		unpacker: new(unpacker),
 	}
 	r.server = &http.Server{
 		Handler:           http.HandlerFunc(r.serve),

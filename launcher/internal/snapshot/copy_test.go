@@ -31,7 +31,7 @@ func TestNothingIsWrittenThroughALink(t *testing.T) {
 	s.run(0, ":")
 	s.edit("rm dir file; mkdir dir; printf 1 >dir/file; printf 22 >file")
 	j := s.start()
-	sh(t, j.bringWhole("a", 3).Copy.Dir, "rm -r dir file; ln -s "+s.top+"/outside dir; ln -s "+s.top+"/outside/file file")
+	sh(t, j.bringWhole("a", 3).Dir, "rm -r dir file; ln -s "+s.top+"/outside dir; ln -s "+s.top+"/outside/file file")
 	s.edit("printf 333 >dir/file; printf 4444 >file")
 	j.retake()
 	j.bringWhole("a", 7)
@@ -52,7 +52,7 @@ func TestAHostThatJoinsLateGetsTheFilesAsTheyWere(t *testing.T) {
 	s := newSite(t, "echo old >file")
 	j := s.start()
 	s.edit("echo new >file")
-	wantEqual(t, "the file", sh(t, j.bring("a").Copy.Dir, "cat file"), "old")
+	wantEqual(t, "the file", sh(t, j.bring("a").Dir, "cat file"), "old")
 }
 
 func TestHostsThatShareAHomeGetOneCopy(t *testing.T) {
@@ -69,7 +69,7 @@ func TestHostsThatShareAHomeGetOneCopy(t *testing.T) {
 	total := int64(0)
 	for _, h := range j.hosts {
 		total += h.received.Load()
-		wantEqual(t, "the copy", describe(t, h.Copy.Dir), describe(t, s.code))
+		wantEqual(t, "the copy", describe(t, h.Dir), describe(t, s.code))
 	}
 	wantEqual(t, "the bytes sent", total, 1_200_000)
 
@@ -107,7 +107,7 @@ func TestAnInterruptedCopyIsNeverUsed(t *testing.T) {
 	t.Log("another host of the same job makes it anew")
 	j := s.start()
 	j.interrupt("b1")
-	dir := j.bringWhole("b2", 400_001).Copy.Dir
+	dir := j.bringWhole("b2", 400_001).Dir
 
 	t.Log("a restart's copy leaves no half file, and the next one mends it")
 	s.edit("printf 2 >a; head -c 400000 /dev/urandom >b")
@@ -151,12 +151,12 @@ func TestAHostThatWasGivenUpOnLeavesTheNextOnesCopyAlone(t *testing.T) {
 func TestARestartTakesTheUsersEditsAndKeepsTheRanksFiles(t *testing.T) {
 	s := newSite(t, "mkdir pkg out; for f in edited removed rewritten both pkg/module.py out/old; do echo sent $f >$f; done")
 	j := s.start()
-	dir := j.bring("a").Copy.Dir
+	dir := j.bring("a").Dir
 	sh(t, dir, `for f in checkpoint both clash out/new; do echo rank >$f; done; mkdir waiting pkg/__pycache__; : >pkg/__pycache__/module.cpython-312.pyc
 		cp -p rewritten ../.gorun/was; echo rank rewritten >rewritten; touch -r ../.gorun/was rewritten`)
 	s.edit("rm -r removed out; for f in edited both clash; do echo user >$f; done")
 	j.retake()
-	wantEqual(t, "the directory", j.bring("a").Copy.Dir, dir)
+	wantEqual(t, "the directory", j.bring("a").Dir, dir)
 	const show = "find . -type f | sort | xargs grep -H .; find . -type d -empty"
 	wantEqual(t, "the tree", sh(t, dir, show), `./both:user
 ./checkpoint:rank
@@ -197,8 +197,8 @@ func TestWhatRanksWroteStaysAndReachesNoOtherJob(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s := newSite(t, "echo user >file; ln -s file sent-link; mkdir old; : >old/empty")
 			bystander, writer := s.start(), s.start()
-			theirs := bystander.bringWhole("a", 5).Copy.Dir
-			dir := writer.bringWhole("a", 0).Copy.Dir
+			theirs := bystander.bringWhole("a", 5).Dir
+			dir := writer.bringWhole("a", 0).Dir
 			// The seal is later than any directory, as in a snapshot that has been reused.
 			sh(t, dir, `until [ ../.gorun/sealed -nt old ]; do touch ../.gorun/sealed; done; `+rank)
 			written := describe(t, dir)
@@ -222,12 +222,12 @@ func TestSnapshotsWithOnlyCachesDoNotPileUp(t *testing.T) {
 	var jobs []*testJob
 	for range 5 {
 		j := s.start()
-		sh(t, j.bring("a").Copy.Dir, "mkdir __pycache__ pkg/__pycache__; : >__pycache__/a.cpython-39.pyc; : >pkg/__pycache__/b.cpython-39.pyc.1402")
+		sh(t, j.bring("a").Dir, "mkdir __pycache__ pkg/__pycache__; : >__pycache__/a.cpython-39.pyc; : >pkg/__pycache__/b.cpython-39.pyc.1402")
 		jobs = append(jobs, j)
 	}
 	t.Log("a host that crashed counts as gone after a day")
 	jobs[0].hosts["a"].Host = NewHost(nil, nil)
-	sh(t, jobs[0].hosts["a"].Copy.Dir, "touch -t 200102030405 ../.gorun/users/* ../.gorun/manifest")
+	sh(t, jobs[0].hosts["a"].Dir, "touch -t 200102030405 ../.gorun/users/* ../.gorun/manifest")
 	for _, j := range jobs[1:] {
 		must(t, j.end())
 	}

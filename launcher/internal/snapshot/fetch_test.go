@@ -13,12 +13,12 @@ func TestFetchKeepsEachHostsFilesApart(t *testing.T) {
 	s := newSite(t, "mkdir out; echo sent >out/sent; echo sent >rewritten.pt")
 	j := s.start("out/", "*.pt")
 	for _, name := range []string{"a", "b"} {
-		sh(t, j.bring(name).Copy.Dir, "mkdir out/deep; head -c 700000 /dev/urandom >out/deep/large; : >out/empty; ln -s deep out/last; mkfifo out/pipe; echo "+name+
+		sh(t, j.bring(name).Dir, "mkdir out/deep; head -c 700000 /dev/urandom >out/deep/large; : >out/empty; ln -s deep out/last; mkfifo out/pipe; echo "+name+
 			" | tee rewritten.pt >unwanted; chmod 750 rewritten.pt")
 	}
 	must(t, j.end())
 	for name, h := range j.hosts {
-		want := slices.DeleteFunc(describe(t, h.Copy.Dir), func(line string) bool {
+		want := slices.DeleteFunc(describe(t, h.Dir), func(line string) bool {
 			return strings.HasPrefix(line, "/unwanted") || strings.HasPrefix(line, "/out/sent") || strings.HasPrefix(line, "/out/pipe")
 		})
 		got := describe(t, s.top+"/gorun-fetched/latest/"+name)
@@ -37,7 +37,7 @@ func TestFetchKeepsEachHostsFilesApart(t *testing.T) {
 func TestTheEndNamesASnapshotThatItCannotLookAt(t *testing.T) {
 	s := newSite(t, fmt.Sprintf("seq %d | xargs touch", lookLimit+1))
 	j := s.start()
-	dir := j.bring("a").Copy.Dir
+	dir := j.bring("a").Dir
 	must(t, j.end())
 	wantText(t, &j.log, "a: whatever the ranks wrote is kept in "+dir)
 
@@ -54,7 +54,7 @@ func TestFetchLeavesNoHalfFileAndNothingOutsideItsDirectory(t *testing.T) {
 	s := newSite(t, "mkdir ../outside")
 	j := s.start("*")
 	h := j.bring("a")
-	sh(t, h.Copy.Dir, "head -c 700000 /dev/zero >broken; echo whole >whole")
+	sh(t, h.Dir, "head -c 700000 /dev/zero >broken; echo whole >whole")
 	h.before = func(r Request) error {
 		if r.Read != nil && r.Read.Offset > 0 {
 			return errors.New("input/output error")

@@ -176,7 +176,7 @@ func (j *testJob) bringWhole(name string, bytes int64) *testHost {
 	t := j.site.t
 	t.Helper()
 	h := j.bring(name)
-	wantEqual(t, "the copy", describe(t, h.Copy.Dir), describe(t, j.site.code))
+	wantEqual(t, "the copy", describe(t, h.Dir), describe(t, j.site.code))
 	wantEqual(t, "the bytes sent", h.received.Load(), bytes)
 	return h
 }
@@ -192,7 +192,7 @@ func (j *testJob) end() error {
 	defer j.abandon()
 	var holders []Holder
 	for name, h := range j.hosts {
-		holders = append(holders, Holder{Hosts: []string{name}, Dir: h.Copy.Dir, Reach: h.reach})
+		holders = append(holders, Holder{Hosts: []string{name}, Dir: h.Dir, Reach: h.reach})
 	}
 	return j.End(context.Background(), holders)
 }
@@ -201,7 +201,7 @@ func (j *testJob) end() error {
 func (s *site) run(bytes int64, rank string) string {
 	s.t.Helper()
 	j := s.start()
-	dir := j.bringWhole("a", bytes).Copy.Dir
+	dir := j.bringWhole("a", bytes).Dir
 	sh(s.t, dir, rank)
 	must(s.t, j.end())
 	return dir
