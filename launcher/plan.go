@@ -161,7 +161,9 @@ func (p *Plan) planFallback() {
 // readOptions checks what needs no host, and reports all problems at once.
 func (p *Plan) readOptions() error {
 	o := &p.options
-	o.Command, o.Module = o.withPython(), false
+	command := o.withPython()
+	addedPython := len(command) == len(o.Command)+1
+	o.Command, o.Module = command, false
 	mpiErr := p.takeMPIArgs()
 	self, selfErr := os.Executable()
 	dir, dirErr := filepath.Abs(o.Dir)
@@ -171,7 +173,7 @@ func (p *Plan) readOptions() error {
 	_, filterErr := netprobe.ParseFilter(o.Interfaces)
 	p.output = output.Config{Prefix: o.Prefix, Timestamps: o.Timestamps, ShowRanks: o.ShowRanks, Dir: o.OutputDir, Environ: o.Environ}
 	p.spec = plan.Job{
-		Recipe: site.Recipe{Command: o.Command, Dir: dir, Interfaces: o.Interfaces, Bind: o.Bind, TFConfig: o.TFConfig, MaxRestarts: o.MaxRestarts},
+		Recipe: site.Recipe{Command: o.Command, AddedPython: addedPython, Dir: dir, Interfaces: o.Interfaces, Bind: o.Bind, TFConfig: o.TFConfig, MaxRestarts: o.MaxRestarts},
 		Transport: transport.Config{
 			Port: o.SSHPort, IdentityFile: o.IdentityFile, Client: o.SSHClient, RemoteShell: o.RemoteShell,
 			AgentPath: o.AgentPath, DisableCache: o.DisableCache, AwaitNames: o.StartTimeout != 0, Self: self, Environ: o.Environ,

@@ -193,7 +193,7 @@ func TestSlurmNodesWithoutGorunGetACopy(t *testing.T) {
 	c := newCluster(t, "a", "b")
 	c.StartSlurm()
 	for _, way := range []string{"--verbose", "--srun-args=--mpi=pmi2"} {
-		wantRanks(t, c.Head.Run("salloc", "-N2", "gorun", way, "hostname").Want(0), "a", "b")
+		wantRanks(t, c.Head.Run("salloc", "-N2", "gorun", way, "hostname").Want(0).WantNo("execve"), "a", "b")
 	}
 	// With the copy in the shared home, no step is spent on finding that out again.
 	steps := c.Head.Run("salloc", "-N2", "gorun", "printenv", "SLURM_STEP_ID").Want(0)

@@ -224,3 +224,9 @@ print(*map(e.get, "ROLE_NAME ROLE_RANK ROLE_WORLD_SIZE GROUP_WORLD_SIZE TORCH_NC
 	c.Gorun("doctor", "shwo.py").Want(1).WantStdout("Did you mean show.py?")
 	wantEqual(t, "the report", c.Head.Exists("L/r.json"), true)
 }
+
+func TestAScriptOnTheHostsPathAloneRunsByItself(t *testing.T) {
+	c := newCluster(t, "a")
+	c.Host("a").Sh(`mkdir /tmp/tools; printf '#!/bin/sh\necho itself\n' >/tmp/tools/tool.py; chmod +x /tmp/tools/tool.py`)
+	wantRanks(t, withEnv(c, []string{"PATH=/tmp/tools:" + cluster.Path})("-H", "a", "tool.py").Wait().Want(0), "itself")
+}

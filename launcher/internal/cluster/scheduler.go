@@ -54,7 +54,8 @@ func (e noGorunError) Error() string {
 
 // runStep runs a step and, if it had to copy gorun to the hosts first, another.
 func (c *Cluster) runStep(ctx context.Context, p *party, newStep func() *jobStep) error {
-	err := newStep().run(ctx, c, p)
+	first := newStep()
+	err := first.run(ctx, c, p)
 	if _, missing := errors.AsType[noGorunError](err); !missing || c.Plan.Scheduler.Login == nil {
 		return err
 	}
@@ -62,6 +63,7 @@ func (c *Cluster) runStep(ctx context.Context, p *party, newStep func() *jobStep
 	if err := c.deliver(ctx, p.hosts); err != nil {
 		return err
 	}
+	first.running.takeHeld() // its complaints no longer hold
 	return newStep().run(ctx, c, p)
 }
 

@@ -70,6 +70,10 @@ func Open(login []string, request Request) (*Host, Report, error) {
 	h.env = h.jobEnv(login)
 	env := h.env.List()
 	report := Report{MPI: h.MPI.report(h.Dir, h.env)}
+	// The script may be a program on the PATH of this host, though not of the launcher.
+	if h.AddedPython && !lookup.IsFile(lookup.Within(h.Dir, h.Command[1])) && lookup.Program(env, h.Dir, h.Command[1]) != "" {
+		h.Command = h.Command[1:]
+	}
 	if len(h.Command) > 0 {
 		_, report.Problems = hostinfo.CheckProgram(h.Dir, h.Command, env)
 	}

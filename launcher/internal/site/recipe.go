@@ -12,6 +12,9 @@ import "github.com/gorun/gorun/launcher/internal/environ"
 type Recipe struct {
 	Command []string
 	Dir     string
+	// AddedPython says that the user gave a script alone, and the command's first word
+	// is gorun's.
+	AddedPython bool
 
 	// Drop names variables that ranks on the launcher's own machine must not
 	// inherit from it.
