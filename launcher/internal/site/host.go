@@ -71,7 +71,7 @@ func Open(login []string, request Request) (*Host, Report, error) {
 	env := h.env.List()
 	report := Report{MPI: h.MPI.report(h.Dir, h.env)}
 	// The script may be a program on the PATH of this host, though not of the launcher.
-	if h.AddedPython && !lookup.IsFile(lookup.Within(h.Dir, h.Command[1])) && lookup.Program(env, h.Dir, h.Command[1]) != "" {
+	if h.AddedPython && len(h.Command) > 1 && !lookup.IsFile(lookup.Within(h.Dir, h.Command[1])) && lookup.Program(env, h.Dir, h.Command[1]) != "" {
 		h.Command = h.Command[1:]
 	}
 	if len(h.Command) > 0 {
