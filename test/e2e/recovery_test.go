@@ -88,7 +88,7 @@ func TestTimeLimitsSayWhatEachRankPrintedLast(t *testing.T) {
 			c := newCluster(t, "a", "b")
 			r := c.Gorun("-H", "a:2,b", flag, "8s", "sh", "-c", `test $RANK = 0 || { echo step $RANK; sleep 600; }`).Want(124)
 			wantSummary(t, r, flag, "rank 1 on a", "ago: step 1", "rank 2 on b", "ago: step 2")
-			r.WantNo("rank 0")
+			r.WantNo("rank 0 on a,").WantStderr("rank 0 on a exited with status 0")
 			c.AssertClean()
 		})
 	}

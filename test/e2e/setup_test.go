@@ -128,7 +128,8 @@ func TestSetupAndContainerUnderJsrun(t *testing.T) {
 	wantRanks(t, gorun("--setup", counted+"export PATH=/made:$PATH", "sh", "-c", `echo ${PATH%%:*} $JSM_NAMESPACE_RANK`).Want(0), "/made 0", "/made 1")
 	wantRuns(t, c, "a b")
 	c.MakeImage()
-	r := gorun("--container", cluster.Image, "--container-runtime", cluster.Tool(t, "apptainer/bin/apptainer"), "sh", "-c", `echo ${PATH%%:*} $JSM_NAMESPACE_RANK`)
+	r := gorun("--container", cluster.Image, "--container-runtime", cluster.Tool(t, "apptainer/bin/apptainer"),
+		"--container-args", "--bind /srv", "sh", "-c", `echo ${PATH%%:*} $JSM_NAMESPACE_RANK`)
 	wantRanks(t, r.Want(0), "/opt/image/bin 0", "/opt/image/bin 1")
 	c.AssertClean()
 }

@@ -109,7 +109,7 @@ func (t *tail) add(chunk []byte) bool {
 			found++
 		}
 	}
-	if t.limit > 1 && (t.frames != 0 || bytes.Contains(chunk, []byte(crashed))) {
+	if t.limit > 1 && (t.frames != 0 || t.mayBeginCrash() || bytes.Contains(chunk, []byte(crashed))) {
 		start = -1
 	} else if start >= 0 {
 		t.current, t.returned, t.redrawn = t.current[:0], false, false
@@ -155,6 +155,12 @@ func (t *tail) finishLine() {
 
 // crashed begins the report of Python's faulthandler.
 const crashed = "Fatal Python error: "
+
+// mayBeginCrash reports whether the unfinished line starts as that report does.
+func (t *tail) mayBeginCrash() bool {
+	n := min(len(t.current), len(crashed))
+	return n > 0 && string(t.current[:n]) == crashed[:n]
+}
 
 // crowdsOutCrash picks the lines of such a report that would push the place of the crash
 // out of the tail. It lists every thread, each with its innermost frame first, and then

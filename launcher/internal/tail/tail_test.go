@@ -47,3 +47,14 @@ func TestLastLineIsOfEitherStream(t *testing.T) {
 		}
 	}
 }
+
+func TestTheCrashIsFoundWhereverItsReportIsCut(t *testing.T) {
+	report := crashed + "Aborted\n\nCurrent thread 0x1 (most recent call first):\n  the place\n" + strings.Repeat("  a caller\n", 50)
+	for cut := range report {
+		r := New()
+		r.Add(true, []byte(report[:cut]))
+		if r.Add(true, []byte(report[cut:])); !slices.Contains(r.Stderr(), "  the place") {
+			t.Fatalf("cut after %q: %q", report[:cut], r.Stderr())
+		}
+	}
+}
