@@ -22,7 +22,8 @@ type Hub struct {
 	entered []bool
 	waiting int
 	left    int // the first rank to exit, or -1
-	failed  bool
+	// failed has the ranks that have been reported.
+	failed map[int]bool
 }
 
 // Peer is the hub's end of the connection to one host's Server.
@@ -32,11 +33,12 @@ type Peer struct {
 	send func([]byte)
 }
 
-// NewHub returns the hub of a job. It calls fail at most once, with no lock
-// held, when a rank aborts or leaves the others waiting. The status is the one
-// that the job should exit with, and why reads on from "rank 3 on host a".
+// NewHub returns the hub of a job. It calls fail, with no lock held, once for each
+// rank that aborts or leaves the others waiting. The first may be only a victim of a
+// later one. The status is the one that the job should exit with, and why reads on
+// from "rank 3 on host a".
 func NewHub(slots []hostfile.Slot, fail func(rank, status int, why string)) *Hub {
-	h := &Hub{fail: fail, hostOfRank: make([]int, len(slots)), entered: make([]bool, len(slots)), left: -1}
+	h := &Hub{fail: fail, hostOfRank: make([]int, len(slots)), entered: make([]bool, len(slots)), left: -1, failed: map[int]bool{}}
 	for _, slot := range slots {
 		h.hostOfRank[slot.Rank] = slot.HostIndex
 	}
@@ -87,8 +89,10 @@ func (p *Peer) Receive(message []byte) error {
 
 	h.mu.Lock()
 	f, err := h.apply(message[0], rank, body)
-	first := f != nil && !h.failed
-	h.failed = h.failed || first
+	first := f != nil && !h.failed[f.rank]
+	if first {
+		h.failed[f.rank] = true
+	}
 	h.mu.Unlock()
 
 	if first {

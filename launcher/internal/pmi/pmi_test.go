@@ -185,11 +185,25 @@ func TestRankThatLeavesFailsTheBarrier(t *testing.T) {
 		}
 		j.wantFailure("1 1 exited without reaching the MPI barrier")
 		waiter.exit()
-		j.await(msgAbort)
+		j.wantFailure("0 1 exited without calling MPI_Finalize")
+		j.await(msgExit)
 		if len(j.failures) > 0 {
-			t.Errorf("a second failure was reported: %s", <-j.failures)
+			t.Errorf("a rank was reported twice: %s", <-j.failures)
 		}
 	}
+}
+
+func TestAVictimsAbortDoesNotHideTheRankThatLeft(t *testing.T) {
+	j := newJob(t, "a", "b")
+	victim, leaver := j.start(0), j.start(1)
+	victim.say("cmd=abort exitcode=101")
+	j.wantFailure("0 101 called MPI_Abort")
+	leaver.exit()
+	j.await(msgExit)
+	if len(j.failures) == 0 {
+		t.Fatal("the rank that left was not reported")
+	}
+	j.wantFailure("1 1 exited without calling MPI_Finalize")
 }
 
 func TestLastWords(t *testing.T) {

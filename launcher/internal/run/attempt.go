@@ -72,6 +72,15 @@ func (r *Run) note(fact outcome.Fact) {
 	r.attempt.facts, r.attempt.fresh = append(r.attempt.facts, fact), true
 }
 
+// noteOf notes a rank's own failure. Thousands of ranks may lose a peer together, and
+// one more of those cannot change the blame.
+func (r *Run) noteOf(rank *outcome.Rank, fact outcome.Fact) {
+	fresh := r.attempt.fresh
+	if r.note(fact); r.state == Failing && rank.Victim() {
+		r.attempt.fresh = fresh
+	}
+}
+
 func (r *Run) decide(kind outcome.Kind, status int, message string) *outcome.Decision {
 	d := &outcome.Decision{Kind: kind, Status: status, Message: message}
 	r.note(outcome.Fact{At: r.now, What: d})
@@ -157,7 +166,7 @@ func (r *Run) rankAborted(in RankAborted) {
 		return
 	}
 	k.record.Words, in.Abort.Rank = outcome.ReadWords(in.Stderr), k.record
-	r.note(outcome.Fact{At: in.At, What: in.Abort})
+	r.noteOf(k.record, outcome.Fact{At: in.At, What: in.Abort})
 	if r.attempt.live[in.ID] != nil {
 		r.order(StopRanks{IDs: []int{in.ID}, Grace: r.config.Grace}) // MPI_Abort may return
 	}

@@ -45,15 +45,10 @@ func (f *fixed) step(in Input) {
 	}
 }
 
-func (f *fixed) exited(_ *rank, fact *outcome.Fact) {
+func (f *fixed) exited(k *rank, fact *outcome.Fact) {
 	a := f.run.attempt
 	if fact != nil {
-		fresh := a.fresh
-		f.run.note(*fact)
-		// Thousands of ranks may lose a peer together, and one more changes nothing.
-		if exit, ok := fact.What.(outcome.Exit); ok && f.run.state == Failing && exit.Rank.Victim() {
-			a.fresh = fresh
-		}
+		f.run.noteOf(k.record, *fact)
 	}
 	a.over = len(a.live) == 0
 }
