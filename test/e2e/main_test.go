@@ -28,7 +28,7 @@ const (
 func TestMain(m *testing.M) {
 	// Scenarios mostly wait, so more of them run at once than there are CPUs.
 	// A -parallel on the command line is parsed later, and wins.
-	if err := flag.Set("test.parallel", strconv.Itoa(2*runtime.NumCPU())); err != nil {
+	if err := flag.Set("test.parallel", strconv.Itoa(3*runtime.NumCPU())); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}

@@ -75,7 +75,14 @@ func emulate(t *testing.T, binary, machine string) {
 	}
 	gorun(nil, "--gloo", "-H", "a,b", "true").Want(1).WantStderr("x86_64", "--agent-path")
 
-	c.Host("a").WriteFile(cluster.GorunPath, "#!/bin/sh\nmkfifo guard\nexec "+qemu+" "+foreign+" _agent guarded 3<>guard\n", 0o755)
+	c.Host("a").WriteFile(cluster.GorunPath, `#!/usr/bin/python3
+import os, socket
+first, second = socket.socketpair()
+for end in first, second:
+    end.set_inheritable(True)
+os.dup2(first.fileno(), 3)
+os.execl("`+qemu+`", "qemu", "`+foreign+`", "_agent", "guarded")
+`, 0o755)
 	installCopy(t, c.Head.Path(cluster.GorunPath), c.Host("b"), cluster.GorunPath)
 	wantSameWeights(t, gorun(nil, "--gloo", "-H", "a:2,b", "python3", examples+"train.py").Want(0), 3)
 
