@@ -167,6 +167,7 @@ func TestTorchrunsGrowAndShrink(t *testing.T) {
 	a := torchrunPuppets(c.Host("a"), flags).AwaitPuppets(1)
 	b := torchrunPuppets(c.Host("b"), flags).AwaitPuppets(1)
 	b.Await("rank 1 of 2")
+	a.AwaitPuppets(2)
 	spare := torchrunPuppets(c.Host("c"), flags)
 	spare.Await("waits as a spare")
 	c.Host("b").Crash()
