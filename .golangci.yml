@@ -9,3 +9,4 @@ issues:
 
 run:
   allow-parallel-runners: true
+  build-tags: [frameworks]

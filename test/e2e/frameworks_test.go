@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -39,13 +38,6 @@ func wantOneJob(job *cluster.Process) {
 	job.Wait().Want(0).WantStdout("[0]<stdout>:rank 0 of 2: mean 1.5\n", "[1]<stdout>:rank 1 of 2: mean 1.5\n")
 }
 
-func needLargeFrameworks(t *testing.T) {
-	t.Helper()
-	if os.Getenv("GORUN_TEST_FRAMEWORKS") == "" {
-		t.Skip("test/frameworks runs this")
-	}
-}
-
 func TestFrameworkJAX(t *testing.T) {
 	overSSHAndSlurm(t, func(t *testing.T, start starter, inSlurm bool) {
 		wantOneJob(start(framework(t, "jax", "jax")...))
@@ -58,41 +50,6 @@ func TestFrameworkJAX(t *testing.T) {
 			}
 			wantEqual(t, "the coordinators differ", len(ports) > 1, true)
 		}
-	})
-}
-
-func TestFrameworkJAXUnderMpirun(t *testing.T) {
-	needLargeFrameworks(t)
-	eachMPI(t, []cluster.MPI{cluster.OpenMPI4, cluster.OpenMPI5, cluster.MPICH5}, cluster.Config{}, func(t *testing.T, c *cluster.Cluster, mpi cluster.MPI) {
-		wantOneJob(withEnv(c, slices.Concat(deadProxy, mpi.Env(t)), "--mpi", "--mpirun", mpi.Mpirun(t), "-H", "a,b")(framework(t, "jax", "jax")...))
-	})
-}
-
-// Other tests train with DDP in CI, over SSH and in Slurm.
-func TestFrameworkDDP(t *testing.T) {
-	needLargeFrameworks(t)
-	overSSHAndSlurm(t, func(t *testing.T, start starter, _ bool) { wantOneJob(start(framework(t, "torch", "ddp")...)) })
-}
-
-func TestFrameworkAccelerate(t *testing.T) {
-	needLargeFrameworks(t)
-	overSSHAndSlurm(t, func(t *testing.T, start starter, _ bool) {
-		wantOneJob(start(framework(t, "lightning", "accelerate")...))
-	})
-}
-
-func TestFrameworkTensorFlow(t *testing.T) {
-	needLargeFrameworks(t)
-	overSSHAndSlurm(t, func(t *testing.T, start starter, _ bool) {
-		wantOneJob(start(framework(t, "tensorflow", "tensorflow")...))
-	})
-}
-
-func TestFrameworkLightning(t *testing.T) {
-	needLargeFrameworks(t)
-	overSSHAndSlurm(t, func(t *testing.T, start starter, _ bool) {
-		wantOneJob(start(framework(t, "lightning", "lightning", "2")...))
-		start(framework(t, "lightning", "lightning", "1")...).Wait().Want(1).WantStderr("ValueError: You set", "num_nodes=1").WantNo("mean")
 	})
 }
 
