@@ -15,6 +15,10 @@ import (
 
 const dyingTorch = cluster.Source + "/test/bench/testdata/dying_torch.py"
 
+// torchRuns is large because the times fall into two groups. A rank that is ready before
+// rank 0 listens is refused, and PyTorch then sleeps for about half a second.
+const torchRuns = 21
+
 // A torchJob is one way to start that program.
 type torchJob struct {
 	name  string
@@ -64,7 +68,7 @@ func torchFirstStep(b *bench) {
 	alone := slices.Concat(env, []string{"WORLD_SIZE=2", "MASTER_ADDR=n1", "MASTER_PORT=29500"})
 	jobs := b.chosen(b.underGorun("gorun", env), b.onEachHost("Python", alone, "python", dyingTorch), b.underTorchrun(env))
 	times := make([][]float64, len(jobs))
-	for round := range min(b.repeats, 7) + 1 {
+	for round := range min(b.repeats, torchRuns) + 1 {
 		for i, j := range jobs {
 			if first, _ := b.firstSteps(j, 0); round > 0 { // the first round fills the caches
 				times[i] = append(times[i], first)
@@ -79,7 +83,7 @@ func torchFirstStep(b *bench) {
 }
 
 func torchRecovery(b *bench) {
-	env, restarts := b.torchEnv(), min(b.repeats, 5)
+	env, restarts := b.torchEnv(), min(b.repeats, torchRuns)
 	limit := fmt.Sprint("--max-restarts=", restarts)
 	medians := map[string]float64{}
 	for _, j := range b.chosen(b.underGorun("gorun", env, limit), b.underGorun("gorun --preload", env, limit, "--preload", "torch"), b.underTorchrun(env)) {
