@@ -68,7 +68,13 @@ var faults = map[string]func(*job) int{
 	},
 	"link cut": func(j *job) int {
 		j.startAndSettle()
-		pick(j.rng, j.All()...).Cut()
+		h := pick(j.rng, j.All()...)
+		h.Cut()
+		j.gorun.Wait()
+		// Slurm's daemon keeps its own PMIx directory until it can report the step's end.
+		// Everything else must go while the link is still down.
+		j.AssertClean(cluster.AllocationHolder, "/spmix_appdir_")
+		h.Restore()
 		return 1
 	},
 	"short outage": func(j *job) int {
