@@ -76,9 +76,12 @@ func (g *generation) startRanks(o run.StartRanks) {
 	g.mu.Lock()
 	g.unstarted += len(requests)
 	g.mu.Unlock()
-	for m, ranks := range requests {
+	// Rank 0's host is told first. PyTorch sleeps for about half a second in any rank
+	// that is ready before rank 0 listens.
+	byRank := func(a, b *member) int { return requests[a][0].Slot.Rank - requests[b][0].Slot.Rank }
+	for _, m := range slices.SortedFunc(maps.Keys(requests), byRank) {
 		m.host.used.Store(true)
-		m.host.Send(wire.Start{Layout: m.layout, PMI: g.pmi, Ranks: ranks, Preload: g.plan.Preload})
+		m.host.Send(wire.Start{Layout: m.layout, PMI: g.pmi, Ranks: requests[m], Preload: g.plan.Preload})
 	}
 	if reader != nil {
 		g.stopInput = c.stdin.feed(reader)
