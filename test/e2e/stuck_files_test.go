@@ -97,6 +97,25 @@ func TestAnotherJobsTemporaryFilesAreLeftAlone(t *testing.T) {
 	}
 }
 
+// The rank does what MPI_Init does, and is gone too soon for any periodic look.
+func TestSharedMemoryGoesWhenARankExitsRightAfterMPIInit(t *testing.T) {
+	const script = `exec 3>/dev/shm/mpich_shm_brief
+for request in "init pmi_version=1 pmi_subversion=1" barrier_in; do
+	echo "cmd=$request" >&"$PMI_FD" && read -r _ <&"$PMI_FD" || exit 1
+done
+exit 5`
+	for name, flags := range map[string][]string{
+		"gorun's PMI": {"--gloo"},
+		"Hydra's":     {"--mpi", "--mpirun", cluster.MPICH5.Mpirun(t)},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := newCluster(t, "a")
+			c.Gorun(append(flags, "-H", "a", "bash", "-c", script)...).Want(5)
+			c.AssertClean()
+		})
+	}
+}
+
 func TestOnlyGorunsOwnDirectoryGoesFromAnOddTMPDIR(t *testing.T) {
 	c, _ := onPower(t, summitNode, powerPrograms...)
 	system := c.Head.ReadFile("lsf.json")

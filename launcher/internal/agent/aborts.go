@@ -27,7 +27,7 @@ func (g *generation) catchAborts(p *process, socket *os.File) (*os.File, error) 
 	p.relayed = make(chan struct{})
 	go func() {
 		defer close(p.relayed)
-		pmi.Relay(ours, server, func(status int, why string) {
+		pmi.Relay(ours, server, g.litter.look, func(status int, why string) {
 			g.beforeAbort(p)
 			g.send(wire.Aborted{ID: p.id, Status: status, Why: why})
 		})

@@ -56,7 +56,8 @@ func (l *litter) watch() {
 }
 
 // look waits only briefly, as reading the map of a process that is stuck in a
-// driver can block. It is also called just before ranks are stopped.
+// driver can block. It is also called just before ranks are stopped, and at PMI
+// barriers: MPI_Init reaches one after it has made its files, and waits there.
 func (l *litter) look() {
 	const longest = time.Second
 	unknown, looked := l.unknown(), make(chan struct{})

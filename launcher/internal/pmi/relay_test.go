@@ -10,7 +10,8 @@ import (
 func TestRelayKeepsAbortsAloneFromTheServer(t *testing.T) {
 	const barrier, put = "cmd=barrier_in\n", "cmd=put kvsname=k key=cmd=abort value=1\n"
 	for request, want := range map[string]string{
-		barrier:                         "served " + barrier,
+		barrier:                         "held, served " + barrier,
+		"14    cmd=kvs-fence;":          "held, served 14    cmd=kvs-fence;",
 		put:                             "served " + put,
 		"cmd=abort exitcode=9\n":        "aborted 9 called MPI_Abort with code 9",
 		"cmd=abort exitcode=256\n":      "aborted 1 called MPI_Abort with code 256",
@@ -19,7 +20,7 @@ func TestRelayKeepsAbortsAloneFromTheServer(t *testing.T) {
 		rank, near := net.Pipe()
 		far, server := net.Pipe()
 		got := ""
-		go Relay(near, far, func(status int, why string) { got = fmt.Sprint("aborted ", status, " ", why) })
+		go Relay(near, far, func() { got = "held, " }, func(status int, why string) { got = fmt.Sprint("aborted ", status, " ", why) })
 		go func() {
 			_, _ = io.WriteString(rank, request)
 			_ = rank.Close()

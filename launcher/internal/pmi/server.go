@@ -17,6 +17,8 @@ const drainTime = 250 * time.Millisecond
 type Server struct {
 	// Aborting, if set before Serve, is called before a rank's MPI_Abort is passed on.
 	Aborting func(rank int)
+	// AtBarrier, if set before Serve, is called before a rank joins a barrier.
+	AtBarrier func()
 
 	name string
 	size int

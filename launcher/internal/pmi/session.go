@@ -94,6 +94,9 @@ func (c *session) answer(line string) (string, error) {
 		}
 		return noSuchKey, nil
 	case "barrier_in":
+		if s.AtBarrier != nil {
+			s.AtBarrier()
+		}
 		return c.barrier(), nil
 	case "finalize":
 		c.inMPI.Store(false)
