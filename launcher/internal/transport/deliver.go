@@ -104,12 +104,15 @@ func (c *courier) deliver(ctx context.Context, sh *shell, b *binary, dir string)
 if [ -h %[1]s ] || [ ! -O %[1]s ]; then echo it is a link or belongs to another user; false; else chmod 700 %[1]s; fi`, dir); err != nil {
 		return err
 	}
+	// The traps clean up after a launcher that goes away, so they come before the claim.
+	// Another host's claim is left for that host to remove.
+	cleanUp := quotef("rm -f %s; case $(ls -ld %[2]s 2>/dev/null) in *%[3]s*) rm -f %[2]s;; esac", part, claim, id)
+	_, _ = sh.runf("trap %s 0; trap exit HUP PIPE", cleanUp)
+	defer func() { _, _ = sh.run(cleanUp + "; trap - 0 HUP PIPE") }()
+
 	link, _ := sh.runf(`ln -s %s %[2]s 2>/dev/null; ls -ld %[2]s`, id, claim)
 	owner := strings.Trim(link[strings.LastIndexByte(link, ' ')+1:], `"'`)
-	cleanUp := quotef("rm -f %s", part)
-	if other, ok := c.deliveries.Load(owner); owner == id {
-		cleanUp += quotef(" %s", claim)
-	} else if ok {
+	if other, ok := c.deliveries.Load(owner); ok && owner != id {
 		select {
 		case <-other.(*delivery).done:
 		case <-ctx.Done():
@@ -119,9 +122,6 @@ if [ -h %[1]s ] || [ ! -O %[1]s ]; then echo it is a link or belongs to another 
 			return err
 		}
 	}
-	// The traps clean up after a launcher that goes away.
-	_, _ = sh.runf("trap %s 0; trap exit HUP PIPE", cleanUp)
-	defer func() { _, _ = sh.run(cleanUp + "; trap - 0 HUP PIPE") }()
 
 	if c.holds(sh, b, dir) {
 		return nil

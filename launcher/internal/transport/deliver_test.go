@@ -93,6 +93,17 @@ func TestACopyOnItsWayIsNotTakenForAScrap(t *testing.T) {
 	}
 }
 
+func TestAHangUpJustAfterTheClaimLeavesNothing(t *testing.T) {
+	s := newSite(t, logIn)
+	s.write("bin/ln", "#!/bin/sh\n/bin/ln \"$@\" && echo yes >claimed\nkill -HUP $PPID\n", 0o700)
+	if _, _, err := start(s.dialer(Config{}, 0), "n1"); err == nil || s.read("claimed") == "" {
+		t.Fatalf("the login did not end at its claim: %v", err)
+	}
+	if names := s.cacheEntries(); len(names) != 0 {
+		t.Errorf("the directory holds %q", names)
+	}
+}
+
 func TestOwnBinaryIsUsedOnlyIfItIsTheSame(t *testing.T) {
 	s := newSite(t, logIn)
 	self := s.install("opt/it's $(gorun)", 0)
