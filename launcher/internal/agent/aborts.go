@@ -43,7 +43,8 @@ func (g *generation) beforeAbort(p *process) {
 }
 
 // awaitAbort keeps an exit from overtaking an abort: MPI_Abort may return, and the
-// program then exit 0. The limit is for a child that keeps the socket open.
+// program then exit 0. Slurm's PMI-2 library exits 1, whatever the abort's code.
+// The limit is for a child that keeps the socket open.
 func (p *process) awaitAbort() {
 	if p.relayed != nil {
 		select {

@@ -169,7 +169,7 @@ func (g *generation) notStarted(p *process, err error) {
 
 func (g *generation) exited(p *process, status proctree.Status) {
 	a := g.agent
-	if status.Code == 0 {
+	if status.Code == 0 || status.Code == 1 {
 		p.awaitAbort()
 	}
 	exit := wire.Exit{ID: p.id, Status: status.Code, Signal: status.Signal, PeakMemory: status.PeakMemory,
