@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/gorun/gorun/launcher/internal/lookup"
+	"github.com/gorun/gorun/mpidetect/cmdline"
 )
 
 // A launcher is a program that starts several processes as one job. Its lists have spaces
@@ -16,11 +17,13 @@ type launcher struct {
 	programs, modules string
 	// verb is the subcommand that launches, if it has one.
 	verb string
-	// deliberate are the options that tell it of its peers, or that it has none. The
-	// user is pointed to the one in advice.
+	// deliberate are the options by which the user says that it is meant to run under each
+	// rank. The user is pointed to the one in advice.
 	deliberate, advice string
-	// hosts is the option for their number, which tells of peers unless it is 1.
-	hosts string
+	// nodes is the option for the number of its copies that make up one job.
+	nodes string
+	// configured says that a file on each host may give it that number.
+	configured bool
 	// count are the options for the number of processes, and byDefault is Call.PerHost without them.
 	count, byDefault string
 	// switches take no value, and pairs take two.
@@ -34,12 +37,12 @@ type launcher struct {
 var launchers = []launcher{
 	{
 		programs: "torchrun", modules: "torch.distributed.run torch.distributed.launch", python: true, prefix: "PET_",
-		deliberate: "standalone rdzv-endpoint master-addr node-rank", advice: "--standalone", hosts: "nnodes", count: "nproc-per-node nproc",
-		switches: "m module no-python run-path use-env virtual-local-rank",
+		deliberate: "standalone", advice: "--standalone", nodes: "nnodes", count: "nproc-per-node nproc",
+		switches: "standalone m module no-python run-path use-env virtual-local-rank",
 	},
 	{
 		programs: "accelerate accelerate-launch", modules: "accelerate.commands.launch accelerate.commands.accelerate_cli", verb: "launch", python: true,
-		deliberate: "num-machines machine-rank main-process-ip", advice: "--num_machines 1", count: "num-processes",
+		deliberate: "num-machines machine-rank main-process-ip", advice: "--num_machines 1", nodes: "num-machines", configured: true, count: "num-processes",
 		switches: "m module no-python cpu multi-gpu use-deepspeed use-fsdp q quiet debug",
 	},
 	{
@@ -49,7 +52,7 @@ var launchers = []launcher{
 	},
 	{
 		programs: "fabric", verb: "run", python: true,
-		deliberate: "num-nodes node-rank main-address", advice: "--num-nodes 1", count: "devices",
+		deliberate: "num-nodes node-rank main-address", advice: "--num-nodes 1", nodes: "num-nodes", count: "devices",
 	},
 	{
 		programs: "horovodrun", modules: "horovod.runner.launch",
@@ -57,8 +60,9 @@ var launchers = []launcher{
 		switches: "gloo mpi jsrun verbose tcp disable-cache autotune prefix-timestamp",
 	},
 	{
-		programs:   "mpirun mpiexec mpiexec.hydra mpirun.openmpi mpiexec.openmpi mpirun.mpich mpiexec.mpich orterun prterun",
-		deliberate: "H host hosts", advice: "-host localhost", count: "np n c N ppn npernode",
+		programs: "mpirun mpiexec mpiexec.hydra mpirun.openmpi mpiexec.openmpi mpirun.mpich mpiexec.mpich orterun prterun",
+		// An MPICH program starts an mpiexec with -pmi_args to serve its own MPI_Comm_spawn.
+		deliberate: "H host hosts pmi-args", advice: "-host localhost", count: "np n c N ppn npernode",
 		switches: "allow-run-as-root oversubscribe tag-output report-bindings use-hwthread-cpus l v q", pairs: "mca gmca prtemca pmixmca genv env",
 	},
 	{
@@ -77,16 +81,17 @@ func optionName(word string) string {
 }
 
 // recognise returns the launcher that argv runs, its name as typed and its arguments.
+// A launcher that is written in Python shows in a process listing as Python's script.
 func recognise(argv []string) (l *launcher, name string, args []string) {
 	name, args = filepath.Base(argv[0]), argv[1:]
 	matches := func(l launcher) bool { return among(l.programs, name) }
-	if lookup.IsPython(name) {
-		i := slices.IndexFunc(args, func(arg string) bool { return arg == "-m" || arg == "-c" || !strings.HasPrefix(arg, "-") })
-		if i < 0 || args[i] != "-m" || i+1 == len(args) {
-			return nil, "", nil
+	if cmdline.IsPython(name) {
+		call := cmdline.Python(args)
+		name, args = filepath.Base(call.Script), call.Args
+		if call.Module != "" {
+			name = call.Module
+			matches = func(l launcher) bool { return among(l.modules, name) }
 		}
-		name, args = args[i+1], args[i+2:]
-		matches = func(l launcher) bool { return among(l.modules, name) }
 	}
 	i := slices.IndexFunc(launchers, matches)
 	if i < 0 {
@@ -108,7 +113,7 @@ func (l *launcher) parse(args []string) (options map[string]string, program []st
 	options = map[string]string{}
 	for len(args) > 0 && strings.HasPrefix(args[0], "-") {
 		word, value, joined := strings.Cut(args[0], "=")
-		name, values := optionName(word), 1
+		name, values := l.unabbreviated(optionName(word)), 1
 		switch args = args[1:]; {
 		case name == "":
 			return options, args
@@ -126,28 +131,80 @@ func (l *launcher) parse(args []string) (options map[string]string, program []st
 	return options, args
 }
 
-// mistake returns the call that argv makes, unless that is no launcher's or is deliberate.
-func mistake(argv, environ []string) *Call {
+// unabbreviated returns the option that name stands for. Python's argparse takes any
+// unambiguous start of one, and --nnode and --nproc are common.
+func (l *launcher) unabbreviated(name string) string {
+	known := strings.Fields(strings.Join([]string{l.nodes, l.deliberate, l.count, l.switches}, " "))
+	if !l.python || len(name) < 2 || slices.Contains(known, name) {
+		return name
+	}
+	if i := slices.IndexFunc(known, func(option string) bool { return strings.HasPrefix(option, name) }); i >= 0 {
+		return known[i]
+	}
+	return name
+}
+
+// An invocation is a launcher's command line, taken apart.
+type invocation struct {
+	*launcher
+	// name is the launcher's, as typed.
+	name    string
+	options map[string]string
+	program []string
+}
+
+// read returns nil unless argv runs a launcher.
+func read(argv, env []string) *invocation {
+	if len(argv) == 0 {
+		return nil
+	}
 	l, name, args := recognise(argv)
 	if l == nil {
 		return nil
 	}
-	options, program := l.parse(args)
-	for _, entry := range environ {
+	in := &invocation{launcher: l, name: name}
+	in.options, in.program = l.parse(args)
+	for _, entry := range slices.Backward(env) {
 		if rest, ok := strings.CutPrefix(entry, l.prefix); ok && l.prefix != "" {
 			variable, value, _ := strings.Cut(rest, "=")
-			if option := optionName(strings.ToLower(variable)); options[option] == "" {
-				options[option] = value
+			if option := optionName(strings.ToLower(variable)); !in.has(option) {
+				in.options[option] = value
 			}
 		}
 	}
-	has := func(names string) bool {
-		return slices.ContainsFunc(strings.Fields(names), func(name string) bool { _, given := options[name]; return given })
-	}
+	return in
+}
+
+func (in *invocation) has(names string) bool {
+	return slices.ContainsFunc(strings.Fields(names), func(name string) bool {
+		_, given := in.options[name]
+		return given
+	})
+}
+
+// splits reports whether a job of so many ranks falls apart if each of them runs this.
+func (in *invocation) splits(ranks int) bool {
 	// Without a program it only prints its help or its version.
-	if len(program) == 0 || has(l.deliberate) || has(l.hosts) && options[l.hosts] != "1" && options[l.hosts] != "1:1" {
+	if len(in.program) == 0 {
+		return false
+	}
+	if in.has(in.nodes) {
+		text := in.options[in.nodes]
+		most, err := strconv.Atoi(text[strings.LastIndex(text, ":")+1:])
+		if err != nil || most > 1 {
+			return err == nil && most < ranks
+		}
+	}
+	return !in.has(in.deliberate)
+}
+
+// mistake returns the call that argv makes, unless that is no launcher's or is deliberate.
+func mistake(argv, environ []string) *Call {
+	in := read(argv, environ)
+	if in == nil || !in.splits(2) {
 		return nil
 	}
+	l, name, options, program, has := in.launcher, in.name, in.options, in.program, in.has
 	call := &Call{Launcher: name, Deliberate: l.advice, PerHost: l.byDefault, Program: program, Certain: true}
 	for option := range strings.FieldsSeq(l.count) {
 		if n, err := strconv.Atoi(options[option]); err == nil && n > 0 {

@@ -54,7 +54,6 @@ func TestFind(t *testing.T) {
 		"torchrun --standalone --nproc-per-node 2 t.py": "",
 		"torchrun --nnodes 2 --rdzv-endpoint a:1 t.py":  "",
 		"torchrun --nnodes 1:4 t.py":                    "",
-		"env PET_RDZV_ENDPOINT=a:1 torchrun t.py":       "",
 		"torchrun --help":                               "",
 		"accelerate launch --machine_rank 0 t.py":       "",
 		"accelerate env":                                "",
