@@ -57,7 +57,7 @@ func (p *Plan) schedulerRunner(ctx context.Context) walltime.Runner {
 		defer cancel()
 		var complaint strings.Builder
 		program := exec.CommandContext(ctx, cmp.Or(p.findTool(name), name), args...)
-		program.Env, program.Stderr, program.WaitDelay = p.options.Environ, &complaint, time.Second
+		program.Env, program.Stderr, program.WaitDelay = walltime.Environ(p.options.Environ), &complaint, time.Second
 		printed, err := program.Output()
 		if err != nil {
 			err = errors.New(strings.TrimSuffix(fmt.Sprintf("%s: %v: %.200s", name, err, strings.TrimSpace(complaint.String())), ": "))

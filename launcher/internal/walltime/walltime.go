@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -21,8 +22,8 @@ type Job struct {
 	// Limited says that it has a time limit, of which so much is Left.
 	Limited bool
 	Left    time.Duration
-	// Requeueable says that it is a Slurm batch job that allows that. It has been
-	// through so many Requeues, for whatever reason.
+	// Requeueable says that it is a running Slurm batch job that allows that. It has
+	// been through so many Requeues, for whatever reason.
 	Requeueable bool
 	Requeues    int
 }
@@ -42,7 +43,7 @@ func Read(env []string, run Runner) (Job, error) {
 	} else if index := cmp.Or(lookup.Value(env, "LSB_JOBINDEX"), "0"); index != "0" {
 		id += "[" + index + "]"
 	}
-	printed, err := run("bjobs", "-noheader", "-o", "time_left", id)
+	printed, err := run("bjobs", "-noheader", "-o", "runtimelimit run_time", id)
 	if err != nil {
 		return Job{}, err
 	}
@@ -55,12 +56,25 @@ func Requeue(env []string, run Runner) error {
 	return err
 }
 
-// slurmID names an array's task in full, as the last task's own id is the whole array's.
-func slurmID(env []string) string {
-	if array, task := lookup.Value(env, "SLURM_ARRAY_JOB_ID"), lookup.Value(env, "SLURM_ARRAY_TASK_ID"); array != "" && task != "" {
-		return array + "_" + task
+// Environ returns the environment for a Runner. SLURM_CLUSTERS would send scontrol to the
+// cluster that it names, where the job's id is another job's.
+func Environ(env []string) []string {
+	clusters, own := lookup.Value(env, "SLURM_CLUSTERS"), lookup.Value(env, "SLURM_CLUSTER_NAME")
+	if clusters == "" || own == "" {
+		return env
 	}
-	return lookup.Value(env, "SLURM_JOB_ID")
+	return append(slices.Clone(env), "SLURM_CLUSTERS="+own)
+}
+
+// slurmID names this job and no other. A job inherits the SLURM_ARRAY_ variables of an
+// array task that submitted it. So they count only for the one task that needs them,
+// whose own id also stands for its whole array.
+func slurmID(env []string) string {
+	id, task := lookup.Value(env, "SLURM_JOB_ID"), lookup.Value(env, "SLURM_ARRAY_TASK_ID")
+	if id != "" && task != "" && id == lookup.Value(env, "SLURM_ARRAY_JOB_ID") {
+		return id + "_" + task
+	}
+	return id
 }
 
 func readSlurm(printed string) (Job, error) {
@@ -70,17 +84,19 @@ func readSlurm(printed string) (Job, error) {
 	if times == nil || flags == nil {
 		return Job{}, fmt.Errorf("scontrol printed %.80q", printed)
 	}
-	job := Job{Requeueable: flags[1] != "0" && flags[3] != "0"}
+	// Slurm would also run a job again that has been cancelled, or that ended a while ago.
+	running := regexp.MustCompile(`(?m)^\s+JobState=RUNNING\b`).MatchString(printed)
+	job := Job{Requeueable: running && flags[1] != "0" && flags[3] != "0"}
 	job.Requeues, _ = strconv.Atoi(flags[2]) // they are digits
-	if limit, limited := slurmTime(times[2]); limited {
-		used, _ := slurmTime(times[1]) // clocks that differ make it INVALID at first
+	if limit, limited := clockTime(times[2]); limited {
+		used, _ := clockTime(times[1]) // clocks that differ make it INVALID at first
 		job.Limited, job.Left = true, limit-used
 	}
 	return job, nil
 }
 
-// slurmTime reads [days-]hours:minutes:seconds.
-func slurmTime(text string) (_ time.Duration, ok bool) {
+// clockTime reads [days-]hours:minutes:seconds.
+func clockTime(text string) (_ time.Duration, ok bool) {
 	if !strings.Contains(text, "-") {
 		text = "0-" + text
 	}
@@ -89,16 +105,29 @@ func slurmTime(text string) (_ time.Duration, ok bool) {
 	return (24*days+hours)*time.Hour + minutes*time.Minute + seconds*time.Second, err == nil
 }
 
-// readLSF reads hours:minutes and a letter. L is for a limit, E for a mere estimate,
-// and X for one that has been passed. A dash stands for neither.
+// readLSF reads the run limit and the time used, as in "1440.0 16038 second(s)". The limit
+// is in minutes, may name a host after a slash, and is a dash if there is none. A site
+// can have both printed as hours:minutes:seconds. The field time_left is of no use, as
+// it goes by the job's estimated run time where there is one.
 func readLSF(printed string) (Job, error) {
-	printed = strings.TrimSpace(printed)
-	if printed == "-" || strings.HasSuffix(printed, " E") || strings.HasSuffix(printed, " X") {
-		return Job{}, nil
+	if fields := strings.Fields(printed); len(fields) >= 2 {
+		if fields[0] == "-" {
+			return Job{}, nil
+		}
+		limit, limitOK := lsfTime(fields[0], "m")
+		used, usedOK := lsfTime(fields[1], "s")
+		if limitOK && usedOK {
+			return Job{Limited: true, Left: limit - used}, nil
+		}
 	}
-	var hours, minutes time.Duration
-	if _, err := fmt.Sscanf(printed, "%d:%d L", &hours, &minutes); err != nil {
-		return Job{}, fmt.Errorf("bjobs printed %.80q", printed)
+	return Job{}, fmt.Errorf("bjobs printed %.80q", strings.TrimSpace(printed))
+}
+
+func lsfTime(text, unit string) (_ time.Duration, ok bool) {
+	text, _, _ = strings.Cut(text, "/")
+	if strings.Contains(text, ":") {
+		return clockTime(text)
 	}
-	return Job{Limited: true, Left: hours*time.Hour + minutes*time.Minute}, nil
+	d, err := time.ParseDuration(text + unit)
+	return d, err == nil
 }
