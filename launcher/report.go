@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -17,6 +18,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/event"
 	"github.com/gorun/gorun/launcher/internal/outcome"
 	"github.com/gorun/gorun/launcher/internal/output"
+	"github.com/gorun/gorun/launcher/internal/reportfile"
 )
 
 // planReport is the plan in the report. It has no variable's value.
@@ -48,19 +50,38 @@ func (p *Plan) verdict(attempts []*outcome.Attempt, fallback bool) *outcome.Repo
 
 // reporter returns the reader that writes the report after the last attempt.
 func (p *Plan) reporter(log zerolog.Logger) event.Reader {
+	o := p.options
+	// Looking now shows later whether another job has written the file meanwhile. The
+	// job's start does not wait for that, as the file's server may hang.
+	find := sync.OnceValues(func() (reportfile.Target, error) { return reportfile.Find(o.ReportFile) })
+	go func() { _, _ = find() }()
+	patience := output.FilePatience
+	if fd := reportfile.OwnDescriptor(o.ReportFile); fd == 1 || fd == 2 {
+		patience = event.Forever // A slow reader of the console gets all of it.
+	}
 	var attempts []*outcome.Attempt
 	return event.Reader{
-		Name: "the report " + p.options.ReportFile, Patience: output.FilePatience,
+		Name: "the report " + o.ReportFile, Patience: patience,
 		Wants: func(e event.Event) bool { _, ok := e.(event.AttemptEnded); return ok },
 		Read: func(e event.Event) {
 			ended, ok := e.(event.AttemptEnded)
 			if !ok {
 				return
 			}
-			if attempts = append(attempts, ended.Attempt); ended.Last {
-				if err := writeReport(p.options, p.report(ended.Fallback), attempts); err != nil {
-					log.Warn().Msg(err.Error())
-				}
+			attempts = append(attempts, ended.Attempt)
+			if !ended.Last {
+				return
+			}
+			var kept string
+			target, err := find()
+			if err == nil {
+				kept, err = o.writeReport(target, p.verdict(attempts, ended.Fallback))
+			}
+			if kept != "" {
+				log.Warn().Msgf("something else wrote %s while this job ran, and that is now %s; give each job a --report of its own", o.ReportFile, kept)
+			}
+			if err != nil {
+				log.Warn().Msgf("cannot write the report %s: %v", o.ReportFile, err)
 			}
 		},
 	}
@@ -68,14 +89,11 @@ func (p *Plan) reporter(log zerolog.Logger) event.Reader {
 
 // ReportRefusal writes the report, if one was asked for, of a job that got no plan.
 func ReportRefusal(o Options, status int, why error) error {
+	if o.ReportFile == "" {
+		return nil
+	}
 	written := make(chan error, 1)
-	go func() {
-		if o.checkReportFile() != nil {
-			written <- nil // which is then among the reasons
-		} else {
-			written <- writeReport(o, nil, []*outcome.Attempt{refusal(status, why)})
-		}
-	}()
+	go func() { written <- o.reportRefusal(status, why) }()
 	select {
 	case err := <-written:
 		return err
@@ -84,44 +102,96 @@ func ReportRefusal(o Options, status int, why error) error {
 	}
 }
 
-func refusal(status int, why error) *outcome.Attempt {
-	now := time.Now()
-	return &outcome.Attempt{Started: now, Ended: now, Ending: &outcome.Ending{Kind: outcome.NotStarted, Status: status, Message: why.Error()}}
-}
-
-func writeReport(o Options, plan any, attempts []*outcome.Attempt) error {
-	if o.ReportFile == "" {
-		return nil
+func (o Options) reportRefusal(status int, why error) error {
+	target, err := o.reportTarget()
+	if err != nil {
+		return nil // That is then among the reasons for the refusal.
 	}
-	if o.reportsAmongLogs() {
-		_ = os.MkdirAll(filepath.Dir(o.ReportFile), 0o777) // a failure shows in the write
+	// In "gorun --report train.py", the flag has swallowed the program.
+	if len(o.Command) == 0 && target.Replaced() && holdsOtherText(target.Path) {
+		return fmt.Errorf("%s is no report, so it was left as it is", o.ReportFile)
 	}
-	if err := outcome.NewReport(o.Version, plan, attempts).Write(o.ReportFile); err != nil {
+	if _, err := o.writeReport(target, outcome.NewReport(o.Version, nil, []*outcome.Attempt{refusal(status, why)})); err != nil {
 		return fmt.Errorf("cannot write the report %s: %w", o.ReportFile, err)
 	}
 	return nil
 }
 
+// holdsOtherText reports whether a file has contents, and they do not begin as a report does.
+func holdsOtherText(path string) bool {
+	file, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer func() { _ = file.Close() }()
+	var first [1]byte
+	n, _ := file.Read(first[:])
+	return n == 1 && first[0] != '{'
+}
+
+func refusal(status int, why error) *outcome.Attempt {
+	now := time.Now()
+	return &outcome.Attempt{Started: now, Ended: now, Ending: &outcome.Ending{Kind: outcome.NotStarted, Status: status, Message: why.Error()}}
+}
+
+// writeReport returns what reportfile.Target.Write does.
+func (o Options) writeReport(target reportfile.Target, report *outcome.Report) (kept string, err error) {
+	data, err := report.JSON()
+	if err != nil {
+		return "", err
+	}
+	if o.reportsAmongLogs() {
+		_ = os.MkdirAll(filepath.Dir(o.ReportFile), 0o777) // A failure shows in the write.
+	}
+	return target.Write(data)
+}
+
 // checkReportFile finds out before a long job, rather than after it.
 func (o Options) checkReportFile() error {
-	path := o.ReportFile
-	info, err := os.Stat(path)
-	switch {
-	case path == "":
-		return nil
-	case err == nil && info.IsDir():
-		return fmt.Errorf("--report %s: that is a directory; name a file", path)
-	case err == nil && !info.Mode().IsRegular():
+	if o.ReportFile == "" {
 		return nil
 	}
+	_, err := o.reportTarget()
+	return err
+}
+
+// checkDetachedReport refuses a report that would go to a descriptor. A detached job keeps
+// none of its caller's, or whoever waits for the end of a pipe would wait for the job.
+func (o Options) checkDetachedReport() error {
+	if o.ReportFile == "" {
+		return nil
+	}
+	target, err := reportfile.Find(o.ReportFile)
+	if err != nil || target.Descriptor < 0 {
+		return nil // The job's own launcher checks a file, which may be on another machine.
+	}
+	return fmt.Errorf("--report %s: that is descriptor %d of this command, which a detached job does not keep; name a file of its own", o.ReportFile, target.Descriptor)
+}
+
+// reportTarget refuses a place where the report cannot be written.
+func (o Options) reportTarget() (reportfile.Target, error) {
+	target, err := reportfile.Find(o.ReportFile)
+	if err == nil && target.Replaced() {
+		err = o.checkReplaceable(target.Path)
+	}
+	if err != nil {
+		return target, fmt.Errorf("--report %s: %w", o.ReportFile, err)
+	}
+	return target, nil
+}
+
+func (o Options) checkReplaceable(path string) error {
+	if o.reportsAmongLogs() && output.IsLog(o.ReportFile) {
+		return errors.New("that is one of the logs of --output-filename; choose another name")
+	}
 	dir := filepath.Dir(path)
-	err = unix.Access(dir, unix.W_OK|unix.X_OK)
+	err := unix.Access(dir, unix.W_OK|unix.X_OK)
 	for errors.Is(err, fs.ErrNotExist) && o.reportsAmongLogs() && dir != filepath.Dir(dir) {
 		dir = filepath.Dir(dir)
 		err = unix.Access(dir, unix.W_OK|unix.X_OK)
 	}
 	if err != nil {
-		return fmt.Errorf("--report %s: cannot write in %s: %w", path, dir, err)
+		return fmt.Errorf("cannot write in %s: %w", dir, err)
 	}
 	return nil
 }

@@ -1,11 +1,7 @@
 package outcome
 
 import (
-	"crypto/rand"
 	"encoding/json"
-	"errors"
-	"os"
-	"path/filepath"
 	"strings"
 	"time"
 )
@@ -87,30 +83,8 @@ func (a *Attempt) result() result {
 	return r
 }
 
-// Write replaces the file at path in one step, so that a reader never sees part
-// of a report. A pipe or device, such as /dev/stdout, is written to instead.
-func (r *Report) Write(path string) error {
+// JSON is the report as it is stored.
+func (r *Report) JSON() ([]byte, error) {
 	data, err := json.MarshalIndent(r, "", "  ")
-	if err != nil {
-		return err
-	}
-	data = append(data, '\n')
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-		return os.WriteFile(path, data, 0)
-	}
-	if target, err := filepath.EvalSymlinks(path); err == nil {
-		path = target
-	}
-	part, err := os.OpenFile(filepath.Join(filepath.Dir(path), ".gorun-"+rand.Text()), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
-	if err != nil {
-		return err
-	}
-	_, err = part.Write(data)
-	if err = errors.Join(err, part.Sync(), part.Close()); err == nil {
-		err = os.Rename(part.Name(), path)
-	}
-	if err != nil {
-		_ = os.Remove(part.Name())
-	}
-	return err
+	return append(data, '\n'), err
 }

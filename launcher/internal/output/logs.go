@@ -43,9 +43,13 @@ type logDir struct {
 	// write, which leaves descriptors for the hosts' connections.
 	spare int
 
-	// messages is nil until the first event. mark is that file, wherever it is moved.
+	// claimed is set by the first event. mark describes the messages file, wherever it is
+	// moved, and pinned is that file while ranks run.
+	claimed bool
+	mark    fs.FileInfo
+	pinned  *os.File
+
 	messages *logFile
-	mark     fs.FileInfo
 	verdict  Verdict
 	attempts []*outcome.Attempt
 
@@ -126,12 +130,17 @@ func (d *logDir) end(id int) {
 			_ = streams[i].close()
 			streams[i].screen.w.(*logFile).release()
 		}
+		if len(d.streams) == 0 {
+			d.unpin()
+		}
 	}
 }
 
 // open returns a rank's files. The first rank of a new attempt moves the last
 // attempt's aside; a rank number that is opened twice in one attempt appends.
 func (d *logDir) open(slot hostfile.Slot, attempt int) *[2]logFile {
+	defer d.lock()()
+	d.pin()
 	if attempt > d.attempt {
 		d.setAside()
 		d.attempt = attempt
@@ -148,7 +157,7 @@ func (d *logDir) open(slot hostfile.Slot, attempt int) *[2]logFile {
 	for i, name := range streamNames {
 		f := &files[i]
 		f.dir, f.name, f.screen.w = d, filepath.Join(dir, name), f
-		f.create()
+		f.made = d.create(f.name) // A silent stream has a file too.
 	}
 	d.ranks[slot.Rank] = files
 	return files
@@ -180,10 +189,11 @@ func (d *logDir) check(err error) bool {
 type logFile struct {
 	screen screen
 	dir    *logDir
-	name   string   // within dir
-	file   *os.File // nil unless kept open
-	torn   bool     // a failed write left the file in the middle of a line
-	midway bool     // the file's last byte is no newline
+	name   string      // within dir
+	made   fs.FileInfo // tells it from another job's file of that name
+	file   *os.File    // nil unless kept open
+	torn   bool        // a failed write left the file in the middle of a line
+	midway bool        // the file's last byte is no newline
 }
 
 // Write never fails. It keeps trying after an error, since a full disk may be cleared.
@@ -202,11 +212,11 @@ func (f *logFile) Write(data []byte) (int, error) {
 
 func (f *logFile) append(data []byte) (int, error) {
 	if f.file == nil {
-		file, err := os.OpenFile(f.dir.at(f.name), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o666)
+		file, err := f.open()
 		if err != nil {
 			return 0, err
 		}
-		if f.dir.spare == 0 {
+		if f.dir.spare <= 0 {
 			n, err := file.Write(data)
 			return n, errors.Join(err, file.Close())
 		}
@@ -214,13 +224,6 @@ func (f *logFile) append(data []byte) (int, error) {
 		f.dir.spare--
 	}
 	return f.file.Write(data)
-}
-
-// create makes the file, so that a silent stream has one too.
-func (f *logFile) create() {
-	_, err := f.append(nil)
-	f.dir.check(err)
-	f.release()
 }
 
 func (f *logFile) release() {

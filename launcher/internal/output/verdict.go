@@ -2,7 +2,6 @@ package output
 
 import (
 	"fmt"
-	"os"
 	"strings"
 	"time"
 
@@ -10,6 +9,7 @@ import (
 
 	"github.com/gorun/gorun/launcher/internal/event"
 	"github.com/gorun/gorun/launcher/internal/outcome"
+	"github.com/gorun/gorun/launcher/internal/reportfile"
 	spelt "github.com/gorun/gorun/launcher/internal/visible"
 )
 
@@ -26,10 +26,8 @@ type Verdict func(attempts []*outcome.Attempt, fallback bool) *outcome.Report
 // begin runs before the first event is written, and not when the directory is made,
 // so that moving a large job's files does not hold up the start.
 func (d *logDir) begin() {
-	d.setRunAside()
-	d.messages = &logFile{dir: d, name: messagesFile}
-	d.messages.create()
-	d.mark, _ = os.Stat(d.at(messagesFile))
+	defer d.lock()()
+	d.messages = &logFile{dir: d, name: messagesFile, made: d.mark}
 }
 
 func (d *logDir) say(text string) {
@@ -45,9 +43,16 @@ func (d *logDir) noteMessage(m event.Message) {
 }
 
 func (d *logDir) noteAttempt(e event.AttemptEnded) {
-	if d.attempts = append(d.attempts, e.Attempt); e.Last {
-		report := d.verdict(d.attempts, e.Fallback)
-		d.say(fmt.Sprintf("the job has ended with status %d: %s", report.ExitCode, report.Outcome))
-		d.check(report.Write(d.at(verdictFile)))
+	d.attempts = append(d.attempts, e.Attempt)
+	if !e.Last {
+		return
+	}
+	defer d.unpin()
+	report := d.verdict(d.attempts, e.Fallback)
+	d.say(fmt.Sprintf("the job has ended with status %d: %s", report.ExitCode, report.Outcome))
+	data, err := report.JSON()
+	if d.check(err) {
+		defer d.lock()()
+		d.check(reportfile.Replace(d.at(verdictFile), data))
 	}
 }
