@@ -24,6 +24,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/inspect"
 	"github.com/gorun/gorun/launcher/internal/lookup"
 	"github.com/gorun/gorun/launcher/internal/netprobe"
+	"github.com/gorun/gorun/launcher/internal/ports"
 	"github.com/gorun/gorun/launcher/internal/preload"
 	"github.com/gorun/gorun/launcher/internal/proctree"
 	"github.com/gorun/gorun/launcher/internal/site"
@@ -82,6 +83,8 @@ type Agent struct {
 	scratch []string
 	// preloaded are Pythons that outlast a generation. It needs no lock.
 	preloaded preload.Pool
+	// chosenPorts are those that the user chose. It needs no lock.
+	chosenPorts ports.Claims
 	// snapshot is the job's, under --sync. It needs no lock.
 	snapshot *snapshot.Host
 	// entry is the latest wire.Enter, or nil. Inner is the agent in its container, once
@@ -204,7 +207,7 @@ func (a *Agent) obey(message any) error {
 	case wire.RunTool:
 		a.generation().runTool(m)
 	case wire.Input:
-		return a.generation().input(m)
+		a.generation().input(m)
 	case wire.Keys:
 		a.generation().typeKeys(m)
 	case wire.Resize:
@@ -236,6 +239,8 @@ func (a *Agent) answer(request any) any {
 		reply = m.Answer(context.Background())
 	case netprobe.Request:
 		reply = netprobe.Check(context.Background(), m)
+	case wire.ClaimPort:
+		err = a.chosenPorts.Take(m.Port, nil)
 	case wire.Survey:
 		reply, err = a.generation().survey(m)
 	case inspect.Request:
@@ -289,6 +294,7 @@ func (a *Agent) end() error {
 	g.litter.remove()
 	a.forgetTools()
 	a.snapshot.Close()
+	a.chosenPorts.Release()
 	if len(left) > 0 {
 		return fmt.Errorf("process %d and %d more did not die of SIGKILL", left[0].PID, len(left)-1)
 	}

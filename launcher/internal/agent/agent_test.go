@@ -15,6 +15,7 @@ import (
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/proctree"
 	"github.com/gorun/gorun/launcher/internal/site"
+	"github.com/gorun/gorun/launcher/internal/stdin"
 	"github.com/gorun/gorun/launcher/internal/wire"
 )
 
@@ -155,11 +156,11 @@ func TestASlowStartHoldsUpNoMessage(t *testing.T) {
 func TestAWholeWindowOfInputNeedsNoAnswer(t *testing.T) {
 	l := newLauncher(t, 1<<20, realProcesses)
 	l.start(1, "wc -c")
-	for range wire.InputWindow - 1 {
+	for range stdin.Window >> 16 {
 		l.conn.Send(wire.Input{ID: 1, Data: make([]byte, 64<<10)})
 	}
 	l.conn.Send(wire.Input{ID: 1})
-	if got, want := l.awaitLine(1), strconv.Itoa((wire.InputWindow-1)*64<<10); got != want {
+	if got, want := l.awaitLine(1), strconv.Itoa(stdin.Window); got != want {
 		t.Errorf("the rank read %s bytes of %s", got, want)
 	}
 }

@@ -36,8 +36,9 @@ type generation struct {
 	site  *site.Host
 	relay *gloo.Relay
 	pmi   *pmi.Server
-	// closed is set once its servers may send nothing more.
-	closed bool
+	// open ends once its servers may send nothing more.
+	open  context.Context
+	close context.CancelFunc
 
 	// tree is nil until a process starts.
 	tree Processes
@@ -66,6 +67,7 @@ type generation struct {
 
 func (a *Agent) newGeneration() *generation {
 	g := &generation{agent: a, processes: map[int]*process{}, termed: map[int]bool{}}
+	g.open, g.close = context.WithCancel(context.Background())
 	g.litter = litter{dir: sharedMemory, guard: a.host.Guard, processes: g.descendants}
 	return g
 }
@@ -115,15 +117,15 @@ func (g *generation) retire() {
 func (g *generation) send(message any) {
 	g.agent.mu.Lock()
 	defer g.agent.mu.Unlock()
-	if !g.closed {
+	if g.open.Err() == nil {
 		g.agent.conn.Send(message)
 	}
 }
 
 func (g *generation) closeServers() {
 	g.agent.mu.Lock()
-	open := !g.closed && g.site != nil
-	g.closed = true
+	open := g.open.Err() == nil && g.site != nil
+	g.close()
 	g.agent.mu.Unlock()
 	if open {
 		_ = g.relay.Close() // its clients have gone

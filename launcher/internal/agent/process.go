@@ -12,6 +12,7 @@ import (
 
 	"github.com/gorun/gorun/launcher/internal/hostinfo"
 	"github.com/gorun/gorun/launcher/internal/proctree"
+	"github.com/gorun/gorun/launcher/internal/stdin"
 	"github.com/gorun/gorun/launcher/internal/tty"
 	"github.com/gorun/gorun/launcher/internal/wire"
 )
@@ -24,8 +25,10 @@ type process struct {
 	rank *wire.Rank
 	// standIn is the one whose place a rank takes, or nil.
 	standIn *standIn
-	// input holds what has yet to be written to its standard input, if it has any.
-	input chan []byte
+	// input is nil unless it gets the launcher's standard input.
+	input *stdin.Writer
+	// env is what a rank is started with.
+	env []string
 	// gone is closed when it has exited, or could not be started.
 	gone chan struct{}
 	// relayed, if not nil, is closed after the rank's last request to a tool's PMI server.
@@ -105,8 +108,12 @@ func (g *generation) spawn(p *process, spec *proctree.Spec) error {
 	}
 	p.typeKeys(p.typed)
 	go func() {
-		g.exited(p, <-exits)
-		_ = ours.files[0].Close() // frees a write that waits, if there is one
+		status := <-exits
+		if p.input != nil && ours.keyboard == nil {
+			p.input.Stop()
+		}
+		g.exited(p, status)
+		_ = ours.files[0].Close()
 	}()
 	return nil
 }
@@ -205,38 +212,20 @@ func (g *generation) forget(p *process) {
 }
 
 // feed passes the launcher's input to a process that takes any.
-func (g *generation) feed(p *process, stdin *os.File) {
+func (g *generation) feed(p *process, pipe *os.File) {
 	if p.input == nil {
-		_ = stdin.Close()
+		_ = pipe.Close()
 		return
 	}
-	go func() {
-		defer func() { _ = stdin.Close() }()
-		for {
-			select {
-			case <-p.gone:
-				return
-			case data := <-p.input:
-				if _, err := stdin.Write(data); err != nil || len(data) == 0 {
-					return
-				}
-				g.agent.conn.Send(wire.InputTaken{ID: p.id})
-			}
-		}
-	}()
+	p.input.Start(pipe, func(n int) { g.agent.conn.Send(wire.InputTaken{ID: p.id, Bytes: n}) })
 }
 
-func (g *generation) input(m wire.Input) error {
+func (g *generation) input(m wire.Input) {
 	g.agent.mu.Lock()
 	defer g.agent.mu.Unlock()
-	if p := g.processes[m.ID]; p != nil {
-		select {
-		case p.input <- m.Data:
-		default:
-			return errors.New("more input than the window allows")
-		}
+	if p := g.processes[m.ID]; p != nil && p.input != nil {
+		p.input.Put(m.Data)
 	}
-	return nil
 }
 
 func isText(path string) bool {

@@ -9,9 +9,11 @@ import (
 	"github.com/gorun/gorun/launcher/internal/environ"
 	"github.com/gorun/gorun/launcher/internal/health"
 	"github.com/gorun/gorun/launcher/internal/lookup"
+	"github.com/gorun/gorun/launcher/internal/nested"
 	"github.com/gorun/gorun/launcher/internal/pmi"
 	"github.com/gorun/gorun/launcher/internal/proctree"
 	"github.com/gorun/gorun/launcher/internal/site"
+	"github.com/gorun/gorun/launcher/internal/stdin"
 	"github.com/gorun/gorun/launcher/internal/wire"
 )
 
@@ -31,7 +33,7 @@ func (g *generation) startRanks(m wire.Start) error {
 		r := &m.Ranks[i]
 		p := &process{id: r.ID, rank: r, standIn: a.standIns.byID[r.Claim], gone: make(chan struct{})}
 		if r.Stdin {
-			p.input = make(chan []byte, wire.InputWindow)
+			p.input = stdin.NewWriter()
 		}
 		g.processes[p.id], ranks[i] = p, p
 	}
@@ -60,6 +62,7 @@ func (g *generation) startRanks(m wire.Start) error {
 			}
 		}
 		a.conn.Send(started)
+		g.watchForLaunchers(ranks, started.PIDs)
 	})
 	return nil
 }
@@ -102,7 +105,30 @@ func (g *generation) startRank(p *process, layout site.Layout, started *wire.Sta
 	}
 	started.Notes, started.Warnings = addNew(started.Notes, launch.Notes), addNew(started.Warnings, launch.Warnings)
 	spec.Args, spec.Env, spec.CPUs = launch.Args, launch.Env.List(), launch.CPUs
+	p.env = spec.Env
 	return g.spawn(p, &spec)
+}
+
+// watchForLaunchers tells the launcher of ranks that start a separate job.
+func (g *generation) watchForLaunchers(ranks []*process, pids map[int]int) {
+	var watched []nested.Rank
+	for _, p := range ranks {
+		if pids[p.id] != 0 {
+			watched = append(watched, nested.Rank{ID: p.id, PID: pids[p.id], Env: p.env})
+		}
+	}
+	if watched == nil || g.site.Torchrun != nil || ranks[0].rank.Slot.Size == 1 {
+		return
+	}
+	descendants := func() []proctree.Process {
+		g.examining.RLock()
+		defer g.examining.RUnlock()
+		if g.open.Err() != nil {
+			return nil // Its tree may be closed, or another generation's.
+		}
+		return g.descendants()
+	}
+	go nested.Watch(g.open, watched, ranks[0].rank.Slot.Size, descendants, func(found nested.Found) { g.send(found) })
 }
 
 // inheritFiles gives a rank the descriptors that its stand-in was given.

@@ -91,11 +91,8 @@ func (p *process) typeKeys(keys []byte) {
 		p.typed = append(p.typed, keys...)
 	case p.streams.keyboard != nil:
 		p.streams.keyboard.Type(keys)
-	default: // it has a pipe after all, which only the rank that --stdin names reads
-		select {
-		case p.input <- bytes.TrimSuffix(keys, []byte{tty.EndOfInput}):
-		default:
-		}
+	case p.input != nil: // It has a pipe after all, which only the rank that --stdin names reads.
+		p.input.Put(bytes.TrimSuffix(keys, []byte{tty.EndOfInput}))
 	}
 }
 

@@ -24,6 +24,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/plan"
 	"github.com/gorun/gorun/launcher/internal/proctree"
 	"github.com/gorun/gorun/launcher/internal/run"
+	"github.com/gorun/gorun/launcher/internal/stdin"
 	"github.com/gorun/gorun/launcher/internal/transport"
 	"github.com/gorun/gorun/launcher/internal/tty"
 	"github.com/gorun/gorun/launcher/internal/wire"
@@ -62,8 +63,9 @@ type Cluster struct {
 	lasting context.Context
 	hangUp  context.CancelFunc
 	// reach starts agents that do not depend on any generation.
-	reach     reach
-	stdin     input
+	reach reach
+	// stdin is nil if the job has no input.
+	stdin     *stdin.Feeder
 	spares    spares
 	snapshots snapshots
 	entries
@@ -103,8 +105,13 @@ type Cluster struct {
 // New contacts no host.
 func New(config Config) *Cluster {
 	c := &Cluster{Config: config, hosts: map[string]*host{}, agents: map[*host]bool{}, tools: map[*tool]bool{}, warned: map[string]bool{},
-		self: config.Plan.TaskGorun(), stdin: input{from: config.Stdin}}
+		self: config.Plan.TaskGorun()}
 	c.lasting, c.hangUp = context.WithCancel(context.Background())
+	if user := tty.Of(c.Stdin); user != nil {
+		c.stdin = stdin.NewFeeder(c.lasting, user)
+	} else if c.Stdin != nil {
+		c.stdin = stdin.NewFeeder(c.lasting, c.Stdin)
+	}
 	if c.Terminals != nil {
 		c.followSize()
 		if user := tty.Of(c.Stdin); user != nil {

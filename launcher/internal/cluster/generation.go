@@ -34,8 +34,10 @@ type generation struct {
 	tasks        sync.WaitGroup
 	// printing counts the ranks whose last output has yet to be published.
 	printing sync.WaitGroup
-	// stopInput, if set, returns once standard input no longer goes to a rank.
-	stopInput func()
+	// reader is the rank that gets standard input through a pipe, or nil.
+	reader atomic.Pointer[rank]
+	// nested counts the ranks that have started a separate job.
+	nested atomic.Int64
 	// toolsEnded is set once a tool's exit is gorun's own doing.
 	toolsEnded atomic.Bool
 
@@ -112,8 +114,8 @@ func (g *generation) clear(how run.Clear) run.Cleared {
 	g.tasks.Wait()
 	members := g.allMembers()
 	g.finish(members)
-	if g.stopInput != nil {
-		g.stopInput()
+	if g.reader.Swap(nil) != nil {
+		c.stdin.Attach(nil)
 	}
 	cleared := run.Cleared{Last: map[int]run.LastWords{}}
 	if how.Look {

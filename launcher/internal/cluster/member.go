@@ -10,6 +10,7 @@ import (
 	"github.com/gorun/gorun/gloo"
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/fleet"
+	"github.com/gorun/gorun/launcher/internal/nested"
 	"github.com/gorun/gorun/launcher/internal/pmi"
 	"github.com/gorun/gorun/launcher/internal/run"
 	"github.com/gorun/gorun/launcher/internal/site"
@@ -115,8 +116,13 @@ func (m *member) receive(frame wire.Frame) error {
 	case wire.Started:
 		g.started(m, message)
 	case wire.InputTaken:
-		if r := g.rank(message.ID); r != nil {
-			return r.tookInput()
+		if r := g.reader.Load(); r != nil && r.source.ID == message.ID {
+			g.cluster.stdin.Read(message.Bytes)
+		}
+	case nested.Found:
+		// One rank alone may run a job of its own, such as an evaluation after training.
+		if r := g.rank(message.ID); r != nil && g.nested.Add(1) == 2 {
+			g.cluster.Tell(run.Overruled{Status: 1, Why: fmt.Sprintf("rank %d on %s, like another rank before it, %s", r.number.Load(), m.host.name, message.Why)})
 		}
 	case wire.Abandoned:
 		g.cluster.Tell(run.StandInKilled{ID: message.ID, At: frame.Sent})

@@ -75,11 +75,29 @@ func (g *generation) getReady(planned []hostfile.Slot) ([]hostfile.Slot, error) 
 			return nil, err
 		}
 	}
+	if err := g.member(placed.slots[0].Host).claimChosenPorts(ctx).Err(); err != nil {
+		return nil, err
+	}
 	g.claims = placed.claims
 	if g.store.Reset(placed.slots); placed.servePMI || g.plan.StandIns.BesidePMI {
 		g.servePMI(c.newName(), placed.slots)
 	}
 	return placed.slots, nil
+}
+
+// claimChosenPorts is for rank 0's host. It comes before any rank starts anywhere, as the
+// others would join whichever job listens on such a port.
+func (m *member) claimChosenPorts(ctx context.Context) fleet.Problems {
+	ctx, cancel := m.g.cluster.startTimeout(ctx)
+	defer cancel()
+	for _, chosen := range m.g.plan.ChosenPorts() {
+		_, err := fleet.Call[wire.Reply](ctx, m.host.Agent, wire.ClaimPort{Port: chosen.Port})
+		if problems := m.host.problem(err); problems != nil {
+			problems[0].Remedy = "choose another in " + chosen.Variable + ", or give --unset " + chosen.Variable + " to have gorun pick a free one"
+			return problems
+		}
+	}
+	return nil
 }
 
 // connect returns a member for each target, in order. It reaches only the hosts

@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -29,8 +28,6 @@ type rank struct {
 	// status is its exit status once over is set.
 	status atomic.Int64
 	over   atomic.Bool
-	// inputTaken has a value for each wire.InputTaken. It is nil if it has no input.
-	inputTaken chan struct{}
 
 	mu sync.Mutex
 	// stopped is set when it is told to stop, and silent when its output has ended.
@@ -62,8 +59,8 @@ func (g *generation) startRanks(o run.StartRanks) {
 		reads := source.Slot.Rank == c.Plan.Stdin.Rank
 		if (reads || !c.Plan.Stdin.Only) && c.keyboard.add(r, reads) {
 			request.Terminal.Streams[0], request.Stdin = true, reads
-		} else if reads && g.stopInput == nil && c.Stdin != nil {
-			request.Stdin, r.inputTaken, reader = true, make(chan struct{}, wire.InputWindow), r
+		} else if reads && g.reader.Load() == nil && c.stdin != nil {
+			request.Stdin, reader = true, r
 		}
 		g.mu.Lock()
 		g.ranks[source.ID], g.byNumber[source.Slot.Rank] = r, r
@@ -84,7 +81,8 @@ func (g *generation) startRanks(o run.StartRanks) {
 		m.host.Send(wire.Start{Layout: m.layout, PMI: g.pmi, Ranks: requests[m], Preload: g.plan.Preload})
 	}
 	if reader != nil {
-		g.stopInput = c.stdin.feed(reader)
+		g.reader.Store(reader)
+		c.stdin.Attach(func(data []byte) { reader.host.Send(wire.Input{ID: reader.source.ID, Data: data}) })
 	}
 	if c.Plan.Stdin.Rank >= 0 {
 		c.keyboard.listen(c.lasting)
@@ -200,18 +198,6 @@ func (r *rank) exited(m wire.Exit, at time.Time) {
 
 func (r *rank) aborted(status int, why string, at time.Time) {
 	r.g.cluster.Tell(run.RankAborted{ID: r.source.ID, At: at, Abort: outcome.Abort{Status: status, Why: why}, Stderr: r.tail.Stderr()})
-}
-
-func (r *rank) tookInput() error {
-	if r.inputTaken == nil {
-		return nil // they were keys, which need no window
-	}
-	select {
-	case r.inputTaken <- struct{}{}:
-		return nil
-	default:
-		return errors.New("it took more input than it was sent")
-	}
 }
 
 func (r *rank) record() *outcome.Rank {

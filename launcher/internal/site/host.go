@@ -13,6 +13,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/hostinfo"
 	"github.com/gorun/gorun/launcher/internal/lookup"
 	"github.com/gorun/gorun/launcher/internal/netprobe"
+	"github.com/gorun/gorun/launcher/internal/ports"
 	"github.com/gorun/gorun/launcher/internal/task"
 )
 
@@ -39,7 +40,7 @@ type Report struct {
 	// Python is where the host finds Recipe.Python.
 	Python  string
 	Network netprobe.Info
-	// Ports were free: as many as portsWanted, in its order.
+	// Ports have been claimed: as many as portsWanted, in its order.
 	Ports []int
 	GPUs  []string
 	CPUs  int
@@ -58,6 +59,7 @@ type Host struct {
 	nccl       ncclChoice
 	// responder is nil for a job that is Alone.
 	responder *netprobe.Responder
+	ports     ports.Claims
 	notes     []string
 }
 
@@ -86,10 +88,12 @@ func Open(login []string, request Request) (*Host, Report, error) {
 		report.GPUs, report.CPUs = hostinfo.GPUs(h.inherited().List()), runtime.NumCPU()
 	}
 	var err error
-	if report.Ports, err = freePorts(h.portsWanted()); err != nil {
-		return nil, report, err
+	report.Ports, err = h.ports.Pick(h.portsWanted())
+	if err == nil {
+		report.Network, err = h.openNetwork()
 	}
-	if report.Network, err = h.openNetwork(); err != nil {
+	if err != nil {
+		h.Close()
 		return nil, report, err
 	}
 	h.checkInterfaces(&report)
@@ -107,8 +111,9 @@ func (h *Host) openNetwork() (info netprobe.Info, err error) {
 	return h.responder.Info(), nil
 }
 
-// Close stops answering the other hosts' probes.
+// Close stops answering the other hosts' probes, and gives up the Report's ports.
 func (h *Host) Close() {
+	h.ports.Release()
 	if h.responder != nil {
 		h.responder.Close()
 	}

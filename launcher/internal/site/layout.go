@@ -52,8 +52,7 @@ func (r *Recipe) shared(restarts int, slots []hostfile.Slot, master *Peer) []str
 		"MASTER_ADDR="+master.Link.Address, "MASTER_PORT="+strconv.Itoa(master.Report.Ports[0]),
 		"GROUP_WORLD_SIZE="+strconv.Itoa(hosts), "TORCHELASTIC_MAX_RESTARTS="+strconv.Itoa(r.MaxRestarts),
 		"GORUN_RESTART_COUNT="+strconv.Itoa(restarts), "TORCHELASTIC_RESTART_COUNT="+strconv.Itoa(restarts))
-	users := environ.From(slices.Concat(r.Forward, r.Set))
-	users.Remove(r.Unset...)
+	users := r.usersVariables()
 	for _, name := range []string{"MASTER_ADDR", "MASTER_PORT"} {
 		if users[name] != "" {
 			shared[name] = users[name]

@@ -1,17 +1,20 @@
 package site
 
 import (
-	"fmt"
-	"math/rand/v2"
+	"cmp"
+	"net"
 	"slices"
-	"syscall"
+	"strconv"
+	"strings"
+
+	"github.com/gorun/gorun/launcher/internal/environ"
 )
 
 // portsWanted counts a host's ports: the master's, then one for each rank under
 // TFConfig, and last the one for JAX's coordinator.
 func (r Request) portsWanted() int {
 	n := 1
-	if r.TFConfig {
+	if r.TFConfig || r.TFGuessed {
 		n += r.Host.Slots
 	}
 	if r.JAX {
@@ -20,38 +23,39 @@ func (r Request) portsWanted() int {
 	return n
 }
 
-// freePorts picks from below the range that Linux gives to outgoing
-// connections, one of which could otherwise take a port before its rank does.
-func freePorts(n int) ([]int, error) {
-	const lowest, highest = 20000, 32767
-	var ports []int
-	var err error
-	for tries := 0; len(ports) < n; tries++ {
-		if tries > 100+10*n {
-			return nil, fmt.Errorf("found no free port from %d to %d: %w", lowest, highest, err)
-		}
-		port := lowest + rand.IntN(highest-lowest+1)
-		if err = tryPort(port); err == nil && !slices.Contains(ports, port) {
-			ports = append(ports, port)
-		}
-	}
-	return ports, nil
+// ChosenPort is a port on rank 0's host that the user has set in a variable.
+type ChosenPort struct {
+	Variable string
+	Port     int
 }
 
-// tryPort binds a port on every address. It does not listen, so that a job on
-// one machine never opens a port to the network.
-func tryPort(port int) error {
-	syscall.ForkLock.RLock() // no child may inherit the socket
-	defer syscall.ForkLock.RUnlock()
-	var address syscall.Sockaddr = &syscall.SockaddrInet6{Port: port}
-	fd, err := syscall.Socket(syscall.AF_INET6, syscall.SOCK_STREAM, 0)
-	if err == nil {
-		_ = syscall.SetsockoptInt(fd, syscall.IPPROTO_IPV6, syscall.IPV6_V6ONLY, 0)
-	} else if fd, err = syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM, 0); err == nil {
-		address = &syscall.SockaddrInet4{Port: port}
-	} else {
-		return err
+// usersVariables returns those that the user gave the ranks.
+func (r *Recipe) usersVariables() environ.Env {
+	env := environ.From(slices.Concat(r.Forward, r.Set))
+	env.Remove(r.Unset...)
+	return env
+}
+
+// ChosenPorts returns the ports that rank 0's host must claim, beyond those of its Report.
+func (r *Recipe) ChosenPorts() (chosen []ChosenPort) {
+	if r.Torchrun != nil {
+		return nil // The command line names the port, and the torchrun of node 0 claims it.
 	}
-	defer func() { _ = syscall.Close(fd) }()
-	return syscall.Bind(fd, address)
+	env := r.usersVariables()
+	add := func(variable, value string) {
+		if port, err := strconv.ParseUint(strings.TrimSpace(value), 10, 16); err == nil && port > 0 {
+			chosen = append(chosen, ChosenPort{variable, int(port)})
+		}
+	}
+	// With this variable rank 0 serves no store, and joins one that is meant to be there.
+	if env["TORCHELASTIC_USE_AGENT_STORE"] != "True" {
+		add("MASTER_PORT", env["MASTER_PORT"])
+	}
+	variable := "JAX_COORDINATOR_PORT"
+	_, inAddress, _ := net.SplitHostPort(env["JAX_COORDINATOR_ADDRESS"])
+	if inAddress != "" {
+		variable = "JAX_COORDINATOR_ADDRESS"
+	}
+	add(variable, cmp.Or(inAddress, env[variable]))
+	return chosen
 }

@@ -41,6 +41,8 @@ type Recipe struct {
 	TFConfig    bool
 	JAX         bool
 	MaxRestarts int
+	// TFGuessed sets TF_CONFIG as TFConfig does, but leaves every rank all of its host's GPUs.
+	TFGuessed bool
 
 	MPI   MPI
 	Slurm Slurm

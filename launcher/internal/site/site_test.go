@@ -173,15 +173,3 @@ func TestCompareSaysEachThingOnce(t *testing.T) {
 		t.Error(diff, err)
 	}
 }
-
-func TestAPortInUseOnAnyAddressIsNotFree(t *testing.T) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	port := listener.Addr().(*net.TCPAddr).Port
-	if tryPort(port) == nil {
-		t.Error("it was taken for free")
-	}
-	_ = listener.Close()
-}

@@ -10,6 +10,7 @@ import (
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/environ"
 	"github.com/gorun/gorun/launcher/internal/hostinfo"
+	"github.com/gorun/gorun/launcher/internal/ports"
 )
 
 // Torchrun is the part of a Recipe for ranks that are one host's share of a job, and
@@ -64,9 +65,11 @@ func (h *Host) imitateTorchrun(env environ.Env, slot hostfile.Slot) {
 
 // FreePort returns one on which a rank of this machine could listen just now.
 func FreePort() (int, error) {
-	ports, err := freePorts(1)
+	var claims ports.Claims
+	defer claims.Release()
+	picked, err := claims.Pick(1)
 	if err != nil {
 		return 0, err
 	}
-	return ports[0], nil
+	return picked[0], nil
 }

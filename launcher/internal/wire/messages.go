@@ -8,6 +8,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/health"
 	"github.com/gorun/gorun/launcher/internal/hostinfo"
 	"github.com/gorun/gorun/launcher/internal/inspect"
+	"github.com/gorun/gorun/launcher/internal/nested"
 	"github.com/gorun/gorun/launcher/internal/netprobe"
 	"github.com/gorun/gorun/launcher/internal/outcome"
 	"github.com/gorun/gorun/launcher/internal/site"
@@ -16,7 +17,7 @@ import (
 )
 
 // Version changes whenever an agent of the previous version would misread a message.
-const Version = 3
+const Version = 4
 
 // messages gives each type its number on the wire. Hello stays first in every
 // version, so that any two versions can tell that they differ.
@@ -32,6 +33,7 @@ var messages = [...]any{
 	Turn{}, Ended{}, Notice{},
 	Enter{}, AwaitEntry{}, Entry{}, GuardSignal{}, site.Question{}, site.Answer{},
 	Asking{}, Keys{}, Resize{},
+	ClaimPort{}, nested.Found{},
 }
 
 // Hello is an agent's first message.
@@ -72,6 +74,9 @@ type Quit struct{}
 // Setup begins a generation, and is answered with a site.Report. The generation
 // before it has had its Finish, and its EndTools if it had tools.
 type Setup struct{ site.Request }
+
+// ClaimPort has the agent claim a port that the user chose, for the rest of the job.
+type ClaimPort struct{ Port int }
 
 // Survey asks, after Setup, for hostinfo.Facts.
 type Survey struct {
@@ -117,17 +122,14 @@ type Started struct {
 	Notes, Warnings []string
 }
 
-// InputWindow is how many Inputs may be on their way without InputTaken.
-const InputWindow = 32
-
 // Input is standard input for a rank; no Data closes it.
 type Input struct {
 	ID   int
 	Data []byte
 }
 
-// InputTaken says that one more Input is in the rank's pipe.
-type InputTaken struct{ ID int }
+// InputTaken says that the rank has read so many more bytes of its input.
+type InputTaken struct{ ID, Bytes int }
 
 // Asking says what a rank whose input is a terminal now wants of the keyboard. If it is
 // waiting, all that it has printed has been sent before.

@@ -1,0 +1,74 @@
+// Package stdin carries gorun's standard input to a rank, and takes from that input only
+// what the rank has read. The rest is there for the next attempt, or for whatever runs
+// after gorun, as in a shell's "while read" loop.
+//
+// The launcher looks ahead in its input without taking anything, and sends what it sees.
+// The agent says how much the rank has read, and only that much is then taken.
+package stdin
+
+import (
+	"context"
+	"io"
+	"os"
+)
+
+// chunkSize is the most that one message carries.
+const chunkSize = 64 << 10
+
+// A source is an input in which one can look ahead.
+type source interface {
+	// look waits for the bytes that follow all those that it has returned before.
+	look(ctx context.Context) ([]byte, error)
+	// take removes the first n of those from the input.
+	take(n int)
+	// headOnly says that look works only once all that it returned has been taken.
+	headOnly() bool
+}
+
+func open(r io.Reader) source {
+	file, ok := r.(*os.File)
+	if !ok {
+		return stream{r}
+	}
+	info, err := file.Stat()
+	if err != nil {
+		return stream{r}
+	}
+	if !info.Mode().IsRegular() {
+		return openSpecial(file, info.Mode())
+	}
+	offset, err := file.Seek(0, io.SeekCurrent)
+	if err != nil {
+		return stream{r}
+	}
+	return &regularFile{file, offset}
+}
+
+// regularFile reads by position, so that the offset which it shares with the shell moves
+// only as the rank reads.
+type regularFile struct {
+	file *os.File
+	next int64
+}
+
+func (f *regularFile) look(context.Context) ([]byte, error) {
+	chunk := make([]byte, chunkSize)
+	n, err := f.file.ReadAt(chunk, f.next)
+	f.next += int64(n)
+	return chunk[:n], err
+}
+
+func (f *regularFile) take(n int)   { _, _ = f.file.Seek(int64(n), io.SeekCurrent) }
+func (*regularFile) headOnly() bool { return false }
+
+// stream is an input that cannot be looked into, such as a terminal. Looking takes.
+type stream struct{ io.Reader }
+
+func (s stream) look(context.Context) ([]byte, error) {
+	chunk := make([]byte, chunkSize)
+	n, err := s.Read(chunk)
+	return chunk[:n], err
+}
+
+func (stream) take(int)       {}
+func (stream) headOnly() bool { return false }
