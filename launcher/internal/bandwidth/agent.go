@@ -7,7 +7,10 @@ import (
 	"encoding/binary"
 	"io"
 	"net"
+	"sync/atomic"
 	"time"
+
+	"github.com/gorun/gorun/launcher/internal/admit"
 )
 
 const (
@@ -51,26 +54,24 @@ func serve(address string) (Result, error) {
 	}
 	result := Result{Address: listener.Addr().String(), Token: rand.Text()}
 	timer := time.AfterFunc(Patience, func() { _ = listener.Close() })
-	go func() {
-		defer timer.Reset(0)
-		for served := 0; served < 2; {
-			conn, err := listener.Accept()
-			if err != nil {
-				return
-			}
-			_ = conn.SetDeadline(time.Now().Add(Patience / 2))
-			hello := make([]byte, len(result.Token)+1)
-			if _, err := io.ReadFull(conn, hello); err == nil && string(hello[1:]) == result.Token {
-				if served++; hello[0] == 'd' {
-					flood(conn)
-				} else if rate, err := drain(conn); err == nil {
-					_ = binary.Write(conn, binary.BigEndian, rate) // the client notices its lack
-					_, _ = io.Copy(io.Discard, conn)
-				}
-			}
-			_ = conn.Close()
+	var served atomic.Int32
+	go admit.Serve(listener, admit.Few, func(conn net.Conn, proven func() bool) {
+		defer func() { _ = conn.Close() }()
+		_ = conn.SetDeadline(time.Now().Add(Patience / 2))
+		hello := make([]byte, len(result.Token)+1)
+		if _, err := io.ReadFull(conn, hello); err != nil || string(hello[1:]) != result.Token || !proven() {
+			return
 		}
-	}()
+		if served.Add(1) == 2 {
+			timer.Reset(0)
+		}
+		if hello[0] == 'd' {
+			flood(conn)
+		} else if rate, err := drain(conn); err == nil {
+			_ = binary.Write(conn, binary.BigEndian, rate) // The client notices its lack.
+			_, _ = io.Copy(io.Discard, conn)
+		}
+	})
 	return result, nil
 }
 

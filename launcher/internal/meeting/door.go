@@ -2,23 +2,20 @@ package meeting
 
 import (
 	"context"
-	"crypto/ed25519"
-	"crypto/rand"
 	"crypto/tls"
-	"crypto/x509"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"math"
-	"math/big"
 	"net"
 	"os"
 	"strconv"
 	"sync"
 	"time"
 
+	"github.com/gorun/gorun/launcher/internal/admit"
 	"github.com/gorun/gorun/launcher/internal/transport"
 	"github.com/gorun/gorun/launcher/internal/wire"
 )
@@ -26,13 +23,8 @@ import (
 // This file has both ends of a guest's arrival: TLS, a request and an answer. After
 // those, the connection speaks package wire's protocol.
 
-const (
-	// arrivalWait bounds all of that, at both ends.
-	arrivalWait = 10 * time.Second
-	// maxCallers bounds those who have no seat yet, so that strangers cannot use up
-	// the chair's descriptors.
-	maxCallers = 64
-)
+// arrivalWait bounds all of that, at both ends.
+const arrivalWait = 10 * time.Second
 
 type request struct {
 	// Version is wire's.
@@ -60,21 +52,13 @@ type door struct {
 	listener net.Listener
 }
 
-func openDoor(t Terms) (*door, error) {
-	public, key, err := ed25519.GenerateKey(nil)
+func openDoor(ctx context.Context, t Terms) (*door, error) {
+	// TLS only serves to encrypt. It is the proofs that say who is who.
+	config, err := admit.AnonymousTLS()
 	if err != nil {
 		return nil, err
 	}
-	// The certificate only serves to encrypt. It is the proofs that say who is who.
-	template := &x509.Certificate{SerialNumber: big.NewInt(1)}
-	cert, err := x509.CreateCertificate(rand.Reader, template, template, public, key)
-	if err != nil {
-		return nil, err
-	}
-	d := &door{port: t.Port, secret: findSecret(t.Environ, true), config: &tls.Config{
-		MinVersion: tls.VersionTLS13, SessionTicketsDisabled: true,
-		Certificates: []tls.Certificate{{Certificate: [][]byte{cert}, PrivateKey: key}},
-	}}
+	d := &door{port: t.Port, secret: findSecret(ctx, t.Environ, true), config: config}
 	_, err = d.open()
 	return d, err
 }
@@ -110,32 +94,22 @@ func (d *door) admit(h *Hall) {
 	d.mu.Lock()
 	listener := d.listener
 	d.mu.Unlock()
-	go func() {
-		callers := make(chan struct{}, maxCallers)
-		for listener != nil {
-			raw, err := listener.Accept()
-			if errors.Is(err, net.ErrClosed) {
-				return
-			} else if err != nil {
-				time.Sleep(50 * time.Millisecond) // out of descriptors, for now
-				continue
-			}
-			callers <- struct{}{}
-			go func() {
-				if !d.receive(h, tls.Server(raw, d.config)) {
-					_ = raw.Close()
-				}
-				<-callers
-			}()
+	if listener == nil {
+		return
+	}
+	go admit.Serve(listener, admit.Few, func(raw net.Conn, keep func() bool) {
+		if !d.receive(h, tls.Server(raw, d.config), keep) {
+			_ = raw.Close()
 		}
-	}()
+	})
 }
 
-// receive reports whether the caller got a seat.
-func (d *door) receive(h *Hall, conn *tls.Conn) bool {
+// receive reports whether the caller got a seat. It calls keep once the request is whole,
+// since the number of seats bounds the callers from then on.
+func (d *door) receive(h *Hall, conn *tls.Conn, keep func() bool) bool {
 	_ = conn.SetDeadline(time.Now().Add(arrivalWait)) // a failure shows in the read
 	var q request
-	if readValue(conn, &q) != nil || !IsName(q.Name) {
+	if readValue(conn, &q) != nil || !IsName(q.Name) || !keep() {
 		return false
 	}
 	s := &seat{Application: q.Application, proven: d.secret.proves(q.Proof, conn, byGuest)}
@@ -177,7 +151,7 @@ func knock(ctx context.Context, t Terms) (_ *Guest, err error) {
 	if conn.Handshake() != nil {
 		return nil, errors.New("what listens there is not gorun; PyTorch's torchrun cannot be mixed with gorun's")
 	}
-	own := findSecret(t.Environ, false)
+	own := findSecret(ctx, t.Environ, false)
 	var a answer
 	if err = writeValue(conn, request{wire.Version, t.Application, own.proof(conn, byGuest)}); err == nil {
 		err = readValue(conn, &a)

@@ -81,7 +81,7 @@ func Convene(ctx context.Context, t Terms, log zerolog.Logger) (*Guest, *Hall, e
 	for pause := 20 * time.Millisecond; ; pause = min(2*pause, 500*time.Millisecond) {
 		// Asked each time, as a pod's name may not resolve until it is ready.
 		if t.Chairs != nil && *t.Chairs || t.Chairs == nil && isThisMachine(ctx, t.Host) {
-			door, err := openDoor(t)
+			door, err := openDoor(ctx, t)
 			if err == nil {
 				guest, hall := newHall(t, door)
 				return guest, hall, nil

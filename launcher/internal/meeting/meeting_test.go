@@ -119,11 +119,11 @@ func TestOnlyASharedSecretProvesHostsToEachOther(t *testing.T) {
 func TestASecretThatOthersCanReadIsNotUsed(t *testing.T) {
 	home := t.TempDir()
 	environ := []string{"HOME=" + home}
-	if made := findSecret(environ, true); made.text == "" || findSecret(environ, true) != made {
+	if made := homeSecret(environ, true); made.text == "" || homeSecret(environ, true) != made {
 		t.Fatal("the home keeps no secret")
 	}
 	check(t, os.Chmod(filepath.Join(home, ".local/state/gorun/meeting-secret"), 0o644))
-	if findSecret(environ, true).text != "" {
+	if homeSecret(environ, true).text != "" {
 		t.Error("it was used")
 	}
 }

@@ -1,6 +1,7 @@
 package meeting
 
 import (
+	"context"
 	"crypto/hmac"
 	"crypto/rand"
 	"crypto/sha256"
@@ -10,6 +11,7 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/gorun/gorun/launcher/internal/lookup"
 	"github.com/gorun/gorun/launcher/internal/record"
@@ -25,13 +27,30 @@ type secret struct {
 	required bool
 }
 
-// findSecret prefers the user's. Otherwise it takes the one in the home, so that hosts
-// which share a home prove each other unasked. The chair creates that before it
-// listens, and a guest reads it only after connecting.
-func findSecret(environ []string, create bool) secret {
+// homePatience is how long a host waits for the secret in its home. It is well within
+// arrivalWait, since a guest reads the secret while the chair waits for its request.
+const homePatience = 3 * time.Second
+
+// findSecret prefers the user's, and otherwise takes the one in the home. A home on a hung
+// file server leaves the host unproven, as having no home does.
+func findSecret(ctx context.Context, environ []string, create bool) secret {
 	if text := strings.TrimSpace(lookup.Value(environ, SecretVariable)); text != "" {
 		return secret{text, true}
 	}
+	found := make(chan secret, 1)
+	go func() { found <- homeSecret(environ, create) }()
+	select {
+	case s := <-found:
+		return s
+	case <-time.After(homePatience):
+	case <-ctx.Done():
+	}
+	return secret{}
+}
+
+// homeSecret lets hosts that share a home prove each other unasked. The chair creates it
+// before it listens, and a guest reads it only after connecting.
+func homeSecret(environ []string, create bool) secret {
 	store, err := record.Locate(environ)
 	if err != nil {
 		return secret{}

@@ -11,6 +11,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/gorun/gorun/launcher/internal/admit"
 )
 
 func listen(t *testing.T) *Responder {
@@ -77,7 +79,7 @@ func TestStrangersLearnNothingAndShutNobodyOut(t *testing.T) {
 	if said, _ := io.ReadAll(curious); len(said) > 0 {
 		t.Errorf("a stranger was told %q", said)
 	}
-	for range maxCallers + 10 {
+	for range admit.Few + 10 {
 		call(t, r)
 	}
 	if got := checkOne(t, r.Info().Port, r.Info().Token); got != reached {

@@ -3,20 +3,16 @@ package netprobe
 import (
 	"crypto/rand"
 	"crypto/subtle"
-	"errors"
 	"fmt"
 	"io"
 	"net"
 	"time"
+
+	"github.com/gorun/gorun/launcher/internal/admit"
 )
 
-const (
-	// A token is two secrets of this size: the dialler's knock, and the answer.
-	secretSize = 16
-	// maxCallers bounds the connections that a Responder holds. The oldest makes
-	// room, so that callers who say nothing cannot shut out a peer.
-	maxCallers = 256
-)
+// A token is two secrets of this size: the one that the dialler sends, and the answer.
+const secretSize = 16
 
 // Responder proves to the job's other hosts that an address leads to this one.
 // It says nothing to a caller that lacks the token.
@@ -39,7 +35,10 @@ func Listen() (*Responder, error) {
 	info.Port, info.Token = listener.Addr().(*net.TCPAddr).Port, make([]byte, 2*secretSize)
 	_, _ = rand.Read(info.Token) // documented never to fail
 	r := &Responder{listener: listener, info: info, done: make(chan struct{})}
-	go r.serve()
+	go func() {
+		defer close(r.done)
+		admit.Serve(listener, admit.Few, r.answer)
+	}()
 	return r, nil
 }
 
@@ -52,34 +51,12 @@ func (r *Responder) Close() {
 	<-r.done
 }
 
-func (r *Responder) serve() {
-	defer close(r.done)
-	var callers []net.Conn
-	for {
-		conn, err := r.listener.Accept()
-		if errors.Is(err, net.ErrClosed) {
-			break
-		}
-		if err != nil { // out of descriptors, for now
-			time.Sleep(50 * time.Millisecond)
-			continue
-		}
-		if callers = append(callers, conn); len(callers) > maxCallers {
-			_ = callers[0].Close()
-			callers = callers[1:]
-		}
-		go r.answer(conn)
-	}
-	for _, conn := range callers {
-		_ = conn.Close()
-	}
-}
-
-func (r *Responder) answer(conn net.Conn) {
+// answer never counts a caller as proven, as it hangs up right after the proof.
+func (r *Responder) answer(conn net.Conn, _ func() bool) {
 	defer func() { _ = conn.Close() }()
 	_ = conn.SetDeadline(time.Now().Add(patience))
-	knock := make([]byte, secretSize)
-	if _, err := io.ReadFull(conn, knock); err == nil && subtle.ConstantTimeCompare(knock, r.info.Token[:secretSize]) == 1 {
+	proof := make([]byte, secretSize)
+	if _, err := io.ReadFull(conn, proof); err == nil && subtle.ConstantTimeCompare(proof, r.info.Token[:secretSize]) == 1 {
 		_, _ = conn.Write(r.info.Token[secretSize:])
 	}
 }

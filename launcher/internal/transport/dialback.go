@@ -10,6 +10,8 @@ import (
 	"net"
 	"strconv"
 	"strings"
+
+	"github.com/gorun/gorun/launcher/internal/admit"
 )
 
 // DialBack connects an agent to the Gang that issued ticket. It tries all the
@@ -19,7 +21,7 @@ func DialBack(ctx context.Context, ticket string) (io.ReadWriteCloser, error) {
 	if err != nil {
 		return nil, err
 	}
-	config, err := gangTLS(secret)
+	config, err := admit.MutualTLS(secret)
 	if err != nil {
 		return nil, err
 	}

@@ -14,15 +14,12 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/gorun/gorun/launcher/internal/admit"
 )
 
-const (
-	// knockWait bounds a connection and its handshake, at both ends.
-	knockWait = 5 * time.Second
-	// maxCallers bounds those who have yet to prove themselves, so that strangers
-	// cannot use up the launcher's descriptors.
-	maxCallers = 32
-)
+// handshakeWait bounds a connection and its handshake, at both ends.
+const handshakeWait = 5 * time.Second
 
 // ErrShut matches the error of Knock if the door's machine says that it has gone.
 var ErrShut = errors.New("nothing listens there any more")
@@ -62,37 +59,28 @@ func OpenDoor(wide bool, serve func(net.Conn)) (*Door, error) {
 		return nil, err
 	}
 	d.Key.Port = d.listener.Addr().(*net.TCPAddr).Port
-	go d.admit(serve)
+	go admit.Serve(d.listener, admit.Few, d.handler(serve))
 	return d, nil
 }
 
 // Close shuts the port. Those who are in stay.
 func (d *Door) Close() { _ = d.listener.Close() }
 
-func (d *Door) admit(serve func(net.Conn)) {
+func (d *Door) handler(serve func(net.Conn)) admit.Handler {
 	// Most jobs never have a caller, and need not pay for a certificate.
-	configure := sync.OnceValues(func() (*tls.Config, error) { return gangTLS(d.Key.Secret) })
-	callers := make(chan struct{}, maxCallers)
-	for {
-		raw, err := d.listener.Accept()
-		if errors.Is(err, net.ErrClosed) {
+	configure := sync.OnceValues(func() (*tls.Config, error) { return admit.MutualTLS(d.Key.Secret) })
+	return func(raw net.Conn, proven func() bool) {
+		defer func() { _ = raw.Close() }()
+		config, err := configure()
+		if err != nil {
 			return
-		} else if err != nil {
-			time.Sleep(firstPause) // out of descriptors, for now
-			continue
 		}
-		callers <- struct{}{}
-		go func() {
-			defer func() { _ = raw.Close() }()
-			ctx, cancel := context.WithTimeout(context.Background(), knockWait)
-			defer cancel()
-			config, err := configure()
-			conn := tls.Server(raw, config)
-			admitted := err == nil && conn.HandshakeContext(ctx) == nil
-			if <-callers; admitted {
-				serve(conn)
-			}
-		}()
+		ctx, cancel := context.WithTimeout(context.Background(), handshakeWait)
+		defer cancel()
+		conn := tls.Server(raw, config)
+		if conn.HandshakeContext(ctx) == nil && proven() {
+			serve(conn)
+		}
 	}
 }
 
@@ -116,11 +104,11 @@ func (k Key) Knock(ctx context.Context) (net.Conn, error) {
 			return slices.ContainsFunc(own, func(a netip.Addr) bool { return a.String() == address })
 		})...)
 	}
-	config, err := gangTLS(k.Secret)
+	config, err := admit.MutualTLS(k.Secret)
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, knockWait)
+	ctx, cancel := context.WithTimeout(ctx, handshakeWait)
 	defer cancel()
 	opened, errs := make(chan net.Conn, len(names)), make([]error, len(names))
 	var tries sync.WaitGroup
@@ -142,7 +130,7 @@ func (k Key) Knock(ctx context.Context) (net.Conn, error) {
 	}
 	// Only the first name is sure to be that machine: an address may be another's too.
 	_, otherProgram := errors.AsType[tls.RecordHeaderError](errs[0])
-	if otherProgram || errors.Is(errs[0], errOtherJob) || errors.Is(errs[0], syscall.ECONNREFUSED) {
+	if otherProgram || errors.Is(errs[0], admit.ErrOtherJob) || errors.Is(errs[0], syscall.ECONNREFUSED) {
 		return nil, fmt.Errorf("port %d: %w", k.Port, ErrShut)
 	}
 	return nil, fmt.Errorf("port %d: %w", k.Port, netCause(errs[0]))

@@ -2,21 +2,18 @@ package transport
 
 import (
 	"context"
-	"crypto/ed25519"
 	"crypto/rand"
-	"crypto/sha256"
 	"crypto/tls"
-	"crypto/x509"
 	"encoding/base64"
-	"errors"
 	"fmt"
 	"io"
-	"math/big"
 	"net"
 	"os"
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/gorun/gorun/launcher/internal/admit"
 )
 
 const (
@@ -25,8 +22,6 @@ const (
 	// chosen is the byte with which an agent picks one of its connections.
 	chosen = 'G'
 )
-
-var errOtherJob = errors.New("the other end belongs to another job")
 
 // Gang receives the agents that one command, such as srun, starts on many hosts.
 type Gang struct {
@@ -68,22 +63,14 @@ func listenForAgents() (net.Listener, string, error) {
 }
 
 func serveGang(listener net.Listener, secret, place string) (*Gang, error) {
-	config, err := gangTLS(secret)
+	config, err := admit.MutualTLS(secret)
 	if err != nil {
 		_ = listener.Close()
 		return nil, err
 	}
 	g := &Gang{listener: listener, config: config, ticket: secret + "." + place, arrivals: make(chan Stream)}
 	g.ctx, g.cancel = context.WithCancel(context.Background())
-	go func() {
-		for g.ctx.Err() == nil {
-			if conn, err := listener.Accept(); err == nil {
-				go g.admit(conn)
-			} else {
-				sleep(g.ctx, 50*time.Millisecond) // out of descriptors, for now
-			}
-		}
-	}()
+	go admit.Serve(listener, admit.Many, g.receive)
 	return g, nil
 }
 
@@ -109,18 +96,17 @@ func (g *Gang) Close() {
 	_ = g.listener.Close()
 }
 
-func (g *Gang) admit(raw net.Conn) {
+func (g *Gang) receive(raw net.Conn, proven func() bool) {
 	// Closing the TLS layer instead could block on a silent peer.
 	hangUp := func() { _ = raw.Close() }
-	ctx, cancel := context.WithTimeout(g.ctx, admitWait)
-	defer cancel()
-	stop := context.AfterFunc(ctx, hangUp)
+	_ = raw.SetDeadline(time.Now().Add(admitWait)) // A failure shows in the read.
 	conn := tls.Server(raw, g.config)
 	var first [1]byte
-	if _, err := io.ReadFull(conn, first[:]); !stop() || err != nil || first[0] != chosen {
+	if _, err := io.ReadFull(conn, first[:]); err != nil || first[0] != chosen || !proven() {
 		hangUp()
 		return
 	}
+	_ = raw.SetDeadline(time.Time{})
 	outlastOutages(raw)
 	route := Route{Via: ViaGang, Address: raw.RemoteAddr().(*net.TCPAddr).IP.String()}
 	select {
@@ -128,29 +114,4 @@ func (g *Gang) admit(raw net.Conn) {
 	case <-g.ctx.Done():
 		hangUp()
 	}
-}
-
-// gangTLS derives one key from the secret, which both ends must prove to hold.
-func gangTLS(secret string) (*tls.Config, error) {
-	seed := sha256.Sum256([]byte(secret))
-	key := ed25519.NewKeyFromSeed(seed[:])
-	public := key.Public().(ed25519.PublicKey)
-	template := &x509.Certificate{SerialNumber: big.NewInt(1)}
-	cert, err := x509.CreateCertificate(rand.Reader, template, template, public, key)
-	if err != nil {
-		return nil, fmt.Errorf("making the job's certificate: %w", err)
-	}
-	return &tls.Config{
-		MinVersion:             tls.VersionTLS13,
-		Certificates:           []tls.Certificate{{Certificate: [][]byte{cert}, PrivateKey: key}},
-		ClientAuth:             tls.RequireAnyClientCert,
-		SessionTicketsDisabled: true,
-		InsecureSkipVerify:     true, // VerifyConnection pins the key instead
-		VerifyConnection: func(state tls.ConnectionState) error {
-			if !public.Equal(state.PeerCertificates[0].PublicKey) {
-				return errOtherJob
-			}
-			return nil
-		},
-	}, nil
 }
