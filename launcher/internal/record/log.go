@@ -1,7 +1,6 @@
 package record
 
 import (
-	"bufio"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -12,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"syscall"
 )
 
 // A log is a row of chunks: a byte that is 1 for stdout or 2 for stderr, a length of
@@ -76,57 +76,48 @@ func (l Log) Read(from, last int64, emit func(Chunk) error) (int64, error) {
 	if last > 0 {
 		floor = end - last
 	}
+	emitTail := func(c Chunk) error {
+		if c.Next < floor || c.Next == floor && floor > 0 {
+			return nil
+		}
+		return emit(c)
+	}
+	follows := false
 	for i, start := range starts {
 		if i+1 < len(starts) && starts[i+1] <= max(from, floor) {
 			continue
 		}
-		f, err := os.Open(l.file(start))
+		data, err := readFrom(l.file(start), max(from-start, 0))
 		if errors.Is(err, fs.ErrNotExist) {
-			continue // the writer has just dropped it
-		} else if err != nil {
-			return from, err
+			follows = false
+			continue // The writer has just dropped it.
 		}
-		if start > max(from, floor) {
+		switch {
+		case err != nil || start <= max(from, floor):
+		case follows: // The file before this one has lost its end.
+			err = emit(Chunk{true, []byte(holeNote), start})
+		default:
 			err = emit(Gap(start))
 		}
-		if from = max(from, start); err == nil {
-			from, err = readChunks(io.NewSectionReader(f, from-start, fileSize), from, floor, emit)
-		}
-		if err := errors.Join(err, f.Close()); err != nil {
+		if err != nil {
 			return from, err
 		}
+		from, err = readChunks(data, max(from, start), emitTail)
+		if err != nil {
+			return from, err
+		}
+		follows = true
 	}
 	return from, nil
 }
 
-// readChunks stops at a chunk that is unfinished: it is being written, or its
-// launcher was killed.
-func readChunks(file io.Reader, position, floor int64, emit func(Chunk) error) (int64, error) {
-	in := bufio.NewReader(file)
-	for {
-		var header [headerSize]byte
-		_, err := io.ReadFull(in, header[:])
-		size := binary.BigEndian.Uint32(header[1:])
-		if err == nil && (header[0] != 1 && header[0] != 2 || size > maxChunk) {
-			return position, nil // a machine that crashes can leave zeros
-		}
-		var data []byte
-		if err == nil {
-			data = make([]byte, size)
-			_, err = io.ReadFull(in, data)
-		}
-		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-			return position, nil
-		}
-		next := position + headerSize + int64(size)
-		if err == nil && next > floor {
-			err = emit(Chunk{header[0] == 2, data, next})
-		}
-		if err != nil {
-			return position, err
-		}
-		position = next
+func readFrom(path string, offset int64) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
 	}
+	defer func() { _ = f.Close() }()
+	return io.ReadAll(io.NewSectionReader(f, offset, fileSize))
 }
 
 // A LogWriter adds to a log. It is safe for concurrent use.
@@ -138,9 +129,8 @@ type LogWriter struct {
 	// starts are those of the files that are kept, and end is the next chunk's position.
 	starts []int64
 	end    int64
-	// lost counts the bytes that could not be written since the last that were.
-	lost int
-	why  error
+	// lost is why output could not be kept, until the log has a note of that.
+	lost error
 }
 
 // Create starts the log.
@@ -157,38 +147,40 @@ func (w *LogWriter) Add(stderr bool, data []byte) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for part := range slices.Chunk(data, maxChunk) {
-		if !w.noteLoss() || !w.put(stderr, part) {
-			w.lost += len(part)
+		if w.noteLoss() {
+			w.put(stderr, part)
 		}
 	}
 }
 
 // noteLoss reports whether the log now accounts for all that came before.
 func (w *LogWriter) noteLoss() bool {
-	if w.lost > 0 && w.put(true, fmt.Appendf(nil, "gorun: warning: some output is missing here, as it could not be kept: %v\n", w.why)) {
-		w.lost = 0
+	if why := w.lost; why != nil {
+		w.lost = nil
+		w.put(true, fmt.Appendf(nil, "gorun: warning: some output is missing here, as it could not be kept: %v\n", why))
 	}
-	return w.lost == 0
+	return w.lost == nil
 }
 
-func (w *LogWriter) put(stderr bool, data []byte) bool {
-	chunk := append(make([]byte, 0, headerSize+len(data)), 1)
+// put writes one chunk, or sets lost.
+func (w *LogWriter) put(stderr bool, data []byte) {
+	chunk := append(make([]byte, 0, headerSize+len(data)), stdoutMark)
 	if stderr {
-		chunk[0] = 2
+		chunk[0] = stderrMark
 	}
 	chunk = append(binary.BigEndian.AppendUint32(chunk, uint32(len(data))), data...)
 	if w.offset()+int64(len(chunk)) > fileSize {
-		if w.why = w.nextFile(); w.why != nil {
-			return false
+		if err := w.nextFile(); err != nil {
+			w.lost = err
+			return
 		}
 	}
 	if _, err := w.file.WriteAt(chunk, w.offset()); err != nil {
-		_ = w.file.Truncate(w.offset()) // so that the next chunk starts where this one did
-		w.why = err
-		return false
+		_ = w.file.Truncate(w.offset()) // The next chunk must start where this one did.
+		w.lost = err
+		return
 	}
 	w.end += int64(len(chunk))
-	return true
 }
 
 func (w *LogWriter) offset() int64 { return w.end - w.starts[len(w.starts)-1] }
@@ -203,17 +195,33 @@ func (w *LogWriter) nextFile() error {
 		return err
 	}
 	if w.file != nil {
-		_ = w.file.Close()
+		if err := w.file.Close(); err != nil {
+			w.lost = err
+		}
 	}
 	w.file, w.starts = file, append(w.starts, w.end)
 	return nil
 }
 
 // Sync lets other machines see what has been added, and reports whether that is all.
+// A file server may say only now that earlier writes have failed.
 func (w *LogWriter) Sync() (whole bool) {
 	w.mu.Lock()
 	whole, file := w.noteLoss(), w.file
 	w.mu.Unlock()
 	err := file.Sync()
-	return whole && (err == nil || errors.Is(err, os.ErrClosed))
+	if err == nil || errors.Is(err, os.ErrClosed) || errors.Is(err, syscall.EINVAL) || errors.Is(err, errors.ErrUnsupported) {
+		return whole
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.lost = err
+	return false
+}
+
+// Close ends the writing.
+func (w *LogWriter) Close() error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.file.Close()
 }
