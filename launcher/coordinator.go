@@ -83,7 +83,8 @@ func (h *handover) unpack() error {
 	}
 	for _, name := range slices.Concat(env.Names(), login.Names()) {
 		if environ.OfHost(name) || slices.Contains(ofLogin, name) {
-			if delete(env, name); login[name] != "" {
+			delete(env, name)
+			if login[name] != "" {
 				env[name] = login[name]
 			}
 		}

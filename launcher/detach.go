@@ -1,7 +1,7 @@
 package launcher
 
 import (
-	"cmp"
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -16,6 +16,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/detach"
 	"github.com/gorun/gorun/launcher/internal/fleet"
 	"github.com/gorun/gorun/launcher/internal/job"
+	"github.com/gorun/gorun/launcher/internal/lineage"
 	"github.com/gorun/gorun/launcher/internal/outcome"
 	"github.com/gorun/gorun/launcher/internal/record"
 	"github.com/gorun/gorun/launcher/internal/transport"
@@ -33,6 +34,8 @@ type handover struct {
 	Umask       int
 	// Source is set if such a job has --sync.
 	Source *record.Source
+	// Origin is that of the gorun that asks.
+	Origin lineage.Origin
 
 	link *detach.Link
 }
@@ -44,16 +47,17 @@ type handover struct {
 func Detach(ctx context.Context, o Options, coordinator string, console Console) (status int, err error) {
 	ctx, cancel := detach.Interruption(ctx, console.Signals)
 	defer cancel()
+	var messages bytes.Buffer
+	console.Stderr = io.MultiWriter(&messages, console.Stderr)
 	started, status, err := handOver(ctx, o, coordinator, console)
-	if sig, ok := errors.AsType[detach.Interrupted](context.Cause(ctx)); ok && started == nil {
+	if started == nil {
+		status, err = failureOfStart(ctx, status, err)
 		if err != nil {
-			err = fmt.Errorf("stopped before anything had started: %w", sig)
+			RecordRefusal(o, true, status, err)
+		} else if status != 0 {
+			recordFailedStart(o, true, status, "it did not start; gorun job logs says why", messages.Bytes())
 		}
-		return 128 + int(sig), err
-	} else if err != nil {
-		return statusOfRefusal(err), err
-	} else if started == nil {
-		return status, nil
+		return status, err
 	}
 	if err := keepCopy(*started, o.Environ); err != nil {
 		console.Log.Warn().Msgf("only gorun job on %s will see this job: %v", started.Launcher, err)
@@ -62,6 +66,20 @@ func Detach(ctx context.Context, o Options, coordinator string, console Console)
 		console.Log.Warn().Msgf("%s runs, but its id could not be printed: %v", started.Title(), err)
 	}
 	return 0, nil
+}
+
+// failureOfStart takes the results of a handOver that has started no job.
+func failureOfStart(ctx context.Context, status int, err error) (int, error) {
+	sig, interrupted := errors.AsType[detach.Interrupted](context.Cause(ctx))
+	switch {
+	case interrupted && err != nil:
+		return 128 + int(sig), fmt.Errorf("stopped before anything had started: %w", sig)
+	case interrupted:
+		return 128 + int(sig), nil
+	case err != nil:
+		return statusOfRefusal(err), err
+	}
+	return status, nil
 }
 
 func statusOfRefusal(err error) int {
@@ -76,6 +94,9 @@ func handOver(ctx context.Context, o Options, coordinator string, console Consol
 	if err := p.readOptions(); err != nil {
 		return nil, 0, err
 	}
+	if err := o.checkDetachedReport(); err != nil {
+		return nil, 0, err
+	}
 	config := p.spec.Transport
 	config.Role = detach.RelayRole
 	dialer, err := transport.New(config)
@@ -84,9 +105,11 @@ func handOver(ctx context.Context, o Options, coordinator string, console Consol
 	}
 	defer dialer.Close()
 	dialer.Log = console.Log
-	h, host := handover{Options: o, Verbose: console.Log.GetLevel() <= zerolog.DebugLevel}, hostfile.Host{Name: "localhost"}
+	h := handover{Options: o, Verbose: console.Log.GetLevel() <= zerolog.DebugLevel, Origin: lineage.Here(o.Environ)}
+	host := hostfile.Host{Name: "localhost"}
 	if coordinator != "" {
-		if host, err = findCoordinator(ctx, o, coordinator); err != nil {
+		host, err = findCoordinator(ctx, o, coordinator)
+		if err != nil {
 			return nil, 0, err
 		}
 		if !dialer.IsLocal(host) {
@@ -104,7 +127,8 @@ func handOver(ctx context.Context, o Options, coordinator string, console Consol
 	defer cancel()
 	slow := time.AfterFunc(2*time.Second, func() { console.Log.Info().Msgf("waiting for the launcher to start on %s", host.Name) })
 	stream, err := dialer.Dial(dialing, host, nil)
-	if slow.Stop(); err != nil {
+	slow.Stop()
+	if err != nil {
 		return nil, 0, launchError{fmt.Errorf("cannot start the job's launcher: %w", fleet.Problems{fleet.Unreached(host.Name, err)})}
 	}
 	defer func() { _ = stream.Close() }()
@@ -123,13 +147,18 @@ func keepCopy(r record.Record, environ []string) error {
 	if err != nil {
 		return err
 	}
+	if err := store.Create(); err != nil {
+		return err
+	}
 	if _, err := store.Load(r.ID); err == nil {
 		return nil
 	}
-	if r.Copy = true; r.Over() {
-		r.State = record.Stopping // its log is not complete yet
+	r.Copy = true
+	if r.Over() {
+		r.State = record.Stopping // Its log is not complete yet.
 	}
-	return cmp.Or(store.Create(), store.Save(r))
+	store.Number(&r)
+	return store.Save(r)
 }
 
 // runDetached plays detach.LauncherRole.
@@ -152,7 +181,8 @@ func (h *handover) run(ctx context.Context, console Console) int {
 	if h.Coordinator.Name != "" && err == nil {
 		err = h.unpack()
 	}
-	if h.Options.Listed = true; err == nil {
+	h.Options.Listed = true
+	if err == nil {
 		p, err = NewPlan(ctx, h.Options)
 	}
 	if err != nil {
@@ -171,7 +201,7 @@ func (h *handover) run(ctx context.Context, console Console) int {
 }
 
 // report has the job's start told over the link, and returns what must be told of its
-// end. A start that fails before the user's eyes leaves no record.
+// end. A start that fails before the user's eyes is recorded by Detach, on their machine.
 func (h *handover) report(j *job.Job, server *control.Server) func(*outcome.Attempt) {
 	start := detach.NewStart(h.link, server.Look, server.Record)
 	told := j.Bus.Subscribe(start.Reader())

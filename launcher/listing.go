@@ -7,6 +7,7 @@ import (
 
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/control"
+	"github.com/gorun/gorun/launcher/internal/event"
 	"github.com/gorun/gorun/launcher/internal/job"
 	"github.com/gorun/gorun/launcher/internal/outcome"
 	"github.com/gorun/gorun/launcher/internal/output"
@@ -35,6 +36,20 @@ func (c JobCommand) Run(ctx context.Context, console Console) (int, error) {
 		BeforeRestart: func(r record.Record) error { return resendSource(ctx, r, c.Environ, console.Log) }}.Run(ctx)
 }
 
+// RecordRefusal tells "gorun job" of a job that was refused, so that neither its name nor
+// its script leads to an earlier job. Detach does this by itself.
+func RecordRefusal(o Options, detached bool, status int, why error) {
+	recordFailedStart(o, detached, status, why.Error(), []byte(formatMessage(event.Message{Text: why.Error()})))
+}
+
+func recordFailedStart(o Options, detached bool, status int, why string, messages []byte) {
+	if record.CheckName(o.Name) != nil {
+		o.Name = ""
+	}
+	shown := record.Job{Name: o.Name, Detached: detached, Command: o.Command}
+	control.FailedStart{Job: shown, Status: status, Why: why, Messages: messages, Environ: o.Environ}.Save()
+}
+
 // list makes a job known to "gorun job", and returns what must be told of its end.
 // It fails only for a detached job.
 func (p *Plan) list(j *job.Job, watcher *watch.Watcher) (func(*outcome.Attempt), error) {
@@ -53,7 +68,7 @@ func (p *Plan) list(j *job.Job, watcher *watch.Watcher) (func(*outcome.Attempt),
 		Look:  output.Console{Config: p.output, Level: j.Log.GetLevel(), Format: formatMessage},
 	}
 	if p.detached != nil {
-		config.Login.Host, config.Source = p.detached.Coordinator, p.detached.Source
+		config.Login.Host, config.Source, config.Origin = p.detached.Coordinator, p.detached.Source, p.detached.Origin
 	}
 	server, err := control.Serve(config)
 	if err != nil {

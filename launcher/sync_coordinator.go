@@ -38,7 +38,8 @@ func (h *handover) sendSource(ctx context.Context, p *Plan, log zerolog.Logger) 
 	if _, err := snapshot.Scan(ctx, config); err != nil {
 		return nil, err
 	}
-	if release, err = sendTo(ctx, h.Coordinator, p.spec.Transport, h.Source, log); err != nil {
+	release, err = sendTo(ctx, h.Coordinator, p.spec.Transport, h.Source, log)
+	if err != nil {
 		return nil, launchError{err}
 	}
 	return release, nil
@@ -108,7 +109,7 @@ func sendTo(ctx context.Context, host hostfile.Host, config transport.Config, so
 		late.Stop()
 		dialer.Close()
 	}
-	if _, err = job.Bring(ctx, host.Name, func(ctx context.Context, r snapshot.Request) (snapshot.Reply, error) {
+	if _, err := job.Bring(ctx, host.Name, func(ctx context.Context, r snapshot.Request) (snapshot.Reply, error) {
 		return fleet.Call[snapshot.Reply](ctx, agent, r)
 	}); err != nil {
 		release()

@@ -8,34 +8,37 @@ import (
 	"net"
 	"time"
 
+	"github.com/gorun/gorun/launcher/internal/proctree"
 	"github.com/gorun/gorun/launcher/internal/record"
 	"github.com/gorun/gorun/launcher/internal/run"
 	"github.com/gorun/gorun/launcher/internal/wire"
 )
 
-// serve answers one caller's one request.
+// serve answers one client's one request.
 func (s *Server) serve(conn net.Conn) {
 	talk := wire.NewTalk(conn)
 	var q request
 	if talk.Receive(&q) != nil {
 		return
 	}
-	s.change(func() { s.callers++ })
-	defer s.change(func() { s.callers-- })
+	s.change(func() { s.clients++ })
+	defer s.change(func() { s.clients-- })
 	respond(talk, func(ctx context.Context, send func(reply) error) reply {
 		var last reply
 		if err := s.answer(ctx, q, send, &last); err != nil {
 			last.Refusal = err.Error()
 		}
-		if last.Job = new(s.Record().Job); last.Job.Over() {
-			<-s.ended.Done() // so that the caller finds the record final
+		last.Job = new(s.Record().Job)
+		if last.Job.Over() {
+			<-s.ended.Done() // The client must find the record final.
+			last.Job = new(s.Record().Job)
 		}
 		return last
 	})
 }
 
-// respond sends the replies of answer, and beats meanwhile. Its context ends when
-// the caller goes.
+// respond sends the replies of answer, and keep-alives meanwhile. Its context ends when
+// the client goes.
 func respond(talk *wire.Talk, answer func(context.Context, func(reply) error) reply) {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
@@ -48,12 +51,12 @@ func respond(talk *wire.Talk, answer func(context.Context, func(reply) error) re
 			select {
 			case <-ctx.Done():
 				return
-			case <-time.After(beat):
+			case <-time.After(keepAlive):
 				_ = talk.Send(reply{})
 			}
 		}
 	}()
-	_ = talk.Send(answer(ctx, func(r reply) error { return talk.Send(r) })) // the caller may have gone
+	_ = talk.Send(answer(ctx, func(r reply) error { return talk.Send(r) })) // the client may have gone
 }
 
 func (s *Server) answer(ctx context.Context, q request, send func(reply) error, last *reply) (err error) {
@@ -92,25 +95,58 @@ func (s *Server) steer(ctx context.Context, q request, send func(reply) error, l
 	case askTop:
 		err = s.Watcher.Top(ctx, func(screen string) error { return send(reply{Screen: screen}) })
 	case askSignal:
-		sig, err := parseSignal(q.Signal)
-		if err != nil {
-			return err
-		}
-		s.Job.Tell(run.Signalled{Signal: sig})
+		err = s.signal(ctx, q.Signal)
 	case askRestart:
-		err = s.restart(ctx)
+		err = s.restart(ctx, send)
 	}
 	return err
 }
 
-// restart returns once the next attempt runs.
-func (s *Server) restart(ctx context.Context) error {
+func (s *Server) awaitStart(ctx context.Context) {
+	s.await(ctx, func() bool { return s.Record().State != record.Starting })
+}
+
+// signal holds one that is meant for the ranks until there are ranks to get it.
+func (s *Server) signal(ctx context.Context, name string) error {
+	sig, err := parseSignal(name)
+	if err != nil {
+		return err
+	}
+	if proctree.ForRanks(sig) {
+		s.awaitStart(ctx)
+		if ctx.Err() != nil || !s.hasRanks() {
+			return fmt.Errorf("it has no rank that could get %s", name)
+		}
+	}
+	s.Job.Tell(run.Signalled{Signal: sig})
+	return nil
+}
+
+// restart returns once the next attempt has run. Until then it passes on the job's
+// warnings, such as that it keeps its old files.
+func (s *Server) restart(ctx context.Context, send func(reply) error) error {
+	s.awaitStart(ctx)
 	before := s.Record()
-	if before.State != record.Running {
+	if before.State != record.Running || ctx.Err() != nil {
 		return fmt.Errorf("it is %s; only a running job can be restarted", before.State)
 	}
+	var heard []string
+	s.change(func() { s.listeners[&heard] = true })
+	defer s.change(func() { delete(s.listeners, &heard) })
 	s.Job.Tell(run.RestartAsked{})
-	if !s.await(ctx, func() bool { now := s.Record(); return now.Restarts > before.Restarts && now.State == record.Running }) {
+
+	restarted := func() bool {
+		s.mu.Lock()
+		warnings, ran := heard, s.lastRun > before.Restarts
+		heard = nil
+		s.mu.Unlock()
+		for _, text := range warnings {
+			_ = send(reply{Warning: text}) // A client that has gone ends ctx.
+		}
+		return ran
+	}
+	// The new attempt may be so short that the job has ended by now.
+	if !s.await(ctx, restarted) && !restarted() {
 		return errors.New("it ended instead: " + s.Record().Message)
 	}
 	return nil

@@ -14,6 +14,7 @@ import (
 	"github.com/rs/zerolog"
 	"golang.org/x/sys/unix"
 
+	"github.com/gorun/gorun/launcher/internal/lineage"
 	"github.com/gorun/gorun/launcher/internal/output"
 	"github.com/gorun/gorun/launcher/internal/record"
 )
@@ -38,7 +39,7 @@ type Command struct {
 	// BeforeRestart must succeed for a restart to be asked for.
 	BeforeRestart func(record.Record) error
 
-	caller
+	client
 }
 
 // Run returns the status to exit with, and an error to show.
@@ -53,17 +54,18 @@ func (c Command) Run(ctx context.Context) (int, error) {
 	store, err := record.Locate(c.Environ)
 	var records []record.Record
 	if err == nil {
-		c.caller = caller{store, append([]string{}, c.Environ...)}
-		store.Prune(time.Now())
+		c.client = client{store, append([]string{}, c.Environ...)}
+		store.Prune(store.Now())
 		records, err = store.List(func(err error) { c.Log.Warn().Msg(err.Error()) })
 	}
 	if err != nil {
 		return exitFailure, fmt.Errorf("cannot read the records of your jobs: %w", err)
 	}
 	if c.Verb == "list" {
-		return failureIf(c.printList(c.refresh(ctx, records)))
+		return failureIf(c.printList(c.refresh(ctx, listed(records))))
 	}
-	r, err := c.choose(ctx, records)
+	refresh := func(records []record.Record) []record.Record { return c.refresh(ctx, records) }
+	r, err := choice{c.Verb, c.Job, lineage.Here(c.Environ), store, refresh}.among(records)
 	if err != nil {
 		return exitBadInput, err
 	}
@@ -82,47 +84,76 @@ func failureIf(err error) (int, error) {
 }
 
 func (c Command) apply(ctx context.Context, r record.Record) (status int, err error) {
-	var last reply
 	switch c.Verb {
 	case "status":
-		if last, err = c.askOnce(ctx, r, request{Question: askRanks}); err == nil {
-			err = c.printStatus(last)
+		last, err := c.askOnce(ctx, r, request{Question: askRanks})
+		if err != nil {
+			return 0, err
 		}
+		return 0, c.printStatus(last)
 	case "stacks":
-		if last, err = c.order(ctx, r, request{Question: askStacks}); err == nil {
-			err = c.printStacks(last)
+		last, err := c.order(ctx, r, request{Question: askStacks})
+		if err != nil {
+			return 0, err
 		}
+		return 0, c.printStacks(last)
 	case "top":
 		_, err = c.order(ctx, r, request{Question: askTop})
 	case "signal":
 		_, err = c.order(ctx, r, request{Question: askSignal, Signal: c.Signal})
 	case "restart":
-		if err = c.BeforeRestart(r); err == nil {
-			_, err = c.order(ctx, r, request{Question: askRestart})
+		if err := c.BeforeRestart(r); err != nil {
+			return 0, err
 		}
+		_, err = c.order(ctx, r, request{Question: askRestart})
 	case "stop":
 		err = c.stop(ctx, r)
 	case "logs":
 		err = c.logs(ctx, r)
 	case "attach":
-		q := request{Question: askLogs, Follow: true}
-		if _, _, terminal := windowOf(c.Stdout); terminal {
-			q.Last = attachBytes
-			c.Log.Info().Msgf("attached to %s; Ctrl-C leaves it running", r.Title())
-		}
-		if last, err = c.follow(ctx, r, q); err == nil {
-			return statusOf(last.Job)
-		}
+		return c.attach(ctx, r)
 	case "wait":
-		if last, err = c.follow(ctx, r, request{Question: askEnd}); err == nil {
-			if status, err = statusOf(last.Job); status != 0 && err == nil && last.Job.Message != "" {
-				c.Log.Error().Msg(r.Title() + ": " + last.Job.Message)
-			}
-		}
+		return c.wait(ctx, r)
 	default:
 		err = fmt.Errorf("there is no verb %q", c.Verb)
 	}
+	return 0, err
+}
+
+func (c Command) attach(ctx context.Context, r record.Record) (int, error) {
+	q := request{Question: askLogs, Follow: true}
+	if _, _, terminal := windowOf(c.Stdout); terminal {
+		q.Last = attachBytes
+		c.Log.Info().Msgf("attached to %s; Ctrl-C leaves it running", r.Title())
+	}
+	last, err := c.follow(ctx, r, q)
+	if err != nil {
+		return 0, err
+	}
+	c.warnOfLostOutput(last.Job)
+	return statusOf(last.Job)
+}
+
+func (c Command) wait(ctx context.Context, r record.Record) (int, error) {
+	last, err := c.follow(ctx, r, request{Question: askEnd})
+	if err != nil {
+		return 0, err
+	}
+	status, err := statusOf(last.Job)
+	switch {
+	case err != nil || last.Job.Message == "":
+	case status != 0:
+		c.Log.Error().Msg(r.Title() + ": " + last.Job.Message)
+	default:
+		c.Log.Warn().Msg(r.Title() + ": " + last.Job.Message)
+	}
 	return status, err
+}
+
+func (c Command) warnOfLostOutput(job *record.Job) {
+	if job.LogIncomplete {
+		c.Log.Warn().Msgf("%s: %s", job.Title(), logIncomplete)
+	}
 }
 
 // askOnce prints what comes before the last reply.
@@ -138,6 +169,8 @@ func (c Command) askFrom(ctx context.Context, r record.Record, q *request) (repl
 			_, err = map[bool]io.Writer{false: c.Stdout, true: c.Stderr}[chunk.Stderr].Write(chunk.Data)
 		} else if next.Screen != "" {
 			err = c.printScreen(next.Screen, output.Config{Environ: c.Environ}.AllowsEscapes())
+		} else if next.Warning != "" {
+			c.Log.Warn().Msg(next.Warning)
 		}
 		return err
 	})
@@ -166,7 +199,8 @@ func (c Command) follow(ctx context.Context, r record.Record, q request) (reply,
 		}
 		pause := 100 * time.Millisecond
 		if err == nil {
-			if pause = 2 * time.Second; !warned {
+			pause = 2 * time.Second
+			if !warned {
 				c.Log.Warn().Msgf("%s: %s; still trying", r.Title(), last.Job.Message)
 			}
 			warned = true
@@ -191,6 +225,8 @@ func (c Command) logs(ctx context.Context, r record.Record) error {
 		err = notRunning(last.Job)
 	case last.Job.State == record.Stale || last.Job.State == record.Unreachable:
 		c.Log.Warn().Msgf("%s: %v", r.Title(), notRunning(last.Job))
+	default:
+		c.warnOfLostOutput(last.Job)
 	}
 	return err
 }
@@ -199,15 +235,19 @@ func (c Command) logs(ctx context.Context, r record.Record) error {
 func (c Command) stop(ctx context.Context, r record.Record) error {
 	last, err := c.askOnce(ctx, r, request{Question: askSignal, Signal: "SIGTERM"})
 	switch {
-	case errors.Is(err, errCutOff): // it may have ended that quickly
-		if last, err = c.askOnce(ctx, r, request{Question: askJob}); err == nil && !last.Job.Over() {
+	case errors.Is(err, errCutOff): // It may have ended that quickly.
+		last, err = c.askOnce(ctx, r, request{Question: askJob})
+		if err == nil && !last.Job.Over() {
 			err = errCutOff
 		}
 	case err != nil:
 	case last.Done:
 		slow := time.AfterFunc(2*time.Second, func() { c.Log.Info().Msgf("waiting for the ranks of %s to end", r.Title()) })
 		defer slow.Stop()
-		_, err = c.follow(ctx, r, request{Question: askEnd})
+		last, err = c.follow(ctx, r, request{Question: askEnd})
+		if err == nil && last.Job.State == record.Stale {
+			c.Log.Warn().Msgf("%s: %v", r.Title(), notRunning(last.Job))
+		}
 	case last.Job.Over():
 		c.Log.Info().Msgf("%s: %v", r.Title(), notRunning(last.Job))
 	default:

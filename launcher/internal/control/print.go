@@ -32,7 +32,11 @@ func (c Command) printText(text string) error {
 	return err
 }
 
-func (c Command) printList(jobs []record.Job) error {
+func (c Command) printList(records []record.Record) error {
+	jobs := make([]record.Job, len(records))
+	for i, r := range records {
+		jobs[i] = r.Job
+	}
 	if c.JSON {
 		return c.printJSON(struct {
 			Version int          `json:"version"`

@@ -1,13 +1,19 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"os"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
+	"github.com/rs/zerolog"
+
 	"github.com/gorun/gorun/launcher/internal/event"
 	"github.com/gorun/gorun/launcher/internal/job"
+	"github.com/gorun/gorun/launcher/internal/lineage"
 	"github.com/gorun/gorun/launcher/internal/outcome"
 	"github.com/gorun/gorun/launcher/internal/output"
 	"github.com/gorun/gorun/launcher/internal/record"
@@ -20,8 +26,10 @@ const (
 	// homePatience is how long the home may take over a foreground job's record before
 	// the job's end stops waiting for it.
 	homePatience = 250 * time.Millisecond
-	// farewell is how long the end of a job waits for its callers to hear of it.
-	farewell = time.Second
+	// clientPatience is how long the end of a job waits for its clients to hear of it.
+	clientPatience = time.Second
+
+	logIncomplete = "the end of its log could not be kept"
 )
 
 // Config describes the job that a Server stands for.
@@ -33,7 +41,9 @@ type Config struct {
 	// Login needs no host, unless the machine is reached by another name than its own.
 	Login  record.Login
 	Source *record.Source
-	// Wide reports whether the door must open to other machines. It may be slow.
+	// Origin is that of a detached job. A foreground job's is this process.
+	Origin lineage.Origin
+	// Wide reports whether the port must open to other machines. It may be slow.
 	Wide func() bool
 	// Look has the form of the job's output, and no files.
 	Look    output.Console
@@ -44,6 +54,8 @@ type Config struct {
 type Server struct {
 	Config
 	history history
+	// nameReused says that an earlier job on record has this one's name.
+	nameReused bool
 	// read is closed after the last event, and filed once the record is final.
 	read  <-chan struct{}
 	filed chan struct{}
@@ -55,7 +67,12 @@ type Server struct {
 	record record.Record
 	// busySince is when the home was asked for what it has yet to do, or zero.
 	busySince time.Time
-	callers   int
+	clients   int
+	// state is the run's, and lastRun the number of the last attempt that came to run.
+	state   run.State
+	lastRun int
+	// listeners get the job's warnings added to them.
+	listeners map[*[]string]bool
 	// changed, unless nil, is closed when the above or the history has.
 	changed chan struct{}
 }
@@ -63,19 +80,19 @@ type Server struct {
 // Serve must be called before the job runs. For a foreground job it touches no file
 // itself, and cannot fail. A detached job is on record when it returns.
 func Serve(config Config) (*Server, error) {
-	s := &Server{Config: config, filed: make(chan struct{}), busySince: time.Now()}
+	s := &Server{Config: config, filed: make(chan struct{}), busySince: time.Now(), listeners: map[*[]string]bool{}}
 	s.ending, s.end = context.WithCancel(context.Background())
 	s.ended, s.announce = context.WithCancel(context.Background())
-	s.record = record.Record{Version: record.Version, Job: config.Shown, Login: config.Login, Source: config.Source}
+	s.record = record.Record{Version: record.Version, Job: config.Shown, Login: config.Login, Source: config.Source, Origin: config.Origin}
 	s.record.ID, s.record.State, s.record.PID, s.record.Started = config.Job.ID, record.Starting, os.Getpid(), time.Now()
 	reader := event.Reader{Read: s.note}
 	if config.Shown.Detached {
-		door, err := s.open()
+		listener, err := s.open()
 		if err != nil {
 			return nil, err
 		}
 		reader.Name, reader.Patience = "the job's log in "+string(s.record.Store), output.FilePatience
-		go s.keep(door)
+		go s.keep(listener)
 	} else {
 		s.history = &recent{look: config.Look}
 		go s.keepIfPossible()
@@ -85,9 +102,9 @@ func Serve(config Config) (*Server, error) {
 }
 
 func (s *Server) keepIfPossible() {
-	door, err := s.open()
+	listener, err := s.open()
 	if err == nil {
-		s.keep(door)
+		s.keep(listener)
 		return
 	}
 	say := s.Job.Log.Debug
@@ -98,72 +115,86 @@ func (s *Server) keepIfPossible() {
 	close(s.filed)
 }
 
-// open writes the record last, so that whoever finds it can come in.
+// open writes the record last, so that whoever finds it can connect.
 func (s *Server) open() (*transport.Door, error) {
 	store, err := record.Locate(s.Environ)
+	if err != nil {
+		return nil, err
+	}
+	if err := store.Create(); err != nil {
+		return nil, err
+	}
+	r := s.Record()
+	if r.Detached || r.Name != "" {
+		s.nameReused = store.Number(&r)
+	}
+	r.Process = lineage.Self()
+	if r.Detached {
+		s.history, err = newKept(store.Log(r.ID), s.Look, func() { s.change(func() {}) })
+	} else {
+		r.Origin = lineage.Here(s.Environ)
+	}
+	var listener *transport.Door
 	if err == nil {
-		err = store.Create()
+		listener, err = transport.OpenDoor(s.Wide(), s.serve)
 	}
-	if err == nil && s.Shown.Detached {
-		s.history, err = newKept(store.Log(s.Job.ID), s.Look, func() { s.change(func() {}) })
+	if err != nil {
+		store.Remove(r.Job)
+		return nil, err
 	}
-	var door *transport.Door
-	if err == nil {
-		door, err = transport.OpenDoor(s.Wide(), s.serve)
+	s.change(func() {
+		own := &s.record
+		own.Serial, own.Process, own.Origin = r.Serial, r.Process, r.Origin
+		own.Store, own.Key, own.Launcher = store, listener.Key, listener.Key.Host
+		own.Login.Host.Name = cmp.Or(own.Login.Host.Name, own.Launcher)
+	})
+	// A job that has ended already needs only what keep does at the end.
+	if s.ending.Err() == nil {
+		err = store.Save(s.Record())
 	}
-	if err == nil {
-		s.change(func() {
-			r := &s.record
-			r.Store, r.Key, r.Launcher = store, door.Key, door.Key.Host
-			if r.Login.Host.Name == "" {
-				r.Login.Host.Name = r.Launcher
-			}
-		})
-		// A job that has ended already need not wait for its record.
-		if err = s.ending.Err(); err == nil {
-			err = store.Save(s.Record())
-		}
-		if err != nil {
-			door.Close()
-		}
+	if err != nil {
+		listener.Close()
+		store.Remove(r.Job)
+		return nil, err
 	}
-	if err != nil && store != "" {
-		store.Remove(s.Record().Job)
-	}
-	return door, err
+	return listener, nil
 }
 
-// keep is the only writer of the record after open. The door stays open until the
-// record is final, so a shut door and an unfinished record mean a dead launcher.
-func (s *Server) keep(door *transport.Door) {
+// keep is the only writer of the record after open. The port stays open until the
+// record is final.
+func (s *Server) keep(listener *transport.Door) {
 	defer close(s.filed)
-	defer door.Close()
+	defer listener.Close()
 	store := s.Record().Store
 	if s.Shown.Detached {
-		store.Prune(time.Now())
+		store.Prune(store.Now())
 	}
-	for pulses := 0; s.ending.Err() == nil; pulses++ {
+	for heartbeats := 0; s.ending.Err() == nil; heartbeats++ {
 		s.change(func() { s.busySince = time.Time{} })
 		select {
 		case <-s.ending.Done():
-		case <-time.After(record.Pulse):
+		case <-time.After(record.Heartbeat):
 			s.change(func() { s.busySince = time.Now() })
 			s.history.sync()
-			_ = store.Save(s.Record()) // the next pulse tries again
-			if pulses == 0 && !s.Shown.Detached {
-				store.Prune(time.Now())
+			store.Refresh(s.Record())
+			if heartbeats == 0 && !s.Shown.Detached {
+				store.Prune(store.Now())
 			}
 		}
 	}
-	if !s.Shown.Detached {
+	// Without this record, a name that was used before would mean the earlier job again.
+	if !s.Shown.Detached && !s.nameReused {
 		store.Remove(s.Record().Job)
 		return
 	}
 	if !s.history.sync() {
-		s.change(func() { s.record.Message += " (the end of its log could not be kept)" })
+		s.change(func() {
+			s.record.LogIncomplete = true
+			s.record.Message = strings.TrimSpace(s.record.Message + " (" + logIncomplete + ")")
+		})
 	}
 	if store.Save(s.Record()) != nil {
-		_ = store.Overwrite(s.Record()) // there is nobody left to tell
+		_ = store.Overwrite(s.Record()) // There is nobody left to tell.
 	}
 }
 
@@ -180,12 +211,29 @@ func (s *Server) note(e event.Event) {
 		switch e := e.(type) {
 		case event.RankStarting:
 			s.record.Size = e.Source.Slot.Size
+		case event.Message:
+			for heard := range s.listeners {
+				if e.Level == zerolog.WarnLevel {
+					*heard = append(*heard, e.Text)
+				}
+			}
 		case event.StateChanged:
+			s.state = run.State(e.State)
+			if s.state == run.Running {
+				s.lastRun = e.Attempt
+			}
 			if !s.record.Over() {
 				s.record.State, s.record.Restarts = stateOf(e.State), e.Attempt
 			}
 		}
 	})
+}
+
+// hasRanks reports whether the job is in a state in which ranks run.
+func (s *Server) hasRanks() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Contains([]run.State{run.Running, run.Failing, run.Examining, run.Stopping}, s.state)
 }
 
 func stateOf(name string) record.State {
@@ -202,7 +250,8 @@ func stateOf(name string) record.State {
 func (s *Server) change(f func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if f(); s.changed != nil {
+	f()
+	if s.changed != nil {
 		close(s.changed)
 		s.changed = nil
 	}
@@ -229,7 +278,7 @@ func (s *Server) await(ctx context.Context, done func() bool) bool {
 }
 
 // End takes the verdict of a job whose bus has been closed. A detached job's record
-// stays, with its log. Nothing is left of a foreground job's.
+// stays, with its log. A foreground job's stays only if an earlier job has its name.
 func (s *Server) End(last *outcome.Attempt) {
 	<-s.read
 	var patience <-chan time.Time // none for a detached job, for which nobody waits
@@ -252,11 +301,11 @@ func (s *Server) End(last *outcome.Attempt) {
 	case <-patience:
 	}
 	s.change(s.announce)
-	ctx, cancel := context.WithTimeout(context.Background(), farewell)
+	ctx, cancel := context.WithTimeout(context.Background(), clientPatience)
 	defer cancel()
 	s.await(ctx, func() bool {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		return s.callers == 0
+		return s.clients == 0
 	})
 }

@@ -11,15 +11,16 @@ import (
 	"unicode"
 
 	"github.com/gorun/gorun/hostfile"
+	"github.com/gorun/gorun/launcher/internal/lineage"
 	"github.com/gorun/gorun/launcher/internal/transport"
 )
 
-// Version covers a record, its log and the talk with its launcher. It changes only
+// Version covers a record, its log and the protocol of its launcher. It changes only
 // if an older gorun would misread one of them.
 const Version = 1
 
-// Pulse is how often a launcher writes its record again, to show that it lives.
-const Pulse = 15 * time.Second
+// Heartbeat is how often a launcher writes its record again, to show that it lives.
+const Heartbeat = 15 * time.Second
 
 // State is how a job stands.
 type State string
@@ -57,6 +58,8 @@ type Job struct {
 	Outcome  string `json:"outcome,omitempty"`
 	// Message says why it ended, or why it is stale or unreachable.
 	Message string `json:"message,omitempty"`
+	// LogIncomplete says that the end of a detached job's output could not be kept.
+	LogIncomplete bool `json:"log_incomplete,omitempty"`
 }
 
 // Over reports whether the job is known to run no more.
@@ -81,10 +84,41 @@ type Record struct {
 	// Source is set for a job with --sync and --coordinator.
 	Source *Source `json:"source,omitempty"`
 
+	// A record may lack any of the following.
+
+	// Process is the launcher, and Origin says where the job was asked for.
+	Process lineage.Process `json:"process,omitzero"`
+	Origin  lineage.Origin  `json:"origin,omitzero"`
+	// Serial is above that of every record that the store had when this one was made.
+	Serial int `json:"serial,omitempty"`
+	// Unlisted is set for a start that failed and had no name. Only its id, or the
+	// script that tried it, finds such a record.
+	Unlisted bool `json:"unlisted,omitempty"`
+
 	// Copy says that the launcher has another home, which holds the real record.
 	Copy bool `json:"-"`
 	// Written is when the file last was.
 	Written time.Time `json:"-"`
+}
+
+// Follows reports whether r was started after other. It goes by their serial numbers
+// where it can, since two machines' clocks need not agree.
+func (r Record) Follows(other Record) bool {
+	if r.Serial > 0 && other.Serial > 0 && r.Serial != other.Serial {
+		return r.Serial > other.Serial
+	}
+	return r.Started.After(other.Started)
+}
+
+// Number gives r its serial number, and reports whether an earlier job has its name.
+func (s Store) Number(r *Record) (nameReused bool) {
+	earlier, _ := s.List(func(error) {})
+	r.Serial = 1
+	for _, e := range earlier {
+		r.Serial = max(r.Serial, e.Serial+1)
+		nameReused = nameReused || r.Name != "" && e.Name == r.Name && e.ID != r.ID
+	}
+	return nameReused
 }
 
 // Login says how to log in to the launcher's machine, where its port is out of reach.

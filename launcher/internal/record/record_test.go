@@ -2,12 +2,16 @@ package record
 
 import (
 	"bytes"
+	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/gorun/gorun/launcher/internal/lineage"
 )
 
 func check(t *testing.T, err error) {
@@ -127,6 +131,89 @@ func TestPruneKeepsTheBounds(t *testing.T) {
 	wantFiles("killed.json lastweek.json lastweek.log later.json recent.json recent.log running.json running.log")
 	s.Prune(now.Add(31 * day))
 	wantFiles("later.json")
+}
+
+func TestPruneSparesWhatMayRunAndWhatIsNotItsOwn(t *testing.T) {
+	s := Store(t.TempDir())
+	for _, r := range []Record{
+		{Job: Job{ID: "coordinated", State: Running, Detached: true}, Copy: true},
+		{Job: Job{ID: "finished", State: Ended, Detached: true}, Copy: true},
+		{Job: Job{ID: "suspended", State: Running}, Process: lineage.Self()},
+	} {
+		r.Version = Version
+		check(t, s.Save(r))
+	}
+	for _, name := range []string{"train.log", "download.part", "abcdefghijklmnop.log", "abcdefghijklmnop.ABCDEFGH.part"} {
+		check(t, os.WriteFile(s.path(name), nil, 0o600))
+	}
+	s.Prune(s.Now().Add(2 * keepFor))
+	left, err := fs.Glob(os.DirFS(string(s)), "*")
+	check(t, err)
+	if want := []string{"coordinated.copy", "download.part", "suspended.json", "train.log"}; !slices.Equal(left, want) {
+		t.Errorf("got %q, want %q", left, want)
+	}
+}
+
+func TestTheLaterJobFollowsWhateverItsClockSays(t *testing.T) {
+	s := Store(t.TempDir())
+	first := Record{Version: Version, Job: Job{ID: "first", Name: "bert", Started: time.Now()}}
+	second := Record{Version: Version, Job: Job{ID: "second", Name: "bert", Started: first.Started.Add(-time.Hour)}}
+	if s.Number(&first) {
+		t.Error("a new name counts as reused")
+	}
+	check(t, s.Save(first))
+	if !s.Number(&second) || !second.Follows(first) || first.Follows(second) {
+		t.Errorf("the records are %+v and %+v", first, second)
+	}
+}
+
+// A hole may begin and end anywhere, in a header or in the output.
+func TestAHoleIsNotedAndTheRestShown(t *testing.T) {
+	log, w := newLog(t)
+	const chunk = headerSize + len("a00\nb00\n")
+	for i := range 12 {
+		w.Add(false, fmt.Appendf(nil, "a%02d\nb%02d\n", i, i))
+	}
+	whole, err := os.ReadFile(log.file(0))
+	check(t, err)
+	for from := 2 * chunk; from < 3*chunk; from++ {
+		for to := 6 * chunk; to < 7*chunk; to++ {
+			holed := slices.Clone(whole)
+			clear(holed[from:to])
+			check(t, os.WriteFile(log.file(0), holed, 0o600))
+			text, next := read(t, log, 0, 0)
+			before, after, _ := strings.Cut(text, holeNote)
+			if !strings.HasPrefix(before, "a00\nb00\na01\nb01\n") || !strings.Contains(after, "a07\nb07\n") || !strings.HasSuffix(after, "b11\n") ||
+				strings.Contains(after, holeNote) || strings.ContainsAny(text, "\x00\x01") || next != int64(len(whole)) {
+				t.Fatalf("with zeros from %d to %d, got %q and position %d", from, to, text, next)
+			}
+			if to <= 6*chunk+headerSize && !strings.Contains(after, "b06\n") {
+				t.Fatalf("with zeros from %d to %d, a whole line is left out of %q", from, to, text)
+			}
+		}
+	}
+}
+
+func TestAFileThatHasLostItsEndIsNoted(t *testing.T) {
+	log, w := newLog(t)
+	w.Add(false, []byte("one\n"))
+	w.Add(false, []byte("two\n"))
+	check(t, w.nextFile())
+	w.Add(false, []byte("three\n"))
+	check(t, os.Truncate(log.file(0), 12))
+	if text, _ := read(t, log, 0, 0); text != "one\n"+holeNote+"three\n" {
+		t.Errorf("got %q", text)
+	}
+}
+
+func TestZerosThatARankPrintedAreNoHole(t *testing.T) {
+	log, w := newLog(t)
+	zeros := string(make([]byte, 8192))
+	w.Add(false, []byte(zeros))
+	w.Add(false, []byte(zeros))
+	if text, _ := read(t, log, 0, 0); text != zeros+zeros {
+		t.Errorf("got %d bytes: %q", len(text), strings.Trim(text, "\x00"))
+	}
 }
 
 func TestListSkipsWhatItCannotReadAndClosesTheStore(t *testing.T) {

@@ -11,18 +11,11 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
-	"github.com/gorun/gorun/launcher/internal/lookup"
-)
+	"golang.org/x/sys/unix"
 
-// What is kept of the jobs that are over.
-const (
-	keepFor   = 30 * 24 * time.Hour
-	keepBytes = 1 << 30
-	// abandonedAfter is when a file that nobody writes any more counts as left behind.
-	abandonedAfter = 24 * time.Hour
+	"github.com/gorun/gorun/launcher/internal/lookup"
 )
 
 // A job's files are named for its id, with these endings.
@@ -49,14 +42,11 @@ func Locate(environ []string) (Store, error) {
 	if err != nil {
 		return "", err
 	}
-	// Under sudo, root's directories would be in the way of the home's owner.
-	if os.Geteuid() == 0 && !isOurs(info) {
+	if isAnothersHome(home, info) {
 		return "", fmt.Errorf("%s is another user's home", home)
 	}
 	return Store(filepath.Join(home, ".local", "state", "gorun", "jobs")), nil
 }
-
-func isOurs(info fs.FileInfo) bool { return int(info.Sys().(*syscall.Stat_t).Uid) == os.Geteuid() }
 
 // Create makes the store if need be.
 func (s Store) Create() error {
@@ -73,7 +63,7 @@ func (s Store) guard() error {
 	switch {
 	case err != nil:
 		return err
-	case !isOurs(info):
+	case !Owns(string(s), info):
 		return fmt.Errorf("%s belongs to another user", s)
 	case info.Mode()&0o077 != 0:
 		return os.Chmod(string(s), 0o700)
@@ -93,13 +83,47 @@ func (s Store) Save(r Record) error {
 	if r.Copy {
 		name = r.ID + copySuffix
 	}
-	if err = os.WriteFile(part, append(data, '\n'), 0o600); err == nil {
+	// A launcher writes a verdict only once, so that must outlast a crash of the machine.
+	err = writeNew(part, append(data, '\n'), r.Detached && r.Over())
+	if err == nil {
 		err = os.Rename(part, s.path(name))
 	}
 	if err != nil {
 		_ = os.Remove(part)
 	}
 	return err
+}
+
+func writeNew(path string, data []byte, durable bool) error {
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = f.Write(data)
+	if err == nil && durable {
+		_ = f.Sync() // Not every file system can.
+	}
+	return errors.Join(err, f.Close())
+}
+
+// Refresh saves the record of a job that runs, to show that its launcher lives. It makes
+// the store again if that has been deleted. On a full disk it still renews the record's time.
+func (s Store) Refresh(r Record) {
+	if s.Create() != nil || s.Save(r) != nil {
+		_ = unix.Utimes(s.path(r.ID+ownSuffix), nil) // The next heartbeat tries again.
+	}
+}
+
+// Now returns the time by the clock that stamps the store's files, which may be a file
+// server's. Only that can be compared with Record.Written. For a store that cannot be
+// written, it returns this machine's time.
+func (s Store) Now() time.Time {
+	if unix.Utimes(string(s), nil) == nil {
+		if info, err := os.Stat(string(s)); err == nil {
+			return info.ModTime()
+		}
+	}
+	return time.Now()
 }
 
 // Load returns a job's record, or an error that matches fs.ErrNotExist.
@@ -122,7 +146,7 @@ func (s Store) read(name string) (r Record, err error) {
 	if err != nil {
 		return r, err
 	}
-	if !isOurs(info) {
+	if !Owns(string(s), info) {
 		return r, fmt.Errorf("%s belongs to another user", path)
 	}
 	data, err := os.ReadFile(path)
@@ -171,41 +195,13 @@ func (s Store) List(skipped func(error)) ([]Record, error) {
 	return records, err
 }
 
-// Remove deletes all that is kept of a job. What cannot be deleted is pruned later.
+// Remove deletes what it can of a job's files.
 func (s Store) Remove(job Job) {
 	if job.Detached {
 		_ = os.RemoveAll(string(s.Log(job.ID)))
 		_ = os.Remove(s.path(job.ID + copySuffix))
 	}
 	_ = os.Remove(s.path(job.ID + ownSuffix))
-}
-
-// Prune keeps the store within its bounds. It spares running jobs, and the records
-// that it cannot read.
-func (s Store) Prune(now time.Time) {
-	records, _ := s.List(func(error) {})
-	slices.SortFunc(records, func(a, b Record) int { return b.Written.Compare(a.Written) })
-	var kept int64
-	for _, r := range records {
-		age := now.Sub(r.Written)
-		expired := age > keepFor || age > abandonedAfter && !r.Detached
-		if !r.Copy && (r.Over() || age > abandonedAfter) {
-			kept += s.Log(r.ID).size()
-			expired = expired || kept > keepBytes
-		}
-		if expired {
-			s.Remove(r.Job)
-		}
-	}
-	entries, _ := os.ReadDir(string(s))
-	for _, entry := range entries {
-		name := entry.Name()
-		_, noRecord := os.Stat(s.path(idOf(name) + ownSuffix))
-		orphan := filepath.Ext(name) == partSuffix || filepath.Ext(name) == logSuffix && errors.Is(noRecord, fs.ErrNotExist)
-		if info, err := entry.Info(); orphan && err == nil && now.Sub(info.ModTime()) > abandonedAfter {
-			_ = os.RemoveAll(s.path(name))
-		}
-	}
 }
 
 // Overwrite is Save for a disk with no room for a second file. A reader may find the
@@ -220,5 +216,8 @@ func (s Store) Overwrite(r Record) error {
 		return err
 	}
 	_, err = f.Write(data)
-	return errors.Join(err, f.Truncate(int64(len(data))), f.Close())
+	if err == nil {
+		err = f.Truncate(int64(len(data)))
+	}
+	return errors.Join(err, f.Close())
 }

@@ -1,5 +1,5 @@
 // Package control is both ends of "gorun job". A Server reads a job's events, keeps
-// its record and answers at its door. A Command finds a record, asks the launcher,
+// its record and answers on its port. A Command finds a record, asks the launcher,
 // and prints the answer.
 package control
 
@@ -9,11 +9,11 @@ import (
 	"github.com/gorun/gorun/launcher/internal/record"
 )
 
-// A launcher that has nothing to say sends an empty reply every beat. After silence
-// without one, its caller hangs up.
+// A launcher that has nothing to say sends an empty reply every keepAlive. After
+// silence without one, its client hangs up.
 const (
-	beat    = 3 * time.Second
-	silence = 5 * beat
+	keepAlive = 3 * time.Second
+	silence   = 5 * keepAlive
 )
 
 // A question is what one connection asks for.
@@ -44,6 +44,8 @@ type reply struct {
 	Output *record.Chunk
 	// Screen is one of top's.
 	Screen string
+	// Warning is one that the job gave while it carried out the request.
+	Warning string
 
 	Job *record.Job
 	// Text and JSON are the ranks' status or stacks.
