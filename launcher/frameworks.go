@@ -25,60 +25,99 @@ func (p *Plan) planFrameworks() {
 	// may be in a container there, where gorun cannot see it.
 	spec.JAX = spec.Slurm.InJob || program.UsesJAX && !spectrum || program.HasJAX && spec.MPI.AsOpenMPI
 
-	// A Horovod script picks its GPU by local rank, which TFConfig's dealing would defeat.
-	horovod := program.Horovod != nil && program.Horovod.Evidence == mpidetect.Certain
+	// A Horovod script picks its GPU by local rank, which dividing the GPUs would defeat.
+	horovod := program.Horovod != nil && program.Horovod.Evidence >= mpidetect.Guessed
 	switch {
-	case spec.TFConfig || !program.MultiWorker || horovod || spec.NumProc == 1 || slices.Contains(spec.Unset, "TF_CONFIG"):
+	case spec.TFConfig || !program.MultiWorker || spec.NumProc == 1 || slices.Contains(spec.Unset, "TF_CONFIG"):
 	case p.getenv("TF_CONFIG") != "":
 		p.warn("TF_CONFIG is set, so all %d ranks will take themselves for the same worker; --tf-config gives each its own", spec.NumProc)
-	default:
+	case program.MultiWorkerCertain && !horovod:
 		spec.TFConfig = true
+	default:
+		spec.TFGuessed = true
+		if !horovod && slices.ContainsFunc(p.Hosts, func(h hostfile.Host) bool { return h.Slots > 1 }) {
+			p.note("the script may use TensorFlow's multi-worker strategy; if it does on GPUs, add --tf-config to divide them among a host's ranks")
+		}
 	}
 }
 
-// refuseNestedLauncher stops a job in which each rank would start a job of its own. It
-// only warns of a launcher that a script may not reach.
+// refuseNestedLauncher stops a job whose command would start a job of its own under each
+// rank. It only warns of a launcher in a script, which the agents will see if it starts.
 func (p *Plan) refuseNestedLauncher() error {
 	if p.spec.NumProc == 1 && p.spec.Elastic == nil {
 		return nil
 	}
-	found := nested.Find(p.spec.Command, p.spec.Dir, p.system.Environ)
-	if found == nil {
+	call := nested.Find(p.spec.Command, p.spec.Dir, p.system.Environ, max(p.spec.NumProc, 2))
+	if call == nil {
 		return nil
 	}
-	what, instead := found.Launcher, "Run this instead"
-	if found.Script != "" {
-		what, instead = found.Launcher+" in "+found.Script, "Take it out of the script, or run this instead"
-	}
-	advice := fmt.Sprintf("gorun does the work of %s. %s:\n    %s\n  If separate jobs are meant, give %[1]s %[4]s.",
-		found.Launcher, instead, p.commandWithout(found), found.Deliberate)
-	if !found.Certain {
-		p.warn("if the ranks reach %s, each will start a separate job.\n  %s", what, advice)
+	if call.Script != "" {
+		p.warn("if the ranks reach %s in %s, each will start a separate job, and gorun will stop them.\n  %s\n  %s", call.Launcher, call.Script, call.Remedy, call.WayRound)
 		return nil
 	}
-	return fmt.Errorf("each rank would run %s, and so start a separate job.\n  %s", what, advice)
+	refusal := nestedLauncherError{Call: call}
+	if call.Program != nil && p.spec.Elastic == nil {
+		refusal.size, refusal.translated = p.sizeOf(call)
+	}
+	return refusal
 }
 
-// commandWithout returns the gorun command that starts the nested launcher's processes
-// as one job, on the same hosts.
-func (p *Plan) commandWithout(found *nested.Call) string {
-	words, hosts := []string{"gorun"}, slices.Clone(p.Hosts)
-	count, err := strconv.Atoi(found.PerHost)
-	switch named := len(p.options.Hosts) > 0 && len(hosts) > 0; {
-	case named && err == nil:
-		for i := range hosts {
-			hosts[i].Slots = count
-		}
-		words = append(words, "-H", hostfile.Format(hosts))
-	case named:
-		words = append(words, "-H", hostfile.Format(hosts))
-		fallthrough
-	default:
-		if found.PerHost != "" {
-			words = append(words, "--slots-per-host", found.PerHost)
-		} else if !named && p.options.NumProc > 0 {
-			words = append(words, "-np", strconv.Itoa(p.options.NumProc))
-		}
+// sizeOf returns the flags that give the job as many ranks as a launcher was to have
+// workers, or none if it has that many already. It fails where the two numbers could be
+// combined in more than one way.
+func (p *Plan) sizeOf(call *nested.Call) (flags []string, ok bool) {
+	everyHostHas := func(ranks int) bool {
+		return !slices.ContainsFunc(p.Hosts, func(h hostfile.Host) bool { return h.Slots != ranks })
 	}
-	return transport.Quote(append(words, found.Program...))
+	count, _ := strconv.Atoi(call.PerHost)
+	switch {
+	case call.Total > 0:
+		return nil, call.Total == p.spec.NumProc
+	case call.PerHost == "" || everyHostHas(count):
+		return nil, true
+	case !everyHostHas(1) || len(p.options.Hosts) == 0 && p.options.NumProc > 0:
+		return nil, false
+	case len(p.options.Hosts) == 0:
+		return []string{"--nproc-per-node", call.PerHost}, true
+	}
+	hosts := slices.Clone(p.Hosts)
+	for i, h := range hosts {
+		if h.User != "" || h.Port != 0 || !slices.Equal(h.GPUs, p.options.GPUs) {
+			return nil, false // Format would lose these
+		}
+		hosts[i].Slots = max(count, 1)
+	}
+	flags = []string{"-H", hostfile.Format(hosts)}
+	if count == 0 {
+		flags = append(flags, "--nproc-per-node", call.PerHost)
+	}
+	return flags, true
+}
+
+// nestedLauncherError refuses a launcher on the command line.
+type nestedLauncherError struct {
+	*nested.Call
+	// translated says that the call's Program is the same job, with the flags in size if there are any.
+	translated bool
+	size       []string
+}
+
+func (e nestedLauncherError) Error() string {
+	return fmt.Sprintf("each rank would run %s, and so start a separate job.\n  %s\n  %s", e.Launcher, e.Remedy, e.WayRound)
+}
+
+// Offer returns the error with a command that runs the same job without the launcher, if
+// there is one. Only cmd/gorun knows what was typed: size are the flags that name the hosts
+// and count the ranks, and others are all the rest.
+func (e nestedLauncherError) Offer(size, others []string) error {
+	if !e.translated {
+		return e
+	}
+	if e.size != nil {
+		size = e.size
+	}
+	call := *e.Call
+	call.Remedy = fmt.Sprintf("gorun does the work of %s. Run this instead:\n    %s",
+		e.Launcher, transport.Quote(slices.Concat([]string{"gorun"}, size, others, e.Program)))
+	return nestedLauncherError{Call: &call}
 }

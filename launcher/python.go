@@ -1,13 +1,13 @@
 package launcher
 
 import (
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/gorun/gorun/launcher/internal/environ"
 	"github.com/gorun/gorun/launcher/internal/lookup"
+	"github.com/gorun/gorun/mpidetect/cmdline"
 )
 
 // withPython returns the command with an interpreter in front, if it names a module or
@@ -23,7 +23,7 @@ func (o Options) withPython() []string {
 	dir, _ := filepath.Abs(o.Dir) // readOptions reports a failure
 	name := o.Command[0]
 	// A path that is not on this machine may be a program of the hosts'.
-	if hasInterpreterLine(lookup.Program(env, dir, name)) || strings.Contains(name, "/") && !lookup.IsFile(lookup.Within(dir, name)) {
+	if len(cmdline.Shebang(lookup.Program(env, dir, name))) > 0 || strings.Contains(name, "/") && !lookup.IsFile(lookup.Within(dir, name)) {
 		return o.Command
 	}
 	return slices.Concat([]string{o.python(env)}, o.Command)
@@ -45,18 +45,4 @@ func (o Options) python(env []string) string {
 		}
 	}
 	return "python3"
-}
-
-func hasInterpreterLine(path string) bool {
-	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
-		return false
-	}
-	file, err := os.Open(path)
-	if err != nil {
-		return false
-	}
-	defer func() { _ = file.Close() }()
-	var head [2]byte
-	_, _ = file.Read(head[:]) // a failure leaves zeros
-	return string(head[:]) == "#!"
 }

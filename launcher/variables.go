@@ -28,8 +28,10 @@ func (p *Plan) planVariables() {
 			p.warn("-x %s: there is no such variable to forward", entry)
 		}
 	}
+	// Inside another job's rank, MASTER_PORT is that job's.
+	inRank := own["GORUN_JOB_ID"]+own["TORCHELASTIC_USE_AGENT_STORE"] != ""
 	for _, name := range own.Names() {
-		if environ.OfTask(name) {
+		if environ.OfTask(name) || inRank && name == "MASTER_PORT" {
 			env.Drop = append(env.Drop, name)
 		} else if !environ.OfHost(name) {
 			env.Forward = append(env.Forward, name+"="+own[name])

@@ -35,21 +35,37 @@ func (code sources) usesJAX(installed bool) bool {
 	return code.importsAny(jaxPackages) || installed && !code.importsAny(torchPackages+" horovod mpi4py")
 }
 
-// asksForWorkers reports whether Python source has TensorFlow read TF_CONFIG.
-// The string is the Model Garden's name for the strategy.
-func asksForWorkers(source string) bool {
-	names := func(text string) bool {
-		return strings.Contains(text, "MultiWorkerMirroredStrategy") || strings.Contains(text, "TFConfigClusterResolver")
+// asksForWorkers says how surely a statement, if it runs, has TensorFlow read TF_CONFIG.
+func (s statement) asksForWorkers() Evidence {
+	const strategy = "MultiWorkerMirroredStrategy"
+	switch {
+	case s.calls(strategy):
+		return Certain
+	case strings.Contains(s.text, strategy), strings.Contains(s.text, "TFConfigClusterResolver"):
+		return Guessed
 	}
-	return names(source) && names(codeOnly(source)) ||
-		strings.Contains(source, `"multi_worker_mirrored"`) || strings.Contains(source, `'multi_worker_mirrored'`)
+	return None
+}
+
+// namesStrategy reports whether Python source has the Model Garden's name for that strategy.
+func namesStrategy(source string) bool {
+	return strings.Contains(source, `"multi_worker_mirrored"`) || strings.Contains(source, `'multi_worker_mirrored'`)
+}
+
+// usesWorkers discounts what the source says of workers if it has no TensorFlow to say it to.
+func (code sources) usesWorkers(installed bool) (may, certain bool) {
+	imported := code.importsAny("tensorflow keras tf_keras tensorflow_models official")
+	may = code.multiWorker > None && (imported || installed && !code.importsAny(torchPackages+" "+jaxPackages))
+	return may, code.multiWorker == Certain && code.imported["tensorflow"] == Certain
 }
 
 // scriptAlone is what can be told of a command whose Python is only on other hosts.
 func (s System) scriptAlone(args []string) Program {
 	call, home := s.readPythonCall(args)
 	code := followImports(call, []string{home})
-	return Program{UsesJAX: code.usesJAX(false), MultiWorker: code.multiWorker}
+	p := Program{UsesJAX: code.usesJAX(false)}
+	p.MultiWorker, p.MultiWorkerCertain = code.usesWorkers(false)
+	return p
 }
 
 // plainFramework names the framework that a script imports, if nothing in its

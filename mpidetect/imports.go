@@ -4,6 +4,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/gorun/gorun/mpidetect/cmdline"
 )
 
 // maxModules bounds how many of a program's own modules are read.
@@ -16,18 +18,18 @@ type sources struct {
 	// namesLibmpi says that they mention an MPI library's file, as for ctypes, and
 	// spawns that they mention mpi4py's ways to start more processes.
 	namesLibmpi, spawns bool
-	// multiWorker says that they ask TensorFlow to work with other processes.
-	multiWorker bool
+	// multiWorker says how sure it is that they ask TensorFlow to work with other processes.
+	multiWorker Evidence
 }
 
 // followImports reads the script, and the modules in path[0], which are the
 // program's own.
-func followImports(call pythonCall, path []string) sources {
+func followImports(call cmdline.Call, path []string) sources {
 	type source struct {
 		file     string
 		evidence Evidence
 	}
-	imported, namesLibmpi, spawns, multiWorker := map[string]Evidence{}, false, false, false
+	imported, namesLibmpi, spawns, multiWorker := map[string]Evidence{}, false, false, None
 	var queue []source
 	add := func(dirs []string, module string, evidence Evidence) {
 		top, _, _ := strings.Cut(module, ".")
@@ -47,77 +49,47 @@ func followImports(call pythonCall, path []string) sources {
 	scan := func(text, dir string, limit Evidence, main bool) {
 		namesLibmpi = namesLibmpi || strings.Contains(text, "libmpi")
 		spawns = spawns || strings.Contains(text, ".Spawn") || strings.Contains(text, "MPIPoolExecutor")
-		multiWorker = multiWorker || asksForWorkers(text)
-		for _, found := range scanImports(text) {
+		if namesStrategy(text) {
+			multiWorker = max(multiWorker, Guessed)
+		}
+		for statement, sure := range statements(text, main) {
 			evidence := limit
-			// A helper's function may never be called; a script's own usually is.
-			if found.conditional || found.nested && !main {
+			if !sure {
 				evidence = min(limit, Guessed)
 			}
-			if name := strings.TrimLeft(found.module, "."); name != found.module {
-				up := strings.Repeat("../", len(found.module)-len(name)-1)
-				add([]string{filepath.Join(dir, up)}, "."+name, evidence)
-			} else {
-				add(path[:1], name, evidence)
+			multiWorker = max(multiWorker, min(evidence, statement.asksForWorkers()))
+			for _, module := range statement.imports() {
+				if name := strings.TrimLeft(module, "."); name != module {
+					up := strings.Repeat("../", len(module)-len(name)-1)
+					add([]string{filepath.Join(dir, up)}, "."+name, evidence)
+				} else {
+					add(path[:1], name, evidence)
+				}
 			}
 		}
 	}
 
-	if call.module != "" {
-		add(path, call.module, Certain)
-		add(path, call.module+".__main__", Certain)
-	} else if call.script != "" {
-		queue = append(queue, source{first(isFile, call.script, filepath.Join(call.script, "__main__.py")), Certain})
+	if call.Module != "" {
+		add(path, call.Module, Certain)
+		add(path, call.Module+".__main__", Certain)
+	} else if call.Script != "" {
+		queue = append(queue, source{first(isFile, call.Script, filepath.Join(call.Script, "__main__.py")), Certain})
 	}
 	mains := len(queue)
-	scan(call.code, path[0], Certain, true)
+	scan(call.Code, path[0], Certain, true)
 	for i := 0; i < len(queue); i++ {
 		scan(readText(queue[i].file, maxText), filepath.Dir(queue[i].file), queue[i].evidence, i < mains)
 	}
 	return sources{imported, namesLibmpi, spawns, multiWorker}
 }
 
-// importStatement is one module that Python source imports.
-type importStatement struct {
-	module string
-	// nested means inside a function or class, and conditional under an if or try.
-	nested, conditional bool
-}
-
-// scanImports lists the imports in Python source. For "from a import b" it
-// gives both a and a.b, since b may be a module.
-func scanImports(source string) []importStatement {
-	type block struct {
-		indent int
-		importStatement
+// imports lists the modules that a statement imports. For "from a import b" it gives both
+// a and a.b, since b may be a module.
+func (s statement) imports() (modules []string) {
+	for _, part := range strings.FieldsFunc(s.text, func(r rune) bool { return r == ';' || r == ':' }) {
+		modules = append(modules, importedModules(part)...)
 	}
-	var found []importStatement
-	blocks := []block{{indent: -1}}
-	for line := range strings.Lines(codeOnly(source)) {
-		words := strings.Fields(strings.Replace(line, ":", " :", 1))
-		if len(words) == 0 {
-			continue
-		}
-		indent := len(line) - len(strings.TrimLeft(line, " \t"))
-		for blocks[len(blocks)-1].indent >= indent {
-			blocks = blocks[:len(blocks)-1]
-		}
-		context := blocks[len(blocks)-1].importStatement
-		switch words[0] {
-		case "def", "async", "class":
-			context.nested = true
-		case "if", "elif", "else", "try", "except", "case":
-			context.conditional = context.conditional || !strings.Contains(line, "__name__")
-		}
-		blocks = append(blocks, block{indent, context})
-		for _, statement := range strings.FieldsFunc(line, func(r rune) bool { return r == ';' || r == ':' }) {
-			for _, module := range importedModules(statement) {
-				context.module = module
-				found = append(found, context)
-			}
-		}
-	}
-	return found
+	return modules
 }
 
 func importedModules(statement string) []string {
@@ -139,42 +111,4 @@ func importedModules(statement string) []string {
 		}
 	}
 	return modules
-}
-
-// codeOnly drops Python's comments and strings, and joins continued lines.
-func codeOnly(source string) string {
-	source = strings.ReplaceAll(source, "\r\n", "\n")
-	var code strings.Builder
-	closer, depth := "", 0
-	for i := 0; i < len(source); i++ {
-		switch c := source[i]; {
-		case c == '\\' && closer != "\n":
-			i++
-		case closer != "":
-			if strings.HasPrefix(source[i:], closer) {
-				if i += len(closer) - 1; closer == "\n" {
-					i-- // The line's end is not part of its comment.
-				}
-				closer = ""
-			}
-		case c == '#':
-			closer = "\n"
-		case c == '"' || c == '\'':
-			if closer = strings.Repeat(string(c), 3); !strings.HasPrefix(source[i:], closer) {
-				closer = string(c)
-			}
-			i += len(closer) - 1
-		case c == '\n' && depth > 0:
-			code.WriteByte(' ')
-		default:
-			switch c {
-			case '(', '[', '{':
-				depth++
-			case ')', ']', '}':
-				depth = max(depth-1, 0)
-			}
-			code.WriteByte(c)
-		}
-	}
-	return code.String()
 }

@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/gorun/gorun/mpidetect/cmdline"
 )
 
 // Evidence says how sure it is that a program uses something.
@@ -17,7 +19,7 @@ const (
 	Installed
 	// Guessed means seen through a wrapper script, or in an import that may not run.
 	Guessed
-	// Certain means that the program links it, or that its script imports it.
+	// Certain means that the program links it, or that its script is sure to import it.
 	Certain
 )
 
@@ -41,8 +43,9 @@ type Program struct {
 	HasJAX bool
 	// UsesJAX says that the script imports JAX, or may through an installed library.
 	UsesJAX bool
-	// MultiWorker says that the script uses TensorFlow's multi-worker strategy.
-	MultiWorker bool
+	// MultiWorker says that the script may use TensorFlow's multi-worker strategy, and
+	// MultiWorkerCertain that it makes one whenever it runs.
+	MultiWorker, MultiWorkerCertain bool
 	// Spawns says that the program calls MPI_Comm_spawn.
 	Spawns bool
 }
@@ -70,7 +73,7 @@ func stronger(a, b Program) Program {
 // guessed lowers certainty to a guess.
 func (p Program) guessed() Program {
 	// A wrapper may run other programs too, or a container's Python.
-	p.Evidence, p.Framework = min(p.Evidence, Guessed), ""
+	p.Evidence, p.Framework, p.MultiWorkerCertain = min(p.Evidence, Guessed), "", false
 	if p.Horovod != nil {
 		p.Horovod.Evidence = min(p.Horovod.Evidence, Guessed)
 	}
@@ -97,7 +100,7 @@ func (in *inspection) command(s System, argv []string) Program {
 		return Program{}
 	}
 	path := s.lookPath(argv[0])
-	if path == "" && isPython(filepath.Base(argv[0])) {
+	if path == "" && cmdline.IsPython(argv[0]) {
 		return s.scriptAlone(argv[1:])
 	} else if path == "" {
 		return Program{}
@@ -106,16 +109,16 @@ func (in *inspection) command(s System, argv []string) Program {
 		return Program{}
 	}
 	name, args := filepath.Base(path), argv[1:]
-	if isPython(name) {
+	if cmdline.IsPython(name) {
 		path = s.behindShim(path)
 	}
 	program, binary := readObject(path, nil)
 	switch {
 	case !binary:
 		return in.script(s, path, args)
-	case isPython(name):
+	case cmdline.IsPython(name):
 		return s.inspectPython(path, args)
-	case isShell(name):
+	case cmdline.IsShell(name):
 		return in.shell(s, args)
 	case name == "env":
 		return in.command(s.afterEnvOptions(args))
@@ -136,9 +139,8 @@ func (in *inspection) command(s System, argv []string) Program {
 
 // script follows a #! line. A file without one is run by a shell.
 func (in *inspection) script(s System, path string, args []string) Program {
-	line, _, _ := strings.Cut(readText(path, 512), "\n")
-	if interpreter, ok := strings.CutPrefix(line, "#!"); ok {
-		p := in.command(s, slices.Concat(strings.Fields(interpreter), []string{path}, args))
+	if interpreter := cmdline.Shebang(path); len(interpreter) > 0 {
+		p := in.command(s, slices.Concat(interpreter, []string{path}, args))
 		// A tool written in Python, as "conda run" is, may start the real program.
 		if p.Evidence < Guessed && p.Python != "" {
 			p = stronger(p, in.operand(s, args).guessed())

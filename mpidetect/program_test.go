@@ -126,6 +126,8 @@ func TestPythons(t *testing.T) {
 		"plain.py":        "import torch  # not horovod\n",
 		"optional.py":     "try:\n    import horovod.torch\nexcept ImportError:\n    pass\n",
 		"mpi.py":          "def main():\n\tfrom mpi4py import MPI\n",
+		"unused.py":       "def report():\n\tfrom mpi4py import MPI\n",
+		"selftest.py":     "if __name__ == '__main__':\n\tfrom mpi4py import MPI\n",
 		"caller.py":       "import mpi\nimport caller\n",
 		"app/__main__.py": "from . import setup\n",
 		"app/setup.py":    "import hvd\n",
@@ -144,6 +146,8 @@ func TestPythons(t *testing.T) {
 		"python missing.py":                        "Horovod MPICH installed",
 		"python optional.py":                       "Horovod MPICH guessed",
 		"python mpi.py":                            "mpi4py Open MPI certain",
+		"python unused.py":                         "mpi4py Open MPI guessed",
+		"python -c 'import selftest'":              "mpi4py Open MPI guessed",
 		"python caller.py":                         "mpi4py Open MPI guessed",
 		"python -m app":                            "Horovod MPICH certain",
 		"python app":                               "Horovod MPICH certain",
@@ -182,22 +186,30 @@ func TestCondaHorovod(t *testing.T) {
 
 func TestScanImports(t *testing.T) {
 	for source, want := range map[string][]string{
-		"import a.b as c, d":                           {"a.b", "d"},
-		"from a import (b,  # c\n  d as e)":            {"a", "a.b", "a.d"},
-		"from .. import a; from b import *":            {"..", "..a", "b"},
-		"import \\\r\n  a":                             {"a"},
-		"'''\nimport a\n'''\nimport b":                 {"b"},
-		"x = 'it\\'s; import a' # import b\nimport c":  {"c"},
-		"important = 1\nx.import_a()":                  nil,
-		"if x:\n  import a\nelse: import b\nimport c":  {"a?", "b?", "c"},
-		"if __name__ == '__main__':\n  import a":       {"a"},
-		"def f(\n):\n  import a\n  if x:\n   import b": {"a()", "b()?"},
-		"'unclosed\\":     nil,
-		"))) from import": nil,
+		"import a.b as c, d":                                {"a.b", "d"},
+		"from a import (b,  # c\n  d as e)":                 {"a", "a.b", "a.d"},
+		"from .. import a; from b import *":                 {"..", "..a", "b"},
+		"import \\\r\n  a":                                  {"a"},
+		"'''\nimport a\n'''\nimport b":                      {"b"},
+		"x = 'it\\'s; import a' # import b\nimport c":       {"c"},
+		"important = 1\nx.import_a()":                       nil,
+		"if x:\n  import a\nelse: import b\nimport c":       {"a?", "b?", "c"},
+		"if __name__ == '__main__':\n  import a":            {"a"},
+		"def f(\n):\n  import a\n  if x:\n   import b\nf()": {"a", "b?"},
+		"def f():\n  import a\nx.f(); elf(); g(f)":          {"a?"},
+		"def f():\n  import a\ndef main():\n  f()":          {"a"},
+		"def main():\n  if x: return\n  import a":           {"a?"},
+		"class C:\n  def main():\n    import a":             {"a?"},
+		"with suppress(ImportError):\n  import a":           {"a?"},
+		"if __name__ != '__main__':\n  import a":            {"a?"},
+		"'unclosed\\":                                       nil,
+		"))) from import":                                   nil,
 	} {
 		var got []string
-		for _, found := range scanImports(source) {
-			got = append(got, found.module+map[bool]string{true: "()"}[found.nested]+map[bool]string{true: "?"}[found.conditional])
+		for statement, sure := range statements(source, true) {
+			for _, module := range statement.imports() {
+				got = append(got, module+map[bool]string{false: "?"}[sure])
+			}
 		}
 		if diff := cmp.Diff(want, got); diff != "" {
 			t.Errorf("%q: %s", source, diff)
@@ -208,9 +220,11 @@ func TestScanImports(t *testing.T) {
 func FuzzScanImports(f *testing.F) {
 	f.Add("try:\n from .a import (b as c,\n d) # e\n'''f''';import g")
 	f.Fuzz(func(t *testing.T, source string) {
-		for _, found := range scanImports(source) {
-			if found.module == "" || strings.ContainsAny(found.module, " \n#'\"") {
-				t.Errorf("found the module %q", found.module)
+		for statement := range statements(source, true) {
+			for _, module := range statement.imports() {
+				if module == "" || strings.ContainsAny(module, " \n#'\"") {
+					t.Errorf("found the module %q", module)
+				}
 			}
 		}
 	})
@@ -219,7 +233,7 @@ func FuzzScanImports(f *testing.F) {
 func FuzzWrapper(f *testing.F) {
 	f.Add("A=${B:-x}$A; . v/bin/activate && cd / | exec env -u \\\n python -c 'import a; b'")
 	f.Fuzz(func(t *testing.T, script string) {
-		if p := new(inspection).wrapper(system(), script, nil); p.Evidence == Certain {
+		if p := new(inspection).shell(system(), []string{"-c", script}); p.Evidence == Certain {
 			t.Errorf("a wrapper made %+v certain", p)
 		}
 	})

@@ -5,13 +5,9 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-)
 
-// isPython recognises python, python3, python3.12 and python3.13t.
-func isPython(name string) bool {
-	version, ok := strings.CutPrefix(name, "python")
-	return ok && strings.Trim(strings.TrimRight(version, "dmt"), "0123456789.") == ""
-}
+	"github.com/gorun/gorun/mpidetect/cmdline"
+)
 
 // PythonOnPath inspects the first python, else python3, on PATH.
 func (s System) PythonOnPath() Program {
@@ -22,59 +18,18 @@ func (s System) PythonOnPath() Program {
 	return s.inspectPython(s.behindShim(path), nil)
 }
 
-// pythonCall is a Python command line.
-type pythonCall struct {
-	options              string // the one-letter options
-	code, module, script string
-	args                 []string
-}
-
-func parsePythonCall(args []string) pythonCall {
-	var c pythonCall
-	for len(args) > 0 {
-		arg := args[0]
-		args = args[1:]
-		if !strings.HasPrefix(arg, "-") || arg == "-" {
-			c.script, c.args = arg, args
-			break
-		}
-		if strings.HasPrefix(arg, "--") {
-			continue
-		}
-		i := strings.IndexAny(arg, "cmWX")
-		if i < 0 {
-			c.options += arg
-			continue
-		}
-		c.options += arg[:i]
-		value := arg[i+1:]
-		if value == "" && len(args) > 0 {
-			value, args = args[0], args[1:]
-		}
-		switch arg[i] {
-		case 'c':
-			c.code = value
-			return c
-		case 'm':
-			c.module, c.args = value, args
-			return c
-		}
-	}
-	return c
-}
-
 // readPythonCall also returns the directory of the program's own modules.
-func (s System) readPythonCall(args []string) (call pythonCall, home string) {
-	call = parsePythonCall(args)
+func (s System) readPythonCall(args []string) (call cmdline.Call, home string) {
+	call = cmdline.Python(args)
 	// Tools such as pdb and cProfile run the script that follows them.
-	if i := slices.IndexFunc(call.args, func(arg string) bool { return strings.HasSuffix(arg, ".py") }); i >= 0 &&
-		slices.Contains([]string{"cProfile", "coverage", "pdb", "profile", "trace"}, call.module) {
-		call.module, call.script = "", call.args[i]
+	if i := slices.IndexFunc(call.Args, func(arg string) bool { return strings.HasSuffix(arg, ".py") }); i >= 0 &&
+		slices.Contains([]string{"cProfile", "coverage", "pdb", "profile", "trace"}, call.Module) {
+		call.Module, call.Script = "", call.Args[i]
 	}
 	home = s.abs(".")
-	if call.script != "" {
-		call.script = resolve(s.abs(call.script))
-		home = filepath.Dir(call.script)
+	if call.Script != "" {
+		call.Script = resolve(s.abs(call.Script))
+		home = filepath.Dir(call.Script)
 	}
 	return call, home
 }
@@ -82,13 +37,14 @@ func (s System) readPythonCall(args []string) (call pythonCall, home string) {
 func (s System) inspectPython(python string, args []string) Program {
 	call, home := s.readPythonCall(args)
 	install := findInstallation(python)
-	path := append([]string{home}, install.searchPath(s, call.options)...)
+	path := append([]string{home}, install.searchPath(s, call.Letters)...)
 
 	p := Program{Python: python, Horovod: readHorovod(path)}
 	mpi4py := packageDir(path, "mpi4py")
 	code := followImports(call, path)
 	p.HasJAX, p.Spawns = packageDir(path, "jax") != "", mpi4py != "" && code.spawns
-	p.UsesJAX, p.MultiWorker = code.usesJAX(p.HasJAX), code.multiWorker
+	p.UsesJAX = code.usesJAX(p.HasJAX)
+	p.MultiWorker, p.MultiWorkerCertain = code.usesWorkers(packageDir(path, "tensorflow") != "")
 	if p.Horovod == nil || !p.Horovod.MPI {
 		p.Framework = s.plainFramework(code, path)
 	}

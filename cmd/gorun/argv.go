@@ -23,7 +23,7 @@ const (
 func (r *request) normalise(args []string) (flags, rest []string) {
 	rivals := map[string]*flag{}
 	for len(args) > 0 && strings.HasPrefix(args[0], "-") && args[0] != "-" {
-		word := args[0]
+		word, start := args[0], args
 		args = args[1:]
 		if word == "--" {
 			break
@@ -64,6 +64,7 @@ func (r *request) normalise(args []string) (flags, rest []string) {
 			rivals[f.rivalry] = f
 		}
 		r.given[f.name()] = true
+		r.typed.add(f, start[:len(start)-len(args)])
 		flags = append(flags, f.name()+"="+strings.Join(values, valueSeparator))
 	}
 	return flags, args

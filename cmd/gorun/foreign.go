@@ -3,6 +3,8 @@ package main
 import (
 	"fmt"
 	"strings"
+
+	sh "mvdan.cc/sh/v3/syntax"
 )
 
 // A habit is something that other launchers have flags for.
@@ -12,16 +14,17 @@ type habit struct {
 	names string
 	// values counts the words that follow the flag.
 	values int
-	// instead is gorun's way to say the same. {} stands for the values, and {flag} for
-	// the flag as it was typed.
+	// instead is gorun's way to say the same. {} stands for the values, {flag} for the flag
+	// as it was typed, {both} for the two as one word, and {source} for a command that sources
+	// the value. Each is quoted for a shell.
 	instead string
 }
 
 const (
 	leaveOut  = "leave it out, "
 	underLink = "; to start a command on each host yourself, link gorun to the name torchrun"
-	toMpirun  = "write --mpi-args '{flag} {}'"
-	toSrun    = "write --srun-args '{flag} {}' inside a Slurm job"
+	toMpirun  = "write --mpi-args {both}"
+	toSrun    = "write --srun-args {both} inside a Slurm job"
 )
 
 // habits come from torchrun, deepspeed, accelerate launch, the mpiruns of Open MPI and
@@ -40,7 +43,7 @@ func habits() []habit {
 		{"machinefile machine default-hostfile f nodefile deepspeed-hostfile", 1, "write --hostfile {}"},
 		{"include deepspeed-inclusion-filter", 1, "name the hosts with -H a,b, and their GPUs with --gpus 0,2"},
 		{"deepspeed-exclusion-filter", 1, "write --exclude a,b"},
-		{"gpu-ids", 1, "write --gpus {}"},
+		{"gpu-ids", 1, "write --gpus {}, or for all of them leave it out"},
 		{"nolocal", 0, "name the hosts with -H, or leave one out with --exclude"},
 		{"oversubscribe overcommit", 0, "give the hosts more slots, as with --nproc-per-node N"},
 
@@ -61,7 +64,7 @@ func habits() []habit {
 		{"envall genvall", 0, leaveOut + "as gorun forwards the whole environment"},
 		{"envnone genvnone", 0, "write --unset NAME for each variable to withhold"},
 		{"wdir wd chdir D", 1, "write --wdir {}"},
-		{"venv-script", 1, "write --setup 'source {}'"},
+		{"venv-script", 1, "write --setup {source}"},
 		{"container-image", 1, "write --container {}"},
 		{"no-python run-path", 0, leaveOut + "as gorun runs any program, and a .py file with Python"},
 		{"role", 1, "write -x ROLE_NAME={}"},
@@ -72,23 +75,24 @@ func habits() []habit {
 		{"dynamo-backend", 1, "write -x ACCELERATE_DYNAMO_BACKEND={}"},
 		{"cpu", 0, "write -x ACCELERATE_USE_CPU=true"},
 		{"use-deepspeed", 0, "write -x ACCELERATE_USE_DEEPSPEED=true"},
-		{"use-fsdp", 0, "write -x ACCELERATE_USE_FSDP=true"},
+		{"use-fsdp", 0, "write -x ACCELERATE_USE_FSDP=true, and give the script's Accelerator its FSDP settings"},
 		{"deepspeed-config-file", 1, "write -x ACCELERATE_DEEPSPEED_CONFIG_FILE={}"},
 		{"fsdp-* zero* megatron-lm-* dynamo-mode", 1, "set that in the script, where it makes its Accelerator"},
 		{"config-file", 1, "gorun does not read Accelerate's file, so give its settings as flags and with -x; --config-file is for horovodrun's"},
 
 		{"log-dir outfile-pattern errfile-pattern enable-each-rank-log", 1, "write --output-filename DIR"},
-		{"tee t redirects r", 1, "write --output-filename DIR, which keeps the output and also shows it"},
+		{"tee redirects r", 1, "write --output-filename DIR, which keeps the output and also shows it"},
+		{"t", 1, "write --output-filename DIR for torchrun's log files, or --timeout TIME for srun's limit"},
 		{"duplicate-stdout-filters duplicate-stderr-filters logs-specs", 1, "write --output-filename DIR, which keeps each rank's whole output"},
-		{"local-ranks-filter", 1, "write --show-ranks {}, which counts the ranks of all hosts"},
+		{"local-ranks-filter", 1, "write --show-ranks LIST, which counts the ranks of all hosts and not those of each"},
 		{"log-line-prefix-template prepend-pattern", 1, "write --prefix FORMAT, as in '[{rank}] '"},
 		{"tag-output prepend-rank label l", 0, leaveOut + "as each line has its rank already; --prefix changes the form"},
 		{"timestamp-output", 0, "write --prefix-output-with-timestamp"},
 		{"display-map display-allocation print-rank-map test-only", 0, "write --dry-run"},
 		{"report-bindings", 0, "write --verbose"},
 		{"shutdown-timeout", 1, "write --grace {}"},
-		{"time", 1, "write --timeout TIME, as in 90m or 01:30:00"},
-		{"signals-to-handle", 1, leaveOut + "as gorun passes USR1 and USR2 on, and stops the job on INT, TERM, HUP and QUIT"},
+		{"time", 1, "write --timeout TIME, as in 90m or 01:30:00; a bare number is seconds there, and not minutes"},
+		{"signals-to-handle", 1, "gorun has no such list; it passes USR1 and USR2 on, and stops the job on INT, TERM, HUP and QUIT"},
 		{"monitor-interval start-method event-log-handler", 1, leaveOut + "as gorun has no need of it"},
 		{"allow-run-as-root no-local-rank no-ssh-check force-multi same-network use-env kill-on-bad-exit unbuffered", 0, leaveOut + "as gorun has no need of it"},
 
@@ -161,7 +165,17 @@ func (r *request) refuseForeign(word string, args []string, f *flag, err error) 
 	if len(values) == 0 {
 		values = []string{"VALUE"}
 	}
-	instead := strings.NewReplacer("{flag}", name, "{}", strings.Join(values, " ")).Replace(h.instead)
+	value = quote(values...)
+	instead := strings.NewReplacer("{flag}", name, "{}", value, "{both}", quote(name+" "+value), "{source}", quote("source "+value)).Replace(h.instead)
 	r.fail(fmt.Errorf("%s is another launcher's flag; %s", name, instead))
 	return args, true
+}
+
+// quote writes words so that a shell gives them back unchanged.
+func quote(words ...string) string {
+	quoted := make([]string, len(words))
+	for i, word := range words {
+		quoted[i], _ = sh.Quote(word, sh.LangBash) // it fails only for NUL, which no argument holds
+	}
+	return strings.Join(quoted, " ")
 }

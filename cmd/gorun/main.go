@@ -109,7 +109,7 @@ func (r *request) dispatch(ctx context.Context, console launcher.Console) (int, 
 	case stop != 0:
 		return 128 + int(stop), fmt.Errorf("stopped by a signal (%v) before anything had started", stop)
 	case err != nil:
-		return refusalStatus(err), err
+		return refusalStatus(err), r.withOffer(err)
 	case !r.dryRun:
 		return plan.Run(ctx, console), nil
 	}

@@ -35,6 +35,7 @@ type request struct {
 	table table
 	// given holds the names of the flags that were used.
 	given    map[string]bool
+	typed    typedFlags
 	secrets  []secret
 	warnings []string
 	problems *multierror.Error

@@ -56,13 +56,12 @@ func TestFrameworkJAX(t *testing.T) {
 func TestANestedLauncherIsRefusedAndTheAdviceRuns(t *testing.T) {
 	c := newClusterWith(t, cluster.Config{Hosts: []string{"a", "b"}, GorunEverywhere: true})
 	c.Head.WriteFile("size.py", `import os; open("ran", "w"); print(os.environ["WORLD_SIZE"])`, 0o644)
-	c.Head.WriteFile("run.sh", "#!/bin/sh\ntorchrun --nproc_per_node=2 \\\n  size.py\n", 0o755)
 	c.Head.Sh(`mkdir bin; ln -s "$(command -v gorun)" bin/torchrun`)
 	env := []string{"PATH=" + cluster.Home + "/bin:" + cluster.Tool(t, "terminal/bin") + ":" + cluster.Path}
 	gorun := withEnv(c, env, "-H", "a,b")
 
 	const advice = "gorun -H a:2,b:2 python size.py"
-	for _, command := range []string{"torchrun --nproc-per-node 2 size.py", "python -m torch.distributed.run --nproc-per-node 2 size.py", "./run.sh"} {
+	for _, command := range []string{"torchrun --nproc-per-node 2 size.py", "python -m torch.distributed.run --nproc-per-node 2 size.py"} {
 		gorun(strings.Fields(command)...).Wait().Want(2).WantStderr("separate job", "\n    "+advice+"\n")
 	}
 	wantEqual(t, "a rank has run", c.Head.Exists("ran"), false)

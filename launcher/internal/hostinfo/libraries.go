@@ -22,10 +22,10 @@ func (c command) checkLibraries(ctx context.Context, path string) []Problem {
 	}
 	if own, _, ok := readELF("/bin/sh"); ok && machine != own && machine != elf.EM_386 {
 		name := func(m elf.Machine) string { return strings.ToLower(strings.TrimPrefix(m.String(), "EM_")) }
-		return []Problem{{fmt.Sprintf("%s is built for %s, not for %s", shown(path), name(machine), name(own)), "Build it for this host's processor."}}
+		return []Problem{{What: fmt.Sprintf("%s is built for %s, not for %s", shown(path), name(machine), name(own)), Remedy: "Build it for this host's processor."}}
 	}
 	if loader != "" && !lookup.IsFile(loader) {
-		return []Problem{{fmt.Sprintf("%s needs the loader %s, which is missing", shown(path), loader), "Build it against this host's C library."}}
+		return []Problem{{What: fmt.Sprintf("%s needs the loader %s, which is missing", shown(path), loader), Remedy: "Build it against this host's C library."}}
 	}
 	// $ORIGIN is the directory of the file itself, not that of a link to it.
 	file, err := filepath.EvalSymlinks(path)
@@ -81,12 +81,12 @@ func loaderProblems(program, out string) []Problem {
 	}
 	var problems []Problem
 	if len(missing) > 0 {
-		problems = append(problems, Problem{fmt.Sprintf("%s cannot find %s", program, list(missing)),
-			"Install what is missing there, or add its directory to LD_LIBRARY_PATH."})
+		problems = append(problems, Problem{What: fmt.Sprintf("%s cannot find %s", program, list(missing)),
+			Remedy: "Install what is missing there, or add its directory to LD_LIBRARY_PATH."})
 	}
 	if len(versions) > 0 {
-		problems = append(problems, Problem{fmt.Sprintf("%s needs %s, which the libraries there lack", program, list(versions)),
-			"Build it on the oldest of the hosts, or update their libraries."})
+		problems = append(problems, Problem{What: fmt.Sprintf("%s needs %s, which the libraries there lack", program, list(versions)),
+			Remedy: "Build it on the oldest of the hosts, or update their libraries."})
 	}
 	return problems
 }

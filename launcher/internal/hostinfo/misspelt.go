@@ -19,11 +19,11 @@ const maxSiblings = 10000
 // It returns the remedy for a host's problem, which is not to copy a file that this machine
 // lacks too. Local says that the host is this machine.
 func (p Problem) Reconsider(dir string, argv []string, local bool) string {
-	if p.Remedy != copyRemedy && p.Remedy != leftOutRemedy && p.Remedy != outsideRemedy || len(argv) == 0 {
+	if p.Missing.Path == "" || len(argv) == 0 {
 		return p.Remedy
 	}
 	path := lookup.Within(dir, argv[0])
-	if strings.HasPrefix(p.What, "script ") {
+	if p.Missing.Script {
 		path = scriptPath(dir, argv, nil)
 	}
 	if _, err := os.Lstat(path); path == "" || !errors.Is(err, fs.ErrNotExist) {

@@ -4,10 +4,8 @@
 package hostinfo
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -17,12 +15,23 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gorun/gorun/launcher/internal/lookup"
+	"github.com/gorun/gorun/mpidetect/cmdline"
 )
 
 // Problem is a reason why a job cannot start on a host. It does not name the
 // host, so that equal problems fold.
 type Problem struct {
 	What, Remedy string
+	// Missing is set if the problem is that the program or its script does not exist.
+	Missing MissingFile `cbor:",omitzero"`
+}
+
+// A MissingFile is the command's program, or the script that an interpreter is to run.
+type MissingFile struct {
+	// Path is where the host looked for it.
+	Path string
+	// Script is false for the program. Link says that Path is a link that leads nowhere.
+	Script, Link bool
 }
 
 // The remedies for a file that is missing.
@@ -38,10 +47,12 @@ const installRemedy = "Install it there, or give its full path."
 // UnderSync corrects the remedies of problems that were found in a snapshot's directory.
 func UnderSync(problems []Problem, dir string) {
 	for i, p := range problems {
-		if p.Remedy == copyRemedy && strings.Contains(p.What, dir+"/") && !strings.Contains(p.What, "/../") && !strings.Contains(p.What, " is a link to ") {
+		if p.Missing.Path == "" {
+			continue
+		}
+		problems[i].Remedy = outsideRemedy
+		if path := p.Missing.Path; strings.HasPrefix(path, dir+"/") && !strings.Contains(path, "/../") && !p.Missing.Link {
 			problems[i].Remedy = leftOutRemedy
-		} else if p.Remedy == copyRemedy {
-			problems[i].Remedy = outsideRemedy
 		}
 	}
 }
@@ -74,9 +85,9 @@ func checkDir(dir string) *Problem {
 	case err == nil:
 		return nil
 	case errors.Is(err, fs.ErrNotExist):
-		return &Problem{fmt.Sprintf("directory %s does not exist", dir), "Send it with --sync, create or mount it there, or name another with --wdir."}
+		return &Problem{What: fmt.Sprintf("directory %s does not exist", dir), Remedy: "Send it with --sync, create or mount it there, or name another with --wdir."}
 	}
-	return &Problem{fmt.Sprintf("cannot enter directory %s: %v", dir, err), "Make it accessible, or name another with --wdir."}
+	return &Problem{What: fmt.Sprintf("cannot enter directory %s: %v", dir, err), Remedy: "Make it accessible, or name another with --wdir."}
 }
 
 func findProgram(dir, name string, env []string) (string, *Problem) {
@@ -92,23 +103,24 @@ func findProgram(dir, name string, env []string) (string, *Problem) {
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		if target, err := os.Readlink(path); err == nil {
-			return "", &Problem{fmt.Sprintf("program %s is a link to %s, which does not exist", shown(path), target), copyRemedy}
+			return "", &Problem{What: fmt.Sprintf("program %s is a link to %s, which does not exist", shown(path), target), Remedy: copyRemedy,
+				Missing: MissingFile{Path: path, Link: true}}
 		}
-		return "", &Problem{fmt.Sprintf("program %s does not exist", shown(path)), copyRemedy}
+		return "", &Problem{What: fmt.Sprintf("program %s does not exist", shown(path)), Remedy: copyRemedy, Missing: MissingFile{Path: path}}
 	case err != nil:
-		return "", &Problem{fmt.Sprintf("cannot run %s: %v", shown(path), errors.Unwrap(err)), "Check the directories that lead to it."}
+		return "", &Problem{What: fmt.Sprintf("cannot run %s: %v", shown(path), errors.Unwrap(err)), Remedy: "Check the directories that lead to it."}
 	case info.IsDir():
-		return "", &Problem{fmt.Sprintf("program %s is a directory", shown(path)), "Name the file to run."}
+		return "", &Problem{What: fmt.Sprintf("program %s is a directory", shown(path)), Remedy: "Name the file to run."}
 	case lookup.Executable(path):
 		return path, nil
 	case info.Mode()&0o111 == 0o111:
-		return "", &Problem{fmt.Sprintf("program %s may not be executed", shown(path)), "Move it off its file system, if that is mounted noexec."}
+		return "", &Problem{What: fmt.Sprintf("program %s may not be executed", shown(path)), Remedy: "Move it off its file system, if that is mounted noexec."}
 	}
-	return "", &Problem{fmt.Sprintf("program %s is not executable", shown(path)), "Use chmod +x, or put its interpreter before it."}
+	return "", &Problem{What: fmt.Sprintf("program %s is not executable", shown(path)), Remedy: "Use chmod +x, or put its interpreter before it."}
 }
 
 func notOnPath(dir, name string, env []string) *Problem {
-	problem := &Problem{fmt.Sprintf("program %q is not on PATH", name), installRemedy}
+	problem := &Problem{What: fmt.Sprintf("program %q is not on PATH", name), Remedy: installRemedy}
 	switch {
 	case lookup.IsFile(lookup.Within(dir, name)) && strings.HasSuffix(name, ".py"):
 		problem.Remedy = "To run the file in the working directory, write: python " + name
@@ -125,7 +137,7 @@ func notOnPath(dir, name string, env []string) *Problem {
 // checkInterpreter follows a #! line, whose faults the kernel reports as if the
 // script itself were missing.
 func checkInterpreter(dir, path string, env []string) *Problem {
-	words := shebang(path)
+	words := cmdline.Shebang(path)
 	if len(words) == 0 {
 		return nil
 	}
@@ -138,27 +150,9 @@ func checkInterpreter(dir, path string, env []string) *Problem {
 		missing = words[1]
 	}
 	if strings.HasSuffix(missing, "\r") {
-		return &Problem{fmt.Sprintf("the #! line of %s ends in a carriage return", shown(path)), "Save it with Unix line endings, for example with dos2unix."}
+		return &Problem{What: fmt.Sprintf("the #! line of %s ends in a carriage return", shown(path)), Remedy: "Save it with Unix line endings, for example with dos2unix."}
 	}
-	return &Problem{fmt.Sprintf("%s needs the interpreter %s, which is missing", shown(path), missing), "Install it there, or correct the #! line."}
-}
-
-// shebang returns the words of a file's #! line, if it has one.
-func shebang(path string) []string {
-	if !isRegular(path) {
-		return nil
-	}
-	file, err := os.Open(path)
-	if err != nil {
-		return nil
-	}
-	defer func() { _ = file.Close() }()
-	head, _ := io.ReadAll(io.LimitReader(file, 256)) // all that Linux reads of it
-	line, _, whole := bytes.Cut(head, []byte("\n"))
-	if !whole || !bytes.HasPrefix(line, []byte("#!")) || bytes.IndexByte(line, 0) >= 0 {
-		return nil
-	}
-	return strings.FieldsFunc(string(line[2:]), func(r rune) bool { return r == ' ' || r == '\t' })
+	return &Problem{What: fmt.Sprintf("%s needs the interpreter %s, which is missing", shown(path), missing), Remedy: "Install it there, or correct the #! line."}
 }
 
 func shown(path string) string {

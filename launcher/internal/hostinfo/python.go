@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/gorun/gorun/launcher/internal/lookup"
+	"github.com/gorun/gorun/mpidetect/cmdline"
 )
 
 //go:embed imports.py
@@ -36,7 +36,7 @@ func (c command) examinePython(ctx context.Context, path string, program *File) 
 		return python, nil
 	}
 	if err != nil {
-		return python, []Problem{{fmt.Sprintf("%s does not start: %s", shown(path), cmp.Or(lastLine(out), err.Error())), "Repair that Python, or use another."}}
+		return python, []Problem{{What: fmt.Sprintf("%s does not start: %s", shown(path), cmp.Or(lastLine(out), err.Error())), Remedy: "Repair that Python, or use another."}}
 	}
 	// A Python too old for the probe prints none of its lines.
 	out, _ = c.ask(ctx, strings.NewReader(importsProbe), path, slices.Concat(options, []string{"-", script})...)
@@ -50,13 +50,13 @@ func (c command) examinePython(ctx context.Context, path string, program *File) 
 		case words[1] == "missing" && !slices.Contains(missing, words[2]):
 			missing = append(missing, words[2])
 		case words[1] == "syntax":
-			problems = append(problems, Problem{fmt.Sprintf("Python %s cannot read %s, %s", python.Version, shown(script), strings.Join(words[2:], " ")),
-				"Correct the script, or use the Python that it was written for."})
+			problems = append(problems, Problem{What: fmt.Sprintf("Python %s cannot read %s, %s", python.Version, shown(script), strings.Join(words[2:], " ")),
+				Remedy: "Correct the script, or use the Python that it was written for."})
 		}
 	}
 	if len(missing) > 0 {
-		problems = append(problems, Problem{fmt.Sprintf("%s imports %s, which %s cannot find", shown(script), strings.Join(missing, ", "), shown(path)),
-			"Install what is missing there, or activate the environment that has it."})
+		problems = append(problems, Problem{What: fmt.Sprintf("%s imports %s, which %s cannot find", shown(script), strings.Join(missing, ", "), shown(path)),
+			Remedy: "Install what is missing there, or activate the environment that has it."})
 	}
 	return python, problems
 }
@@ -67,12 +67,12 @@ func (c command) pythonScript(program *File) (options []string, script string) {
 	if program == nil {
 		return nil, ""
 	}
-	if words := shebang(program.Path); len(words) > 0 && lookup.IsPython(words[len(words)-1]) {
+	if words := cmdline.Shebang(program.Path); len(words) > 0 && cmdline.IsPython(words[len(words)-1]) {
 		return nil, program.Path
 	}
 	script = scriptPath(c.dir, c.argv, c.env)
-	if !lookup.IsPython(c.argv[0]) || !strings.HasSuffix(script, ".py") || !isRegular(script) {
+	if !cmdline.IsPython(c.argv[0]) || !strings.HasSuffix(script, ".py") || !isRegular(script) {
 		return nil, ""
 	}
-	return c.argv[1:slices.IndexFunc(c.argv, func(arg string) bool { return lookup.Within(c.dir, arg) == script })], script
+	return cmdline.Python(c.argv[1:]).Options, script
 }

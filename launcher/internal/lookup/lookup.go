@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gorun/gorun/mpidetect/cmdline"
 )
 
 // defaultPath is searched when the environment has no PATH.
@@ -63,10 +65,7 @@ func Program(env []string, dir, name string) string {
 
 // IsPython reports whether a program's name is an interpreter's, such as
 // python, python3.12, python3.6m or python3.13t.
-func IsPython(program string) bool {
-	version, ok := strings.CutPrefix(filepath.Base(program), "python")
-	return ok && strings.Trim(strings.TrimRight(version, "dmt"), "0123456789.") == ""
-}
+func IsPython(program string) bool { return cmdline.IsPython(program) }
 
 // Within resolves path against dir without cleaning it, since "link/.." is not ".".
 func Within(dir, path string) string {

@@ -6,7 +6,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/gorun/gorun/launcher/internal/lookup"
 	"github.com/gorun/gorun/mpidetect/cmdline"
 )
 
@@ -24,50 +23,53 @@ type launcher struct {
 	nodes string
 	// configured says that a file on each host may give it that number.
 	configured bool
-	// count are the options for the number of processes, and byDefault is Call.PerHost without them.
-	count, byDefault string
+	// perHost are the options for its number of workers on a host, or total for that in all.
+	// expressible are the other options whose effect a gorun command has too. A launcher that
+	// reads files of its own, or gives its workers more than gorun does, has none of these.
+	perHost, total, expressible string
 	// switches take no value, and pairs take two.
 	switches, pairs string
-	// python says that it runs its program with Python.
-	python bool
+	// argparse says that it takes the start of an option for the option.
+	argparse bool
 	// prefix starts the names of variables that stand for its options.
 	prefix string
 }
 
 var launchers = []launcher{
 	{
-		programs: "torchrun", modules: "torch.distributed.run torch.distributed.launch", python: true, prefix: "PET_",
-		deliberate: "standalone", advice: "--standalone", nodes: "nnodes", count: "nproc-per-node nproc",
+		programs: "torchrun", modules: "torch.distributed.run torch.distributed.launch", argparse: true, prefix: "PET_",
+		deliberate: "standalone", advice: "--standalone", nodes: "nnodes",
+		perHost: "nproc-per-node", expressible: "m module no-python use-env",
 		switches: "standalone m module no-python run-path use-env virtual-local-rank",
 	},
 	{
-		programs: "accelerate accelerate-launch", modules: "accelerate.commands.launch accelerate.commands.accelerate_cli", verb: "launch", python: true,
-		deliberate: "num-machines machine-rank main-process-ip", advice: "--num_machines 1", nodes: "num-machines", configured: true, count: "num-processes",
+		programs: "accelerate accelerate-launch", modules: "accelerate.commands.launch accelerate.commands.accelerate_cli", verb: "launch", argparse: true,
+		deliberate: "num-machines machine-rank main-process-ip", advice: "--num_machines 1", nodes: "num-machines", configured: true,
 		switches: "m module no-python cpu multi-gpu use-deepspeed use-fsdp q quiet debug",
 	},
 	{
-		programs: "deepspeed ds", modules: "deepspeed.launcher.runner", python: true,
-		deliberate: "no-ssh node-rank num-nodes i include", advice: "--num_nodes 1", count: "num-gpus num-accelerators", byDefault: "gpu",
+		programs: "deepspeed ds", modules: "deepspeed.launcher.runner", argparse: true,
+		deliberate: "no-ssh node-rank num-nodes i include", advice: "--num_nodes 1",
 		switches: "module no-python no-local-rank no-ssh-check force-multi bind-cores-to-rank",
 	},
 	{
-		programs: "fabric", verb: "run", python: true,
-		deliberate: "num-nodes node-rank main-address", advice: "--num-nodes 1", nodes: "num-nodes", count: "devices",
+		programs: "fabric", verb: "run", argparse: true,
+		deliberate: "num-nodes node-rank main-address", advice: "--num-nodes 1", nodes: "num-nodes",
 	},
 	{
 		programs: "horovodrun", modules: "horovod.runner.launch",
-		deliberate: "H hosts", advice: "-H localhost:N", count: "np num-proc",
+		deliberate: "H hosts", advice: "-H localhost:N", total: "np num-proc",
 		switches: "gloo mpi jsrun verbose tcp disable-cache autotune prefix-timestamp",
 	},
 	{
 		programs: "mpirun mpiexec mpiexec.hydra mpirun.openmpi mpiexec.openmpi mpirun.mpich mpiexec.mpich orterun prterun",
 		// An MPICH program starts an mpiexec with -pmi_args to serve its own MPI_Comm_spawn.
-		deliberate: "H host hosts pmi-args", advice: "-host localhost", count: "np n c N ppn npernode",
+		deliberate: "H host hosts pmi-args", advice: "-host localhost", total: "np n c", expressible: "allow-run-as-root",
 		switches: "allow-run-as-root oversubscribe tag-output report-bindings use-hwthread-cpus l v q", pairs: "mca gmca prtemca pmixmca genv env",
 	},
 	{
 		programs:   "srun",
-		deliberate: "w nodelist overlap exact exclusive", advice: "--overlap", count: "ntasks-per-node",
+		deliberate: "w nodelist overlap exact exclusive", advice: "--overlap",
 		switches: "l label u unbuffered v verbose",
 	},
 }
@@ -120,7 +122,7 @@ func (l *launcher) parse(args []string) (options map[string]string, program []st
 		case among(l.pairs, name):
 			values = 2
 		case joined || among(l.switches, name) || len(args) == 0,
-			strings.HasPrefix(args[0], "-") || strings.HasSuffix(args[0], ".py") || lookup.IsPython(args[0]):
+			strings.HasPrefix(args[0], "-") || strings.HasSuffix(args[0], ".py") || cmdline.IsPython(args[0]):
 			values = 0
 		case len(word) > 2 && word[1] != '-' && word[2] >= '0' && word[2] <= '9': // as in -n4
 			name, value, values = word[1:2], word[2:], 0
@@ -134,8 +136,8 @@ func (l *launcher) parse(args []string) (options map[string]string, program []st
 // unabbreviated returns the option that name stands for. Python's argparse takes any
 // unambiguous start of one, and --nnode and --nproc are common.
 func (l *launcher) unabbreviated(name string) string {
-	known := strings.Fields(strings.Join([]string{l.nodes, l.deliberate, l.count, l.switches}, " "))
-	if !l.python || len(name) < 2 || slices.Contains(known, name) {
+	known := strings.Fields(strings.Join([]string{l.nodes, l.deliberate, l.perHost, l.total, l.switches}, " "))
+	if !l.argparse || len(name) < 2 || slices.Contains(known, name) {
 		return name
 	}
 	if i := slices.IndexFunc(known, func(option string) bool { return strings.HasPrefix(option, name) }); i >= 0 {
@@ -196,32 +198,4 @@ func (in *invocation) splits(ranks int) bool {
 		}
 	}
 	return !in.has(in.deliberate)
-}
-
-// mistake returns the call that argv makes, unless that is no launcher's or is deliberate.
-func mistake(argv, environ []string) *Call {
-	in := read(argv, environ)
-	if in == nil || !in.splits(2) {
-		return nil
-	}
-	l, name, options, program, has := in.launcher, in.name, in.options, in.program, in.has
-	call := &Call{Launcher: name, Deliberate: l.advice, PerHost: l.byDefault, Program: program, Certain: true}
-	for option := range strings.FieldsSeq(l.count) {
-		if n, err := strconv.Atoi(options[option]); err == nil && n > 0 {
-			call.PerHost = strconv.Itoa(n)
-		} else if among("gpu auto", options[option]) {
-			call.PerHost = "gpu"
-		}
-	}
-	if l.python && !has("no-python") {
-		python := []string{"python"}
-		if lookup.IsPython(argv[0]) {
-			python[0] = argv[0]
-		}
-		if has("m module") {
-			python = append(python, "-m")
-		}
-		call.Program = append(python, program...)
-	}
-	return call
 }

@@ -1,196 +1,187 @@
-// Package nested finds a second launcher in the ranks' command, such as torchrun or
-// mpirun, that would start a job of its own under each rank. It reads the command and
-// its shell script, and runs nothing.
+// Package nested finds a second launcher under the ranks, such as torchrun or mpirun, that
+// would start a job of its own under each of them. The ranks' command line and the processes
+// that they start are certain. A shell script's text is only a reason to warn.
 package nested
 
 import (
-	"io"
-	"os"
+	"cmp"
+	"fmt"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
-	"github.com/google/shlex"
-
 	"github.com/gorun/gorun/launcher/internal/lookup"
+	"github.com/gorun/gorun/mpidetect/cmdline"
 )
 
-// A Call is a launcher's command line that shows no sign of being meant for several ranks.
+// A Call is a launcher's command line that would split the job if every rank ran it.
 type Call struct {
-	// Launcher is its name as typed, and Deliberate the option that would allow it.
-	Launcher, Deliberate string
-	// Script is the file that holds it, if one does.
+	// Launcher is its name as typed.
+	Launcher string
+	// Remedy is a sentence that says how to get one job, and WayRound how to keep separate ones.
+	Remedy, WayRound string
+	// Script names the shell script in which it was read. It is empty for a call that is
+	// the ranks' command, and so is certain.
 	Script string
-	// Certain is false in a script that may not reach it, or whose variables hide its options.
-	Certain bool
-	// PerHost is how many processes it would start: a number, "gpu", or empty if unknown.
-	PerHost string
-	// Program is the command of each of those.
+
+	// Program is the command of its workers. It is nil unless that and the count below say all
+	// that the command line does.
 	Program []string
+	// PerHost is how many workers it was told to start on a host, as torchrun's
+	// --nproc-per-node has it, and Total how many in all. At most one is set.
+	PerHost string
+	Total   int
 }
 
-const (
-	// maxScript is how much of a shell script is read.
-	maxScript = 64 << 10
-	// maxScripts is how many are read, as they may run each other.
-	maxScripts = 8
-)
+// maxScripts is how many shell scripts are read, as they may run each other.
+const maxScripts = 8
 
-const (
-	shells = "sh bash dash ksh zsh"
-	// wrappers run a command that is among their arguments.
-	wrappers = "env exec command nice ionice nohup setsid stdbuf time timeout taskset numactl chrt nsys " +
-		"conda mamba micromamba uv poetry pixi pdm apptainer singularity"
-	// branches are the words by which a script may pass over a command.
-	branches = "if case while until for function && || {"
-)
-
-// Find returns the first such call that argv leads to, or nil. Dir and environ are the ranks'.
-func Find(argv []string, dir string, environ []string) *Call {
-	return (&search{dir: dir}).command(argv, environ)
+// Find returns the first such call that the command of so many ranks leads to, or nil.
+// Dir and env are the ranks'. It runs nothing.
+func Find(argv []string, dir string, env []string, ranks int) *Call {
+	return (&search{dir: dir, ranks: ranks}).command(argv, env)
 }
 
 type search struct {
-	dir     string
-	scripts int
+	dir            string
+	ranks, scripts int
 }
 
-func (s *search) command(argv, environ []string) *Call {
-	for len(argv) > 0 && isAssignment(argv[0]) {
-		environ, argv = append(slices.Clip(environ), argv[0]), argv[1:]
-	}
-	if len(argv) == 0 {
+func (s *search) command(typed, env []string) *Call {
+	argv, env := unwrap(typed, env)
+	// Any program may be named ds. DeepSpeed's shows itself when it starts.
+	if len(argv) == 0 || allowed(env) || filepath.Base(argv[0]) == "ds" {
 		return nil
 	}
-	name := filepath.Base(argv[0])
-	if l, _, _ := recognise(argv); l != nil || lookup.IsPython(name) {
-		return mistake(argv, environ)
+	if in := read(argv, env); in != nil {
+		if !in.splits(s.ranks) {
+			return nil
+		}
+		call := &Call{Launcher: in.name, Remedy: in.remedy(), WayRound: in.wayRound()}
+		if len(argv) == len(typed) {
+			in.translate(call, argv, s.dir, env)
+		}
+		return call
+	}
+	if cmdline.IsShell(argv[0]) {
+		return s.script(cmdline.Shell(argv[1:]), env)
+	}
+	if strings.Contains(argv[0], "/") || strings.HasSuffix(argv[0], ".sh") {
+		if path := lookup.Program(env, s.dir, argv[0]); slices.ContainsFunc(cmdline.Shebang(path), cmdline.IsShell) {
+			return s.script(cmdline.Call{Script: path, Args: argv[1:]}, env)
+		}
+	}
+	return nil
+}
+
+func (s *search) script(shell cmdline.Call, env []string) *Call {
+	s.scripts++
+	if s.scripts > maxScripts {
+		return nil
+	}
+	for command := range cmdline.NewScript(shell, lookup.Within(s.dir, shell.Script), env).Commands() {
+		if !command.Complete {
+			continue // what is missing may be the options that allow it
+		}
+		if call := s.command(command.Args, command.Env); call != nil {
+			call.Program = nil
+			call.Script = cmp.Or(call.Script, strings.TrimPrefix(shell.Script, s.dir+"/"), "the shell's command")
+			return call
+		}
+	}
+	return nil
+}
+
+// unwrap returns the command that wrappers such as env and "uv run" will run, and its
+// variables. It returns no command after an option whose number of values it does not know.
+func unwrap(argv, env []string) (command, commandEnv []string) {
+	for len(argv) > 0 {
+		name := filepath.Base(argv[0])
+		switch {
+		case among("env nice ionice nohup setsid stdbuf time timeout taskset numactl chrt", name):
+			argv = argv[1:]
+		case among("conda mamba micromamba uv poetry pixi pdm", name) && len(argv) > 1 && argv[1] == "run":
+			argv = argv[2:]
+		default:
+			return argv, env
+		}
+		for len(argv) > 0 {
+			word := argv[0]
+			option, assigns := strings.HasPrefix(word, "-"), strings.Contains(word, "=")
+			if assigns && !option {
+				env = append(slices.Clip(env), word)
+			} else if len(argv) > 1 && (isNumber(argv[1]) && option || among("conda mamba micromamba", name) && among("-n --name -p --prefix", word)) {
+				argv = argv[1:]
+			} else if option && !assigns && word != "--" {
+				return nil, env
+			} else if !option && !isNumber(word) {
+				break
+			}
+			argv = argv[1:]
+		}
+	}
+	return nil, env
+}
+
+// isNumber also takes a duration and a list of CPUs.
+func isNumber(word string) bool { return word != "" && word[0] >= '0' && word[0] <= '9' }
+
+// translate fills in the call's Program and count, unless the launcher has been given an
+// option that they do not express, or would do more for its workers than start them.
+func (in *invocation) translate(call *Call, argv []string, dir string, env []string) {
+	for option, value := range in.options {
+		switch total, _ := strconv.Atoi(value); {
+		case among(in.perHost, option) && (total > 0 || among("gpu cpu auto", value)):
+			call.PerHost = value
+		case among(in.total, option) && total > 0:
+			call.Total = total
+		case option == in.nodes && value == "1", among(in.expressible, option) && value == "":
+		default:
+			return
+		}
 	}
 	switch {
-	case among(wrappers, name):
-		for i, word := range argv[1:] {
-			if isAssignment(word) {
-				environ = append(slices.Clip(environ), word)
-			} else if startsProcesses(argv[1+i:]) {
-				return s.command(argv[1+i:], environ)
-			}
-		}
-		return nil
-	case among(shells, name):
-		return s.shell(argv[1:], environ)
-	case strings.Contains(argv[0], "/") || strings.HasSuffix(name, ".sh"):
-		return s.file(argv[0], lookup.Program(environ, s.dir, argv[0]), false, environ)
+	case in.total != "" && call.Total > 0 && !slices.Contains(in.program, ":"): // a colon starts another program
+		call.Program = in.program
+	case in.perHost == "":
+	case in.name == "torch.distributed.launch" && !in.has("use-env"): // it adds --local-rank to the arguments
+	case in.has("no-python"):
+		call.Program = in.program
+	case in.has("m module"):
+		call.Program = slices.Concat([]string{workersPython(argv[0], dir, env), "-m"}, in.program)
+	default:
+		call.Program = slices.Concat([]string{workersPython(argv[0], dir, env)}, in.program)
 	}
-	return nil
 }
 
-func isAssignment(word string) bool {
-	name, _, ok := strings.Cut(word, "=")
-	return ok && name != "" && !strings.ContainsAny(name, "/-")
+// workersPython returns the Python with which torchrun, run as program, starts its workers.
+func workersPython(program, dir string, env []string) string {
+	if named := lookup.Value(env, "PYTHON_EXEC"); named != "" {
+		return named
+	}
+	if cmdline.IsPython(program) {
+		return program
+	}
+	own := filepath.Join(filepath.Dir(program), "python")
+	if words := cmdline.Shebang(lookup.Program(env, dir, program)); len(words) > 0 && cmdline.IsPython(words[len(words)-1]) {
+		own = words[len(words)-1]
+	}
+	if filepath.Dir(own) == filepath.Dir(lookup.Program(env, dir, "python")) && filepath.IsAbs(own) {
+		return "python"
+	}
+	return own
 }
 
-// startsProcesses tells a wrapper's command from its options, whose values may be any word.
-func startsProcesses(argv []string) bool {
-	name := filepath.Base(argv[0])
-	l, _, _ := recognise(argv)
-	// An environment is often named after its launcher, as in "conda run -n deepspeed python".
-	environment := len(argv) > 1 && name == "deepspeed" && (lookup.IsPython(argv[1]) || startsProcesses(argv[1:]))
-	return l != nil && !environment || lookup.IsPython(name) || among(shells, name) || strings.HasSuffix(name, ".sh")
+// remedy says how to get one job.
+func (in *invocation) remedy() string {
+	return fmt.Sprintf("gorun does the work of %s. Have gorun run the program itself, with gorun's flags for any options that you need.", in.name)
 }
 
-func (s *search) shell(args, environ []string) *Call {
-	for i := 0; i < len(args); i++ {
-		switch arg := args[i]; {
-		case !strings.HasPrefix(arg, "-"):
-			return s.file(arg, lookup.Within(s.dir, arg), true, environ)
-		case strings.HasPrefix(arg, "--"):
-		case strings.Contains(arg, "c") && i+1 < len(args):
-			return s.script(args[i+1], environ)
-		case strings.HasSuffix(arg, "o"):
-			i++
-		}
+// wayRound says how to keep the separate jobs.
+func (in *invocation) wayRound() string {
+	if in.has(in.nodes) && in.options[in.nodes] != "1" {
+		return allowAny
 	}
-	return nil
-}
-
-// file searches a shell script. Unless a shell was named to run it, its first line must name one.
-func (s *search) file(name, path string, byShell bool, environ []string) *Call {
-	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || s.scripts == maxScripts {
-		return nil
-	}
-	s.scripts++
-	f, err := os.Open(path)
-	if err != nil {
-		return nil
-	}
-	defer func() { _ = f.Close() }()
-	data, _ := io.ReadAll(io.LimitReader(f, maxScript))
-	text := strings.TrimPrefix(string(data), "\ufeff")
-	first, _, _ := strings.Cut(text, "\n")
-	namesShell := slices.ContainsFunc(strings.Fields(first), func(word string) bool { return among(shells, filepath.Base(word)) })
-	if !byShell && (!strings.HasPrefix(first, "#!") || !namesShell) {
-		return nil
-	}
-	call := s.script(text, environ)
-	if call != nil && call.Script == "" {
-		call.Script = name
-	}
-	return call
-}
-
-// script is no shell: it takes each simple command in turn, and expands nothing.
-func (s *search) script(text string, environ []string) *Call {
-	text = strings.NewReplacer("\\\r\n", " ", "\\\n", " ").Replace(text)
-	branched := false
-	for line := range strings.Lines(text) {
-		words, _ := shlex.Split(line) // a quote that goes on to the next line hides the rest
-		for len(words) > 0 {
-			var argv []string
-			var after string
-			argv, after, words = nextCommand(words)
-			for len(argv) > 0 && (among(branches+" then else do export", argv[0]) || strings.HasSuffix(argv[0], ")") && !isAssignment(argv[0])) {
-				branched, argv = branched || argv[0] != "export", argv[1:]
-			}
-			if call := s.command(argv, environ); call != nil {
-				call.Certain = call.Certain && !branched && !hidesOptions(argv, call.Program)
-				return call
-			}
-			if len(argv) > 0 && isAssignment(argv[len(argv)-1]) {
-				environ = slices.Concat(environ, argv)
-			}
-			// What follows "cd x &&" is meant to run. What follows a test may not be.
-			test := len(argv) > 0 && among("[ [[ test", argv[0])
-			branched = branched || test || after == "||" || slices.ContainsFunc(argv, func(word string) bool { return strings.HasPrefix(word, "<<") })
-		}
-	}
-	return nil
-}
-
-// nextCommand cuts words at the first separator, and leaves out redirections of output.
-func nextCommand(words []string) (argv []string, separator string, rest []string) {
-	redirected := false
-	for i, word := range words {
-		if among("&& || | & ;", word) {
-			return argv, word, words[i+1:]
-		}
-		word, ends := strings.CutSuffix(word, ";")
-		if redirected = redirected || strings.HasPrefix(strings.TrimLeft(word, "12&"), ">"); !redirected {
-			argv = append(argv, word)
-		}
-		if ends {
-			return argv, ";", words[i+1:]
-		}
-	}
-	return argv, "", nil
-}
-
-// hidesOptions reports whether a variable may hold the options that make a call deliberate,
-// as in "torchrun $ARGS train.py". Such a word is taken for the start of the program.
-func hidesOptions(argv, program []string) bool {
-	i := slices.IndexFunc(program, func(word string) bool { return !lookup.IsPython(word) && word != "-m" })
-	if i >= 0 && strings.HasPrefix(program[i], "$") && !strings.HasSuffix(program[i], ".py") {
-		return true
-	}
-	// A host's own file may name its peers.
-	return slices.ContainsFunc(argv, func(word string) bool { return strings.Contains(word, "$") && strings.HasSuffix(word, ".yaml") })
+	return fmt.Sprintf("If separate jobs are meant, give %s %s.", in.name, in.advice)
 }

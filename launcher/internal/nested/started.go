@@ -11,6 +11,8 @@ import (
 // separateJobs is the variable by which the user allows any launcher under the ranks.
 const separateJobs = "GORUN_SEPARATE_JOBS"
 
+const allowAny = "If separate jobs are meant, give gorun -x " + separateJobs + "=1."
+
 func allowed(env []string) bool {
 	value := lookup.Value(env, separateJobs)
 	return value != "" && value != "0"
@@ -57,22 +59,5 @@ func startedWorker(env, rankEnv []string, ranks int) (why string, settled bool) 
 	}
 	return fmt.Sprintf("started PyTorch's launcher, which runs a separate job and not one of all %d ranks.\n"+
 		"  gorun does the work of that launcher. Have gorun run the workers' program itself.\n"+
-		"  If separate jobs are meant, give gorun -x %s=1.", ranks, separateJobs), true
-}
-
-// remedy says how to get one job.
-func (in *invocation) remedy() string {
-	remedy := fmt.Sprintf("gorun does the work of %s. Have gorun run the program itself", in.name)
-	if in.nodes == "" {
-		return remedy + "."
-	}
-	return fmt.Sprintf("%s, or run one rank on each host and give %s their number in --%s.", remedy, in.name, in.nodes)
-}
-
-// wayRound says how to keep the separate jobs.
-func (in *invocation) wayRound() string {
-	if in.has(in.deliberate) || in.has(in.nodes) && in.options[in.nodes] != "1" {
-		return fmt.Sprintf("If separate jobs are meant, give gorun -x %s=1.", separateJobs)
-	}
-	return fmt.Sprintf("If separate jobs are meant, give %s %s.", in.name, in.advice)
+		"  %s", ranks, allowAny), true
 }

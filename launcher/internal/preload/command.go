@@ -10,8 +10,11 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/gorun/gorun/launcher/internal/lookup"
+	"github.com/gorun/gorun/mpidetect/cmdline"
 )
+
+//go:embed inputs.py
+var inputsSource string
 
 //go:embed wait.py
 var waitSource string
@@ -29,31 +32,22 @@ type command struct {
 }
 
 func parse(argv []string) (command, error) {
-	if !lookup.IsPython(argv[0]) {
+	if !cmdline.IsPython(argv[0]) {
 		return command{}, fmt.Errorf("the command must start with python, and not with %s", argv[0])
 	}
-	c := command{python: []string{argv[0]}, kind: "script", args: argv[1:]}
-	for len(c.args) > 0 && strings.HasPrefix(c.args[0], "-") && c.kind == "script" {
-		word := c.args[0]
-		rest := strings.TrimLeft(word[1:], "bBdEIOPqRsSuv")
-		switch c.args = c.args[1:]; {
-		case word == "-" || rest != "" && !strings.Contains("WXmc", rest[:1]):
-			return c, fmt.Errorf("it cannot be used with Python's option %s", word)
-		case rest == "" || len(rest) > 1 && (rest[0] == 'W' || rest[0] == 'X'):
-			c.python = append(c.python, word)
-		case (rest == "W" || rest == "X") && len(c.args) > 0:
-			c.python, c.args = append(c.python, word, c.args[0]), c.args[1:]
-		default:
-			if plain := strings.TrimSuffix(word, rest); plain != "-" {
-				c.python = append(c.python, plain)
-			}
-			if c.kind = "-" + rest[:1]; len(rest) > 1 {
-				c.args = slices.Concat([]string{rest[1:]}, c.args)
-			}
-		}
-	}
-	if len(c.args) == 0 {
+	call := cmdline.Python(argv[1:])
+	c := command{python: slices.Concat(argv[:1], call.Options), kind: "script", args: slices.Concat([]string{call.Script + call.Module + call.Code}, call.Args)}
+	switch {
+	case c.args[0] == "":
 		return c, errors.New("the command gives Python nothing to run")
+	case call.Unusual != "":
+		return c, fmt.Errorf("it cannot be used with Python's option %s", call.Unusual)
+	case strings.ContainsAny(call.Letters, "ix"):
+		return c, errors.New("it cannot be used with Python's option -i or -x")
+	case call.Module != "":
+		c.kind = "-m"
+	case call.Code != "":
+		c.kind = "-c"
 	}
 	return c, nil
 }
@@ -78,6 +72,6 @@ func Validate(modules, argv []string) error {
 // waiter returns the command line of a Python that waits to run c, and the source
 // that it reads from its standard input. That keeps process listings short.
 func (c command) waiter(modules []string) (argv []string, source string) {
-	source = fmt.Sprintf("%s\nmain(['%s'], '%s')\n", waitSource, strings.Join(modules, "', '"), c.kind)
+	source = fmt.Sprintf("%s\n%s\nmain(['%s'], '%s')\n", inputsSource, waitSource, strings.Join(modules, "', '"), c.kind)
 	return slices.Concat(c.python, []string{"-c", fmt.Sprintf("exec(__import__('os').read(0, %d), {})  # gorun --preload", len(source))}, c.args), source
 }

@@ -9,12 +9,12 @@ import (
 func TestPythonsCommandLine(t *testing.T) {
 	for line, want := range map[string]string{
 		"python train.py -m x":             "{[python] script [train.py -m x]}",
-		"python3 -u -X dev -Werror t.py":   "{[python3 -u -X dev -Werror] script [t.py]}",
+		"python3 -u -X dev -Werror t.py":   "{[python3 -u -X dev -W error] script [t.py]}",
 		"/v/python3.12 -um pkg.train -c 1": "{[/v/python3.12 -u] -m [pkg.train -c 1]}",
 		"python -mpkg a":                   "{[python] -m [pkg a]}",
 		"python -c pass a":                 "{[python] -c [pass a]}",
 		"bash run.sh":                      "must start with python",
-		"python -":                         "option -",
+		"python -":                         "nothing to run",
 		"python -i t.py":                   "option -i",
 		"python -u":                        "nothing to run",
 		"python -W":                        "nothing to run",

@@ -11,7 +11,10 @@ Only modules that a script's own files cannot shadow are imported for this.
 import os
 import select
 import sys
-import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:  # The agent puts that file's source in front of this one's.
+    from inputs import Inputs
 
 # The ranks that have just started get the CPUs and the file server first.
 HEAD_START = 2.0
@@ -24,19 +27,55 @@ def script_directory(kind: str, target: str) -> str:
     return os.getcwd() if kind == "-m" else ""
 
 
-def stamp(path: str) -> "tuple[float, int, int]":
+def read_program(kind: str, target: str) -> "str | bytes":
+    """Return the source that will run as __main__, or nothing if it cannot be found."""
+    if kind == "-c":
+        return target
+    paths = [target]
+    if kind == "-m":
+        stems = [os.path.join(directory, *target.split(".")) for directory in sys.path]
+        paths = [stem + end for stem in stems for end in ("/__main__.py", ".py")]
+    for path in filter(os.path.isfile, paths):
+        with open(path, "rb") as file:
+            return file.read()
+    return ""
+
+
+def prepares_imports(source: "str | bytes", modules: "list[str]") -> bool:
+    """Report whether a program changes its variables, directory or sys.path before it imports these."""
+    import _ast
+
+    def walk(node: object) -> "list[object]":
+        children = node if isinstance(node, list) else [getattr(node, field, None) for field in getattr(node, "_fields", ())]
+        return [node, *(inner for child in children for inner in walk(child))]
+
+    def name(node: object) -> object:
+        return getattr(node, "attr", None) or getattr(node, "id", None)
+
+    def prepares(node: object) -> bool:
+        if isinstance(node, _ast.Call):
+            changes = name(node.func) in ("setdefault", "update", "pop", "insert", "append", "extend")
+            return name(node.func) in ("chdir", "putenv", "load_dotenv") or changes and name(getattr(node.func, "value", None)) in ("environ", "path")
+        if isinstance(node, _ast.Subscript) and not isinstance(node.ctx, _ast.Load):
+            return name(node.value) in ("environ", "path")
+        return isinstance(node, _ast.Attribute) and not isinstance(node.ctx, _ast.Load) and (name(node.value), node.attr) == ("sys", "path")
+
     try:
-        status = os.stat(path)
-    except OSError:
-        return 0, 0, 0
-    return status.st_mtime, status.st_size, status.st_ino
-
-
-def stamp_modules() -> "dict[str, tuple[float, int, int]]":
-    # getattr would set off the modules that load themselves lazily.
-    modules = [m for m in list(sys.modules.values()) if issubclass(type(m), type(sys))]
-    paths = [object.__getattribute__(m, "__dict__").get("__file__") for m in modules]
-    return {path: stamp(path) for path in paths if isinstance(path, str)}
+        nodes = walk(compile(source, "<program>", "exec", _ast.PyCF_ONLY_AST))
+    except (SyntaxError, ValueError, RecursionError):
+        return False  # running it will show what is wrong
+    # A package that the program does not name may come with any of its imports.
+    awaited, prepared = {module.partition(".")[0] for module in modules}, False
+    for node in nodes:
+        prepared = prepared or prepares(node)
+        if isinstance(node, (_ast.Import, _ast.ImportFrom)):
+            if prepared:
+                return True
+            imported = [alias.name for alias in node.names] if isinstance(node, _ast.Import) else [node.module or ""]
+            awaited -= {module.partition(".")[0] for module in imported}
+            if not awaited:
+                break
+    return False
 
 
 def receive() -> "tuple[list[int], list[bytes]]":
@@ -76,19 +115,15 @@ def become_rank(modules: "list[str]", kind: str, target: str) -> None:
     directory = script_directory(kind, target)
     if sys.path[0] == "":  # which -I and -P leave out
         sys.path[0] = directory
-    began, why = time.time(), ""
-    for name in modules:
-        try:
-            __import__(name)
-        except BaseException as error:
-            why = f"importing {name} failed: {error!r}"
-    stamps, ended = stamp_modules(), time.time()
+    inputs = Inputs()
+    inputs.record(modules)
     sys.stdout.flush()
     sys.stderr.flush()
     printed = [os.pread(fd, 1 << 20, 0) for fd in (1, 2)]
 
     received, (numbers, cwd, count, *rest) = receive()
     argv, changes = rest[: int(count)], rest[int(count) :]
+    why = inputs.outdated([change.partition(b"=")[0] for change in changes])
     if not take_descriptors(received, [int(number) for number in numbers.split()]):
         why = "a module holds a descriptor that the rank needs"
     for change in changes:
@@ -98,13 +133,12 @@ def become_rank(modules: "list[str]", kind: str, target: str) -> None:
                 environ[variable] = value
             else:
                 environ.pop(variable, None)
-    for path, was in stamps.items():
-        if stamp(path) != was or began <= was[0] <= ended:
-            why = f"{path} has changed"
-    if stamp(".")[2] != stamp(os.fsdecode(cwd))[2] or script_directory(kind, target) != directory:
+    if not os.path.isdir(cwd) or not os.path.samefile(".", cwd) or script_directory(kind, target) != directory:
         why = "the program has moved"
     if kind == "script" and (not os.path.isfile(target) or target.endswith((".pyc", ".pyz", ".zip"))):
         why = f"{target} is no source file"
+    if not why and prepares_imports(read_program(kind, target), modules):
+        why = "the program sets variables, its directory or sys.path before its imports"
     if why:
         os.write(2, os.fsencode(f"gorun: --preload: starting a new Python, as {why}\n"))
         os.chdir(cwd)

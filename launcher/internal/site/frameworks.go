@@ -23,20 +23,21 @@ const maxUnproxied = 1024
 
 // layFrameworks fills in the addresses that the job's framework needs, if any.
 func (r *Recipe) layFrameworks(layout *Layout, slots []hostfile.Slot, peers map[string]*Peer) error {
-	if !r.TFConfig && !r.JAX {
+	tensorflow := r.TFConfig || r.TFGuessed
+	if !tensorflow && !r.JAX {
 		return nil
 	}
 	for _, slot := range slots {
 		peer := peers[slot.Host]
 		address, ports := peer.Link.Address, peer.Report.Ports[1:] // the first is the master's
-		if slot.LocalRank == 0 && (r.TFConfig || len(layout.Unproxied) < maxUnproxied) {
+		if slot.LocalRank == 0 && (tensorflow || len(layout.Unproxied) < maxUnproxied) {
 			layout.Unproxied = append(layout.Unproxied, address)
 		}
 		if r.JAX {
 			last := len(ports) - 1
 			layout.Coordinator, ports = cmp.Or(layout.Coordinator, net.JoinHostPort(address, strconv.Itoa(ports[last]))), ports[:last]
 		}
-		if r.TFConfig {
+		if tensorflow {
 			if slot.LocalRank >= len(ports) {
 				return fmt.Errorf("TF_CONFIG: %s was given more ranks than gorun placed there", slot.Host)
 			}
