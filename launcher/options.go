@@ -103,7 +103,8 @@ type Options struct {
 	DisableCache bool
 
 	StartTimeout, HostTimeout time.Duration
-	// Grace is the time from TERM to KILL. A negative value means none.
+	// Grace is the time from TERM to KILL. A negative value means none. With zero it is
+	// DefaultGrace, except that a scheduler which signals the ranks is left to kill them.
 	Grace time.Duration
 	// Timeout bounds the job, and StallTimeout the time that no rank prints.
 	Timeout, StallTimeout time.Duration
@@ -123,7 +124,8 @@ type Options struct {
 	// Slurm or LSF allocation.
 	WarnSignal syscall.Signal
 	WarnBefore time.Duration
-	// Requeue has Slurm then run the batch job again, up to MaxRequeues times.
+	// Requeue has Slurm then run the batch job again, up to MaxRequeues times. Such a
+	// job's status is not 0, whatever its ranks exit with.
 	Requeue     bool
 	MaxRequeues int
 	// Elastic is nil for a job of fixed size.

@@ -114,6 +114,7 @@ func (p *Plan) planLaunch(ctx context.Context) error {
 		return err
 	}
 	p.noteRanksPerGPU()
+	p.planSignals(ctx)
 	if err := errors.Join(p.planStdin(), p.refuseNestedLauncher()); err != nil {
 		return err
 	}

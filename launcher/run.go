@@ -83,9 +83,13 @@ func (p *Plan) run(ctx context.Context, j *job.Job, console Console, err error) 
 		j.Bus.Subscribe(p.reporter(j.Log))
 	}
 	p.say(j.Log, p.Notes, p.Warnings)
-	last := j.Run(ctx)
+	// The requeue comes before "gorun job wait" returns, as its batch script may then end,
+	// and Slurm would kill this process.
+	last, requeued := p.requeue(ctx, j.Run(ctx), console)
 	unlist(last)
-	p.requeue(ctx, last, console)
+	if requeued {
+		awaitKill(ctx, console)
+	}
 	return last
 }
 

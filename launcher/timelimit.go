@@ -5,8 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"os/exec"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/gorun/gorun/launcher/internal/outcome"
@@ -44,11 +46,42 @@ func (p *Plan) planWarning(ctx context.Context) error {
 	case !job.Limited && o.Timeout == 0:
 		p.warn("--signal-before has no effect without --timeout, or a Slurm or LSF job that has a time limit")
 	}
-	p.spec.Warning = run.Warning{Signal: o.WarnSignal, Lead: o.WarnBefore, StopFirst: o.Requeue}
+	p.spec.Warning = run.Warning{Signal: o.WarnSignal, Lead: o.WarnBefore}
+	if o.Requeue {
+		p.spec.Warning.Requeues, p.spec.Warning.MaxRequeues = job.Requeues, cmp.Or(o.MaxRequeues, DefaultMaxRequeues)
+	}
 	if job.Limited {
 		p.spec.Warning.End = asked.Add(job.Left)
 	}
 	return nil
+}
+
+// planSignals notes which signals a scheduler may send.
+func (p *Plan) planSignals(ctx context.Context) {
+	o := p.options
+	p.spec.Signals = run.Signals{Batch: !hasTerminal(), SchedulerKills: p.allocation != nil && o.Grace == 0}
+	if !walltime.InLSF(o.Environ) || o.MaxRestarts == 0 && o.Elastic == nil {
+		return
+	}
+	// LSF's USR2 must end a job that would otherwise go on. Only the time tells it from
+	// a user's, so without an answer from bjobs any USR2 is taken for LSF's.
+	asked := time.Now()
+	job, err := walltime.Read(o.Environ, p.schedulerRunner(ctx))
+	if err != nil || job.Limited {
+		p.spec.Signals.AtLimit = syscall.SIGUSR2
+	}
+	if job.Limited {
+		p.spec.Warning.End = asked.Add(job.Left)
+	}
+}
+
+// hasTerminal reports whether this process has a controlling terminal, and so a Ctrl-C.
+func hasTerminal() bool {
+	terminal, err := os.Open("/dev/tty")
+	if err == nil {
+		_ = terminal.Close()
+	}
+	return err == nil
 }
 
 func (p *Plan) schedulerRunner(ctx context.Context) walltime.Runner {
@@ -66,30 +99,30 @@ func (p *Plan) schedulerRunner(ctx context.Context) walltime.Runner {
 	}
 }
 
-// requeue has Slurm run the job again, if its last attempt ran out of time.
-func (p *Plan) requeue(ctx context.Context, last *outcome.Attempt, console Console) {
-	o := p.options
-	if !o.Requeue || !last.OutOfTime() {
-		return
+// requeue has Slurm run the job again, if it was stopped for that. Slurm may then kill
+// gorun at any moment, so the report has been written. A failure only adds to the message.
+func (p *Plan) requeue(ctx context.Context, last *outcome.Attempt, console Console) (_ *outcome.Attempt, requeued bool) {
+	if last.Ending == nil || last.Ending.Kind != outcome.ForRequeue {
+		return last, false
 	}
-	most, runner := cmp.Or(o.MaxRequeues, DefaultMaxRequeues), p.schedulerRunner(ctx)
-	job, err := walltime.Read(o.Environ, runner)
-	if err == nil && job.Requeues >= most {
-		console.Log.Warn().Msgf("not requeueing the job, as it has had its %d requeues (--max-requeues); the program may be unfinished", most)
-		return
-	} else if err == nil {
-		console.Log.Info().Msgf("requeue %d of %d", job.Requeues+1, most)
-		err = walltime.Requeue(o.Environ, runner)
+	err := walltime.Requeue(p.options.Environ, p.schedulerRunner(ctx))
+	if err == nil {
+		return last, true
 	}
-	if err != nil {
-		console.Log.Error().Msgf("cannot requeue the job: %v", err)
-		return
-	}
-	// The rest of the batch script must not run as if the program had finished.
-	const untilKilled = 30 * time.Second
+	problem := fmt.Sprintf("cannot requeue the job, which is unfinished: %v", err)
+	console.Log.Error().Msg(problem)
+	amended, ending := *last, *last.Ending // A reader that is stuck may still hold these.
+	ending.Message += "; " + problem
+	amended.Ending = &ending
+	return &amended, false
+}
+
+// awaitKill keeps the rest of a requeued job's batch script from running.
+func awaitKill(ctx context.Context, console Console) {
+	const patience = 30 * time.Second
 	select {
 	case <-console.Signals:
 	case <-ctx.Done():
-	case <-time.After(untilKilled):
+	case <-time.After(patience):
 	}
 }

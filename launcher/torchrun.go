@@ -97,6 +97,7 @@ func (n *node) planRanks() error {
 	}
 	p.planVariables()
 	p.spec.Drop, p.spec.Withheld = nil, nil
+	p.spec.Signals = run.Signals{AsTheyAre: true, Batch: !hasTerminal()}
 	p.spec.Hosts, p.spec.NumProc = []hostfile.Host{{Name: meeting.LocalHost, Slots: n.Terms.Ranks}}, n.Terms.Ranks
 	n.ranks = p
 	return nil
@@ -172,7 +173,7 @@ func (n *node) chair(guest *meeting.Guest, hall *meeting.Hall) (int, error) {
 	// The hall finds the hosts anew for each attempt. The plan needs only the first.
 	hosts := []hostfile.Host{{Name: n.Terms.Name, Slots: n.Terms.Ranks}}
 	j, err := job.New(&plan.Job{Hosts: hosts, NumProc: own.NumProc, Transport: own.Transport, Grace: own.Grace, HostTimeout: own.HostTimeout,
-		Recipe: site.Recipe{MaxRestarts: n.MaxRestarts}}, job.Config{})
+		Signals: own.Signals, Recipe: site.Recipe{MaxRestarts: n.MaxRestarts}}, job.Config{})
 	if err != nil {
 		return 1, err
 	}

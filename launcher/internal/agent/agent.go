@@ -288,8 +288,7 @@ func (a *Agent) end() error {
 	}
 	a.mu.Unlock()
 	g.litter.look()
-	deadline := time.Now().Add(shortGrace)
-	left := g.sweep(nil, func() bool { return time.Now().Before(deadline) })
+	left := g.abandon()
 	g.closeServers()
 	g.litter.remove()
 	a.forgetTools()

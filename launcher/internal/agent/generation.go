@@ -54,19 +54,11 @@ type generation struct {
 	watch     atomic.Pointer[health.Watch]
 	examining sync.RWMutex
 
-	// graceEnds is when the last rank that was told to stop will be killed.
-	graceEnds time.Time
-	// stopped is set once all ranks have been told to stop.
-	stopped bool
-	// termed holds the process groups that have had a TERM. With allTermed, a
-	// scheduler has sent one to every process.
-	termed    map[int]bool
-	allTermed bool
-	episodes  []*episode
+	ending
 }
 
 func (a *Agent) newGeneration() *generation {
-	g := &generation{agent: a, processes: map[int]*process{}, termed: map[int]bool{}}
+	g := &generation{agent: a, processes: map[int]*process{}, ending: newEnding()}
 	g.open, g.close = context.WithCancel(context.Background())
 	g.litter = litter{dir: sharedMemory, guard: a.host.Guard, processes: g.descendants}
 	return g

@@ -179,7 +179,7 @@ func (g *generation) exited(p *process, status proctree.Status) {
 	if status.Code == 0 || status.Code == 1 {
 		p.awaitAbort()
 	}
-	exit := wire.Exit{ID: p.id, Status: status.Code, Signal: status.Signal, PeakMemory: status.PeakMemory,
+	exit := wire.Exit{ID: p.id, PID: p.pid, Status: status.Code, Signal: status.Signal, PeakMemory: status.PeakMemory,
 		OutOfMemory: status.Signal == "SIGKILL" && proctree.OOMKills() > p.oomKills}
 	a.mu.Lock()
 	p.exited, exit.Stopped, exit.Abandoned = true, p.stopped, p.standIn != nil && p.standIn.gone

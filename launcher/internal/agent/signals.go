@@ -2,6 +2,7 @@ package agent
 
 import (
 	"slices"
+	"sync"
 	"syscall"
 	"time"
 
@@ -34,9 +35,7 @@ type episode struct {
 }
 
 const (
-	// schedulerLag is how long after the launcher a scheduler may reach this host.
-	schedulerLag = 3 * time.Second
-	// schedulerSpread is how long it may take over this host's processes.
+	// schedulerSpread is how long a scheduler may take over this host's processes.
 	schedulerSpread = 500 * time.Millisecond
 	// echoWindow is how long a late source is still taken for the same signal.
 	echoWindow = 2 * time.Second
@@ -50,18 +49,15 @@ func (a *Agent) scheduled() bool {
 	})
 }
 
-// signalled sees to it that each rank gets a signal once.
+// signalled sees to it that each rank gets a signal once. The launcher passes on only
+// those that stop nothing; for the others it sends a wire.Stop.
 func (a *Agent) signalled(sig syscall.Signal, from source) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	g := a.current
-	if !proctree.ForRanks(sig) {
-		if from != fromLauncher {
-			a.conn.Send(wire.Signal{Name: proctree.SignalName(sig)})
-		}
-		if sig != syscall.SIGTERM {
-			return
-		}
+	stops := proctree.Stops(sig)
+	if stops {
+		a.conn.Send(wire.Signal{Name: proctree.SignalName(sig)})
 	}
 	if !a.scheduled() {
 		if from == fromLauncher {
@@ -69,16 +65,22 @@ func (a *Agent) signalled(sig syscall.Signal, from source) {
 		}
 		return
 	}
+	g.schedulerStops = g.schedulerStops || stops
 	e := g.episode(sig, from)
 	e.sources |= from
 	switch {
 	case !e.settled.IsZero():
 	case e.sources&fromGuard != 0 && e.sources&fromOutside != 0:
 		e.settled = time.Now()
-		if sig == syscall.SIGTERM {
-			g.allTermed = true
+		if stops {
+			g.allHad = sig
 			for _, p := range g.running(nil) {
 				p.stopped = true
+				if p.pid == 0 {
+					p.pending = sig
+				} else {
+					g.had[p.pid] = sig
+				}
 			}
 		}
 	case from != fromLauncher:
@@ -98,7 +100,7 @@ func (g *generation) episode(sig syscall.Signal, from source) *episode {
 		}
 	}
 	e := &episode{signal: sig}
-	e.timer = time.AfterFunc(schedulerLag, func() {
+	e.timer = time.AfterFunc(proctree.SchedulerLag, func() {
 		g.agent.mu.Lock()
 		defer g.agent.mu.Unlock()
 		if e.settled.IsZero() {
@@ -110,28 +112,37 @@ func (g *generation) episode(sig syscall.Signal, from source) *episode {
 	return e
 }
 
-// holdingTerm reports whether it is still unknown if the ranks have had a TERM.
-func (g *generation) holdingTerm() bool {
+// holding reports whether it is still unknown if the ranks have had a signal to stop.
+func (g *generation) holding() bool {
 	g.agent.mu.Lock()
 	defer g.agent.mu.Unlock()
-	return slices.ContainsFunc(g.episodes, func(e *episode) bool { return e.signal == syscall.SIGTERM && e.settled.IsZero() })
+	return g.awaitsScheduler && !g.schedulerStops || g.stopUnsettled()
+}
+
+// stopUnsettled reports whether a scheduler's signal to stop may have yet to be passed on.
+func (g *generation) stopUnsettled() bool {
+	return slices.ContainsFunc(g.episodes, func(e *episode) bool { return proctree.Stops(e.signal) && e.settled.IsZero() })
 }
 
 func (g *generation) deliver(sig syscall.Signal) {
-	for _, p := range g.running(nil) {
-		if sig == syscall.SIGTERM {
-			g.terminate(p)
-		} else if p.pid != 0 {
-			g.signalProgram(p, sig)
-		}
+	if proctree.Stops(sig) {
+		g.terminate(g.running(nil), sig)
+	} else {
+		g.signalPrograms(sig)
 	}
 }
 
-// signalProgram spares the rest of the rank's group, since a data loader's workers would
+// signalPrograms spares the rest of each rank's group, since a data loader's workers would
 // die of the signal. So would a wrapper script, which is passed over.
-func (g *generation) signalProgram(p *process, sig syscall.Signal) {
-	for _, pid := range proctree.Recipients(p.pid, sig, func() []proctree.Process { return g.tree.Descendants(nil) }) {
-		g.tree.Signal(pid, sig)
+func (g *generation) signalPrograms(sig syscall.Signal) {
+	descendants := sync.OnceValue(func() []proctree.Process { return g.tree.Descendants(nil) })
+	for _, p := range g.running(nil) {
+		if p.pid == 0 {
+			continue
+		}
+		for _, pid := range proctree.Recipients(p.pid, sig, descendants) {
+			g.tree.Signal(pid, sig)
+		}
 	}
 }
 
@@ -139,9 +150,5 @@ func (g *generation) signalProgram(p *process, sig syscall.Signal) {
 func (g *generation) warn(sig syscall.Signal) {
 	g.agent.mu.Lock()
 	defer g.agent.mu.Unlock()
-	for _, p := range g.running(nil) {
-		if p.pid != 0 {
-			g.signalProgram(p, sig)
-		}
-	}
+	g.signalPrograms(sig)
 }

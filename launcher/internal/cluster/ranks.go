@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/gorun/gorun/launcher/internal/event"
 	"github.com/gorun/gorun/launcher/internal/fleet"
 	"github.com/gorun/gorun/launcher/internal/outcome"
@@ -116,7 +118,7 @@ func (g *generation) started(m *member, started wire.Started) {
 
 func (g *generation) stopRanks(o run.StopRanks) {
 	c := g.cluster
-	stop := wire.Stop{Grace: o.Grace, Signalled: o.Signalled}
+	stop := wire.Stop{Grace: o.Grace, Signal: unix.SignalName(o.Signal), Signalled: o.Signalled}
 	if o.IDs == nil {
 		c.toolLines.Store(hideLines)
 		for _, r := range g.allRanks() {
@@ -185,7 +187,7 @@ func (r *rank) end() {
 func (r *rank) exited(m wire.Exit, at time.Time) {
 	r.status.Store(int64(m.Status))
 	r.end()
-	exited := run.RankExited{ID: m.ID, At: at, Status: m.Status, Signal: m.Signal, Error: m.Error,
+	exited := run.RankExited{ID: m.ID, PID: m.PID, At: at, Status: m.Status, Signal: m.Signal, Error: m.Error,
 		Stopped: m.Stopped, Abandoned: m.Abandoned, OutOfMemory: m.OutOfMemory, PeakMemory: m.PeakMemory}
 	if m.Status != 0 && !m.Stopped {
 		exited.Stderr = r.tail.Stderr()

@@ -6,6 +6,7 @@ package job
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"io"
 	"os"
 	"strings"
@@ -65,6 +66,8 @@ type Job struct {
 	signals <-chan os.Signal
 	cluster *cluster.Cluster
 	inputs  chan run.Input
+	// restarts has the requests of Restart, each as the place for its answer.
+	restarts chan chan error
 	// lasting ends with the job.
 	lasting context.Context
 	end     context.CancelFunc
@@ -80,7 +83,8 @@ func New(p *plan.Job, config Config) (*Job, error) {
 	if config.Verbose {
 		level = zerolog.DebugLevel
 	}
-	j := &Job{ID: strings.ToLower(rand.Text()[:16]), Bus: event.NewBus(), plan: p, signals: config.Signals, inputs: make(chan run.Input, 256)}
+	j := &Job{ID: strings.ToLower(rand.Text()[:16]), Bus: event.NewBus(), plan: p, signals: config.Signals,
+		inputs: make(chan run.Input, 256), restarts: make(chan chan error)}
 	j.Log = j.Bus.Log(level)
 	if config.Dialer == nil {
 		dialer, err := transport.New(p.Transport)
@@ -102,6 +106,18 @@ func (j *Job) Tell(in run.Input) {
 	select {
 	case j.inputs <- in:
 	case <-j.lasting.Done():
+	}
+}
+
+// Restart asks for all ranks to be started again, and does not wait for that. If it
+// returns an error, the job goes on as before.
+func (j *Job) Restart() error {
+	answer := make(chan error, 1)
+	select {
+	case j.restarts <- answer:
+		return <-answer
+	case <-j.lasting.Done():
+		return errors.New("it has ended")
 	}
 }
 
@@ -130,7 +146,8 @@ func (j *Job) Run(ctx context.Context) *outcome.Attempt {
 	defer j.end()
 	defer context.AfterFunc(ctx, func() { j.Tell(run.Cancelled{Why: context.Cause(ctx).Error()}) })()
 	p := j.plan
-	config := run.Config{Hosts: p.Hosts, NumProc: p.NumProc, ShrinkTo: p.ShrinkTo, Warning: p.Warning, HasFallback: p.Fallback != nil || p.Enters(), MaxRestarts: p.MaxRestarts,
+	config := run.Config{Hosts: p.Hosts, NumProc: p.NumProc, ShrinkTo: p.ShrinkTo, Warning: p.Warning, Signals: p.Signals,
+		HasFallback: p.Fallback != nil || p.Enters(), MaxRestarts: p.MaxRestarts,
 		Grace: p.Grace, HostTimeout: p.HostTimeout, Timeout: p.Timeout, StallTimeout: p.StallTimeout}
 	if p.Elastic != nil {
 		config.Elastic, config.Discovers = &p.Elastic.Rules, p.Elastic.Discovery != ""
@@ -147,6 +164,9 @@ func (j *Job) Run(ctx context.Context) *outcome.Attempt {
 		}
 		select {
 		case in = <-j.inputs:
+		case answer := <-j.restarts:
+			answer <- r.MayRestart()
+			in = run.RestartAsked{}
 		case received := <-j.signals:
 			sig, _ := received.(syscall.Signal)
 			in = run.Signalled{Signal: sig}

@@ -61,7 +61,7 @@ func (h *Hall) Do(order run.Order) {
 	case run.StartRanks:
 		h.start(a, o.Ranks)
 	case run.StopRanks:
-		a.send(wire.Stop{Grace: o.Grace, Signalled: o.Signalled})
+		a.send(wire.Stop{Grace: o.Grace, Signal: unix.SignalName(o.Signal), Signalled: o.Signalled})
 	case run.SignalRanks:
 		a.send(wire.Signal{Name: proctree.SignalName(o.Signal)})
 	case run.Clear:

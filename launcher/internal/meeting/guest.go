@@ -110,9 +110,13 @@ func (g *Guest) obey(frame wire.Frame) error {
 	case wire.Turn:
 		return g.takeTurn(m)
 	case wire.Stop:
-		if m.Signalled {
+		switch sig := unix.SignalNum(m.Signal); {
+		case m.Grace > 0 && proctree.Stops(sig) && sig != syscall.SIGTERM:
+			// This host's own INT may be on its way, and must not count as a second one.
+			g.stop(run.Overruled{Status: 128 + int(sig)})
+		case m.Grace > 0 && m.Signalled:
 			g.stop(run.Signalled{Signal: syscall.SIGTERM})
-		} else {
+		default:
 			g.stop(run.Overruled{Status: 1, Kill: m.Grace == 0})
 		}
 	case wire.Signal:

@@ -96,7 +96,7 @@ func Blame(facts []Fact, ranks []*Rank) *Ending {
 func suspectsOf(facts []Fact, ranks []*Rank) (suspects []suspect) {
 	// A tool gives up when it loses any host, even one that the ranks no longer need.
 	toolExcused := slices.ContainsFunc(facts, func(f Fact) bool { loss, ok := f.What.(Loss); return ok && loss.Finished })
-	cancelled := allSignalled(facts, ranks)
+	cancelled := SchedulersSignal(facts, ranks) != 0
 	for _, f := range facts {
 		s := suspect{Fact: f}
 		switch what := f.What.(type) {
@@ -151,17 +151,20 @@ func (s *suspect) blame(r *Rank, status int, why string) {
 	}
 }
 
-// allSignalled reports whether the agents of all the ranks' hosts were signalled
-// inside a scheduler's job, which is how it cancels one. A signal to some of them
-// concerns only their hosts.
-func allSignalled(facts []Fact, ranks []*Rank) bool {
+// SchedulersSignal returns the latest signal to an agent inside a scheduler's job, if
+// the agents of all the ranks' hosts have had one, and otherwise 0. That is how a
+// scheduler cancels a job. A signal to some of them concerns only their hosts.
+func SchedulersSignal(facts []Fact, ranks []*Rank) (sig syscall.Signal) {
 	signalled := map[string]bool{}
 	for _, f := range facts {
 		if s, ok := f.What.(AgentSignal); ok && s.Scheduled {
-			signalled[s.Host] = true
+			signalled[s.Host], sig = true, syscall.Signal(s.Status-128)
 		}
 	}
-	return len(signalled) > 0 && !slices.ContainsFunc(ranks, func(r *Rank) bool { return !signalled[r.Host] })
+	if slices.ContainsFunc(ranks, func(r *Rank) bool { return !signalled[r.Host] }) {
+		return 0
+	}
+	return sig
 }
 
 // withoutSignalledHosts drops the agents' signals if gorun itself was told to stop

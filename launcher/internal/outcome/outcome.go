@@ -24,6 +24,7 @@ const (
 	OutputFailed   Kind = "output failed"
 	ElasticFailed  Kind = "elastic job failed"
 	Restarted      Kind = "restarted" // at the user's request
+	ForRequeue     Kind = "stopped for requeue"
 )
 
 // State is what became of a rank.
@@ -103,8 +104,9 @@ type Attempt struct {
 	Conditions map[string]Condition
 	// Remark is what earlier attempts say about its failure.
 	Remark string
-	// Warned is the signal that told its ranks of the job's end, or 0.
-	Warned syscall.Signal
+	// Warned is the signal that told its ranks of the job's end, or 0. It was sent WarnedAt.
+	Warned   syscall.Signal
+	WarnedAt time.Time
 }
 
 // Status is what gorun exits with after this attempt.

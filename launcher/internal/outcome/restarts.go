@@ -88,12 +88,19 @@ func seconds(from, to time.Time) float64 {
 
 // OutOfTime reports whether the attempt ended after its warning, and by no failure
 // of the program's own. A rank may exit with 0, die of the signal, or lose a peer
-// that did either.
+// that did either. Failures that an elastic job had survived before do not count.
 func (a *Attempt) OutOfTime() bool {
-	failed := func(r *Rank) bool { return r.State == Failed && *r.ExitCode != 128+int(a.Warned) && !r.Victim() }
-	if a.Warned == 0 || slices.ContainsFunc(a.Ranks, failed) {
+	e, ofWarning := a.Ending, 128+int(a.Warned)
+	failed := func(r *Rank) bool {
+		return r.State == Failed && !r.Ended.Before(a.WarnedAt) && *r.ExitCode != ofWarning && !r.Victim()
+	}
+	switch {
+	case a.Warned == 0:
+		return false
+	case e == nil:
+		return true
+	case slices.ContainsFunc(a.Ranks, failed):
 		return false
 	}
-	e := a.Ending
-	return e == nil || e.Kind == TimedOut || e.Kind == HostLost || e.Kind == RankFailed && (e.Status == 128+int(a.Warned) || e.victim())
+	return e.Kind == TimedOut || e.Kind == HostLost || e.Kind == RankFailed && (e.Status == ofWarning || e.victim())
 }

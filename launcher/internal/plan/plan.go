@@ -30,6 +30,7 @@ type Job struct {
 	// HealthCheck runs on each host before each attempt, if it has a Command.
 	HealthCheck health.Check
 	Warning     run.Warning
+	Signals     run.Signals
 	// Preload are the modules that the next attempt's Pythons import beforehand.
 	Preload []string
 	// Sync, if set, has the ranks start in a snapshot of Dir.

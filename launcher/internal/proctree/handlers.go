@@ -2,11 +2,13 @@ package proctree
 
 import "syscall"
 
+// This file decides who gets a signal that is meant for a rank's program.
+
 // Recipients returns who should get a signal that is meant for the program behind pid.
 // That is pid itself, unless it would die of the signal and has descendants that handle
 // it, as a script has that runs its program without exec. Then it is the topmost of those.
 func Recipients(pid int, sig syscall.Signal, descendants func() []Process) []int {
-	if catches, ignores := disposition(pid, sig); catches || ignores {
+	if handles(pid, sig) || Ignores(pid, sig) && !isShell(pid) {
 		return []int{pid}
 	}
 	children := map[int][]int{}
@@ -15,7 +17,7 @@ func Recipients(pid int, sig syscall.Signal, descendants func() []Process) []int
 	}
 	var found []int
 	for queue := children[pid]; len(queue) > 0; queue = queue[1:] {
-		if catches, _ := disposition(queue[0], sig); catches {
+		if handles(queue[0], sig) {
 			found = append(found, queue[0])
 		} else {
 			queue = append(queue, children[queue[0]]...)
@@ -25,4 +27,33 @@ func Recipients(pid int, sig syscall.Signal, descendants func() []Process) []int
 		return []int{pid}
 	}
 	return found
+}
+
+// Workers finds the processes that a program needs while it handles a signal, such as a
+// data loader's. It returns each with that program. Parents must come before their children.
+//
+// A worker is a fork of the program or a child of Python's multiprocessing, or descends from
+// one. If it handles the signal itself, it may have state of its own to save. It then counts
+// only if the program watches its children with SIGCHLD. PyTorch's DataLoader does, to raise
+// an error when a worker dies, and the parent of torch.multiprocessing.spawn does not.
+func Workers(processes []Process, sig syscall.Signal) map[int]int {
+	programOf, listed := map[int]int{}, map[int]bool{}
+	for _, p := range processes {
+		listed[p.PID] = true
+		program := programOf[p.Parent]
+		if program == 0 && listed[p.Parent] && catches(p.Parent, sig) && !isShell(p.Parent) && isWorker(p.PID) {
+			program = p.Parent
+		}
+		if program != 0 && (!catches(p.PID, sig) || catches(program, syscall.SIGCHLD)) {
+			programOf[p.PID] = program
+		}
+	}
+	return programOf
+}
+
+// handles reports whether a process has a use for a signal. Bash also catches those of
+// which it dies, so as to run its trap on EXIT first. A shell that catches INT does
+// nothing about it until its program has exited.
+func handles(pid int, sig syscall.Signal) bool {
+	return catches(pid, sig) && !lacksTrap(pid, sig) && (sig != syscall.SIGINT || !isShell(pid))
 }

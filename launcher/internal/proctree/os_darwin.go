@@ -50,5 +50,13 @@ func Unread(fd int) int {
 	return n
 }
 
-// disposition takes every process to handle its signals, as macOS has no /proc to tell.
-func disposition(int, syscall.Signal) (catches, ignores bool) { return true, false }
+// catches takes every process to handle its signals, as macOS has no /proc to tell. The
+// next four have no answer there either.
+func catches(int, syscall.Signal) bool { return true }
+
+// Ignores returns false.
+func Ignores(int, syscall.Signal) bool { return false }
+
+func lacksTrap(int, syscall.Signal) bool { return false }
+func isShell(int) bool                   { return false }
+func isWorker(int) bool                  { return false }

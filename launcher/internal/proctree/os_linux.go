@@ -135,15 +135,3 @@ func Unread(fd int) int {
 	n, _ := unix.IoctlGetUint32(fd, unix.TIOCINQ) // which is FIONREAD, and works on any pipe
 	return int(n)
 }
-
-// disposition says what a process does about a signal.
-func disposition(pid int, sig syscall.Signal) (catches, ignores bool) {
-	status, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/status")
-	has := func(field string, sig syscall.Signal) bool {
-		_, rest, _ := strings.Cut(string(status), "\n"+field+":\t")
-		mask, _, _ := strings.Cut(rest, "\n")
-		bits, _ := strconv.ParseUint(mask, 16, 64)
-		return bits>>(sig-1)&1 == 1
-	}
-	return has("SigCgt", sig), has("SigIgn", sig)
-}

@@ -33,6 +33,9 @@ type attempt struct {
 	over bool
 	// stopped says that all its ranks have been told to stop.
 	stopped bool
+	// graceEnds is when they are then killed. With killWithheld that takes another order.
+	graceEnds    time.Time
+	killWithheld bool
 	// schedulerSaid is as in Cleared.
 	schedulerSaid string
 	// toolFailed says that its mpirun could not start, and restart that the user
@@ -45,6 +48,8 @@ type attempt struct {
 type rank struct {
 	source *event.Source
 	record *outcome.Rank
+	// announced is set once the readers have been told of its start.
+	announced bool
 }
 
 func (r *Run) beginAttempt(number int) {
@@ -122,7 +127,8 @@ func (r *Run) startRanks(all, fresh []hostfile.Slot) []*rank {
 }
 
 func (r *Run) rankStarted(in RankStarted) {
-	if k := r.attempt.live[in.ID]; k != nil {
+	if k := r.attempt.live[in.ID]; k != nil && !k.announced {
+		k.announced = true
 		r.publish(event.RankStarted{Source: k.source, PID: in.PID})
 	}
 }
@@ -131,6 +137,9 @@ func (r *Run) rankExited(in RankExited) {
 	k := r.attempt.live[in.ID]
 	if k == nil {
 		return
+	}
+	if in.Error == "" {
+		r.rankStarted(RankStarted{ID: in.ID, PID: in.PID})
 	}
 	record := k.record
 	record.ExitCode, record.Ended, record.PeakMemory, record.OutOfMemory = &in.Status, in.At, in.PeakMemory, in.OutOfMemory
@@ -149,6 +158,7 @@ func (r *Run) rankExited(in RankExited) {
 	default:
 		record.State, record.Words = outcome.Failed, outcome.ReadWords(in.Stderr)
 		fact = &outcome.Fact{At: in.At, What: outcome.Exit{Rank: record, Abandoned: in.Abandoned}}
+		r.diedOf(in.Status)
 	}
 	delete(r.attempt.live, in.ID)
 	r.policy.exited(k, fact)

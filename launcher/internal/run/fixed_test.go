@@ -158,7 +158,7 @@ func TestWhichHostsTheNextAttemptUses(t *testing.T) {
 func TestWhatFollowsTheWarning(t *testing.T) {
 	for step, outOfTime := range map[string]bool{"warned a": true, "peer a": true, "lose b": true, "": true, "Key a": false, "kill a": false} {
 		end := epoch.Add(time.Hour)
-		s := newStage(t, "a,b", Config{NumProc: 2, MaxRestarts: 9, Grace: time.Minute, Warning: Warning{syscall.SIGUSR1, time.Minute, end, true}})
+		s := newStage(t, "a,b", Config{NumProc: 2, MaxRestarts: 9, Grace: time.Minute, Warning: Warning{Signal: syscall.SIGUSR1, Lead: time.Minute, End: end, MaxRequeues: 1}})
 		warnings := func() int {
 			return len(slices.DeleteFunc(slices.Clone(s.orders), func(o Order) bool { _, ok := o.(SignalRanks); return !ok }))
 		}
@@ -170,7 +170,7 @@ func TestWhatFollowsTheWarning(t *testing.T) {
 			s.act(step)
 		}
 		s.wait(30 * time.Second)
-		if early != 0 || warnings() != 1 || s.run.State() != Ended || len(s.lineups) != 1 || s.run.Verdict().OutOfTime() != outOfTime {
+		if early != 0 || warnings() != 1 || s.run.State() != Ended || len(s.lineups) != 1 || (s.run.Verdict().Status() == forRequeue) != outOfTime {
 			t.Errorf("after %q: %d warnings, attempts on %v, and\n%s", step, warnings(), s.lineups, s.said)
 		}
 		for _, order := range s.orders {

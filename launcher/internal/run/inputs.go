@@ -31,7 +31,8 @@ type (
 		Why    string
 		Kill   bool
 	}
-	// RestartAsked is the user's wish to have all ranks started again.
+	// RestartAsked is the user's wish to have all ranks started again. It is ignored
+	// unless Run.MayRestart allows it.
 	RestartAsked struct{}
 	// OutputFailed is an error in writing the ranks' output to the console.
 	OutputFailed struct{ Err error }
@@ -81,10 +82,11 @@ type LastWords struct {
 type (
 	// RankStarted says that a rank's process exists.
 	RankStarted struct{ ID, PID int }
-	// RankExited comes once for each rank, unless its host goes first.
+	// RankExited comes once for each rank, unless its host goes first. It may overtake
+	// RankStarted, which a host sends once all its ranks have started.
 	RankExited struct {
-		ID int
-		At time.Time
+		ID, PID int
+		At      time.Time
 		// Status is the exit code, or 128 plus the number of the Signal.
 		Status int
 		Signal string

@@ -40,7 +40,9 @@ type (
 	StopRanks struct {
 		IDs   []int
 		Grace time.Duration
-		// Signalled says that a TERM ended the job, so a scheduler's may be on its way.
+		// Signal, if set, is sent in place of TERM.
+		Signal syscall.Signal
+		// Signalled says that a signal ended the job, so a scheduler's may be on its way.
 		Signalled bool
 	}
 	// SignalRanks passes a signal to every rank.

@@ -18,9 +18,15 @@ import (
 const timedOut = 124
 
 func (r *Run) signalled(sig syscall.Signal) {
-	switch {
-	case proctree.ForRanks(sig):
+	if proctree.ForRanks(sig) {
+		if r.atLimit(sig) {
+			r.limitSignalled = r.now
+		}
 		r.order(SignalRanks{Signal: sig})
+		return
+	}
+	r.calledOff = true
+	switch {
 	case r.stopAsked.IsZero():
 		r.stopForGood(outcome.Interrupted, 128+int(sig), "stopped by "+proctree.SignalName(sig))
 		if sig == syscall.SIGINT && len(r.attempt.live) > 0 {
@@ -33,13 +39,16 @@ func (r *Run) signalled(sig syscall.Signal) {
 }
 
 func (r *Run) cancelled(why string) {
+	r.calledOff = true
 	if r.stopAsked.IsZero() {
 		r.stopForGood(outcome.Interrupted, 128+int(syscall.SIGTERM), "stopped: "+why)
 	}
 }
 
 func (r *Run) overruled(in Overruled) {
-	if r.decide(outcome.Interrupted, in.Status, in.Why); in.Kill && r.hurried.IsZero() {
+	r.calledOff = true
+	r.decide(outcome.Interrupted, in.Status, in.Why)
+	if in.Kill && r.hurried.IsZero() {
 		r.hurried = r.now
 		r.order(StopRanks{})
 	}
@@ -73,8 +82,19 @@ func (r *Run) hurryClearing() {
 	}
 }
 
+// MayRestart returns why a RestartAsked would now be ignored, or nil.
+func (r *Run) MayRestart() error {
+	switch warned := r.attempt.record.Warned; {
+	case r.state != Running:
+		return fmt.Errorf("it is %s; only a running job can be restarted", r.state)
+	case warned != 0:
+		return fmt.Errorf("its time is nearly up, and its ranks have had %s (--signal-before); it goes on without a restart", proctree.SignalName(warned))
+	}
+	return nil
+}
+
 func (r *Run) restartAsked() {
-	if r.state == Running {
+	if r.MayRestart() == nil {
 		r.attempt.restart = true
 	}
 }
@@ -82,12 +102,14 @@ func (r *Run) restartAsked() {
 func (r *Run) tick(in Tick) {
 	// A longer gap means that gorun was suspended, and could hear nobody.
 	r.silence += min(r.now.Sub(r.lastTick), 2*TickInterval)
-	if r.lastTick = r.now; in.Active {
+	r.lastTick = r.now
+	if in.Active {
 		r.silence = 0
 	}
 	r.warn()
+	r.killWhenDue()
 	switch c, a := r.config, r.attempt; {
-	case c.Timeout > 0 && r.now.Sub(r.began) > c.Timeout && r.stopAsked.IsZero():
+	case r.overTime() && r.stopAsked.IsZero():
 		r.timeOut()
 	case c.StallTimeout > 0 && r.state == Running && len(a.live) > 0 && r.silence > c.StallTimeout:
 		a.overdue = r.decide(outcome.Stalled, timedOut, fmt.Sprintf("no rank has printed for %v (--stall-timeout)", c.StallTimeout))
@@ -98,6 +120,8 @@ func (r *Run) tick(in Tick) {
 		r.giveUpOn("", outcome.Running)
 	}
 }
+
+func (r *Run) overTime() bool { return r.config.Timeout > 0 && r.now.Sub(r.began) > r.config.Timeout }
 
 func (r *Run) timeOut() {
 	message := fmt.Sprintf("timed out after %v (--timeout)", r.config.Timeout)

@@ -81,6 +81,7 @@ type Config struct {
 	// ShrinkTo, if set, is the fewest ranks that an attempt may have.
 	ShrinkTo int
 	Warning  Warning
+	Signals  Signals
 
 	Grace, HostTimeout, Timeout, StallTimeout time.Duration
 }
@@ -133,6 +134,11 @@ type Run struct {
 	// stopAsked is when the job was told to end for good, and hurried when the user
 	// said so again.
 	stopAsked, hurried time.Time
+	// calledOff is set once a signal or a caller has asked for the job's end, even if it
+	// was ending already.
+	calledOff bool
+	// limitSignalled is when Signals.AtLimit last came, or zero.
+	limitSignalled time.Time
 	// hungUp is set once the hurried user is no longer kept waiting for the agents.
 	hungUp bool
 	// consoleFailed is set once output could not be written.

@@ -2,13 +2,12 @@ package run
 
 import (
 	"fmt"
-	"slices"
-	"syscall"
 
 	"github.com/rs/zerolog"
 
 	"github.com/gorun/gorun/launcher/internal/event"
 	"github.com/gorun/gorun/launcher/internal/outcome"
+	"github.com/gorun/gorun/launcher/internal/proctree"
 )
 
 // This file has every change of state after Running.
@@ -25,7 +24,7 @@ func (r *Run) advance() {
 		}
 	case Stopping:
 		// A silent host is waited for: it may be the cause, and must not be used again.
-		if len(a.live) > 0 && inState > r.config.Grace+max(killWindow, r.config.HostTimeout*7/4) {
+		if len(a.live) > 0 && !a.killWithheld && r.now.Sub(a.graceEnds) > max(killWindow, r.config.HostTimeout*7/4) {
 			r.abandonRanks()
 		}
 		if len(a.live) == 0 {
@@ -78,24 +77,7 @@ func (r *Run) examined(text string) {
 // stop gives its order even if no rank runs, since the grace also holds for a
 // program whose wrapper script has exited.
 func (r *Run) stop() {
-	const termed = 128 + int(syscall.SIGTERM)
-	order := StopRanks{Grace: r.grace()}
-	if !r.hurried.IsZero() {
-		order.Grace = 0
-	}
-	order.Signalled = slices.ContainsFunc(r.attempt.facts, func(f outcome.Fact) bool {
-		switch what := f.What.(type) {
-		case outcome.Exit:
-			return *what.Rank.ExitCode == termed
-		case outcome.AgentSignal:
-			return what.Status == termed
-		case *outcome.Decision:
-			return what.Status == termed
-		}
-		return false
-	})
-	r.attempt.stopped = true
-	r.order(order)
+	r.orderStop()
 	if len(r.attempt.live) == 0 {
 		r.clear()
 	} else {
@@ -130,6 +112,10 @@ func (r *Run) cleared(in Cleared) {
 	next := r.policy.replace(a.lost)
 	switch {
 	case !r.stopAsked.IsZero() || r.consoleFailed || a.record.Warned != 0 || a.stuck && !next.replaced:
+	case r.pastLimit() && !a.restart:
+		if r.restarts < r.config.MaxRestarts && worthRetrying(ending, next.replaced) {
+			r.say(zerolog.WarnLevel, "not restarting, as the job has had %s, which the scheduler sends at its time limit", proctree.SignalName(r.config.Signals.AtLimit))
+		}
 	case a.toolFailed && r.config.HasFallback && !r.fallback && ending.Kind == outcome.NotStarted:
 		r.say(zerolog.WarnLevel, "using the built-in launcher, as the program seems to need no MPI and %s", ending.Message)
 		r.fallback = true
@@ -206,6 +192,10 @@ func (r *Run) report(whole bool) {
 		r.note(outcome.Fact{At: r.now, What: r.lateTimeout})
 	}
 	r.conclude()
+	if record := &r.attempt.record; record.Ending != nil && record.Ending.Kind == outcome.Restarted {
+		record.Ending = &outcome.Ending{Kind: outcome.NotStarted, Status: 1, Message: "the ranks were stopped for a restart, and cannot be started beside those that are left"}
+	}
+	r.judgeRequeue()
 	r.enter(Reporting)
 	r.announce(zerolog.ErrorLevel, true)
 	r.order(Flush{Last: true})

@@ -4,6 +4,7 @@ package walltime
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -37,10 +38,11 @@ func Read(env []string, run Runner) (Job, error) {
 		}
 		return readSlurm(printed)
 	}
-	id := lookup.Value(env, "LSB_JOBID")
-	if id == "" {
+	if !InLSF(env) {
 		return Job{}, nil
-	} else if index := cmp.Or(lookup.Value(env, "LSB_JOBINDEX"), "0"); index != "0" {
+	}
+	id := lookup.Value(env, "LSB_JOBID")
+	if index := cmp.Or(lookup.Value(env, "LSB_JOBINDEX"), "0"); index != "0" {
 		id += "[" + index + "]"
 	}
 	printed, err := run("bjobs", "-noheader", "-o", "runtimelimit run_time", id)
@@ -50,9 +52,19 @@ func Read(env []string, run Runner) (Job, error) {
 	return readLSF(printed)
 }
 
+// InLSF reports whether the job is LSF's. Slurm's wrappers for LSF set its variables too.
+func InLSF(env []string) bool { return slurmID(env) == "" && lookup.Value(env, "LSB_JOBID") != "" }
+
 // Requeue has Slurm end the job, and run it again later.
 func Requeue(env []string, run Runner) error {
-	_, err := run("scontrol", "requeue", slurmID(env))
+	job, err := Read(env, run)
+	if err != nil {
+		return err
+	}
+	if !job.Requeueable {
+		return errors.New("it has been cancelled, or may no longer be requeued")
+	}
+	_, err = run("scontrol", "requeue", slurmID(env))
 	return err
 }
 

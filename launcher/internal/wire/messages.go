@@ -163,7 +163,7 @@ type Credit struct{ Bytes int }
 // Exit says that a process ended. Unless it is a rank that succeeded, all that it
 // printed has been sent before, whatever the Window.
 type Exit struct {
-	ID int
+	ID, PID int
 	// Status is the exit code, or 128 plus the number of the Signal.
 	Status     int
 	Signal     string

@@ -15,6 +15,8 @@ type Signal struct {
 type Stop struct {
 	IDs   []int
 	Grace time.Duration
-	// Signalled says that a TERM ended the job, so a scheduler's may be on its way.
+	// Signal, if set, names the one that is sent in place of TERM.
+	Signal string
+	// Signalled says that a signal ended the job, so a scheduler's may be on its way.
 	Signalled bool
 }
