@@ -20,6 +20,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/meeting"
 	"github.com/gorun/gorun/launcher/internal/output"
 	"github.com/gorun/gorun/launcher/internal/plan"
+	"github.com/gorun/gorun/launcher/internal/ports"
 	"github.com/gorun/gorun/launcher/internal/proctree"
 	"github.com/gorun/gorun/launcher/internal/record"
 	"github.com/gorun/gorun/launcher/internal/run"
@@ -52,6 +53,15 @@ func Torchrun(args, environ []string, console Console) (int, error) {
 	if dir := n.ranks.spec.Dir; n.Terms.MaxHosts == 1 && !strings.Contains(strings.Join(n.Command, " "), "local_rank") {
 		if _, problems := hostinfo.CheckProgram(dir, n.Command, environ); problems != nil {
 			return 1, fmt.Errorf("%s\n  %s", problems[0].What, problems[0].Reconsider(dir, n.Command, true))
+		}
+	}
+	// Rank 0 binds the port only once it has started up. Until then, a second job's ranks
+	// could join this one's.
+	if t := n.Terms; t.Static && t.NodeRank == 0 {
+		var claims ports.Claims
+		defer claims.Release()
+		if err := claims.Take(t.Port, environ); err != nil {
+			return 1, fmt.Errorf("%w; choose another with --master-port", err)
 		}
 	}
 	if n.logs, err = request.OpenLogDir(); err != nil {

@@ -54,6 +54,7 @@ func (h *Hall) Do(order run.Order) {
 	defer h.mu.Unlock()
 	switch a := h.attempt; o := order.(type) {
 	case run.Open:
+		h.ports.Release()
 		h.attempt = &attempt{turn: wire.Turn{JobID: h.job.ID, Attempt: o.Attempt}, gathering: time.Now()}
 		h.attempt.ctx, h.attempt.cancel = context.WithCancel(context.Background())
 	case run.Prepare:

@@ -13,6 +13,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/fleet"
 	"github.com/gorun/gorun/launcher/internal/job"
 	"github.com/gorun/gorun/launcher/internal/outcome"
+	"github.com/gorun/gorun/launcher/internal/ports"
 	"github.com/gorun/gorun/launcher/internal/wire"
 )
 
@@ -35,6 +36,8 @@ type Hall struct {
 	own     *seat
 	ownLink link
 	heard   atomic.Bool
+	// ports holds the one that was picked for the current attempt's rank 0.
+	ports ports.Claims
 
 	// telling is held from finding that a seat is in the attempt until the run has been
 	// told news of it, so that no such news follows run.Cleared. It comes before mu.
@@ -95,6 +98,7 @@ func (h *Hall) Host(j *job.Job) {
 
 // Adjourn gives every guest the verdict, and returns when they have it.
 func (h *Hall) Adjourn(last *outcome.Attempt) {
+	defer h.ports.Release()
 	h.shut()
 	seats := h.announce(wire.Notice{Text: headline(last), Last: true, Status: last.Status()})
 	ctx, cancel := context.WithTimeout(context.Background(), farewell)

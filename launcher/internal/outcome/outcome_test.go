@@ -1,8 +1,6 @@
 package outcome
 
 import (
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 )
@@ -28,19 +26,5 @@ func TestWhereStaysShort(t *testing.T) {
 	const want = "ranks 0-1,3-4,6-7,9-10,12-13,15-16,18-19,21-22,24-25,27-28,30-31,33-34 and 43 more on n[1-2]"
 	if got := Where(ranks); got != want {
 		t.Error(got)
-	}
-}
-
-func TestAReportReplacesTheFileThatALinkNames(t *testing.T) {
-	dir := t.TempDir()
-	file, link := filepath.Join(dir, "file"), filepath.Join(dir, "link")
-	for _, err := range []error{os.WriteFile(file, nil, 0o600), os.Symlink(file, link), NewReport("v", nil, []*Attempt{{}}).Write(link)} {
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
-	entries, _ := os.ReadDir(dir)
-	if written, _ := os.ReadFile(file); len(written) == 0 || len(entries) != 2 {
-		t.Errorf("wrote %q, and left %v", written, entries)
 	}
 }

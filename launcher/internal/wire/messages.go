@@ -17,7 +17,7 @@ import (
 )
 
 // Version changes whenever an agent of the previous version would misread a message.
-const Version = 4
+const Version = 5
 
 // messages gives each type its number on the wire. Hello stays first in every
 // version, so that any two versions can tell that they differ.
