@@ -10,6 +10,7 @@ package detach
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"os/exec"
@@ -55,11 +56,16 @@ func Relay() error {
 			syscall.CloseOnExec(fd)
 		}
 	}
+	prefix, err := surviveLogout()
+	if err != nil {
+		return refuse(err)
+	}
 	ours, theirs, err := proctree.SocketPair()
 	if err != nil {
 		return err
 	}
-	cmd := exec.Command(self, LauncherRole)
+	command := append(prefix, self, LauncherRole)
+	cmd := exec.Command(command[0], command[1:]...)
 	cmd.ExtraFiles, cmd.SysProcAttr = []*os.File{theirs}, &syscall.SysProcAttr{Setsid: true}
 	if err := errors.Join(cmd.Start(), theirs.Close()); err != nil {
 		return err
@@ -73,6 +79,26 @@ func Relay() error {
 	go pass(os.Stdout, ours)
 	<-hungUp
 	return nil
+}
+
+// refuse answers in the launcher's place, as one whose start has failed.
+func refuse(why error) error {
+	if _, err := os.Stdout.WriteString(transport.Greeting); err != nil {
+		return err
+	}
+	talk := wire.NewTalk(struct {
+		io.Reader
+		io.Writer
+	}{os.Stdin, os.Stdout})
+	var order struct{}
+	if err := talk.Receive(&order); err != nil {
+		return err
+	}
+	host, _ := os.Hostname()
+	if err := talk.Send(News{Text: fmt.Appendf(nil, "gorun: cannot detach on %s: %v\n", host, why)}); err != nil {
+		return err
+	}
+	return talk.Send(News{Status: new(1)})
 }
 
 // A Link is the launcher's end. The job goes on whatever becomes of it.
