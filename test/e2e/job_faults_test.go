@@ -35,6 +35,20 @@ func TestEachBatchScriptWaitsForItsOwnJob(t *testing.T) {
 	slow.Wait().Want(0)
 }
 
+func TestAStartThatAFullHomeRefusesHidesTheNamesEarlierJob(t *testing.T) {
+	c := newCluster(t)
+	c.Head.MountTmpfs("/srv/small", "size=64k")
+	gorun := func(args ...string) cluster.Result {
+		return c.Head.Run(append([]string{"env", "XDG_STATE_HOME=/srv/small", "gorun"}, args...)...)
+	}
+	id := strings.TrimSpace(gorun("--detach", "--name", "bert", "true").Want(0).Stdout)
+	gorun("job", "wait", "bert").Want(0)
+	c.Head.Sh("cat /dev/zero >/srv/small/filler || true")
+	gorun("--detach", "--name", "bert", "true").Want(1)
+	gorun("job", "wait", "bert").Want(1).WantStderr("did not start")
+	gorun("job", "wait", id).Want(0)
+}
+
 // startLogind runs the real logind on a host, with settings for logind.conf.
 func startLogind(t *testing.T, c *cluster.Cluster, h *cluster.Host, settings string) {
 	cluster.Program(t, "loginctl")

@@ -49,9 +49,12 @@ type choice struct {
 func (c choice) among(all []record.Record) (record.Record, error) {
 	found, named := c.matches(all)
 	own := c.own(found)
-	if own != nil {
+	switch batchJob := c.origin.Script().SchedulerJob; {
+	case own != nil:
 		found = own
-	} else if c.job == "" {
+	case c.job == "" && batchJob != "" && givesStatus(c.verb):
+		return record.Record{}, fmt.Errorf("the scheduler's job %s has no jobs on record; name the one that you mean", batchJob)
+	case c.job == "":
 		found = listed(found)
 	}
 	switch {
@@ -107,7 +110,7 @@ func (c choice) own(records []record.Record) []record.Record {
 	own := nearest(c.origin.Script(), records)
 	// What was started at a prompt counts only until the user starts a job elsewhere, and
 	// only for the verbs that exit with a job's status.
-	if own == nil && c.job == "" && (c.verb == "wait" || c.verb == "attach") {
+	if own == nil && c.job == "" && givesStatus(c.verb) {
 		typed := nearest(c.origin, records)
 		if typed != nil && typed[latest(typed)].ID == records[latest(records)].ID {
 			return typed

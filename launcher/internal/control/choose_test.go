@@ -48,6 +48,7 @@ func TestWhichJobIsMeant(t *testing.T) {
 		{"its own failed start", "wait", "", a, jobs{job("old", "", b, 1, 2), unlisted}, "failed"},
 		{"nobody else's failed start", "wait", "", elsewhere, jobs{job("old", "", b, 1, 2), unlisted}, "old"},
 		{"its batch job's", "wait", "", batch("7"), jobs{job("7", "", batch("7"), 1, 2), job("8", "", batch("8"), 1, stillRuns)}, "7"},
+		{"not another batch job's", "wait", "", batch("7"), jobs{job("8", "", batch("8"), 1, 2)}, ""},
 		{"the one just typed", "wait", "", typed, jobs{job("b", "", elsewhere, 1, stillRuns), job("a", "", typed, 2, 3)}, "a"},
 		{"not one typed before another began", "attach", "", typed, jobs{job("a", "", typed, 1, 2), job("b", "", elsewhere, 3, stillRuns)}, "b"},
 		{"at a prompt, the name's latest", "wait", "x", typed, jobs{job("a", "x", typed, 1, 2), job("b", "x", elsewhere, 3, 4)}, "b"},

@@ -69,12 +69,18 @@ func (c Command) Run(ctx context.Context) (int, error) {
 	if err != nil {
 		return exitBadInput, err
 	}
+	if r.Superseded && givesStatus(c.Verb) && (c.Job == "" || c.Job == r.Name) {
+		return exitFailure, fmt.Errorf("the last job named %s did not start, and there was no room for its record; the one before it is %s", r.Name, r.ID)
+	}
 	status, err := c.apply(ctx, r)
 	if err != nil {
 		return exitFailure, fmt.Errorf("%s: %w", r.Title(), err)
 	}
 	return status, nil
 }
+
+// givesStatus reports whether a verb exits with the job's status.
+func givesStatus(verb string) bool { return verb == "wait" || verb == "attach" }
 
 func failureIf(err error) (int, error) {
 	if err != nil {

@@ -72,5 +72,22 @@ func (f FailedStart) save() error {
 			_ = log.Close() // The record matters more than its log.
 		}
 	}
-	return store.Save(r)
+	if store.Save(r) == nil {
+		return nil
+	}
+	store.Remove(r.Job)
+	return supersede(store, where(records, func(e record.Record) bool { return e.Name != "" && e.Name == r.Name }))
+}
+
+// supersede marks the latest of a name's records. That needs no room on the disk.
+func supersede(store record.Store, named []record.Record) error {
+	if named == nil {
+		return nil
+	}
+	r := named[latest(named)]
+	if !r.Over() {
+		return nil // Its launcher writes the record, and the name means that job anyway.
+	}
+	r.Superseded = true
+	return store.Overwrite(r)
 }

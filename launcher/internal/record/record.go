@@ -94,6 +94,8 @@ type Record struct {
 	// Unlisted is set for a start that failed and had no name. Only its id, or the
 	// script that tried it, finds such a record.
 	Unlisted bool `json:"unlisted,omitempty"`
+	// Superseded says that a later start of this name failed, with no room for a record.
+	Superseded bool `json:"superseded,omitempty"`
 
 	// Copy says that the launcher has another home, which holds the real record.
 	Copy bool `json:"-"`
@@ -110,13 +112,13 @@ func (r Record) Follows(other Record) bool {
 	return r.Started.After(other.Started)
 }
 
-// Number gives r its serial number, and reports whether an earlier job has its name.
+// Number gives r its serial number, and reports whether a record that is to stay has its name.
 func (s Store) Number(r *Record) (nameReused bool) {
 	earlier, _ := s.List(func(error) {})
 	r.Serial = 1
 	for _, e := range earlier {
 		r.Serial = max(r.Serial, e.Serial+1)
-		nameReused = nameReused || r.Name != "" && e.Name == r.Name && e.ID != r.ID
+		nameReused = nameReused || r.Name != "" && e.Name == r.Name && (e.Detached || e.Over())
 	}
 	return nameReused
 }

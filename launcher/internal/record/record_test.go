@@ -156,7 +156,7 @@ func TestPruneSparesWhatMayRunAndWhatIsNotItsOwn(t *testing.T) {
 
 func TestTheLaterJobFollowsWhateverItsClockSays(t *testing.T) {
 	s := Store(t.TempDir())
-	first := Record{Version: Version, Job: Job{ID: "first", Name: "bert", Started: time.Now()}}
+	first := Record{Version: Version, Job: Job{ID: "first", Name: "bert", Detached: true, Started: time.Now()}}
 	second := Record{Version: Version, Job: Job{ID: "second", Name: "bert", Started: first.Started.Add(-time.Hour)}}
 	if s.Number(&first) {
 		t.Error("a new name counts as reused")

@@ -73,20 +73,24 @@ func (s Store) guard() error {
 
 func (s Store) path(name string) string { return filepath.Join(string(s), name) }
 
+func (s Store) pathOf(r Record) string {
+	if r.Copy {
+		return s.path(r.ID + copySuffix)
+	}
+	return s.path(r.ID + ownSuffix)
+}
+
 // Save replaces a record in one step, so that no reader sees part of one.
 func (s Store) Save(r Record) error {
 	data, err := json.Marshal(r)
 	if err != nil {
 		return err
 	}
-	name, part := r.ID+ownSuffix, s.path(r.ID+"."+rand.Text()[:8]+partSuffix)
-	if r.Copy {
-		name = r.ID + copySuffix
-	}
+	part := s.path(r.ID + "." + rand.Text()[:8] + partSuffix)
 	// A launcher writes a verdict only once, so that must outlast a crash of the machine.
 	err = writeNew(part, append(data, '\n'), r.Detached && r.Over())
 	if err == nil {
-		err = os.Rename(part, s.path(name))
+		err = os.Rename(part, s.pathOf(r))
 	}
 	if err != nil {
 		_ = os.Remove(part)
@@ -211,7 +215,7 @@ func (s Store) Overwrite(r Record) error {
 	if err != nil {
 		return err
 	}
-	f, err := os.OpenFile(s.path(r.ID+ownSuffix), os.O_WRONLY, 0)
+	f, err := os.OpenFile(s.pathOf(r), os.O_WRONLY, 0)
 	if err != nil {
 		return err
 	}
