@@ -127,13 +127,12 @@ func (s *Server) signal(ctx context.Context, name string) error {
 func (s *Server) restart(ctx context.Context, send func(reply) error) error {
 	s.awaitStart(ctx)
 	before := s.Record()
-	if before.State != record.Running || ctx.Err() != nil {
-		return fmt.Errorf("it is %s; only a running job can be restarted", before.State)
-	}
 	var heard []string
 	s.change(func() { s.listeners[&heard] = true })
 	defer s.change(func() { delete(s.listeners, &heard) })
-	s.Job.Tell(run.RestartAsked{})
+	if err := s.Job.Restart(); err != nil {
+		return err
+	}
 
 	restarted := func() bool {
 		s.mu.Lock()
