@@ -3,6 +3,7 @@ package hostfile
 import (
 	"errors"
 	"fmt"
+	"slices"
 )
 
 // Assign places np ranks by filling the hosts in order. An np of zero fills
@@ -80,6 +81,26 @@ func Spread(hosts []Host, np int) []Host {
 		spread[i] = host
 	}
 	return spread
+}
+
+// Oversubscribe returns the hosts with np slots in all, as Open MPI's option of that
+// name places ranks: each keeps its slots, and the rest are dealt out in turn. A host
+// with no slots keeps none, and none exceeds its MaxSlots, so there may be too few.
+func Oversubscribe(hosts []Host, np int) []Host {
+	hosts = slices.Clone(hosts)
+	var open []*Host
+	for i, host := range hosts {
+		np -= host.Slots
+		open = append(open, &hosts[i])
+	}
+	for np > 0 && len(open) > 0 {
+		open = slices.DeleteFunc(open, func(h *Host) bool { return h.Slots == 0 || h.MaxSlots > 0 && h.Slots >= h.MaxSlots })
+		for _, host := range open[:min(np, len(open))] {
+			host.Slots++
+			np--
+		}
+	}
+	return hosts
 }
 
 func plural(n int, noun string) string {

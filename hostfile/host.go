@@ -12,6 +12,11 @@ type Host struct {
 	Slots int    `json:"slots"`
 	// GPUs are the devices that the host's ranks may see; nil means all.
 	GPUs []string `json:"gpus,omitempty"`
+	// MaxSlots limits oversubscription; zero is no limit.
+	MaxSlots int `json:"max_slots,omitempty"`
+	// Interface and Binding are a machinefile's ifhn= and binding=, as written.
+	Interface string `json:"ifhn,omitempty"`
+	Binding   string `json:"binding,omitempty"`
 }
 
 // Slot is one rank's place in a job. Its cross group is the ranks that share

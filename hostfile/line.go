@@ -3,6 +3,7 @@ package hostfile
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/xrash/smetrics"
@@ -18,12 +19,12 @@ func addLine(hosts *hostSet, line string, defaultSlots int) error {
 		return errors.New(`start with a host name, then a space, as in "a slots=4"`)
 	}
 	given, errs := parseSettings(words[1:])
-	common, maxSlots, valueErrs := given.values()
+	common, valueErrs := given.values()
 	errs = append(errs, valueErrs...)
 	for _, text := range splitList(words[0]) {
 		e, err := parseEntry(text, common.Slots != unstated)
 		if err == nil {
-			err = e.apply(common, maxSlots)
+			err = e.apply(common)
 		}
 		if err == nil {
 			err = hosts.add(e, defaultSlots)
@@ -80,6 +81,8 @@ func parseSettings(words []string) (settings, []error) {
 	return given, errs
 }
 
+var keys = []string{"slots", "max_slots", "port", "user", "gpus", "ifhn", "binding"}
+
 // usualKey knows the synonyms of Open MPI's hostfile parser.
 func usualKey(spelt string) (key string, known bool) {
 	switch key = strings.ReplaceAll(strings.ToLower(spelt), "-", "_"); key {
@@ -90,11 +93,10 @@ func usualKey(spelt string) (key string, known bool) {
 	case "user", "username", "user_name":
 		return "user", true
 	}
-	return key, key == "port" || key == "gpus"
+	return key, slices.Contains(keys, key)
 }
 
 func unknownKey(spelt string) error {
-	keys := []string{"slots", "max_slots", "port", "user", "gpus"}
 	for _, key := range keys {
 		if smetrics.WagnerFischer(strings.ToLower(spelt), key, 1, 1, 1) <= 2 {
 			return fmt.Errorf("unknown key %s; did you mean %s?", quote(spelt), key)
@@ -103,8 +105,8 @@ func unknownKey(spelt string) error {
 	return fmt.Errorf("unknown key %s; the keys are %s", quote(spelt), strings.Join(keys, ", "))
 }
 
-// values converts the settings. maxSlots is unstated if the line has none.
-func (s settings) values() (e entry, maxSlots int, errs []error) {
+// values converts the settings.
+func (s settings) values() (e entry, errs []error) {
 	note := func(err error) {
 		if err != nil {
 			errs = append(errs, err)
@@ -122,7 +124,8 @@ func (s settings) values() (e entry, maxSlots int, errs []error) {
 		return n
 	}
 	e.Slots = count("slots", unstated, 0, MaxRanks)
-	maxSlots = count("max_slots", unstated, 0, MaxRanks)
+	e.MaxSlots = count("max_slots", 0, 0, MaxRanks)
+	e.Interface, e.Binding = s["ifhn"], s["binding"]
 	e.Port = count("port", 0, 1, 65535)
 	if user, ok := s["user"]; ok {
 		e.User = user
@@ -133,11 +136,11 @@ func (s settings) values() (e entry, maxSlots int, errs []error) {
 		e.GPUs = gpus
 		note(err)
 	}
-	return e, maxSlots, errs
+	return e, errs
 }
 
 // apply completes an entry with its line's settings.
-func (e *entry) apply(common entry, maxSlots int) error {
+func (e *entry) apply(common entry) error {
 	if common.User != "" {
 		if e.User != "" && e.User != common.User {
 			return fmt.Errorf("the user is given as both %s and %s", e.User, quote(common.User))
@@ -151,12 +154,14 @@ func (e *entry) apply(common entry, maxSlots int) error {
 		e.Slots = common.Slots
 	}
 	// As in Open MPI, max_slots alone sets the slots, and max_slots=0 is no limit.
+	maxSlots := common.MaxSlots
 	if maxSlots > 0 && e.Slots == unstated {
 		e.Slots = maxSlots
 	}
 	if maxSlots > 0 && e.Slots > maxSlots {
 		return fmt.Errorf("%d slots are more than max_slots=%d", e.Slots, maxSlots)
 	}
-	e.Port, e.GPUs = common.Port, common.GPUs
+	e.Port, e.GPUs, e.MaxSlots = common.Port, common.GPUs, maxSlots
+	e.Interface, e.Binding = common.Interface, common.Binding
 	return nil
 }

@@ -145,6 +145,8 @@ func (h *Host) merge(e entry) error {
 		return fmt.Errorf("%s has more than %d slots, which is the limit", h.Name, MaxRanks)
 	}
 	h.User, h.Port, h.Slots = cmp.Or(h.User, e.User), cmp.Or(h.Port, e.Port), h.Slots+e.Slots
+	h.Interface, h.Binding = cmp.Or(h.Interface, e.Interface), cmp.Or(h.Binding, e.Binding)
+	h.MaxSlots += e.MaxSlots
 	if h.GPUs == nil {
 		// A range's hosts share the list. Clipped, it is copied by any append.
 		h.GPUs = slices.Clip(e.GPUs)

@@ -46,6 +46,9 @@ func (p *Plan) findHosts(ctx context.Context) error {
 		return errors.New("--exclude leaves no host")
 	}
 	p.useScheduler(hosts)
+	if err := p.followMachinefile(ctx, hosts); err != nil {
+		return err
+	}
 
 	for i := range hosts {
 		if hosts[i].Slots > 0 {
@@ -121,6 +124,11 @@ func (p *Plan) placeRanks() error {
 			return err
 		}
 		np = p.spec.Elastic.Rules.StartProc
+	}
+	if o.Elastic == nil && np > countSlots(p.spec.Hosts) && np <= hostfile.MaxRanks && p.mayOversubscribe() {
+		p.spec.Hosts = hostfile.Oversubscribe(p.spec.Hosts, np)
+		// Open MPI would do this itself, but gorun tells it of a slot for every rank.
+		p.spec.Defaults = append(p.spec.Defaults, "OMPI_MCA_mpi_yield_when_idle=1")
 	}
 	slots, err := hostfile.Assign(p.spec.Hosts, np)
 	if err != nil {

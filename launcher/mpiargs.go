@@ -80,6 +80,14 @@ func (p *Plan) takeVariables(entries []string) {
 	}
 }
 
+// mayOversubscribe reports whether Open MPI's options, variables or config files
+// allow more ranks than slots.
+func (p *Plan) mayOversubscribe() bool {
+	options := slices.Concat(p.options.BindingArgs, p.options.MPIArgs)
+	configured := p.system.Configured(mpidetect.OpenMPI, options, p.system.find(cmp.Or(p.options.Mpirun, "mpirun")))
+	return mpidetect.Oversubscribes(options, slices.Concat(configured, p.system.Environ))
+}
+
 // readMPIHostfile reads a hostfile that was written for an mpirun. One that gives
 // no counts takes as many ranks as are asked for.
 func (p *Plan) readMPIHostfile(path string) ([]hostfile.Host, error) {

@@ -33,16 +33,22 @@ const delayAborts = "OMPI_MCA_opal_abort_delay=2"
 // planMPI tells the hosts which MPI the job has, and builds its mpirun's tool.
 // The backend and the ranks' variables must be settled.
 func (p *Plan) planMPI() {
+	if p.mpirun == nil || p.mpirun.Family != mpidetect.OpenMPI && p.mpirun.Family != mpidetect.Spectrum {
+		// gorun has carried this out, and no other launcher knows it.
+		p.options.MPIArgs = slices.DeleteFunc(slices.Clone(p.options.MPIArgs), func(arg string) bool { return strings.TrimLeft(arg, "-") == "oversubscribe" })
+	}
 	o, library, m := p.options, p.program.Library, &p.spec.MPI
 	m.Args, m.Environ, m.TCP = slices.Concat(o.BindingArgs, o.MPIArgs), p.system.Environ, o.TCP
 	if library != nil {
-		m.Family, m.Library = library.Family, library.Path
+		m.Family, m.Installed = library.Family, library.Path
+		m.NeedsIPv4 = library.NeedsIPv4 && p.program.Evidence == mpidetect.Certain && p.program.User != "Horovod"
 	}
+	p.planHiddenMPI()
 	if p.mpirun == nil {
 		return
 	}
 	m.Family, m.Mpirun, m.Stamp = p.mpirun.Family, p.mpirun, p.system.fingerprint(p.mpirun.Path)
-	configured := p.system.Configured(m.Family, m.Args, p.mpirun.Path, m.Library)
+	configured := p.system.Configured(m.Family, m.Args, p.mpirun.Path, m.Installed)
 	inFiles := environ.From(configured)
 	m.Configured = configured
 	if name, _, _ := strings.Cut(delayAborts, "="); p.mpirun.AbortsOnLostPeer() && inFiles[name] == "" {
@@ -84,6 +90,10 @@ func (t mpirunTool) Command(step plan.Step) (plan.Command, error) {
 		if err := checkVersions(mpirun, step.Peers); err != nil {
 			return plan.Command{}, err
 		}
+		if hosts := site.WithoutIPv4(step.Peers); hosts != nil && mpirun.NeedsIPv4(t.MPI.Chosen(step.Peers), job.Args) {
+			return plan.Command{}, fmt.Errorf("the mpirun of %s needs IPv4, which the job's network lacks on %s.\n  "+
+				"Give --gloo, and gorun starts the ranks itself", mpirun.Family, hostfile.Fold(hosts))
+		}
 		// The agents give each host its own variables and interfaces.
 		job.Forward, job.Interfaces, job.Environ = []string{task.JobVariable}, nil, t.MPI.Chosen(step.Peers)
 	}
@@ -98,6 +108,11 @@ func (t mpirunTool) Command(step plan.Step) (plan.Command, error) {
 		if strings.Contains(host.Name, ":") && mpirun.HasRemoteShell() {
 			job.Hosts[i].Name = fmt.Sprintf("host%d.invalid", i)
 			aliases[job.Hosts[i].Name] = host.Name
+		}
+		// Open MPI 5 starts a daemon even on its own host if it does not know that host's
+		// name, and over IPv6 such a daemon cannot connect.
+		if host.Name == step.Runner && mpirun.Family == mpidetect.OpenMPI && site.WithoutIPv4(step.Peers) != nil {
+			job.Hosts[i].Name = "localhost"
 		}
 	}
 	c, err := mpirun.Command(job)

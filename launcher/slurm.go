@@ -125,7 +125,7 @@ func (t srunTool) Command(wanted plan.Step) (plan.Command, error) {
 func (s slurmJob) useBackend(ctx context.Context, forced bool) error {
 	library, inJob := s.program.Library, "this is "+s.allocation.title
 	switch {
-	case slices.ContainsFunc(s.options.SrunArgs, func(arg string) bool { return strings.HasPrefix(arg, "--mpi") }):
+	case slices.ContainsFunc(s.options.SrunArgs, namesPlugin):
 		s.useTasks("", inJob+", and --srun-args names an MPI plugin")
 	case library == nil && !s.glooOnly() && s.allowForOpenMPI(ctx, forced):
 	// The agents serve PMI-1, so a library that merely may be used needs no plugin.
@@ -140,6 +140,8 @@ func (s slurmJob) useBackend(ctx context.Context, forced bool) error {
 	}
 	return nil
 }
+
+func namesPlugin(srunArg string) bool { return strings.HasPrefix(srunArg, "--mpi") }
 
 // useTasks has srun start a task for each rank.
 func (s slurmJob) useTasks(plugin, reason string) {

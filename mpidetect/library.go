@@ -20,6 +20,8 @@ type Library struct {
 	// PMI1 says that the library can join a job through a PMI-1 server, and PMIx
 	// that it links the PMIx client.
 	PMI1, PMIx bool
+	// NeedsIPv4 says that it sends through the TCP module of MPICH's ch3, which has no IPv6.
+	NeedsIPv4 bool
 
 	// Needed names the libraries that it links in turn.
 	Needed []string
@@ -57,6 +59,8 @@ func identify(name string, o object) *Library {
 	l := &Library{Name: name, Path: o.path, Needed: o.needed}
 	d := cmp.Or(findDialect(func(d *dialect) bool { return d.signs(text) }), dialectOfName(name))
 	l.PMIx = l.needs("libpmix.")
+	l.NeedsIPv4 = d != nil && d.family == MPICH && bytes.Contains(text, []byte("MPID_nem_tcp_get_business_card\x00")) &&
+		!l.needs("libfabric.") && !l.needs("libmxm.")
 	if d != nil {
 		l.Family = d.family
 		l.PMI1 = d.pmi1 && (text == nil || bytes.Contains(text, []byte(pmiClient)))

@@ -13,6 +13,8 @@ type Link struct {
 	Fabric bool
 	// Also lists, with commas, more interfaces that the user named.
 	Also string
+	// NoIPv4 says that Interface has only IPv6.
+	NoIPv4 bool
 }
 
 // NetworkEnv returns, for each host, the variables that keep an MPI's launcher,
@@ -41,6 +43,13 @@ func (f Family) NetworkEnv(links []Link, environ, options []string) [][]string {
 		envs[i] = slices.Clone(known[link])
 	}
 	return envs
+}
+
+// NeedsIPv4 reports whether m would fail on links that have only IPv6, as every Hydra
+// does. That is not known if environ, or the user's options, send it over another interface.
+func (m *Mpirun) NeedsIPv4(environ, options []string) bool {
+	hydra := m.Family == MPICH || m.Family == MVAPICH || m.Family == Intel
+	return hydra && !newBuilder(Job{Environ: environ, Args: options}).choseInterface()
 }
 
 // transportNetwork steers libfabric and UCX, which most MPIs send through.

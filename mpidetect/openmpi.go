@@ -194,6 +194,10 @@ func openMPINetwork(b *builder, link Link) {
 		b.variable("PRTE_MCA_prte_if_include", link.Interface)
 		b.variable("PRTE_MCA_"+prrtePassesVariables, "0")
 	}
+	// With its default, netlink, Open MPI 5.0.11 finds no IPv6 route to a rank's own host.
+	if link.NoIPv4 && !b.gave("reachable") {
+		b.variable("OMPI_MCA_reachable", "weighted")
+	}
 	b.variable("OMPI_MCA_plm_rsh_pass_environ_mca_params", "0")
 	transportNetwork(b, link)
 }

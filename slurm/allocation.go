@@ -42,6 +42,8 @@ type part struct {
 	outside bool
 	// totalGPUs is the job's --gpus, or 0.
 	totalGPUs int
+	// tasksPerGPU is the job's --ntasks-per-gpu, or 0.
+	tasksPerGPU int
 }
 
 type node struct {
@@ -146,20 +148,25 @@ func readNodes(env environment) (p part, err error) {
 }
 
 // Hosts returns the job's nodes. Their slots are the tasks that the job asked
-// for; if it asked for none, one per GPU; else the tasks that Slurm reports.
+// for; if it asked for none, one per GPU; else the tasks that Slurm reports. Tasks
+// that it asked for per GPU go where the GPUs are, even if srun's would not.
 func (a *Allocation) Hosts() []hostfile.Host {
 	var hosts []hostfile.Host
 	index, usable := map[string]int{}, a.usableGPUs()
 	for _, p := range a.parts {
+		followsGPUs := p.followsGPUs()
 		for _, n := range p.nodes {
 			i, seen := index[n.name]
 			if !seen {
 				i = len(hosts)
 				index[n.name], hosts = i, append(hosts, hostfile.Host{Name: n.name})
 			}
-			if gpus := min(n.gpus, usable); !p.asked && gpus > 0 {
+			switch gpus := min(n.gpus, usable); {
+			case !p.asked && gpus > 0:
 				hosts[i].Slots += gpus
-			} else {
+			case followsGPUs:
+				hosts[i].Slots += n.gpus * p.tasksPerGPU
+			default:
 				hosts[i].Slots += n.tasks
 			}
 		}

@@ -25,6 +25,7 @@ func (p *part) readGPUs(env environment, here bool) error {
 	if err := errors.Join(totalErr, perNodeErr, perTaskErr, perSocketErr, localErr); err != nil {
 		return err
 	}
+	p.tasksPerGPU, _ = env.count("SLURM_NTASKS_PER_GPU") // one that cannot be parsed explains no tasks
 	nodeName := cmp.Or(env.values["SLURMD_NODENAME"], p.nodes[0].name)
 	at := slices.IndexFunc(p.nodes, func(n node) bool { return n.name == nodeName })
 	// A step may have left out the GPUs. A node outside the job is where salloc ran.
@@ -50,6 +51,19 @@ func (p *part) readGPUs(env environment, here bool) error {
 		}
 	}
 	return nil
+}
+
+// followsGPUs reports whether --ntasks-per-gpu accounts for all of the part's tasks,
+// and so was not left over from another job.
+func (p *part) followsGPUs() bool {
+	unexplained := 0
+	for _, n := range p.nodes {
+		if n.gpus == unknown {
+			return false
+		}
+		unexplained += n.tasks - n.gpus*p.tasksPerGPU
+	}
+	return p.tasksPerGPU > 0 && unexplained == 0
 }
 
 // gpuType matches a type that is asked for without a count, which means one GPU.
@@ -121,7 +135,7 @@ func (a *Allocation) CountGPUs(ctx context.Context, srun Srun, all bool) error {
 	var errs []error
 	for i := range a.parts {
 		p := &a.parts[i]
-		if (all || !p.asked) && slices.ContainsFunc(p.nodes, func(n node) bool { return n.gpus == unknown }) {
+		if (all || !p.asked || p.tasksPerGPU > 0) && slices.ContainsFunc(p.nodes, func(n node) bool { return n.gpus == unknown }) {
 			if err := a.askNodes(ctx, srun, p); err != nil {
 				p.guessGPUs()
 				errs = append(errs, err)

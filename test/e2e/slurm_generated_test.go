@@ -231,6 +231,8 @@ func (j grantedJob) rightLayouts(options string) []string {
 		return nil // Slurm grants some jobs in which its own srun fails
 	case j.variables["NTASKS_PER_GPU"] != "" && j.variables["NTASKS"] != strconv.Itoa(slotsIn(j.layout)):
 		return nil // -n contradicts --ntasks-per-gpu, and srun may follow neither
+	case strings.Contains(options, "--ntasks-per-gpu=2") && 2*slotsIn(j.perGPU()) == slotsIn(j.layout):
+		return []string{j.format(func(node string) int { return 2 * len(j.gpus[node]) })} // srun may not follow the GPUs
 	case setsThreads.MatchString(options) && j.variables["NTASKS"] == strconv.Itoa(threads*len(j.nodes)) && j.variables["NTASKS_PER_NODE"] == "":
 		return []string{j.tasks, j.perGPU()} // the variables are those of a job that asked for none
 	case strings.Contains(options, "--overcommit") && j.looksAskedFor():

@@ -68,7 +68,7 @@ func (m *mpirun) start(ctx context.Context, members []*member, hosts []hostfile.
 	at := max(0, slices.IndexFunc(members, (*member).local))
 	dir := "/tmp/gorun-" + socket
 	step := g.plan.RankStep(dir+"/gorun", hosts, g.hosts, dir)
-	step.MidList, step.Peers = at > 0, peersOf(members)
+	step.MidList, step.Runner, step.Peers = at > 0, members[at].host.name, peersOf(members)
 	command, err := g.plan.StandIns.Tool.Command(step)
 	if err != nil {
 		return err
@@ -131,8 +131,12 @@ func (m *mpirun) startDaemon(from *host, claim wire.Claim) {
 	daemon := &tool{name: m.tool.name + "'s daemon", command: plan.Command{Harmless: m.tool.command.Harmless}}
 	daemon.onExit = func(exit wire.Exit, _ time.Time) {
 		// Hydra would wait for it for ever.
-		if exit.Status != 0 {
+		switch exit.Status {
+		case 0:
+		case 126, 127: // the shell could not run it
 			m.claims.fail(fmt.Errorf("%w\n  The MPI must be installed at the same path on every host", daemon.exitError(exit)))
+		default:
+			m.claims.fail(daemon.exitError(exit))
 		}
 		from.Send(wire.Release{Claim: claim.ID, Status: exit.Status})
 	}

@@ -29,7 +29,9 @@ type Step struct {
 	// All are Hosts with every slot that the user gave them. Under
 	// StandIns.AllHosts the hosts that get no rank follow.
 	All []hostfile.Host
-	// MidList says that the mpirun runs on one of Hosts other than the first.
+	// Runner names the host on which the mpirun runs, and is empty for --dry-run.
+	Runner string
+	// MidList says that this is one of Hosts other than the first.
 	MidList bool
 	// Peers are what the hosts of All have reported. They are nil for --dry-run.
 	Peers []site.Peer

@@ -23,8 +23,13 @@ import (
 // MPI is the part of a Recipe that concerns the job's MPI, if it has one.
 type MPI struct {
 	Family mpidetect.Family
-	// Library is the path of the program's, if that is known.
-	Library string
+	// Installed is the path of one of its files, such as the program's library, if any
+	// is known. Its config files are found from there.
+	Installed string
+	// MaybeMPICH says that the program may hide an MPI of MPICH's kind instead.
+	MaybeMPICH bool
+	// NeedsIPv4 says that the program's library cannot send over IPv6.
+	NeedsIPv4 bool
 	// Args are the user's options for mpirun, and Environ the variables that
 	// ranks have on the launcher's machine.
 	Args, Environ []string
@@ -72,9 +77,9 @@ func (m MPI) report(dir string, env environ.Env) (r MPIReport) {
 	if m.Family == "" {
 		return r
 	}
-	system, installed := mpidetect.System{Dir: dir, Environ: env.List(), DisableCache: true}, []string{m.Library}
+	system, installed := mpidetect.System{Dir: dir, Environ: env.List(), DisableCache: true}, []string{m.Installed}
 	if m.Mpirun != nil {
-		installed = []string{m.Mpirun.Path, m.Library}
+		installed = []string{m.Mpirun.Path, m.Installed}
 		if Fingerprint(m.Mpirun.Path) != m.Stamp {
 			r.Other, _ = system.Detect(context.Background(), m.Mpirun.Path) // starting it will say what is wrong
 		}
@@ -136,7 +141,9 @@ func (r *Recipe) mpiEnv(peers []Peer) [][]string {
 		if addr, err := netip.ParseAddr(peer.Link.Address); err != nil || addr.IsLoopback() {
 			return envs
 		}
-		links = append(links, mpidetect.Link{Interface: peer.Link.Interface, Also: peer.Link.Also, Fabric: peer.Report.Network.Fabric && !m.TCP})
+		links = append(links, mpidetect.Link{
+			Interface: peer.Link.Interface, Also: peer.Link.Also, Fabric: peer.Report.Network.Fabric && !m.TCP, NoIPv4: !peer.hasIPv4(),
+		})
 	}
 	// Options on mpirun's command line win over all else.
 	_, options := mpidetect.ParameterEnv(m.Args)
@@ -149,6 +156,11 @@ func (r *Recipe) mpiEnv(peers []Peer) [][]string {
 	for _, name := range chosen.Names() {
 		if (strings.HasSuffix(name, "_if_include") || strings.HasSuffix(name, "_IFACE")) && overruled(name) {
 			chosen.Remove(name)
+		}
+	}
+	if m.MaybeMPICH {
+		for i, env := range mpidetect.MPICH.NetworkEnv(links, chosen.List(), m.Args) {
+			envs[i] = append(envs[i], env...)
 		}
 	}
 	for i, env := range m.Family.NetworkEnv(links, chosen.List(), m.Args) {

@@ -2,6 +2,9 @@ package site
 
 import (
 	"context"
+	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/netprobe"
@@ -23,7 +26,35 @@ func (r *Recipe) ChooseNetwork(ctx context.Context, peers []Peer, check netprobe
 	if err != nil {
 		return nil, err
 	}
-	return netprobe.Choose(ctx, probed(peers), filter, check)
+	links, err := netprobe.Choose(ctx, probed(peers), filter, check)
+	if err != nil || !r.MPI.NeedsIPv4 {
+		return links, err
+	}
+	linked := slices.Clone(peers)
+	for i := range linked {
+		linked[i].Link = links[i]
+	}
+	if hosts := WithoutIPv4(linked); hosts != nil {
+		return links, fmt.Errorf("the program's MPI (%s) needs IPv4, which the job's network lacks on %s.\n  "+
+			"It has MPICH's ch3 device, the default before 3.4; build the program with a later MPICH", r.MPI.Installed, hostfile.Fold(hosts))
+	}
+	return links, nil
+}
+
+// WithoutIPv4 names the peers whose link is an interface with only IPv6.
+func WithoutIPv4(peers []Peer) (names []string) {
+	for _, peer := range peers {
+		if !peer.hasIPv4() {
+			names = append(names, peer.Host.Name)
+		}
+	}
+	return names
+}
+
+func (p Peer) hasIPv4() bool {
+	return !strings.Contains(p.Link.Address, ":") || slices.ContainsFunc(p.Report.Network.Addresses, func(a netprobe.Address) bool {
+		return a.Interface == p.Link.Interface && !strings.Contains(a.CIDR, ":")
+	})
 }
 
 // JoinNetwork returns the link of the last of peers, which joins the others in an
