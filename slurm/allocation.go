@@ -180,3 +180,15 @@ func ExtraTask(environ []string) bool {
 	task, _, err := newEnvironment(environ).task()
 	return err == nil && task > 0
 }
+
+// StepTask returns this process's number among the tasks of its job step, and a text
+// that tells the step from all others. Outside a step it is task 0 of 1.
+func StepTask(environ []string) (step string, task, tasks int) {
+	env := newEnvironment(environ)
+	task, tasks, err := env.task()
+	if err != nil {
+		return "", 0, 1
+	}
+	return fmt.Sprintf("%s %s.%s %s", env.first("SLURM_CLUSTER_NAME"), env.first("SLURM_JOB_ID", "SLURM_JOBID"),
+		env.first("SLURM_STEP_ID", "SLURM_STEPID"), env.first("SLURM_RESTART_COUNT")), task, tasks
+}

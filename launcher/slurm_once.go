@@ -1,0 +1,113 @@
+package launcher
+
+// This file serves a gorun that srun has started once for each task of a step.
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/gorun/gorun/launcher/internal/proctree"
+	"github.com/gorun/gorun/launcher/internal/record"
+	"github.com/gorun/gorun/launcher/internal/steptasks"
+	"github.com/gorun/gorun/slurm"
+)
+
+// RunOnce calls run and returns its status, unless srun has started this program
+// several times. Then only the first copy calls run, and the others wait for its
+// status. Args are the program's, and must be the same in every copy. Of the options,
+// only Environ and StartTimeout count.
+func RunOnce(args []string, o Options, console Console, run func() int) int {
+	step, task, tasks := slurm.StepTask(o.Environ)
+	if tasks == 1 {
+		return run()
+	}
+	join := func() (*steptasks.Run, error) {
+		store, err := record.Locate(o.Environ)
+		if err != nil {
+			return nil, err
+		}
+		return steptasks.Join(filepath.Join(filepath.Dir(string(store)), "steps"), step, task, args)
+	}
+	if task == 0 {
+		return leadStep(join, run)
+	}
+	// srun exits with the highest status of its tasks, so one that answers to srun alone
+	// misleads nobody with a 0. A script could act on that, and may be slow to get here.
+	patience, direct := 5*time.Minute, childOfSlurm()
+	if direct {
+		patience = DefaultStartTimeout
+	}
+	status, seen, err := followStep(join, cmp.Or(o.StartTimeout, patience))
+	switch {
+	case err == nil:
+		return status
+	case direct && !seen:
+		return 0
+	}
+	console.Log.Error().Msgf("srun started gorun %d times, and only the first copy runs a job. Task %d ran nothing: %v.\n"+
+		"  Take srun away from in front of gorun", tasks, task, err)
+	return 1
+}
+
+// leadStep keeps the files in the background, as a file server that hangs must not hold the job up.
+func leadStep(join func() (*steptasks.Run, error), run func() int) int {
+	ended, told := make(chan int, 1), make(chan struct{})
+	go func() {
+		defer close(told)
+		if shared, err := join(); err == nil {
+			_ = shared.Lead(ended) // the other tasks say so if they hear nothing
+		}
+	}()
+	status := run()
+	ended <- status
+	select {
+	case <-told:
+	case <-time.After(10 * time.Second):
+	}
+	return status
+}
+
+// followStep returns the first task's status. It fails once that task has shown no life
+// for the time of patience. Seen says that it has shown some.
+func followStep(join func() (*steptasks.Run, error), patience time.Duration) (status int, seen bool, err error) {
+	shared, err := join()
+	if err != nil {
+		return 0, false, err
+	}
+	// Slurm signals every task, and may kill them all once one has died. The first may
+	// need its grace to save a checkpoint, so a signal only shortens the patience.
+	signals := NotifySignals()
+	lastLife, heard := "", time.Now()
+	for pause := 50 * time.Millisecond; time.Since(heard) < patience; pause = min(2*pause, 2*time.Second) {
+		status, ended, life := shared.Look()
+		if ended {
+			return status, true, nil
+		}
+		if life != "" && life != lastLife {
+			lastLife, heard = life, time.Now()
+		}
+		select {
+		case received := <-signals:
+			if sig, _ := received.(syscall.Signal); !proctree.ForRanks(sig) {
+				patience = min(patience, 10*time.Second)
+			}
+		case <-time.After(pause):
+		}
+	}
+	if lastLife == "" {
+		return 0, false, fmt.Errorf("it saw no first copy within %v (--start-timeout); the nodes may not share your home", patience)
+	}
+	return 0, true, errors.New("the first copy was given other arguments, or was killed")
+}
+
+// childOfSlurm reports whether this process is itself a task, with no script around it.
+func childOfSlurm() bool {
+	name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", os.Getppid())) // a parent that is unknown may be a script
+	return strings.TrimSpace(string(name)) == "slurmstepd"
+}
