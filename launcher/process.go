@@ -16,6 +16,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/event"
 	"github.com/gorun/gorun/launcher/internal/proctree"
 	"github.com/gorun/gorun/launcher/internal/task"
+	"github.com/gorun/gorun/launcher/internal/transport"
 	"github.com/gorun/gorun/launcher/internal/visible"
 )
 
@@ -27,12 +28,16 @@ func RunHelper(args []string) (status int, ok bool) {
 	case len(args) < 2:
 		return 0, false
 	case args[1] == task.AgentRole:
+		if len(args) == 2 { // This is the guard, which outlasts the agent proper.
+			defer transport.HoldCopy()()
+		}
 		status, err = agent.Main(args[2:])
 	case args[1] == task.RankRole:
 		status, err = task.Rank(args[2:])
 	case args[1] == detach.RelayRole:
 		err = detach.Relay()
 	case args[1] == detach.LauncherRole:
+		defer transport.HoldCopy()()
 		status, err = runDetached()
 	case args[1] == control.VisitRole:
 		err = control.Visit(stdio())

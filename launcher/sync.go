@@ -8,12 +8,12 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/gorun/gorun/launcher/internal/lookup"
-	"github.com/gorun/gorun/launcher/internal/record"
 	"github.com/gorun/gorun/launcher/internal/snapshot"
 )
 
@@ -46,18 +46,34 @@ func (p *Plan) syncConfig() (*snapshot.Config, error) {
 	if len(o.BindingArgs)+len(o.SrunArgs) == 0 {
 		c.StepDir = "/"
 	}
-	// Whoever starts a job in their home does not mean to hand out these secrets.
-	if home := lookup.Value(o.Environ, "HOME"); filepath.IsAbs(home) {
-		c.Skip = append(c.Skip, filepath.Join(home, ".ssh"))
-	}
-	if records, err := record.Locate(o.Environ); err == nil {
-		c.Skip = append(c.Skip, string(records))
-	}
+	c.Skip = append(c.Skip, privatePaths(o.Environ)...)
 	var errs []error
 	for _, pattern := range o.Fetch {
 		errs = append(errs, snapshot.CheckPattern(pattern))
 	}
 	return c, errors.Join(errs...)
+}
+
+// privatePaths returns what nobody means to hand out by starting a job in their home: their
+// SSH keys, and gorun's own state. Package snapshot adds its stores. A default place counts
+// even where a variable overrides it, as another login may have used it.
+func privatePaths(environ []string) (paths []string) {
+	add := func(variable string, names ...string) {
+		if dir := lookup.Value(environ, variable); filepath.IsAbs(dir) {
+			for _, name := range names {
+				paths = append(paths, filepath.Join(dir, name))
+			}
+		}
+	}
+	// Each of these may be a link that leads out of its directory.
+	for _, name := range []string{"", "jobs", "meeting-secret"} {
+		add("HOME", ".local/state/gorun/"+name)
+		add("XDG_STATE_HOME", "gorun/"+name)
+	}
+	add("HOME", ".ssh", ".cache/gorun", ".local/share/gorun")
+	add("XDG_CACHE_HOME", "gorun")
+	add("TMPDIR", "gorun-"+cmp.Or(lookup.Value(environ, "USER"), strconv.Itoa(os.Geteuid())))
+	return paths
 }
 
 // planSync refuses a tree that cannot be sent, before any host is reached.
@@ -67,7 +83,8 @@ func (p *Plan) planSync(ctx context.Context) (err error) {
 		return err
 	}
 	if c.Fetch != nil {
-		if c.FetchDir, err = fetchDir(); err != nil {
+		c.FetchDir, err = fetchDir()
+		if err != nil {
 			return fmt.Errorf("--fetch cannot write to %s in the current directory: %w", snapshot.FetchedName, err)
 		}
 	}

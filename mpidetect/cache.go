@@ -3,6 +3,7 @@ package mpidetect
 import (
 	"cmp"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -37,7 +38,7 @@ func (s System) cacheEntry(mpirun string) cacheEntry {
 }
 
 // read returns "" unless the entry is current. The stamp comes last, so a file
-// that is being written, or was cut short, does not match.
+// that was cut short does not match.
 func (e cacheEntry) read() string {
 	if banner, ok := strings.CutSuffix(readText(e.file, 2*maxBanner), e.stamp); ok {
 		return banner
@@ -45,9 +46,18 @@ func (e cacheEntry) read() string {
 	return ""
 }
 
-// write ignores errors: a read-only home costs only the next probe.
+// write ignores errors: a read-only home costs only the next probe. It replaces the file
+// in one step, as two jobs that wrote in place could leave one's banner with the other's stamp.
 func (e cacheEntry) write(banner string) {
-	if e.file != "" && os.MkdirAll(filepath.Dir(e.file), 0o700) == nil {
-		_ = os.WriteFile(e.file, []byte(banner+e.stamp), 0o600)
+	if e.file == "" || os.MkdirAll(filepath.Dir(e.file), 0o700) != nil {
+		return
+	}
+	part, err := os.CreateTemp(filepath.Dir(e.file), ".mpirun-")
+	if err != nil {
+		return
+	}
+	_, err = part.WriteString(banner + e.stamp)
+	if errors.Join(err, part.Close()) != nil || os.Rename(part.Name(), e.file) != nil {
+		_ = os.Remove(part.Name())
 	}
 }

@@ -70,7 +70,7 @@ func (s Shell) script(shell string) string {
 		condaHook,
 		"trap "+quote("[ $? != 0 ] || "+report)+" EXIT", // for a command that says "exit 0"
 		stopAtFailure(shell),
-		"eval "+quote(s.Command),
+		"eval "+quote(stopInLists(s.Command)),
 		"gorun_status=$?; [ $gorun_status = 0 ] || exit $gorun_status",
 		report+"; trap - EXIT",
 	), "\n")

@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"slices"
 	"syscall"
-	"time"
 )
 
 // This file fills in the files of an update: from the host's own disk where it can,
@@ -23,8 +22,11 @@ func (u *update) copyMissing(donors map[string][]string) error {
 		copied := slices.ContainsFunc(donors[hash], func(donor string) bool { return u.copy(donor, first) == nil })
 		if !copied {
 			u.need = append(u.need, indexes[0])
-		} else if err := cmp.Or(u.copyTwins(first), context.Cause(u.ctx)); err != nil {
+		} else if err := u.copyTwins(first); err != nil {
 			return err
+		}
+		if u.ctx.Err() != nil {
+			return context.Cause(u.ctx)
 		}
 	}
 	slices.Sort(u.need)
@@ -65,7 +67,10 @@ func (u *update) create(e Entry) (*os.File, error) {
 }
 
 func (u *update) finish(file *os.File, e Entry) error {
-	err := cmp.Or(file.Chmod(e.Mode), file.Close(), os.Chtimes(file.Name(), time.Time{}, time.Unix(0, e.Time)))
+	err := file.Close()
+	if err == nil {
+		err = stamp(file.Name(), e)
+	}
 	if err == nil && u.live {
 		return os.Rename(file.Name(), u.path(e))
 	}

@@ -71,7 +71,10 @@ func (j *Job) fetched() string { return filepath.Join(j.config.FetchDir, j.id) }
 // arrived. One that fails does not stop the others.
 func (j *Job) fetch(ctx context.Context, host string, call Call, files []Entry) ([]Entry, error) {
 	dir := filepath.Join(j.fetched(), strings.ReplaceAll(url.PathEscape(host), "%3A", ":"))
-	if err := cmp.Or(os.MkdirAll(j.fetched(), 0o777), os.Mkdir(dir+partial, 0o777)); err != nil {
+	if err := os.MkdirAll(j.fetched(), 0o777); err != nil {
+		return nil, err
+	}
+	if err := os.Mkdir(dir+partial, 0o777); err != nil {
 		return nil, err
 	}
 	// A root cannot be left, whatever paths and links a host lists.
@@ -116,18 +119,30 @@ func (j *Job) fetch(ctx context.Context, host string, call Call, files []Entry) 
 		failure, _ := failures.Load(i)
 		err, _ := failure.(error)
 		if err == nil && !e.isLink() {
-			err = cmp.Or(root.Chmod(e.Path, e.Mode.Perm()), root.Chtimes(e.Path, time.Time{}, time.Unix(0, e.Time)))
+			err = stampFetched(root, e)
 		}
 		if err == nil {
 			arrived = append(arrived, e)
-		} else if first = cmp.Or(first, err); made[i] {
+			continue
+		}
+		first = cmp.Or(first, err)
+		if made[i] {
 			_ = root.Remove(e.Path) // half a checkpoint would pass for a whole one
 		}
 	}
 	if first != nil {
 		first = fmt.Errorf("%d of %d files did not arrive: %w", len(files)-len(arrived), len(files), first)
 	}
-	return arrived, cmp.Or(first, os.Rename(dir+partial, dir))
+	// The files that have arrived are whole, even if others are missing.
+	err = os.Rename(dir+partial, dir)
+	return arrived, cmp.Or(first, err)
+}
+
+func stampFetched(root *os.Root, e Entry) error {
+	if err := root.Chmod(e.Path, e.Mode.Perm()); err != nil {
+		return err
+	}
+	return root.Chtimes(e.Path, time.Time{}, time.Unix(0, e.Time))
 }
 
 func makeEmpty(root *os.Root, e Entry) error {
@@ -157,7 +172,8 @@ func (j *Job) fetchPart(ctx context.Context, root *os.Root, call Call, part Read
 	}
 	n, err := file.WriteAt(reply.Data, part.Offset)
 	j.received.Add(int64(n))
-	return cmp.Or(err, file.Close())
+	closeErr := file.Close()
+	return cmp.Or(err, closeErr)
 }
 
 // signpost keeps git from seeing the fetched files, and points "latest" at this job's.

@@ -26,22 +26,36 @@ type frozen struct {
 	offsets  []int64
 }
 
-func freeze(ctx context.Context, c *Config) (_ *frozen, err error) {
+func freeze(ctx context.Context, c *Config) (*frozen, error) {
 	listing, err := Scan(ctx, c)
 	if err != nil {
 		return nil, err
 	}
-	f := &frozen{}
-	if f.contents, err = os.CreateTemp("", "gorun-"); err == nil {
-		if err = cmp.Or(os.Remove(f.contents.Name()), f.fill(ctx, c, listing)); err == nil {
-			return f, nil
-		}
-		_ = f.contents.Close()
+	f, err := copyListing(ctx, c, listing)
+	if err == nil {
+		return f, nil
 	}
 	if failure, ok := errors.AsType[*fs.PathError](err); ok && filepath.Dir(failure.Path) == filepath.Clean(os.TempDir()) {
 		return nil, fmt.Errorf("--sync cannot keep its copy of %s: %w\n  Set TMPDIR to a directory with room for it", listing, err)
 	}
 	return nil, fmt.Errorf("--sync: %w", err)
+}
+
+func copyListing(ctx context.Context, c *Config, listing *Listing) (*frozen, error) {
+	contents, err := os.CreateTemp("", "gorun-")
+	if err != nil {
+		return nil, err
+	}
+	f := &frozen{contents: contents}
+	err = os.Remove(contents.Name())
+	if err == nil {
+		err = f.fill(ctx, c, listing)
+	}
+	if err != nil {
+		_ = contents.Close()
+		return nil, err
+	}
+	return f, nil
 }
 
 func (f *frozen) fill(ctx context.Context, c *Config, listing *Listing) (err error) {
@@ -67,7 +81,10 @@ func (f *frozen) fill(ctx context.Context, c *Config, listing *Listing) (err err
 		entries, f.offsets, offset = append(entries, e), append(f.offsets, offset), offset+e.Size
 	}
 	f.manifest, err = newManifest(entries)
-	return cmp.Or(err, out.Flush())
+	if err != nil {
+		return err
+	}
+	return out.Flush()
 }
 
 var buffers = sync.Pool{New: func() any { return new([64 << 10]byte) }}

@@ -106,10 +106,10 @@ func (h *Host) renew() {
 		select {
 		case <-h.ctx.Done():
 			return
-		case now := <-time.After(abandonedAfter / 100):
+		case <-time.After(abandonedAfter / 100):
 			h.mu.Lock()
 			if h.dir != "" {
-				_ = os.Chtimes(h.userFile(), now, now) // there are many more tries
+				_ = touch(h.userFile()) // there are many more tries
 			}
 			h.mu.Unlock()
 		}

@@ -226,7 +226,8 @@ func (j *Job) send(host string, call Call, f *frozen, has string) error {
 	for offset := int64(0); offset < total; offset += putChunk {
 		data := make([]byte, min(putChunk, total-offset))
 		if _, err := io.ReadFull(contents, data); err != nil || ctx.Err() != nil {
-			return cmp.Or(puts.Wait(), err, context.Cause(ctx))
+			putErr := puts.Wait()
+			return cmp.Or(putErr, err, context.Cause(ctx))
 		}
 		puts.Go(func() error {
 			_, err := call(ctx, Request{Put: &Put{Offset: offset, Data: data}})

@@ -122,7 +122,7 @@ func (d snapshotDir) prune(ctx context.Context) {
 	entries, _ := os.ReadDir(store)
 	for _, entry := range entries {
 		path := filepath.Join(store, entry.Name())
-		if strings.HasPrefix(entry.Name(), trashPrefix) || strings.HasPrefix(entry.Name(), newPrefix) && abandoned(path) {
+		if strings.HasPrefix(entry.Name(), trashPrefix) || strings.HasPrefix(entry.Name(), newPrefix) && d.abandoned(path) {
 			_ = removeAll(path)
 		}
 	}

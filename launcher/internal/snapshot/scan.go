@@ -36,12 +36,7 @@ func Scan(ctx context.Context, c *Config) (*Listing, error) {
 		}
 		return &Listing{dir, m.entries}, nil
 	}
-	s := &scanner{Listing: Listing{dir: dir}, ctx: ctx, skip: map[string]bool{}}
-	for _, path := range slices.Concat(c.Skip, stores(c.Environ, c.Under)) {
-		if parent, err := filepath.EvalSymlinks(filepath.Dir(path)); err == nil {
-			s.skip[filepath.Join(parent, filepath.Base(path))] = true
-		}
-	}
+	s := &scanner{Listing: Listing{dir: dir}, ctx: ctx, skip: findSkipped(ctx, slices.Concat(c.Skip, stores(c.Environ, ""), stores(c.Environ, c.Under)))}
 	outer, err := filterAbove(ctx, c.Environ, dir)
 	if err == nil {
 		err = s.walk("", outer)
@@ -60,7 +55,7 @@ func Scan(ctx context.Context, c *Config) (*Listing, error) {
 type scanner struct {
 	Listing
 	ctx       context.Context
-	skip      map[string]bool
+	skip      *skipSet
 	nameBytes int
 }
 
@@ -75,13 +70,13 @@ func (s *scanner) walk(relative string, f filter) error {
 			return slices.ContainsFunc(children, func(child fs.DirEntry) bool { return child.Name() == name })
 		})
 	}
-	if err = cmp.Or(err, context.Cause(s.ctx)); err != nil {
+	if err := cmp.Or(err, context.Cause(s.ctx)); err != nil {
 		return err
 	}
 	for _, child := range children {
 		path := filepath.Join(dir, child.Name())
 		inner, wanted := f.judge(path, child.IsDir())
-		if !wanted || s.skip[path] {
+		if !wanted {
 			continue
 		}
 		// Editors make and remove files all the time.
@@ -94,7 +89,7 @@ func (s *scanner) walk(relative string, f filter) error {
 
 func (s *scanner) add(relative string, child fs.DirEntry, f filter) error {
 	info, err := child.Info()
-	if err != nil {
+	if err != nil || s.skip.has(info) {
 		return err
 	}
 	e, path := entryOf(relative, info), filepath.Join(s.dir, relative)
@@ -117,7 +112,8 @@ func (s *scanner) add(relative string, child fs.DirEntry, f filter) error {
 		return nil
 	}
 	count := len(s.entries)
-	if err = s.walk(relative, f); f.ignored && len(s.entries) == count {
+	err = s.walk(relative, f)
+	if f.ignored && len(s.entries) == count {
 		s.entries = s.entries[:count-1]
 	}
 	return err

@@ -1,7 +1,6 @@
 package snapshot
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -13,6 +12,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/gorun/gorun/launcher/internal/lookup"
 )
@@ -52,6 +53,13 @@ func stores(environ []string, under string) []string {
 }
 
 func mine(info fs.FileInfo) bool { return int(info.Sys().(*syscall.Stat_t).Uid) == os.Geteuid() }
+
+func makeStore(store string) error {
+	if err := os.MkdirAll(store, 0o700); err != nil {
+		return err
+	}
+	return checkStore(store)
+}
 
 // checkStore refuses a directory, or a link to one, that somebody else has made.
 func checkStore(store string) error {
@@ -112,11 +120,12 @@ func open(ctx context.Context, environ []string, o Open, user string) (snapshotD
 	var refusals []string
 	for _, store := range candidates {
 		d := snapshotDir(filepath.Join(store, o.ID))
-		err := cmp.Or(os.MkdirAll(store, 0o700), checkStore(store))
+		err := makeStore(store)
 		if err == nil {
-			if err = d.use(ctx, o.Name, user); err == nil {
-				return d, nil
-			}
+			err = d.use(ctx, o.Name, user)
+		}
+		if err == nil {
+			return d, nil
 		}
 		refusals = append(refusals, err.Error())
 	}
@@ -147,13 +156,13 @@ func (d snapshotDir) create(name, user string) error {
 	token := rand.Text()
 	draft := snapshotDir(filepath.Join(filepath.Dir(string(d)), newPrefix+token))
 	defer func() { _ = os.RemoveAll(string(draft)) }() // or a later job does
-	err := cmp.Or(
-		os.MkdirAll(draft.meta("users"), 0o700),
-		os.WriteFile(draft.meta("users/"+user), nil, 0o600),
-		os.WriteFile(draft.meta("about"), []byte(format+token+"\n"+name), 0o600),
-		os.WriteFile(draft.meta("manifest"), []byte(unfinished), 0o600))
-	if err != nil {
+	if err := os.MkdirAll(draft.meta("users"), 0o700); err != nil {
 		return err
+	}
+	for file, text := range map[string]string{"users/" + user: "", "about": format + token + "\n" + name, "manifest": unfinished} {
+		if err := os.WriteFile(draft.meta(file), []byte(text), 0o600); err != nil {
+			return err
+		}
 	}
 	return os.Rename(string(draft), string(d))
 }
@@ -162,11 +171,11 @@ func (d snapshotDir) create(name, user string) error {
 func (d snapshotDir) idleSince() (_ time.Time, idle bool) {
 	dir := d.meta("users")
 	users, err := os.ReadDir(dir)
-	if errors.Is(err, fs.ErrNotExist) && abandoned(d.meta("")) {
+	if errors.Is(err, fs.ErrNotExist) && d.abandoned(d.meta("")) {
 		err = os.Mkdir(dir, 0o700) // a job was killed as it took the snapshot over
 	}
 	for _, user := range users {
-		if path := filepath.Join(dir, user.Name()); !abandoned(path) || os.Remove(path) != nil {
+		if path := filepath.Join(dir, user.Name()); !d.abandoned(path) || os.Remove(path) != nil {
 			return time.Time{}, false
 		}
 	}
@@ -177,10 +186,21 @@ func (d snapshotDir) idleSince() (_ time.Time, idle bool) {
 	return info.ModTime(), true
 }
 
-func abandoned(path string) bool {
+// abandoned reports whether a file in d's store has not been touched for abandonedAfter.
+// Both times are the file system's own, so a host with a wrong clock takes no snapshot
+// from a job that runs.
+func (d snapshotDir) abandoned(path string) bool {
+	store := filepath.Dir(string(d))
 	info, err := os.Lstat(path)
-	return err == nil && time.Since(info.ModTime()) > abandonedAfter
+	if err != nil || touch(store) != nil {
+		return false
+	}
+	now, err := os.Stat(store)
+	return err == nil && now.ModTime().Sub(info.ModTime()) > abandonedAfter
 }
+
+// touch has the file system date a file by its own clock, which on NFS is the server's.
+func touch(path string) error { return unix.Utimes(path, nil) }
 
 // takeOver moves the snapshot, unless anybody has used it since it became idle.
 func (d snapshotDir) takeOver(idleSince time.Time, to string) bool {

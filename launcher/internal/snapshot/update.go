@@ -51,7 +51,10 @@ type update struct {
 // newUpdate finds the tree to start from.
 func newUpdate(ctx context.Context, dir snapshotDir, tree, user string) (*update, error) {
 	u := &update{ctx: ctx, dir: dir, tree: tree, staging: dir.meta("staging/" + user), missing: map[string][]int{}}
-	if err := cmp.Or(removeAll(filepath.Dir(u.staging)), os.MkdirAll(u.staging, 0o700)); err != nil {
+	if err := removeAll(filepath.Dir(u.staging)); err != nil {
+		return nil, err
+	}
+	if err := os.MkdirAll(u.staging, 0o700); err != nil {
 		return nil, err
 	}
 	var err error
@@ -88,7 +91,10 @@ func (u *update) begin(want *manifest) error {
 	}
 	salvaged, err := u.removeOld()
 	for i := 0; i < len(want.entries) && err == nil; i++ {
-		err = cmp.Or(u.provide(i), context.Cause(u.ctx))
+		if u.ctx.Err() != nil {
+			return context.Cause(u.ctx)
+		}
+		err = u.provide(i)
 	}
 	if err != nil {
 		return err
@@ -222,11 +228,17 @@ func (u *update) moveAside(e Entry) (err error) {
 		}
 	}
 	to := filepath.Join(u.replaced, e.Path)
-	return cmp.Or(os.MkdirAll(filepath.Dir(to), 0o700), os.Rename(u.path(e), to))
+	if err := os.MkdirAll(filepath.Dir(to), 0o700); err != nil {
+		return err
+	}
+	return os.Rename(u.path(e), to)
 }
 
 func stamp(path string, e Entry) error {
-	return cmp.Or(os.Chmod(path, e.Mode), os.Chtimes(path, time.Time{}, time.Unix(0, e.Time)))
+	if err := os.Chmod(path, e.Mode); err != nil {
+		return err
+	}
+	return os.Chtimes(path, time.Time{}, time.Unix(0, e.Time))
 }
 
 // commit makes the tree one that ranks may start in.
@@ -249,5 +261,8 @@ func (u *update) commit() error {
 	if err := os.Rename(draft, u.dir.meta("manifest")); err != nil {
 		return err
 	}
-	return cmp.Or(removeAll(u.dir.meta("pending")), removeAll(filepath.Dir(u.staging)))
+	if err := removeAll(u.dir.meta("pending")); err != nil {
+		return err
+	}
+	return removeAll(filepath.Dir(u.staging))
 }

@@ -17,8 +17,7 @@ import (
 
 const (
 	copyPrefix = "gorun-"
-	// keptCopies is how many versions stay in a directory. Jobs may still be
-	// running the ones before the newest.
+	// keptCopies is how many of the newest versions stay in a directory, in use or not.
 	keptCopies = 3
 	// A verified copy is given this time of modification, which any later write
 	// would change. So a launch needs no hashing.
@@ -195,16 +194,19 @@ var (
 	scrapName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^\.(part|claim)-[A-Z2-7]{26,}$`) }) // as rand.Text makes them
 )
 
-// prune removes all but the newest copies, and what crashes left over a day ago.
+// prune removes the older copies that are not in use, and what crashes left over a day ago.
 func prune(sh *shell, dir, current string) {
 	listing, _ := sh.runf("ls -Atc %s", dir)
+	names := strings.Split(listing, "\n")
+	used := copiesInUse(sh, dir, names)
 	script := "true"
-	kept := 1
-	for name := range strings.SplitSeq(listing, "\n") {
+	seen := 1
+	for _, name := range names {
 		if scrapName().MatchString(name) {
 			script += quotef("; find %s -prune -mtime +0 -exec rm -f {} +", dir+"/"+name)
 		} else if name != current && copyName().MatchString(name) {
-			if kept++; kept > keptCopies {
+			seen++
+			if seen > keptCopies && !used[name] {
 				script += quotef("; rm -f %s", dir+"/"+name)
 			}
 		}
