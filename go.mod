@@ -33,5 +33,4 @@ require (
 	github.com/x448/float16 v0.8.4 // indirect
 	golang.org/x/exp v0.0.0-20230725093048-515e97ebf090 // indirect
 	golang.org/x/tools v0.53.0 // indirect
-	mvdan.cc/sh/v3 v3.15.0 // indirect
 )

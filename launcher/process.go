@@ -39,8 +39,8 @@ func RunHelper(args []string) (status int, ok bool) {
 	case args[1] == detach.LauncherRole:
 		defer transport.HoldCopy()()
 		status, err = runDetached()
-	case args[1] == control.VisitRole:
-		err = control.Visit(stdio())
+	case args[1] == control.ProxyRole:
+		err = control.Proxy(stdio())
 	case os.Getenv(task.RemoteShellVariable) != "":
 		status, err = task.RemoteShell(args[1:])
 	default:

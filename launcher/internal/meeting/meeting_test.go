@@ -17,7 +17,6 @@ import (
 	"github.com/gorun/gorun/launcher/internal/job"
 	"github.com/gorun/gorun/launcher/internal/plan"
 	"github.com/gorun/gorun/launcher/internal/run"
-	"github.com/gorun/gorun/launcher/internal/site"
 	"github.com/gorun/gorun/launcher/internal/wire"
 )
 
@@ -30,7 +29,7 @@ func check(t *testing.T, err error) {
 
 // newTerms are those of node rank 0 of three, with a home of its own.
 func newTerms(t *testing.T, environ ...string) Terms {
-	port, err := site.FreePort()
+	port, err := claimPort(t.Context())
 	check(t, err)
 	return Terms{
 		Host: "127.0.0.1", Port: port, Chairs: new(true), Patience: time.Minute, Reach: time.Minute, Environ: append(environ, "HOME="+t.TempDir()),
@@ -208,6 +207,21 @@ func TestAChairCanAskForNothingButTheGuestsOwnCommand(t *testing.T) {
 		}
 		if all := <-heard; strings.Contains(all, "/private") {
 			t.Errorf("the chair heard %s", all)
+		}
+	}
+}
+
+// The first release with a rendezvous wrote the file in testdata.
+func TestAStoredSecretIsStillRead(t *testing.T) {
+	stored, err := os.ReadFile("testdata/meeting-secret")
+	check(t, err)
+	home := t.TempDir()
+	dir := filepath.Join(home, ".local/state/gorun")
+	check(t, os.MkdirAll(dir, 0o700))
+	check(t, os.WriteFile(filepath.Join(dir, "meeting-secret"), stored, 0o600))
+	for _, create := range []bool{false, true} {
+		if got := findSecret(t.Context(), []string{"HOME=" + home}, create); got.text+"\n" != string(stored) || got.required {
+			t.Errorf("got %+v, want %q", got, stored)
 		}
 	}
 }

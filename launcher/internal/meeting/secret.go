@@ -84,7 +84,7 @@ func readSecret(path string) string {
 	}
 	defer func() { _ = file.Close() }()
 	info, err := file.Stat()
-	if err != nil || info.Mode()&^0o700 != 0 || int(info.Sys().(*syscall.Stat_t).Uid) != os.Geteuid() {
+	if err != nil || info.Mode()&^0o700 != 0 || !record.Owns(filepath.Dir(path), info) {
 		return ""
 	}
 	text, _ := io.ReadAll(io.LimitReader(file, 1024))

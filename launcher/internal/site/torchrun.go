@@ -10,7 +10,6 @@ import (
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/environ"
 	"github.com/gorun/gorun/launcher/internal/hostinfo"
-	"github.com/gorun/gorun/launcher/internal/ports"
 )
 
 // Torchrun is the part of a Recipe for ranks that are one host's share of a job, and
@@ -61,15 +60,4 @@ func (h *Host) imitateTorchrun(env environ.Env, slot hostfile.Slot) {
 	if id := env["GORUN_JOB_ID"]; id != "" && (env["SLURM_NTASKS"] == "" || name == "bash" || name == "interactive") {
 		h.suggest(env, "TORCHELASTIC_RUN_ID="+id)
 	}
-}
-
-// FreePort returns one on which a rank of this machine could listen just now.
-func FreePort() (int, error) {
-	var claims ports.Claims
-	defer claims.Release()
-	picked, err := claims.Pick(1)
-	if err != nil {
-		return 0, err
-	}
-	return picked[0], nil
 }

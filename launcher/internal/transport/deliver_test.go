@@ -165,7 +165,7 @@ func TestOnlyOldCopiesAndScrapsAreRemoved(t *testing.T) {
 	for version := range keptCopies + 2 {
 		paths = append(paths, s.wantAgent(s.dialer(Config{}, version), cached))
 	}
-	if left := s.cacheEntries(); len(left) != keptCopies+len(users) || slices.Contains(left, filepath.Base(paths[0])) {
+	if left := s.cacheEntries(); len(left) != keptCopies+len(users) || slices.Contains(left, paths[0]) {
 		t.Errorf("the directory holds %q, want %q and the last %d of %q", left, users, keptCopies, paths)
 	}
 	for _, name := range users {
@@ -246,4 +246,26 @@ func FuzzParseSurvey(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestACopyThatAnotherHostRunsIsKept(t *testing.T) {
+	s := newSite(t, logIn)
+	host, err := os.Hostname()
+	s.check(err)
+	// No process has this id, which tells nothing of another host's.
+	const noProcess = "-AAAAAAAA-2147483647@"
+	var copies []string
+	for version, user := range []string{"elsewhere", host, "", "", ""} {
+		path := s.wantAgent(s.dialer(Config{}, version), cached)
+		copies = append(copies, path)
+		if user != "" {
+			s.write("home/.cache/gorun/.use-"+filepath.Base(path)+noProcess+user, "", 0o600)
+		}
+	}
+	dir, oldest := filepath.Split(copies[0])
+	want := append([]string{dir + ".use-" + oldest + noProcess + "elsewhere", dir + oldest}, copies[2:]...)
+	slices.Sort(want)
+	if got := s.cacheEntries(); !slices.Equal(got, want) {
+		t.Errorf("the directory holds %q, want %q", got, want)
+	}
 }
