@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 	"runtime"
+	"slices"
 	"sync"
 
 	"github.com/gorun/gorun/hostfile"
@@ -111,9 +112,14 @@ func (h *Host) openNetwork() (info netprobe.Info, err error) {
 	return h.responder.Info(), nil
 }
 
-// Close stops answering the other hosts' probes, and gives up the Report's ports.
+// Close stops answering the other hosts' probes, and gives up what was held for the ranks.
 func (h *Host) Close() {
 	h.ports.Release()
+	if h.Torchrun != nil {
+		for _, dir := range slices.Backward(h.Torchrun.Temporary) {
+			_ = os.Remove(dir) // It may hold a rank's error.
+		}
+	}
 	if h.responder != nil {
 		h.responder.Close()
 	}

@@ -17,6 +17,9 @@ import (
 type Torchrun struct {
 	// Ranks are by local rank.
 	Ranks []TorchrunRank
+	// Temporary are directories, parents first, that are to be removed unless they hold a
+	// file. The agent does it, as it outlasts a launcher that is killed.
+	Temporary []string
 }
 
 // TorchrunRank is one rank's command, and the variables that it gets in any case.
