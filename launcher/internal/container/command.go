@@ -105,7 +105,11 @@ func (s Spec) Command(h Host) (Command, error) {
 	}
 	mounts = slices.DeleteFunc(mounts, func(m mount) bool { return s.mountsAt(m.target) })
 	if kind := kindOf(runtime); kind == podman || kind == docker {
-		c.Run, c.Remove = s.engineCommand(kind, h, mounts, image), []string{runtime, "rm", "--force", h.Name}
+		gpus, err := s.gpuOptions(kind, h)
+		if err != nil {
+			return Command{}, err
+		}
+		c.Run, c.Remove = s.engineCommand(kind, h, mounts, gpus, image), []string{runtime, "rm", "--force", h.Name}
 	} else {
 		c.Run, c.SharesHome = s.apptainerCommand(h, mounts, image), true
 	}
@@ -136,7 +140,7 @@ func (s Spec) apptainerCommand(h Host, mounts []mount, image image) []string {
 }
 
 // engineCommand serves Podman and Docker.
-func (s Spec) engineCommand(kind string, h Host, mounts []mount, image image) []string {
+func (s Spec) engineCommand(kind string, h Host, mounts []mount, gpus []string, image image) []string {
 	args := []string{"run",
 		"--pids-limit=-1",
 		"--security-opt=label=disable", // or SELinux would refuse the mounts
@@ -156,9 +160,8 @@ func (s Spec) engineCommand(kind string, h Host, mounts []mount, image image) []
 	} else {
 		unless("--ipc=host", "--ipc", "--shm-size")
 	}
-	gpus, user := "--gpus=all", fmt.Sprintf("--user=%d:%d", os.Getuid(), os.Getgid())
+	user := fmt.Sprintf("--user=%d:%d", os.Getuid(), os.Getgid())
 	if kind == podman {
-		gpus = "--device=nvidia.com/gpu=all"
 		// Its root is the user, and can read all of the image. But a PMIx server ignores a
 		// client that gives another user's number, and the ranks would hang.
 		if h.pmixDir() == "" || os.Getuid() == 0 {
@@ -179,12 +182,7 @@ func (s Spec) engineCommand(kind string, h Host, mounts []mount, image image) []
 	for _, m := range mounts {
 		args = append(args, m.options("--volume")...)
 	}
-	if h.has(nvidiaDevice) {
-		unless(gpus, "--gpus", "nvidia.com/", "--runtime")
-	}
-	if h.has(amdDevice) {
-		args = append(args, "--device="+amdDevice, "--device=/dev/dri")
-	}
+	args = append(args, gpus...)
 	if h.has(rdmaDevices) {
 		args = append(args, "--device="+rdmaDevices)
 	}

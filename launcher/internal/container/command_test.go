@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/gorun/gorun/launcher/internal/environ"
+	"github.com/gorun/gorun/launcher/internal/hostinfo"
 )
 
 // newHost has empty programs under bin, devices under dev, and the ranks' directory work.
@@ -83,6 +84,25 @@ func TestTheContainerGetsWhatTheHostHasUnlessTheUserSaysOtherwise(t *testing.T) 
 		got := strings.Fields(line(Spec{Image: "train", Args: strings.Fields(strings.ReplaceAll(c.args, "WORK", h.Dir))}, h))
 		has := func(word string) bool { return slices.Contains(got, word) }
 		if slices.ContainsFunc(strings.Fields(c.want), func(word string) bool { return !has(word) }) || slices.ContainsFunc(strings.Fields(c.not), has) {
+			t.Errorf("%+v: got %s", c, got)
+		}
+	}
+}
+
+func TestDockerGetsOnlyTheJobsGPUs(t *testing.T) {
+	t.Cleanup(func() { readGrant = hostinfo.ReadGrant })
+	h := newHost(t, "bin/docker", "dev/nvidiactl", "dev/kfd")
+	for _, c := range []struct {
+		grant     hostinfo.Grant
+		want, not string
+	}{
+		{hostinfo.Grant{NVIDIA: []string{"GPU-c", "GPU-d"}}, ` --gpus="device=GPU-c,GPU-d" `, "--gpus=all"},
+		{hostinfo.Grant{NVIDIA: []string{}}, "docker run", "--gpus"},
+		{hostinfo.Grant{NVIDIA: []string{""}}, "no UUIDs", "docker run"},
+		{hostinfo.Grant{AMD: []string{"/dev/dri/renderD129"}}, " --device=/dev/kfd --device=/dev/dri/renderD129 ", "--device=/dev/dri "},
+	} {
+		readGrant = func() hostinfo.Grant { return c.grant }
+		if got := line(Spec{Image: "train"}, h); !strings.Contains(got, c.want) || strings.Contains(got, c.not) {
 			t.Errorf("%+v: got %s", c, got)
 		}
 	}

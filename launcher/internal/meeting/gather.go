@@ -12,7 +12,6 @@ import (
 
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/event"
-	"github.com/gorun/gorun/launcher/internal/ports"
 	"github.com/gorun/gorun/launcher/internal/run"
 	"github.com/gorun/gorun/launcher/internal/wire"
 )
@@ -26,7 +25,11 @@ func (h *Hall) prepare(a *attempt) run.Input {
 	if err == nil && h.terms.Static {
 		h.door.shut() // rank 0 needs the port
 	} else if err == nil {
-		a.turn.MasterPort, err = claimPort(a.ctx)
+		var picked []int
+		picked, err = h.ports.Pick(1)
+		if err == nil {
+			a.turn.MasterPort = picked[0]
+		}
 	}
 	a.turn.MasterAddr = h.masterAddr(a.ctx)
 	var hosts []hostfile.Host
@@ -41,17 +44,6 @@ func (h *Hall) prepare(a *attempt) run.Input {
 		return run.NotPrepared{Why: err.Error()}
 	}
 	return run.Prepared{Slots: slots}
-}
-
-// claimPort returns a free port that no other job is given until ctx ends.
-func claimPort(ctx context.Context) (int, error) {
-	claims := new(ports.Claims)
-	picked, err := claims.Pick(1)
-	if err != nil {
-		return 0, err
-	}
-	context.AfterFunc(ctx, claims.Release)
-	return picked[0], nil
 }
 
 // masterAddr is empty if the meeting's own address serves the ranks too. One that only

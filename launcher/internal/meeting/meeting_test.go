@@ -16,6 +16,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/inspect"
 	"github.com/gorun/gorun/launcher/internal/job"
 	"github.com/gorun/gorun/launcher/internal/plan"
+	"github.com/gorun/gorun/launcher/internal/ports"
 	"github.com/gorun/gorun/launcher/internal/run"
 	"github.com/gorun/gorun/launcher/internal/wire"
 )
@@ -29,10 +30,12 @@ func check(t *testing.T, err error) {
 
 // newTerms are those of node rank 0 of three, with a home of its own.
 func newTerms(t *testing.T, environ ...string) Terms {
-	port, err := claimPort(t.Context())
+	var claims ports.Claims
+	defer claims.Release()
+	picked, err := claims.Pick(1)
 	check(t, err)
 	return Terms{
-		Host: "127.0.0.1", Port: port, Chairs: new(true), Patience: time.Minute, Reach: time.Minute, Environ: append(environ, "HOME="+t.TempDir()),
+		Host: "127.0.0.1", Port: picked[0], Chairs: new(true), Patience: time.Minute, Reach: time.Minute, Environ: append(environ, "HOME="+t.TempDir()),
 		Application: Application{Name: "a", RunID: "id", Static: true, MinHosts: 3, MaxHosts: 3, Ranks: 2},
 	}
 }
