@@ -8,10 +8,10 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 	"syscall"
 	"time"
 
+	"github.com/gorun/gorun/launcher/internal/procfs"
 	"github.com/gorun/gorun/launcher/internal/proctree"
 	"github.com/gorun/gorun/launcher/internal/record"
 	"github.com/gorun/gorun/launcher/internal/steptasks"
@@ -108,6 +108,5 @@ func followStep(join func() (*steptasks.Run, error), patience time.Duration) (st
 
 // childOfSlurm reports whether this process is itself a task, with no script around it.
 func childOfSlurm() bool {
-	name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", os.Getppid())) // a parent that is unknown may be a script
-	return strings.TrimSpace(string(name)) == "slurmstepd"
+	return procfs.Process(os.Getppid()).Stat().Name == "slurmstepd"
 }

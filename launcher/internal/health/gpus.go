@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -13,6 +12,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/hostinfo"
 	"github.com/gorun/gorun/launcher/internal/lookup"
 	"github.com/gorun/gorun/launcher/internal/outcome"
+	"github.com/gorun/gorun/launcher/internal/procfs"
 )
 
 const (
@@ -87,7 +87,8 @@ func readHolders(printed string, gpus map[string]string) (holders []outcome.Trou
 		what := fmt.Sprintf("process %s (%s) holds %s MiB of GPU %s", fields[1], fields[3], fields[2], gpus[fields[0]])
 		holders = append(holders, outcome.Trouble{What: what})
 		// A process loses its command line as it begins to exit.
-		dying = dying || readText(os.DirFS("/proc"), fields[1]+"/cmdline") == ""
+		pid, _ := strconv.Atoi(fields[1]) // there is no process 0
+		dying = dying || procfs.Process(pid).Read("cmdline") == ""
 	}
 	return holders, dying
 }

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/gorun/gorun/launcher/internal/outcome"
+	"github.com/gorun/gorun/launcher/internal/procfs"
 )
 
 // Check asks an agent to run the user's shell command. It is answered with an
@@ -63,7 +64,7 @@ func (h Host) Look(l Look, since *Watch) outcome.Condition {
 	if since != nil {
 		c.Troubles, wereActive = since.gpuFaults(), <-since.active
 		since.active <- wereActive
-		if now, counted := oomKills(root); counted {
+		if now, counted := procfs.OOMKills(); counted {
 			c.OOMKills = new(now - since.oomKills)
 		}
 	}
@@ -84,7 +85,7 @@ type Watch struct {
 func NewWatch() *Watch {
 	root := os.DirFS("/")
 	w := &Watch{active: make(chan []string, 1), log: openKernelLog()}
-	w.oomKills, _ = oomKills(root)
+	w.oomKills, _ = procfs.OOMKills()
 	go func() { w.active <- activePorts(readPorts(root)) }()
 	return w
 }

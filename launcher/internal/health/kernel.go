@@ -8,7 +8,6 @@ import (
 	"io/fs"
 	"path"
 	"slices"
-	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -18,29 +17,6 @@ import (
 )
 
 // This file reads what the kernel knows.
-
-// oomKills counts the out-of-memory killer's victims in this process's cgroup or,
-// failing that, on the host. Linux has both counts from 4.13.
-func oomKills(root fs.FS) (count int, counted bool) {
-	var files []string
-	for line := range strings.Lines(readText(root, "proc/self/cgroup")) {
-		switch fields := strings.SplitN(strings.TrimSpace(line), ":", 3); {
-		case len(fields) < 3:
-		case fields[1] == "":
-			files = append(files, path.Join("sys/fs/cgroup", fields[2], "memory.events"))
-		case fields[1] == "memory":
-			files = append(files, path.Join("sys/fs/cgroup/memory", fields[2], "memory.oom_control"))
-		}
-	}
-	for _, file := range append(files, "proc/vmstat") {
-		_, rest, _ := strings.Cut(readText(root, file), "\noom_kill ")
-		number, _, _ := strings.Cut(rest, "\n")
-		if count, err := strconv.Atoi(number); err == nil {
-			return count, true
-		}
-	}
-	return 0, false
-}
 
 // fullDisks looks where a job is sure to write.
 func (h Host) fullDisks() (troubles []outcome.Trouble) {

@@ -3,6 +3,8 @@ package inspect
 import (
 	"slices"
 	"sync"
+
+	"github.com/gorun/gorun/launcher/internal/procfs"
 )
 
 // maxProcesses is how many processes of one rank are looked at, nearest first.
@@ -25,13 +27,13 @@ type family map[int][]int
 func (c *census) take(afresh bool) family {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	pids := procDir("/proc").numbers("")
+	pids := procfs.Root.Numbers("")
 	now := make(map[int]kin, len(pids))
 	for _, pid := range pids {
 		k, known := c.known[pid]
 		if !known || afresh {
-			s := processDir(pid).stat()
-			k = kin{s.parent, s.session}
+			s := procfs.Process(pid).Stat()
+			k = kin{s.Parent, s.Session}
 		}
 		now[pid] = k
 	}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/gorun/gorun/launcher/internal/procfs"
 	"github.com/gorun/gorun/launcher/internal/pystack"
 )
 
@@ -30,19 +31,19 @@ func (l *look) pulse() Pulse {
 		case !w.python():
 			// With no frames to go by, any use of the CPU counts as work.
 			maphash.WriteComparable(&place, w.pid)
-			w.stat.cpu = processDir(w.pid).stat().cpu
-			p.Stirs += uint64(w.stat.cpu / tick)
+			w.stat.CPU = procfs.Process(w.pid).Stat().CPU
+			p.Stirs += uint64(w.stat.CPU / procfs.Tick)
 		case w.spot.Wait != "":
 			add(w.path) // a library may go round a loop while it waits
 		default:
 			add(w.frames)
 		}
-		thread, process := w.dir.read("io"), processDir(w.pid).read("io")
-		p.Stirs += field(w.dir.read("status"), "voluntary_ctxt_switches") + w.stat.faults
-		p.Writes += field(thread, "syscw")
-		p.Bytes += field(thread, "rchar") + field(thread, "wchar") + field(process, "read_bytes") + field(process, "write_bytes")
-		p.CPU += w.stat.cpu
-		p.Running = p.Running || w.stat.state == 'R'
+		thread, process := w.dir.Read("io"), procfs.Process(w.pid).Read("io")
+		p.Stirs += procfs.Field(w.dir.Read("status"), "voluntary_ctxt_switches") + w.stat.Faults
+		p.Writes += procfs.Field(thread, "syscw")
+		p.Bytes += procfs.Field(thread, "rchar") + procfs.Field(thread, "wchar") + procfs.Field(process, "read_bytes") + procfs.Field(process, "write_bytes")
+		p.CPU += w.stat.CPU
+		p.Running = p.Running || w.stat.State == 'R'
 		// A collective that sleeps on a futex wakes only when it is done.
 		p.Polling = p.Polling && (w.spot.Wait == ForData || w.spot.Wait.Outside() && w.call.name != "futex")
 		p.Patient = p.Patient || patient(w.frames)
@@ -59,7 +60,7 @@ func (l *look) sample() Spot {
 		w = helpers[0]
 	}
 	// On CPUs the backward pass both computes and waits, in one call.
-	if w.spot.Wait == ForDevice && w.spot.Name == "backward" && w.stat.state == 'R' {
+	if w.spot.Wait == ForDevice && w.spot.Name == "backward" && w.stat.State == 'R' {
 		w.spot.Wait = ""
 	}
 	return w.spot
@@ -70,15 +71,15 @@ func (l *look) scene() Scene {
 	s := Scene{Spot: w.spot, Path: w.path}
 	if holder, found := l.gilHog(w); found {
 		w, s.Helper, s.HelperIs = holder, holder.spot, "the thread that holds its GIL"
-	} else if len(helpers) > 0 && !w.stat.stopped() {
+	} else if len(helpers) > 0 && !w.stat.Stopped() {
 		if s.HelperIs = "its child process"; helpers[0].pid == w.pid {
 			s.HelperIs = "another of its threads"
 		}
 		w, s.Helper = helpers[0], helpers[0].spot
 	}
-	s.Stopped, s.Unread = w.stat.stopped(), w.unread
-	if !s.Stopped && !w.spot.Wait.Outside() && (!w.python() || w.call.onFile || w.call.name == "open" || w.stat.state == 'D') {
-		s.Kernel = w.dir.describe(w.stat, w.call)
+	s.Stopped, s.Unread = w.stat.Stopped(), w.unread
+	if !s.Stopped && !w.spot.Wait.Outside() && (!w.python() || w.call.onFile || w.call.name == "open" || w.stat.State == 'D') {
+		s.Kernel = describe(w.dir, w.stat, w.call)
 	}
 	return s
 }
@@ -88,7 +89,7 @@ func (l *look) scene() Scene {
 func (l *look) gilHog(main worker) (worker, bool) {
 	const manyTurns = 50 * time.Millisecond
 	before, i := l.otherThreads(main.pid)
-	if i < 0 || main.stat.stopped() {
+	if i < 0 || main.stat.Stopped() {
 		return worker{}, false
 	}
 	time.Sleep(manyTurns)

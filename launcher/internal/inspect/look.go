@@ -7,6 +7,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/gorun/gorun/launcher/internal/procfs"
 	"github.com/gorun/gorun/launcher/internal/pystack"
 )
 
@@ -41,7 +42,7 @@ func (l *look) python(pid, limit int) ([]pystack.Thread, error) {
 		in.python.Close()
 		in = interpreter{}
 	}
-	if exe := processDir(pid).link("exe"); l.afresh || exe != in.exe || time.Since(in.opened) > retryAfter {
+	if exe := procfs.Process(pid).Link("exe"); l.afresh || exe != in.exe || time.Since(in.opened) > retryAfter {
 		l.forgetEnded()
 		in = interpreter{exe: exe, opened: time.Now()}
 		in.python, in.err = pystack.Open(pid)
@@ -71,7 +72,7 @@ func unread(err error) string {
 	case err == nil:
 		return ""
 	case errors.Is(err, fs.ErrPermission):
-		if scope := strings.TrimSpace(procDir("/proc").read("sys/kernel/yama/ptrace_scope")); number(scope) > 1 {
+		if scope := strings.TrimSpace(procfs.Root.Read("sys/kernel/yama/ptrace_scope")); scope > "1" {
 			return "the system forbids reading it: kernel.yama.ptrace_scope is " + scope
 		}
 		return "the system forbids reading it, as it does for a program that is setuid, not dumpable or another user's"

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/gorun/gorun/launcher/internal/procfs"
 	"github.com/gorun/gorun/launcher/internal/pystack"
 )
 
@@ -43,9 +44,9 @@ func (l *look) processes() []Process {
 }
 
 func (l *look) process(pid, limit int) Process {
-	dir := processDir(pid)
+	dir := procfs.Process(pid)
 	stacks, err := l.python(pid, math.MaxInt)
-	p := Process{PIDs: []int{pid}, Name: dir.stat().name, Unread: unread(err)}
+	p := Process{PIDs: []int{pid}, Name: printable(dir.Stat().Name), Unread: unread(err)}
 	tids := threadNumbers(pid)
 	byThread := map[int]pystack.Thread{}
 	var unplaced []Thread
@@ -60,11 +61,11 @@ func (l *look) process(pid, limit int) Process {
 			unplaced = append(unplaced, Thread{Name: p.Name, State: "in an unknown state", HoldsGIL: stack.HoldsGIL, Frames: stack.Frames, Cut: stack.Cut})
 		}
 	}
-	ours := dir.numbers("task")
+	ours := dir.Numbers("task")
 	for _, tid := range ours[:min(len(ours), limit)] {
-		dir, stack := dir.thread(tid), byThread[tid]
-		s := dir.stat()
-		t := Thread{IDs: []int{tid}, Name: s.name, State: dir.describe(s, dir.systemCall()), HoldsGIL: stack.HoldsGIL, Frames: ownFrames(stack.Frames), Cut: stack.Cut}
+		dir, stack := dir.Thread(tid), byThread[tid]
+		s := dir.Stat()
+		t := Thread{IDs: []int{tid}, Name: printable(s.Name), State: describe(dir, s, currentCall(dir)), HoldsGIL: stack.HoldsGIL, Frames: ownFrames(stack.Frames), Cut: stack.Cut}
 		if i := slices.IndexFunc(p.Threads, t.alike); i >= 0 {
 			p.Threads[i].IDs = append(p.Threads[i].IDs, tid)
 		} else {
@@ -88,11 +89,11 @@ func (l *look) usage() (u Usage, cpu time.Duration) {
 	// A rank is in the most telling state that any of its processes is in.
 	order := []string{"", "ended", "sleeping", "running", "blocked", "stopped"}
 	for _, pid := range l.family().tree(l.pid) {
-		s := processDir(pid).stat()
-		cpu += s.cpu + s.reaped
-		u.Memory += s.resident
-		if slices.Index(order, s.stateName()) > slices.Index(order, u.State) {
-			u.State = s.stateName()
+		s := procfs.Process(pid).Stat()
+		cpu += s.CPU + s.Reaped
+		u.Memory += s.Resident
+		if slices.Index(order, stateName(s)) > slices.Index(order, u.State) {
+			u.State = stateName(s)
 		}
 	}
 	return u, cpu

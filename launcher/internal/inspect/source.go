@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/gorun/gorun/launcher/internal/procfs"
 	"github.com/gorun/gorun/launcher/internal/pystack"
 )
 
@@ -59,7 +60,7 @@ type sourceLine struct {
 
 // waitingCall looks at a frame's line, as the process at dir sees the file. A file
 // system that hangs may be why the job does, so a slow answer is not waited for.
-func (s *sources) waitingCall(dir procDir, f pystack.Frame) (name string, wait Wait) {
+func (s *sources) waitingCall(dir procfs.Dir, f pystack.Frame) (name string, wait Wait) {
 	const maxLines, patience = 8192, 500 * time.Millisecond
 	s.mu.Lock()
 	line := s.lines[f]

@@ -5,14 +5,15 @@ import (
 	"math"
 	"slices"
 
+	"github.com/gorun/gorun/launcher/internal/procfs"
 	"github.com/gorun/gorun/launcher/internal/pystack"
 )
 
 // A worker is a thread, with what is needed to tell what it is doing.
 type worker struct {
 	pid, tid int
-	dir      procDir
-	stat     stat
+	dir      procfs.Dir
+	stat     procfs.Stat
 	call     systemCall
 	spot     Spot
 	// frames is the whole stack, and path the part from spot outwards.
@@ -21,11 +22,11 @@ type worker struct {
 }
 
 func (l *look) worker(pid, tid int, frames []pystack.Frame) worker {
-	w := worker{pid: pid, tid: tid, dir: processDir(pid).thread(tid), frames: ownFrames(frames)}
-	w.stat, w.call = w.dir.stat(), w.dir.systemCall()
-	w.spot = Spot{Name: w.stat.name}
+	w := worker{pid: pid, tid: tid, dir: procfs.Process(pid).Thread(tid), frames: ownFrames(frames)}
+	w.stat, w.call = w.dir.Stat(), currentCall(w.dir)
+	w.spot = Spot{Name: printable(w.stat.Name)}
 	if len(frames) > 0 {
-		w.spot, w.path = spot(w.frames, func(f pystack.Frame) (string, Wait) { return l.sources.waitingCall(processDir(pid), f) })
+		w.spot, w.path = spot(w.frames, func(f pystack.Frame) (string, Wait) { return l.sources.waitingCall(procfs.Process(pid), f) })
 	}
 	if w.call.name == "wait" {
 		w.spot.Wait = ForChildren
@@ -66,13 +67,13 @@ func (l *look) otherThreads(pid int) (others []worker, holder int) {
 // threadNumbers maps the numbers by which a process knows its threads to ours.
 // They differ if it is in a container.
 func threadNumbers(pid int) map[int]int {
-	dir, tids := processDir(pid), map[int]int{}
-	inner := int(field(dir.read("status"), "NSpid"))
-	for _, tid := range dir.numbers("task") {
+	dir, tids := procfs.Process(pid), map[int]int{}
+	inner := int(procfs.Field(dir.Read("status"), "NSpid"))
+	for _, tid := range dir.Numbers("task") {
 		if inner == pid || inner == 0 {
 			tids[tid] = tid
 		} else {
-			tids[int(field(dir.thread(tid).read("status"), "NSpid"))] = tid
+			tids[int(procfs.Field(dir.Thread(tid).Read("status"), "NSpid"))] = tid
 		}
 	}
 	return tids
@@ -82,7 +83,7 @@ func (w worker) python() bool { return len(w.frames) > 0 }
 
 // idle reports whether a thread only waits for others of its own rank.
 func (w worker) idle() bool {
-	return w.stat.ended() || w.spot.Wait != "" && !w.spot.Wait.Outside() && !w.stat.stopped()
+	return w.stat.Ended() || w.spot.Wait != "" && !w.spot.Wait.Outside() && !w.stat.Stopped()
 }
 
 // workers finds the threads that do the rank's work. That is the main thread of
@@ -90,7 +91,7 @@ func (w worker) idle() bool {
 // own, the busy ones are its helpers, with the likeliest to hold it up first.
 func (l *look) workers() (main worker, helpers []worker) {
 	main = l.mainThread(l.pid)
-	if !main.python() && main.stat.state != 'R' && !main.stat.stopped() {
+	if !main.python() && main.stat.State != 'R' && !main.stat.Stopped() {
 		main = l.programBehind(main)
 	}
 	switch main.spot.Wait {
@@ -141,7 +142,7 @@ func (l *look) programBehind(wrapper worker) worker {
 // innocence is lowest for the helper that is likeliest to hold its rank up.
 func (w worker) innocence() int {
 	switch {
-	case w.stat.stopped():
+	case w.stat.Stopped():
 		return 0
 	case w.spot.Wait.Outside():
 		return 2
