@@ -37,7 +37,7 @@ func (c client) ask(ctx context.Context, r record.Record, q request, hear func(r
 	var dialErr error
 	var runs, known bool
 	if !r.Over() {
-		conn, err := r.Key.Knock(ctx)
+		conn, err := r.Key.Dial(ctx)
 		if err == nil {
 			return c.exchange(r, conn, q, hear)
 		}
@@ -70,7 +70,7 @@ func launcherRuns(r record.Record, dialErr error) (runs, known bool) {
 	if r.Process.Space != "" {
 		return r.Process.Runs()
 	}
-	return false, r.Key.Here() && errors.Is(dialErr, transport.ErrShut) && !lineage.Exists(r.PID)
+	return false, r.Key.Here() && errors.Is(dialErr, transport.ErrNoListener) && !lineage.Exists(r.PID)
 }
 
 func (c client) askByLogin(ctx context.Context, r record.Record, q request, hear func(reply) error, dialErr error) (reply, error) {

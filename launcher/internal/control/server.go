@@ -116,7 +116,7 @@ func (s *Server) keepIfPossible() {
 }
 
 // open writes the record last, so that whoever finds it can connect.
-func (s *Server) open() (*transport.Door, error) {
+func (s *Server) open() (*transport.ControlListener, error) {
 	store, err := record.Locate(s.Environ)
 	if err != nil {
 		return nil, err
@@ -134,9 +134,9 @@ func (s *Server) open() (*transport.Door, error) {
 	} else {
 		r.Origin = lineage.Here(s.Environ)
 	}
-	var listener *transport.Door
+	var listener *transport.ControlListener
 	if err == nil {
-		listener, err = transport.OpenDoor(s.Wide(), s.serve)
+		listener, err = transport.ListenControl(s.Wide(), s.serve)
 	}
 	if err != nil {
 		store.Remove(r.Job)
@@ -162,7 +162,7 @@ func (s *Server) open() (*transport.Door, error) {
 
 // keep is the only writer of the record after open. The port stays open until the
 // record is final.
-func (s *Server) keep(listener *transport.Door) {
+func (s *Server) keep(listener *transport.ControlListener) {
 	defer close(s.filed)
 	defer listener.Close()
 	store := s.Record().Store

@@ -8,21 +8,21 @@ import (
 	"testing"
 )
 
-func TestADoorOpensOnlyToItsKey(t *testing.T) {
+func TestAControlListenerServesOnlyItsKey(t *testing.T) {
 	var served atomic.Int32
-	door, err := OpenDoor(false, func(conn net.Conn) {
+	listener, err := ListenControl(false, func(conn net.Conn) {
 		served.Add(1)
 		_, _ = io.WriteString(conn, "welcome")
 	})
 	if err != nil {
 		t.Fatal(err)
 	}
-	wrong := door.Key
+	wrong := listener.Key
 	wrong.Secret = "another job's"
-	if _, err := wrong.Knock(t.Context()); !errors.Is(err, ErrShut) {
+	if _, err := wrong.Dial(t.Context()); !errors.Is(err, ErrNoListener) {
 		t.Errorf("with another key: %v", err)
 	}
-	conn, err := door.Key.Knock(t.Context())
+	conn, err := listener.Key.Dial(t.Context())
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -30,8 +30,8 @@ func TestADoorOpensOnlyToItsKey(t *testing.T) {
 	if said, _ := io.ReadAll(conn); string(said) != "welcome" || served.Load() != 1 {
 		t.Errorf("heard %q, and %d callers were served", said, served.Load())
 	}
-	door.Close()
-	if _, err := door.Key.Knock(t.Context()); !errors.Is(err, ErrShut) {
+	listener.Close()
+	if _, err := listener.Key.Dial(t.Context()); !errors.Is(err, ErrNoListener) {
 		t.Errorf("after Close: %v", err)
 	}
 }

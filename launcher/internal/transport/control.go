@@ -21,54 +21,55 @@ import (
 // handshakeWait bounds a connection and its handshake, at both ends.
 const handshakeWait = 5 * time.Second
 
-// ErrShut matches the error of Knock if the door's machine says that it has gone.
-var ErrShut = errors.New("nothing listens there any more")
+// ErrNoListener matches the error of Dial if the listener's machine says that it has gone.
+var ErrNoListener = errors.New("nothing listens there any more")
 
-// A Key is all that is needed to come in by a Door. It is as secret as a password.
+// A Key is all that is needed to connect to a ControlListener. It is as secret as a password.
 type Key struct {
 	Secret string `json:"secret"`
 	Host   string `json:"host"`
 	Port   int    `json:"port"`
-	// Addresses is empty for a door on loopback.
+	// Addresses is empty for a listener on loopback.
 	Addresses []string `json:"addresses,omitempty"`
 }
 
-// A Door is a port at which the holders of its Key reach a running launcher.
-type Door struct {
+// A ControlListener is a port at which the holders of its Key reach a running launcher.
+type ControlListener struct {
 	Key      Key
 	listener net.Listener
 }
 
-// OpenDoor listens on loopback or, if wide, on every address. It calls serve on a
+// ListenControl listens on loopback or, if wide, on every address. It calls serve on a
 // goroutine of its own for each caller who has the key, and then hangs up.
-func OpenDoor(wide bool, serve func(net.Conn)) (*Door, error) {
+func ListenControl(wide bool, serve func(net.Conn)) (*ControlListener, error) {
 	host, err := os.Hostname()
 	if err != nil {
 		return nil, err
 	}
-	d, address := &Door{Key: Key{Secret: rand.Text(), Host: host}}, "127.0.0.1:0"
+	l, address := &ControlListener{Key: Key{Secret: rand.Text(), Host: host}}, "127.0.0.1:0"
 	if wide {
 		address = ":0"
 		for _, addr := range ownAddresses() {
 			if addr.IsGlobalUnicast() {
-				d.Key.Addresses = append(d.Key.Addresses, addr.String())
+				l.Key.Addresses = append(l.Key.Addresses, addr.String())
 			}
 		}
 	}
-	if d.listener, err = net.Listen("tcp", address); err != nil {
+	l.listener, err = net.Listen("tcp", address)
+	if err != nil {
 		return nil, err
 	}
-	d.Key.Port = d.listener.Addr().(*net.TCPAddr).Port
-	go admit.Serve(d.listener, admit.Few, d.handler(serve))
-	return d, nil
+	l.Key.Port = l.listener.Addr().(*net.TCPAddr).Port
+	go admit.Serve(l.listener, admit.Few, l.handler(serve))
+	return l, nil
 }
 
-// Close shuts the port. Those who are in stay.
-func (d *Door) Close() { _ = d.listener.Close() }
+// Close stops listening. Callers that have proved themselves stay connected.
+func (l *ControlListener) Close() { _ = l.listener.Close() }
 
-func (d *Door) handler(serve func(net.Conn)) admit.Handler {
+func (l *ControlListener) handler(serve func(net.Conn)) admit.Handler {
 	// Most jobs never have a caller, and need not pay for a certificate.
-	configure := sync.OnceValues(func() (*tls.Config, error) { return admit.MutualTLS(d.Key.Secret) })
+	configure := sync.OnceValues(func() (*tls.Config, error) { return admit.MutualTLS(l.Key.Secret) })
 	return func(raw net.Conn, proven func() bool) {
 		defer func() { _ = raw.Close() }()
 		config, err := configure()
@@ -84,15 +85,15 @@ func (d *Door) handler(serve func(net.Conn)) admit.Handler {
 	}
 }
 
-// Here reports whether the door is on this machine.
+// Here reports whether the listener is on this machine.
 func (k Key) Here() bool {
 	host, _ := os.Hostname()
 	return host == k.Host
 }
 
-// Knock tries all of the door's addresses at once, and returns the first connection
+// Dial tries all of the listener's addresses at once, and returns the first connection
 // that proves to lead to it.
-func (k Key) Knock(ctx context.Context) (net.Conn, error) {
+func (k Key) Dial(ctx context.Context) (net.Conn, error) {
 	names := []string{"127.0.0.1"}
 	if !k.Here() {
 		if k.Addresses == nil {
@@ -131,7 +132,7 @@ func (k Key) Knock(ctx context.Context) (net.Conn, error) {
 	// Only the first name is sure to be that machine: an address may be another's too.
 	_, otherProgram := errors.AsType[tls.RecordHeaderError](errs[0])
 	if otherProgram || errors.Is(errs[0], admit.ErrOtherJob) || errors.Is(errs[0], syscall.ECONNREFUSED) {
-		return nil, fmt.Errorf("port %d: %w", k.Port, ErrShut)
+		return nil, fmt.Errorf("port %d: %w", k.Port, ErrNoListener)
 	}
 	return nil, fmt.Errorf("port %d: %w", k.Port, netCause(errs[0]))
 }
