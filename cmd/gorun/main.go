@@ -67,6 +67,7 @@ func (r *request) run(ctx context.Context, console launcher.Console) int {
 	signal.Reset(syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 	console.Log.Error().Msg(err.Error())
 	if !r.dryRun && !r.doctor && !r.checkBuild && r.document == "" {
+		launcher.RecordRefusal(r.options, r.detach || r.coordinator != "", status, err)
 		if err := launcher.ReportRefusal(r.options, status, err); err != nil {
 			console.Log.Warn().Msg(err.Error())
 		}
