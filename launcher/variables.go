@@ -9,6 +9,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/lookup"
 	"github.com/gorun/gorun/launcher/internal/site"
 	"github.com/gorun/gorun/mpidetect"
+	"github.com/gorun/gorun/mpidetect/cmdline"
 )
 
 // planVariables decides which of the launcher's variables the ranks get.
@@ -57,7 +58,7 @@ func (p *Plan) getenv(name string) string { return lookup.Value(p.system.Environ
 func (p *Plan) planPython() {
 	r := &p.spec.Recipe
 	find := p.system.find
-	if len(r.Command) > 0 && lookup.IsPython(r.Command[0]) {
+	if len(r.Command) > 0 && cmdline.IsPython(r.Command[0]) {
 		r.Python, r.PythonPath = r.Command[0], find(r.Command[0])
 	} else if python := p.program.Python; python != "" && find(filepath.Base(python)) == python {
 		r.Python, r.PythonPath = filepath.Base(python), python

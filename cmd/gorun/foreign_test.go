@@ -17,7 +17,7 @@ func TestAnotherLaunchersFlagGetsGorunsWay(t *testing.T) {
 		"--master_addr a":        "-x MASTER_ADDR=a",
 		"--master-port=1234":     "-x MASTER_PORT=1234",
 		"--rdzv_endpoint a:1":    "link gorun to the name torchrun",
-		"--wd 'my runs'":         "write --wdir 'my runs'",
+		"--chdir 'my runs'":      "write --wdir 'my runs'",
 		"--rankfile 'a b'":       `write --mpi-args "--rankfile 'a b'"`,
 		"--venv_script 'my env'": `write --setup "source 'my env'"`,
 		"-t 30":                  "--timeout",

@@ -149,6 +149,12 @@ func (s *Script) assignments(assigns []*syntax.Assign) (entries []string) {
 
 // expand runs an expansion, in which whatever is unknown stands for nothing.
 func (s *Script) expand(run func(*expand.Config) ([]string, error)) (fields []string, complete bool) {
+	// Package expand panics at syntax that it does not implement, and a guess must not end gorun.
+	defer func() {
+		if recover() != nil {
+			fields, complete = nil, false
+		}
+	}()
 	complete = true
 	config := &expand.Config{Env: variables{s}, NoUnset: true}
 	config.ProcSubst = func(*syntax.ProcSubst) (string, error) { return "/dev/fd/63", nil }

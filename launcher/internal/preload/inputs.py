@@ -52,18 +52,18 @@ class Inputs:
 
     def __init__(self) -> None:
         self.recording = False
-        self.files: "dict[str, tuple[int, ...]]" = {}
-        self.listings: "dict[str, set[str]]" = {}
+        self.files: dict[str, tuple[int, ...]] = {}
+        self.listings: dict[str, set[str]] = {}
         # Each directory that was searched has its entries by module name, and the names sought.
-        self.searched: "dict[str, tuple[dict[str, set[str]], set[str]]]" = {}
-        self.variables: "set[bytes]" = set()
+        self.searched: dict[str, tuple[dict[str, set[str]], set[str]]] = {}
+        self.variables: set[bytes] = set()
         self.all_variables = False
         # This says why the imports cannot be used in any case.
         self.why = ""
 
     def record(self, modules: "list[str]") -> None:
         """Import the modules."""
-        if sys.version_info < (3, 8):
+        if not hasattr(sys, "addaudithook"):
             self.why = "Python before 3.8 cannot tell what an import reads"
             return
         environ = type(os.environ)
@@ -144,7 +144,7 @@ class Inputs:
             entries, sought = self.searched[directory]
             sought.add(name)
             for entry in entries.get(name, ()):
-                self.note_file(os.path.join(directory, entry, "__init__.py") if entry == name else os.path.join(directory, entry))
+                self.note_file(os.path.join(directory, f"{entry}/__init__.py" if entry == name else entry))
 
     def outdated(self, changed_variables: "list[bytes]") -> str:
         """Say why a new Python's imports might differ, if they might."""
@@ -169,7 +169,7 @@ class Inputs:
 
 def entries_by_module(directory: str) -> "dict[str, set[str]]":
     """Group the entries that could be modules. Those that install a package go under ""."""
-    entries: "dict[str, set[str]]" = {}
+    entries: dict[str, set[str]] = {}
     for entry in listing(directory):
         if entry.endswith((".dist-info", ".egg-link")) or entry.endswith(".pth") and directory.endswith("-packages"):
             entries.setdefault("", set()).add(entry)

@@ -8,6 +8,7 @@ then NAME=value or NAME for each variable to set or to remove.
 Only modules that a script's own files cannot shadow are imported for this.
 """
 
+import _ast
 import os
 import select
 import sys
@@ -41,25 +42,29 @@ def read_program(kind: str, target: str) -> "str | bytes":
     return ""
 
 
-def prepares_imports(source: "str | bytes", modules: "list[str]") -> bool:
-    """Report whether a program changes its variables, directory or sys.path before it imports these."""
-    import _ast
+def walk(node: object) -> "list[object]":
+    """List a syntax tree in the order of its source."""
+    fields = [getattr(node, field, None) for field in getattr(node, "_fields", ())]
+    return [node, *(inner for child in (node if isinstance(node, list) else fields) for inner in walk(child))]
 
-    def walk(node: object) -> "list[object]":
-        children = node if isinstance(node, list) else [getattr(node, field, None) for field in getattr(node, "_fields", ())]
-        return [node, *(inner for child in children for inner in walk(child))]
+
+def prepares(node: object) -> bool:
+    """Report whether a piece of syntax changes os.environ, sys.path or the directory."""
 
     def name(node: object) -> object:
         return getattr(node, "attr", None) or getattr(node, "id", None)
 
-    def prepares(node: object) -> bool:
-        if isinstance(node, _ast.Call):
-            changes = name(node.func) in ("setdefault", "update", "pop", "insert", "append", "extend")
-            return name(node.func) in ("chdir", "putenv", "load_dotenv") or changes and name(getattr(node.func, "value", None)) in ("environ", "path")
-        if isinstance(node, _ast.Subscript) and not isinstance(node.ctx, _ast.Load):
-            return name(node.value) in ("environ", "path")
-        return isinstance(node, _ast.Attribute) and not isinstance(node.ctx, _ast.Load) and (name(node.value), node.attr) == ("sys", "path")
+    owner = name(getattr(node, "value", None))
+    if name(node) in ("chdir", "putenv", "load_dotenv"):
+        return True
+    if name(node) in ("setdefault", "update", "pop", "insert", "append", "extend"):
+        return owner in ("environ", "path")
+    assigned = isinstance(getattr(node, "ctx", None), (_ast.Store, _ast.Del))
+    return assigned and (owner, name(node)) in [("environ", None), ("path", None), ("sys", "path")]
 
+
+def prepares_imports(source: "str | bytes", modules: "list[str]") -> bool:
+    """Report whether a program does any of that before it imports these modules."""
     try:
         nodes = walk(compile(source, "<program>", "exec", _ast.PyCF_ONLY_AST))
     except (SyntaxError, ValueError, RecursionError):
