@@ -39,10 +39,15 @@ func main() {
 		os.Exit(runJobCommand(context.Background(), os.Args[2:], os.Environ(), console))
 	}
 	r := newRequest(os.Environ())
-	r.parse(copyArgs())
+	args := copyArgs()
+	r.parse(args)
 	blankSecrets(r.secrets)
 	console.Log = launcher.NewLog(os.Stderr, r.verbose)
-	os.Exit(r.run(context.Background(), console))
+	run := func() int { return r.run(context.Background(), console) }
+	if r.document != "" || r.checkBuild { // these describe the node of each task that srun starts
+		os.Exit(run())
+	}
+	os.Exit(launcher.RunOnce(args, r.options, console, run))
 }
 
 // runAsTorchrun serves a link of that name, and returns the exit status.
