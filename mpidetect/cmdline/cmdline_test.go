@@ -67,7 +67,7 @@ func TestCommands(t *testing.T) {
 	for text, want := range map[string]string{
 		"a 1 \\\r\n 2 >log 2>&1 | b 'c; d' # e":         "a,1,2 b,c; d",
 		": '\nhidden\n'\ncat <<E\nhidden\nE\n":          ":,\nhidden\n cat",
-		"a ${B:?} $((1/0))":              "a?",
+		"a ${B:?} $((1/0))":                             "a?",
 		"exec >log; exec a; b":                          "a",
 		"if a; then exit; fi; f() { b; }; exit; c":      "a exit b exit",
 		`export A="1 2"; A+=3; B=4 a $A "$A" ${B:-5} ~`: "a,1,23,1 23,5,/h",
