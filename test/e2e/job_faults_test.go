@@ -86,17 +86,21 @@ func TestDetachWhereLogindKillsAtLogout(t *testing.T) {
 	b.Run("tail", "-n1", "scopes").WantStdout("--user --scope", "_launcher")
 }
 
-func TestAFrozenStateDirectoryStopsNeitherSyncNorTorchrun(t *testing.T) {
-	c := newCluster(t)
-	// A FUSE file system whose server never speaks hangs as NFS does.
+// mountFrozen mounts a FUSE file system whose server never speaks. It hangs as NFS does.
+func mountFrozen(t *testing.T, h *cluster.Host, dir string) {
 	fuse, err := os.OpenFile("/dev/fuse", os.O_RDWR, 0)
 	if err != nil {
 		t.Skipf("no frozen file system without FUSE: %v", err)
 	}
-	defer func() { _ = fuse.Close() }()
-	c.Head.Root("mkdir /run/frozen")
-	c.Head.Start(cluster.Cmd{User: "root", Stdin: fuse, Args: []string{"mount", "--internal-only", "--no-canonicalize", "-t", "fuse",
-		"-o", "fd=0,rootmode=40000,user_id=0,group_id=0,allow_other", "frozen", "/run/frozen"}}).Wait().Want(0)
+	t.Cleanup(func() { _ = fuse.Close() })
+	h.Root(`mkdir "$1"`, dir)
+	h.Start(cluster.Cmd{User: "root", Stdin: fuse, Args: []string{"mount", "--internal-only", "--no-canonicalize", "-t", "fuse",
+		"-o", "fd=0,rootmode=40000,user_id=0,group_id=0,allow_other", "frozen", dir}}).Wait().Want(0)
+}
+
+func TestAFrozenStateDirectoryStopsNeitherSyncNorTorchrun(t *testing.T) {
+	c := newCluster(t)
+	mountFrozen(t, c.Head, "/run/frozen")
 	c.Head.Sh(`mkdir project && touch project/train.py && ln -s "$1" torchrun`, cluster.GorunPath)
 	for _, command := range []string{
 		"gorun --sync -H a",

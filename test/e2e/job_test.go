@@ -3,7 +3,6 @@ package e2e
 import (
 	"encoding/json"
 	"fmt"
-	"os"
 	"strings"
 	"syscall"
 	"testing"
@@ -168,15 +167,7 @@ func TestABadHomeStopsNoForegroundJob(t *testing.T) {
 	}
 	wantEqual(t, "a refused job ran", c.Head.Exists("ran"), false)
 
-	// A FUSE file system whose server never speaks hangs as NFS does.
-	fuse, err := os.OpenFile("/dev/fuse", os.O_RDWR, 0)
-	if err != nil {
-		t.Skipf("no hung home without FUSE: %v", err)
-	}
-	defer func() { _ = fuse.Close() }()
-	c.Head.Sh("mkdir hung")
-	c.Head.Start(cluster.Cmd{User: "root", Stdin: fuse, Args: []string{"mount", "--internal-only", "--no-canonicalize", "-t", "fuse",
-		"-o", "fd=0,rootmode=40000,user_id=0,group_id=0,allow_other", "hung", cluster.Home + "/hung"}}).Wait().Want(0)
+	mountFrozen(t, c.Head, cluster.Home+"/hung")
 	c.Head.Start(cluster.Cmd{Env: []string{"XDG_STATE_HOME=" + cluster.Home + "/hung"}, Args: []string{"gorun", "echo", "hi"}}).Wait().Want(0).WantStdout("hi")
 }
 

@@ -126,6 +126,9 @@ func (s *Server) signal(ctx context.Context, name string) error {
 // warnings, such as that it keeps its old files.
 func (s *Server) restart(ctx context.Context, send func(reply) error) error {
 	s.awaitStart(ctx)
+	if ctx.Err() != nil { // The job has ended, or the client has gone and no longer wants this.
+		return errors.New("it has ended")
+	}
 	before := s.Record()
 	var heard []string
 	s.change(func() { s.listeners[&heard] = true })
