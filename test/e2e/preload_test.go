@@ -12,7 +12,7 @@ const heavy = `import os
 with open("imports", "a") as log:
     print(os.getpid(), file=log)
 os.environ["SET_BY_IMPORT"] = "yes"
-WARM = "MASTER_PORT" not in os.environ
+WARM = b"gorun --preload" in open("/proc/self/cmdline", "rb").read()
 print("imported")
 `
 
