@@ -51,6 +51,10 @@ func (f *fixed) exited(k *rank, fact *outcome.Fact) {
 		f.run.noteOf(k.record, *fact)
 	}
 	a.over = len(a.live) == 0
+	// Whoever stops a rank should have said why by now. Silence must not pass for success.
+	if k.record.State == outcome.Stopped && !a.stopped && f.run.blame() == nil {
+		f.lost(k.record.Host, outcome.Fact{At: f.run.now, What: outcome.Loss{Host: k.record.Host, Why: fmt.Sprintf("stopped rank %d unasked", k.record.Rank)}})
+	}
 }
 
 func (f *fixed) lost(host string, fact outcome.Fact) {
@@ -96,7 +100,8 @@ func (f *fixed) replace(lost []string) (c change) {
 	}
 	for _, r := range a.record.Ranks {
 		if r.State == outcome.Running {
-			f.roster.broken[r.Host] = "a rank there outlived KILL"
+			const why = "a rank there outlived KILL"
+			f.roster.broken[r.Host], f.roster.stuck[r.Host] = why, why
 		}
 	}
 	if f.run.config.MaxRestarts > 0 {
@@ -105,6 +110,7 @@ func (f *fixed) replace(lost []string) (c change) {
 	before := names(f.lineup)
 	f.lineup, f.out = f.roster.choose(lost)
 	c.replaced = len(lost) > 0 && f.avoids(lost)
+	c.blocked = slices.ContainsFunc(f.lineup, func(h hostfile.Host) bool { return f.roster.stuck[h.Name] != "" })
 	// Each free try leaves out one more host than the last, so they come to an end.
 	c.free = c.replaced && a.record.Ending.Kind == outcome.NotStarted && !slices.ContainsFunc(f.lineup, func(h hostfile.Host) bool { return f.roster.down[h.Name] != "" }) &&
 		(a.unhealthy || !slices.ContainsFunc(lost, func(host string) bool { return !slices.Contains(f.newcomers, host) }))

@@ -24,6 +24,9 @@ type roster struct {
 	// down hosts did not answer, or failed a check, and count again once they pass
 	// one. Broken hosts have broken the job. Both maps say why.
 	down, broken map[string]string
+	// stuck are the broken hosts where a rank has outlived KILL. They get no other chance
+	// until they are repaired, as that rank would run beside the new ones.
+	stuck map[string]string
 	// ready hosts have passed their last check. Repairing ones are broken, and have
 	// since failed one, as a host does that is taken down for repair.
 	ready, repairing map[string]bool
@@ -33,7 +36,7 @@ type roster struct {
 
 func newRoster(c Config) *roster {
 	r := &roster{hosts: c.Hosts, numProc: c.NumProc, least: cmp.Or(c.ShrinkTo, c.NumProc), down: map[string]string{}, broken: map[string]string{},
-		ready: map[string]bool{}, repairing: map[string]bool{}, seated: map[string]bool{}}
+		stuck: map[string]string{}, ready: map[string]bool{}, repairing: map[string]bool{}, seated: map[string]bool{}}
 	r.seats, _ = fill(c.Hosts, c.NumProc)
 	return r
 }
@@ -114,6 +117,7 @@ func (r *roster) choose(justLost []string) (lineup []hostfile.Host, out map[stri
 		lost[host] = r.down[host]
 	}
 	for _, out := range []map[string]string{both(r.down, r.broken), both(r.down, nil), both(lost, r.broken), lost} {
+		out = both(out, r.stuck)
 		if lineup := r.lineUp(out); size(lineup) >= r.least {
 			return lineup, out
 		}
@@ -148,6 +152,7 @@ func (r *roster) checked(host, why string) {
 	}
 	if r.repairing[host] {
 		delete(r.broken, host)
+		delete(r.stuck, host)
 	}
 	delete(r.down, host)
 	delete(r.repairing, host)

@@ -109,6 +109,8 @@ type change struct {
 	// replaced says that it does without all the hosts that were lost, and free that
 	// trying it is no restart, as only a spare or a health check has failed.
 	replaced, free bool
+	// blocked says that it would need a host where a rank has outlived KILL.
+	blocked bool
 	// text reads on from "restart 1 of 3".
 	text string
 }

@@ -77,6 +77,9 @@ func (r *Run) schedulersSignal() syscall.Signal {
 	return outcome.SchedulersSignal(r.attempt.facts, r.attempt.record.Ranks)
 }
 
+// toldToEnd holds even where an earlier failure gets the blame.
+func (r *Run) toldToEnd() bool { return r.calledOff || r.schedulersSignal() != 0 }
+
 // killWhenDue sends a KILL that was withheld, unless it is the scheduler's to send. What
 // the ranks have left behind is spared only after a TERM, as a scheduler follows no other
 // signal with a KILL.

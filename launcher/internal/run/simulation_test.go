@@ -3,6 +3,7 @@ package run
 import (
 	"flag"
 	"fmt"
+	"iter"
 	"maps"
 	"slices"
 	"strings"
@@ -15,7 +16,8 @@ import (
 )
 
 // The simulation plants a cause in each attempt of a job, lets its effects reach the
-// real Run in a random order, and checks the verdicts and the world's promises.
+// real Run in a random order, and checks the verdicts and the world's promises. Half of
+// the schedules have no such plot; see chaos_test.go.
 
 var (
 	schedules = flag.Uint64("schedules", 3000, "how many schedules the simulation plays")
@@ -87,7 +89,7 @@ func (w *world) loseHost(host string, cut bool) {
 		p.alive = false
 	}
 	if w.unreachable[host] = true; cut {
-		w.silent[host] = true
+		w.silent[host], w.arrivals[host] = true, w.now.Add(w.config.HostTimeout) // Clear waits for the news.
 		w.after(w.config.HostTimeout, func() { w.tell(gone) })
 	} else {
 		w.send(host, gone)
@@ -215,7 +217,36 @@ var final = map[string]plot{
 		if w.oneIn(2) {
 			w.after(w.upTo(300*time.Millisecond), func() { w.tell(Signalled{syscall.SIGTERM}) })
 		}
+		w.after(killWait, func() {
+			for _, p := range ranks {
+				w.exit(p, 137)
+			}
+		})
 		return verdict(outcome.Interrupted, 143, "")
+	},
+	"a preemption, with a save that outlasts the grace": func(w *world, ranks []*process) string {
+		for _, p := range ranks {
+			p.saves = killWait / 2
+			w.after(p.saves-1, func() {
+				if p.alive != w.config.Signals.SchedulerKills {
+					w.fault("rank %d was killed by the wrong party", p.Slot.Rank)
+				}
+			})
+		}
+		for _, p := range ranks {
+			if p.Slot.LocalRank == 0 {
+				w.signalAgent(p.Slot.Host, syscall.SIGTERM)
+			}
+		}
+		return verdict(outcome.Interrupted, 143, "")
+	},
+	"a requeue": func(w *world, _ []*process) string {
+		warning := Warning{Signal: syscall.SIGUSR1, Lead: 10 * time.Second, End: w.now.Add(11 * time.Second), Requeues: w.IntN(2), MaxRequeues: 1}
+		w.config.Warning, w.run.config.Warning = warning, warning
+		if warning.Requeues > 0 {
+			return verdict(outcome.TimedOut, 124, "")
+		}
+		return verdict(outcome.ForRequeue, 75, "")
 	},
 	"a time-out": func(w *world, _ []*process) string {
 		w.run.config.Timeout = w.now.Sub(epoch) + w.upTo(time.Second)
@@ -228,10 +259,14 @@ var final = map[string]plot{
 	},
 }
 
-// choose keeps to the order of the names, as a map's own would undo the seed.
+// nameFrom keeps to the order of the names, as a map's own would undo the seed.
+func (w *world) nameFrom(names iter.Seq[string]) string {
+	sorted := slices.Sorted(names)
+	return sorted[w.IntN(len(sorted))]
+}
+
 func (w *world) choose(plots map[string]plot) (string, plot) {
-	names := slices.Sorted(maps.Keys(plots))
-	name := names[w.IntN(len(names))]
+	name := w.nameFrom(maps.Keys(plots))
 	return name, plots[name]
 }
 
@@ -268,7 +303,7 @@ func (w *world) castFixed() (due *[]string) {
 // changes no verdict but a success, which has lost its output.
 func (w *world) outwaitReader(due *string) {
 	succeeded := strings.HasPrefix(*due, string(outcome.Succeeded))
-	timeout := w.oneIn(2)
+	timeout := w.oneIn(2) || w.config.Warning.MaxRequeues > 0 // A TERM would call the requeue off.
 	if succeeded && timeout {
 		*due = verdict(outcome.TimedOut, 124, "")
 	} else if succeeded {
@@ -304,6 +339,7 @@ func (w *world) castElastic() (due *[]string) {
 					if fatal {
 						w.exit(other, 1, brokenLink)
 					} else if other.alive && other.termed.IsZero() {
+						other.ready = true
 						w.send(other.Slot.Host, WorkerReady{gloo.WorkerOf(other.Slot)})
 					}
 				})
@@ -321,12 +357,16 @@ func (w *world) castElastic() (due *[]string) {
 func simulate(seed uint64) *world {
 	w := newWorld(seed)
 	cast := w.castFixed
-	switch w.IntN(8) {
-	case 0:
+	chaotic := w.oneIn(2)
+	if chaotic {
+		cast = w.castChaos
+	}
+	switch kind := w.IntN(8); {
+	case kind == 0 && !chaotic:
 		cast = w.castElastic
-	case 1:
+	case kind == 1 && !chaotic:
 		w.readerBack = epoch.Add(never)
-	case 2, 3:
+	case kind == 2, kind == 3:
 		w.readerBack = epoch.Add(w.upTo(time.Minute))
 	}
 	due := cast()
@@ -340,7 +380,7 @@ func simulate(seed uint64) *world {
 	for _, a := range w.verdicts {
 		got = append(got, verdictOf(a))
 	}
-	if !slices.Equal(got, *due) {
+	if due != nil && !slices.Equal(got, *due) {
 		w.fault("the verdicts are %q, want %q", got, *due)
 	}
 	return w
@@ -350,7 +390,11 @@ func TestSimulation(t *testing.T) {
 	for seed := *firstSeed; seed < *firstSeed+*schedules; seed++ {
 		if w := simulate(seed); w.faults != nil {
 			for _, e := range w.history {
-				t.Logf("%8.3f %T%+v", e.at.Sub(epoch).Seconds(), e.what, e.what)
+				what := e.what
+				if in, ok := what.(input); ok {
+					what = in.Input
+				}
+				t.Logf("%8.3f %T%+v", e.at.Sub(epoch).Seconds(), what, what)
 			}
 			t.Fatalf("with -seed %d: %s", seed, strings.Join(w.faults, "; "))
 		}

@@ -111,7 +111,8 @@ func (r *Run) cleared(in Cleared) {
 	ending, number := a.record.Ending, a.record.Number
 	next := r.policy.replace(a.lost)
 	switch {
-	case !r.stopAsked.IsZero() || r.consoleFailed || a.record.Warned != 0 || a.stuck && !next.replaced:
+	case r.toldToEnd() || !r.stopAsked.IsZero() || r.consoleFailed || a.record.Warned != 0:
+	case a.stuck && !next.replaced || next.blocked:
 	case r.pastLimit() && !a.restart:
 		if r.restarts < r.config.MaxRestarts && worthRetrying(ending, next.replaced) {
 			r.say(zerolog.WarnLevel, "not restarting, as the job has had %s, which the scheduler sends at its time limit", proctree.SignalName(r.config.Signals.AtLimit))

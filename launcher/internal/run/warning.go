@@ -78,7 +78,7 @@ func (r *Run) judgeRequeue() {
 	}
 	ending := outcome.Ending{Kind: outcome.TimedOut, Status: timedOut}
 	switch {
-	case r.calledOff || r.schedulersSignal() != 0:
+	case r.toldToEnd():
 		ending.Message = "not requeueing the job, as it was told to stop: " + how
 	case w.Requeues >= w.MaxRequeues:
 		ending.Message = fmt.Sprintf("not requeueing the job, as it has had its %d requeues (--max-requeues): %s", w.MaxRequeues, how)

@@ -1,6 +1,7 @@
 package run
 
 import (
+	"cmp"
 	"container/heap"
 	"fmt"
 	"math/rand/v2"
@@ -11,6 +12,7 @@ import (
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/event"
 	"github.com/gorun/gorun/launcher/internal/outcome"
+	"github.com/gorun/gorun/launcher/internal/proctree"
 )
 
 // A world stands for all that is around a Run: hosts, ranks, a tool, a reader and a
@@ -52,6 +54,23 @@ type world struct {
 	// hurried says that the user has sent a second INT.
 	hurried bool
 
+	// chaotic says that there is no plot. Ranks then finish by themselves, after work.
+	chaotic bool
+	work    time.Duration
+	// sick hosts fail the health check, and used ones have been asked to take ranks.
+	sick, used map[string]bool
+	// discovering is set while the discovery script runs.
+	discovering bool
+	// round has the ranks of the attempt, or of an elastic job's latest round.
+	round []*process
+	// warned says that the ranks have had the warning, toldToEnd that the job was asked to
+	// end, and spoilt that it was overruled or could not write its output.
+	warned, toldToEnd, spoilt bool
+	// signalled has the hosts whose agents the run knows to have had a signal.
+	signalled map[string]bool
+	// announced has the IDs of the ranks whose start has been published.
+	announced map[int]bool
+
 	verdicts []*outcome.Attempt
 	faults   []string
 	history  []entry
@@ -61,6 +80,9 @@ type entry struct {
 	at   time.Time
 	what any
 }
+
+// input is how an Input is kept in the history.
+type input struct{ Input }
 
 // A process is a rank.
 type process struct {
@@ -74,7 +96,15 @@ type process struct {
 	// hangs says that it prints nothing, and dropped that its host was let go.
 	hangs, dropped bool
 	stderr         []string
+	// told is when gorun first told it to stop. If it sticks, it is unkillable from then on.
+	told   time.Time
+	sticks bool
+	// succeeded says that it exited with 0 unasked, and ready that it waits for a reset.
+	succeeded, ready bool
 }
+
+// killWait is how long after its signal a scheduler kills the ranks.
+const killWait = time.Minute
 
 const never = 1000 * time.Hour
 
@@ -150,8 +180,22 @@ func (w *world) printing() bool {
 }
 
 func (w *world) tell(in Input) {
-	if _, tick := in.(Tick); !tick {
-		w.history = append(w.history, entry{w.now, in})
+	if _, tick := in.(Tick); !tick || w.oneIn(50) {
+		w.history = append(w.history, entry{w.now, input{in}})
+	}
+	switch in := in.(type) {
+	case Signalled:
+		w.toldToEnd = w.toldToEnd || !proctree.ForRanks(in.Signal)
+	case AgentSignalled:
+		w.signalled[in.Signal.Host] = true
+		whole := !slices.ContainsFunc(w.round, func(p *process) bool { return !w.signalled[p.Slot.Host] })
+		w.toldToEnd = w.toldToEnd || whole && w.config.Elastic == nil
+	case Cancelled:
+		w.toldToEnd = true
+	case Overruled:
+		w.toldToEnd, w.spoilt = true, true
+	case OutputFailed:
+		w.spoilt = true
 	}
 	for _, order := range w.run.Step(w.now, in) {
 		w.history = append(w.history, entry{w.now, order})
@@ -179,11 +223,18 @@ func (w *world) exit(p *process, status int, stderr ...string) {
 		return
 	}
 	p.alive, p.stderr = false, append(p.stderr, stderr...)
-	w.send(p.Slot.Host, RankExited{ID: p.ID, At: w.now, Status: status, Stopped: !p.termed.IsZero(), Abandoned: p.abandoned, Stderr: p.stderr})
+	p.succeeded = status == 0 && p.termed.IsZero()
+	exited := RankExited{ID: p.ID, PID: p.ID, At: w.now, Status: status, Stopped: !p.termed.IsZero(), Abandoned: p.abandoned, Stderr: p.stderr, PeakMemory: 1}
+	if status == 137 {
+		exited.Signal, exited.OutOfMemory = "SIGKILL", !exited.Stopped
+	}
+	w.send(p.Slot.Host, exited)
 }
 
 func (w *world) stop(p *process, grace time.Duration) {
-	if grace != w.config.Grace && !w.hurried && !p.unkillable {
+	p.told, p.unkillable = cmp.Or(p.told, w.now), p.unkillable || p.sticks
+	forRequeue := w.warned && w.config.Warning.MaxRequeues > 0
+	if w.now.Add(grace).Sub(p.told) < w.config.Grace && !w.hurried && !p.unkillable && !forRequeue {
 		w.fault("rank %d got a grace of %v", p.Slot.Rank, grace)
 	}
 	w.after(w.upTo(maxLatency), func() {
@@ -210,26 +261,51 @@ func (w *world) do(order Order) {
 		if w.open {
 			w.fault("a generation was opened before the last was cleared")
 		}
+		if w.warned || w.toldToEnd {
+			w.fault("an attempt began after the warning, or after the job was told to end")
+		}
+		w.round, w.signalled = nil, map[string]bool{}
 		w.open, w.attempt, w.urgent, w.toolExit = true, o.Attempt, false, time.Time{}
 	case Prepare:
 		w.prepare(o)
 	case StartRanks:
 		w.start(o)
 	case StopRanks:
+		if o.Signal != 0 && !w.config.Signals.AsTheyAre {
+			w.fault("the ranks got %v in place of TERM", o.Signal)
+		}
 		w.urgent = w.urgent || o.IDs == nil
 		for _, p := range w.live("") {
-			if o.IDs == nil || slices.Contains(o.IDs, p.ID) {
+			if o.IDs == nil && !p.dropped && p.Attempt == w.attempt || slices.Contains(o.IDs, p.ID) {
 				w.stop(p, o.Grace)
 			}
 		}
 		w.after(0, w.tryClear)
+	case SignalRanks:
+		w.signalRanks(o)
+	case Discover:
+		w.discovering = true
+		w.after(w.upTo(time.Second), func() {
+			if w.discovering && w.oneIn(20) {
+				w.tell(NotPrepared{Why: "the script failed"})
+			} else if w.discovering {
+				w.discover()
+			}
+		})
+	case Notify:
+		w.askForReset()
+	case Regroup:
+		w.round = slices.DeleteFunc(w.round, func(p *process) bool {
+			p.ready = false
+			return !slices.ContainsFunc(o.Keep, func(k Kept) bool { return k.ID == p.ID })
+		})
 	case Examine:
 		if !w.oneIn(4) { // or a host never answers
-			w.after(w.upTo(time.Second), func() { w.tell(Examined{}) })
+			w.after(w.upTo(time.Second), func() { w.tell(Examined{Text: "\n  a stack"}) })
 		}
 	case Clear:
 		w.wantNoRank(o)
-		w.clearing, w.failed = true, o.Failed
+		w.clearing, w.failed, w.discovering = true, o.Failed, false
 		if o.Explained {
 			w.toolExit = time.Time{} // it is killed
 		}
@@ -248,15 +324,16 @@ func (w *world) do(order Order) {
 		w.cut = w.now.Before(w.readerBack)
 		w.after(0, func() { w.tell(Flushed{Whole: !w.cut}) })
 	case Publish:
-		if ended, ok := o.Event.(event.AttemptEnded); ok {
-			w.verdicts = append(w.verdicts, ended.Attempt)
-		}
+		w.read(o.Event)
 	case Join:
 		attempt := w.attempt
+		w.used[o.Host.Name] = true
 		w.after(w.upTo(time.Second), func() {
 			if joined := (Joined{Host: o.Host.Name, Ticket: o.Ticket}); w.attempt == attempt && w.open {
 				if w.unreachable[o.Host.Name] || w.silent[o.Host.Name] {
 					joined.Why = "no route"
+				} else if w.sick[o.Host.Name] {
+					joined.Why, joined.JobAtFault = "no such program", true
 				}
 				w.tell(joined)
 			}
@@ -275,21 +352,47 @@ func (w *world) do(order Order) {
 	}
 }
 
+func (w *world) read(e event.Event) {
+	switch e := e.(type) {
+	case event.RankStarted:
+		if w.announced[e.Source.ID] || e.PID == 0 {
+			w.fault("rank %d was announced twice, or without its pid", e.Source.Slot.Rank)
+		}
+		w.announced[e.Source.ID] = true
+	case event.RankEnded:
+		if e.Rank.State == outcome.Finished && !w.announced[e.Source.ID] {
+			w.fault("rank %d succeeded without having started", e.Source.Slot.Rank)
+		}
+	case event.AttemptEnded:
+		w.verdicts = append(w.verdicts, e.Attempt)
+		if e.Last {
+			w.checkVerdict(e.Attempt)
+		}
+	}
+}
+
 func (w *world) prepare(o Prepare) {
 	attempt := w.attempt
 	w.after(w.upTo(time.Second), func() {
 		if w.attempt != attempt || !w.open {
 			return
 		}
-		var down []string
+		var down, sick []string
 		for _, slot := range o.Slots {
 			if w.unreachable[slot.Host] {
 				down = append(down, slot.Host)
+			} else if w.sick[slot.Host] {
+				sick = append(sick, slot.Host)
 			}
 		}
-		if down != nil {
+		switch {
+		case down != nil:
 			w.tell(NotPrepared{Why: "no route", Unreachable: down})
-		} else {
+		case sick != nil:
+			w.tell(NotPrepared{Why: "sick", Unreachable: sick, Unhealthy: true})
+		case w.chaotic && w.oneIn(10):
+			w.tell(NotPrepared{Why: "mpirun failed", ToolFailed: true})
+		default:
 			w.tell(Prepared{Slots: o.Slots})
 		}
 	})
@@ -303,12 +406,20 @@ func (w *world) start(o StartRanks) {
 				w.fault("rank %d started beside one of attempt %d", source.Slot.Rank, old.Attempt)
 			}
 		}
-		p := &process{Source: source, alive: true, saves: w.upTo(w.config.Grace)}
+		p := &process{Source: source, alive: !w.unreachable[source.Slot.Host], saves: w.upTo(w.config.Grace)}
 		if w.oneIn(6) {
 			p.saves = never
 		}
-		w.processes = append(w.processes, p)
-		w.send(source.Slot.Host, RankStarted{ID: source.ID, PID: source.ID})
+		w.processes, w.round, w.used[source.Slot.Host] = append(w.processes, p), append(w.round, p), true
+		// A quick rank's exit overtakes this.
+		w.after(w.upTo(maxLatency), func() {
+			if p.alive {
+				w.send(source.Slot.Host, RankStarted{ID: source.ID, PID: source.ID})
+			}
+		})
+		if w.chaotic && p.alive {
+			w.startLife(p)
+		}
 	}
 	if first {
 		w.checkLineup(o)
@@ -339,14 +450,20 @@ func (w *world) tryClear() {
 			cleared.Last[p.ID] = LastWords{Stderr: p.stderr}
 		}
 	}
+	if w.failed && w.oneIn(4) {
+		cleared.SchedulerSaid = "; srun said: error"
+		cleared.Conditions = map[string]outcome.Condition{w.anyHost(): {}}
+	}
 	w.clearing, w.open = false, false
 	w.tell(cleared)
 }
 
 func newWorld(seed uint64) *world {
 	w := &world{Rand: rand.New(rand.NewPCG(seed, 0)), now: epoch,
-		arrivals: map[string]time.Time{}, unreachable: map[string]bool{}, silent: map[string]bool{}}
+		arrivals: map[string]time.Time{}, unreachable: map[string]bool{}, silent: map[string]bool{},
+		sick: map[string]bool{}, used: map[string]bool{}, announced: map[int]bool{}}
 	w.config = Config{Grace: time.Second + w.upTo(8*time.Second), HostTimeout: 3*time.Second + w.upTo(5*time.Second)}
+	w.config.Signals = Signals{AsTheyAre: w.oneIn(4), Batch: w.oneIn(2), SchedulerKills: w.oneIn(2)}
 	used := 2 + w.IntN(3)
 	for i := range used + 6 {
 		host := hostfile.Host{Name: fmt.Sprint("h", i), Slots: 1 + w.IntN(3)}
@@ -364,13 +481,16 @@ func newWorld(seed uint64) *world {
 }
 
 // checkLineup holds a job of fixed size to its promises about hosts, and answers for
-// its spares. There are always enough of those.
+// its spares. A plot always has enough of those.
 func (w *world) checkLineup(o StartRanks) {
+	if ranks := len(o.Slots); w.config.Elastic == nil && (ranks > w.config.NumProc || ranks < cmp.Or(w.config.ShrinkTo, w.config.NumProc)) {
+		w.fault("an attempt has %d ranks", ranks)
+	}
 	for i, slot := range o.Slots {
 		if slices.Contains(w.faulty, slot.Host) {
 			w.fault("rank %d went back to %s, whose hardware has failed", i, slot.Host)
 		}
-		if was := slices.IndexFunc(w.lineup, func(s hostfile.Slot) bool { return s.Host == slot.Host }); was >= 0 && was != i-slot.LocalRank {
+		if was := slices.IndexFunc(w.lineup, func(s hostfile.Slot) bool { return s.Host == slot.Host }); was >= 0 && was != i-slot.LocalRank && !w.chaotic {
 			w.fault("%s did not keep its ranks", slot.Host)
 		}
 	}
@@ -378,7 +498,7 @@ func (w *world) checkLineup(o StartRanks) {
 	for _, spare := range o.Spares {
 		w.after(w.upTo(10*time.Second), func() {
 			checked := HostChecked{Host: spare.Name}
-			if w.unreachable[spare.Name] {
+			if w.unreachable[spare.Name] || w.sick[spare.Name] {
 				checked.Why = "no route"
 			}
 			w.tell(checked)
