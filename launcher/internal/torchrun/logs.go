@@ -46,18 +46,21 @@ type LogDir struct {
 	path, temporary string
 }
 
-// OpenLogDir comes before the meeting, so that a bad directory holds nobody else up.
-func (r *Request) OpenLogDir() (_ *LogDir, err error) {
+// OpenLogDir comes before the meeting, so that a bad directory holds nobody else up. One
+// that nobody has asked for is left to Begin.
+func (r *Request) OpenLogDir() (*LogDir, error) {
+	if r.Logs.Dir == os.DevNull || r.Logs.onlyErrors() {
+		return &LogDir{request: r}, nil
+	}
+	return r.makeLogDir()
+}
+
+func (r *Request) makeLogDir() (_ *LogDir, err error) {
 	d, root := &LogDir{request: r}, r.Logs.Dir
-	switch root {
-	case os.DevNull:
-		return d, nil
-	case "":
+	if root == "" {
 		d.temporary, err = os.MkdirTemp("", "torchelastic_")
-		if root = d.temporary; err != nil && !r.Logs.wantsFiles() {
-			return d, nil // a container with no writable /tmp can do without
-		}
-	default:
+		root = d.temporary
+	} else {
 		err = os.MkdirAll(root, 0o777)
 	}
 	if err == nil {
@@ -76,6 +79,11 @@ func (r *Request) OpenLogDir() (_ *LogDir, err error) {
 	return d, nil
 }
 
+// onlyErrors reports whether a directory is needed just in case a rank writes its error.json.
+func (c LogConfig) onlyErrors() bool {
+	return c.Dir == "" && !c.wantsFiles() && c.Filters[0] == nil && c.Filters[1] == nil
+}
+
 func (c LogConfig) wantsFiles() bool {
 	return slices.ContainsFunc(slices.Concat(c.Redirects, c.Tee), func(s Streams) bool { return s != 0 })
 }
@@ -89,14 +97,20 @@ func (d *LogDir) Unnamed() string {
 }
 
 // Close removes a temporary directory that holds no file.
-func (d *LogDir) Close() {
-	var dirs []string
+func (d *LogDir) Close() { removeEmpty(d.temporaries()) }
+
+// temporaries lists the directories that gorun has made up, parents first.
+func (d *LogDir) temporaries() (dirs []string) {
 	_ = filepath.WalkDir(d.temporary, func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.IsDir() {
 			dirs = append(dirs, path)
 		}
 		return nil
 	})
+	return dirs
+}
+
+func removeEmpty(dirs []string) {
 	for _, dir := range slices.Backward(dirs) {
 		_ = os.Remove(dir) // unless it holds something
 	}
@@ -104,8 +118,10 @@ func (d *LogDir) Close() {
 
 // Logs is where one attempt's output goes.
 type Logs struct {
-	dir   string
-	ranks [][2]route
+	dir string
+	// temporary are directories that serve this attempt alone, parents first.
+	temporary []string
+	ranks     [][2]route
 	// filtered may hold nil.
 	filtered [2]*os.File
 	filters  [2][]string
@@ -122,6 +138,25 @@ type route struct {
 
 // Begin makes an attempt's directories and files.
 func (d *LogDir) Begin(turn wire.Turn) (*Logs, error) {
+	if !d.request.Logs.onlyErrors() {
+		return d.begin(turn)
+	}
+	// This directory lasts no longer than the attempt's agent, which removes it should
+	// this process be killed.
+	own, err := d.request.makeLogDir()
+	if err != nil {
+		return d.begin(turn) // A container with no writable /tmp can do without.
+	}
+	logs, err := own.begin(turn)
+	if err != nil {
+		own.Close()
+		return nil, err
+	}
+	logs.temporary = own.temporaries()
+	return logs, nil
+}
+
+func (d *LogDir) begin(turn wire.Turn) (*Logs, error) {
 	c, t := d.request.Logs, d.request.Terms
 	l := &Logs{ranks: make([][2]route, t.Ranks), filters: c.Filters}
 	if d.path == "" {
@@ -138,7 +173,9 @@ func (d *LogDir) Begin(turn wire.Turn) (*Logs, error) {
 	host, _ := os.Hostname()
 	for local := range l.ranks {
 		dir := filepath.Join(l.dir, strconv.Itoa(local))
-		err = cmp.Or(err, os.MkdirAll(dir, 0o777))
+		if err == nil {
+			err = os.MkdirAll(dir, 0o777)
+		}
 		for i, name := range streamNames {
 			r := &l.ranks[local][i]
 			if c.Tee[local].has(i) || c.Redirects[local].has(i) {
@@ -180,6 +217,7 @@ func (l *Logs) Close() {
 	for _, file := range files {
 		_ = file.Close() // which a nil one refuses
 	}
+	removeEmpty(l.temporary)
 }
 
 func streamOf(e event.Output) int {

@@ -48,7 +48,7 @@ func (r *Request) Ranks(turn wire.Turn, logs *Logs) *site.Torchrun {
 		}
 		ranks[local] = site.TorchrunRank{Args: args, Env: env}
 	}
-	return &site.Torchrun{Ranks: ranks}
+	return &site.Torchrun{Ranks: ranks, Temporary: logs.temporary}
 }
 
 var placeholder = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\$(\$|\w+|\{\w+\})`) })
