@@ -76,6 +76,9 @@ func (p *Plan) run(ctx context.Context, j *job.Job, console Console, err error) 
 		if j != nil {
 			j.Abandon()
 		}
+		if p.options.Listed && p.detached == nil {
+			RecordRefusal(p.options, false, status, err)
+		}
 		console.Log.Error().Msg(errors.Join(err, ReportRefusal(p.options, status, err)).Error())
 		return refusal(status, err)
 	}
