@@ -99,7 +99,7 @@ func mountFrozen(t *testing.T, h *cluster.Host, dir string) {
 }
 
 func TestAFrozenStateDirectoryStopsNeitherSyncNorTorchrun(t *testing.T) {
-	c := newCluster(t)
+	c := jobCluster(t)
 	mountFrozen(t, c.Head, "/run/frozen")
 	c.Head.Sh(`mkdir project && touch project/train.py && ln -s "$1" torchrun`, cluster.GorunPath)
 	for _, command := range []string{
