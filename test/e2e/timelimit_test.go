@@ -45,8 +45,10 @@ cat $0`
 		return c.Head.Start(cluster.Cmd{Args: []string{"sh", "-c", follow, name, words}, Limit: trainingLimit})
 	}
 	finishes, fails, endless := start("finishes", "sh rank.sh 0 finish"), start("fails", "sh rank.sh 4 finish"), start("endless", "--max-requeues 1 sh rank.sh 0 0 finish")
+	detached := start("detached", `--detach --name train sh rank.sh 0 finish && gorun job wait train && echo published`)
 	r := finishes.Wait().WantStdout("saved", "requeue 1 of 10", "status 0")
 	wantEqual(t, "runs that reached the script's end", strings.Count(r.Stdout, "status "), 1)
+	wantEqual(t, "runs that published", strings.Count(detached.Wait().Stdout, "published"), 1)
 	fails.Wait().WantStdout("saved", "status 4").WantNo("requeue 1")
-	endless.Wait().WantStdout("requeue 1 of 1", "has had its 1 requeues")
+	endless.Wait().WantStdout("requeue 1 of 1", "has had its 1 requeues", "status 124")
 }
