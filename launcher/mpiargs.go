@@ -121,12 +121,7 @@ func (p *Plan) followMPIDefaults(ctx context.Context) error {
 
 	ignore := func(why string) { p.note("ignoring the remote shell from %s: %s", reach.ShellSource, why) }
 	switch {
-	case reach.RemoteShell == nil:
-	case len(o.RemoteShell) > 0:
-		// The command line's reader takes the program from this variable, but not its arguments.
-		if reach.ShellSource == "OMPI_MCA_plm_rsh_agent" && slices.Equal(o.RemoteShell, reach.RemoteShell[:min(len(o.RemoteShell), len(reach.RemoteShell))]) {
-			o.RemoteShell, p.spec.Transport.RemoteShell = reach.RemoteShell, reach.RemoteShell
-		}
+	case reach.RemoteShell == nil || len(o.RemoteShell) > 0:
 	case p.allocation != nil:
 		ignore("this is " + p.allocation.title)
 	case len(o.Hosts) == 0 && !discovered:

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/google/shlex"
 )
 
 // The variables by which an mpirun finds hosts and logs in to them. Kubeflow's
@@ -72,7 +74,7 @@ func (s System) Reach(ctx context.Context, mpirun string) (Reach, error) {
 		return r, nil
 	}
 	source := cmp.Or(programSource, extraSource)
-	command, err := remoteShell(program, extra)
+	command, err := s.remoteShell(program, extra)
 	if err != nil {
 		return r, fmt.Errorf("%s: %w", source, err)
 	}
@@ -80,6 +82,29 @@ func (s System) Reach(ctx context.Context, mpirun string) (Reach, error) {
 		r.RemoteShell, r.ShellSource = command, source
 	}
 	return r, nil
+}
+
+// remoteShell joins an MPI's two settings. It returns nil if both are empty.
+func (s System) remoteShell(program, extra string) ([]string, error) {
+	if program == "" && extra == "" {
+		return nil, nil
+	}
+	// Open MPI takes the first that exists of a list such as "ssh : rsh". Among
+	// options, a colon with no spaces around it is more likely part of a value.
+	alternatives := strings.Split(program, " : ")
+	if !strings.Contains(program, " ") {
+		alternatives = strings.Split(program, ":")
+	}
+	first := slices.IndexFunc(alternatives, func(alternative string) bool {
+		name, _, _ := strings.Cut(strings.TrimSpace(alternative), " ")
+		return name == "ssh" || s.lookPath(name) != "" // gorun has an SSH client of its own
+	})
+	line := cmp.Or(alternatives[max(first, 0)], "ssh") + " " + extra
+	command, err := shlex.Split(line)
+	if err != nil {
+		return nil, fmt.Errorf("the remote shell %q: %w", line, err)
+	}
+	return command, nil
 }
 
 // hideReach keeps mpirun from those variables. gorun has read them, gives it the

@@ -4,11 +4,9 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strconv"
-	"strings"
-
-	"github.com/google/shlex"
 )
 
 // Request is a user's options for mpirun, sorted by who must act on them.
@@ -130,21 +128,6 @@ func TakeRemoteShell(args []string) (rest, command []string, err error) {
 			rest = append(rest, o.words...)
 		}
 	}
-	command, err = remoteShell(program, extra)
+	command, err = System{Environ: os.Environ()}.remoteShell(program, extra)
 	return rest, command, err
-}
-
-// remoteShell joins an MPI's two settings. It returns nil if both are empty.
-func remoteShell(program, extra string) ([]string, error) {
-	// Open MPI takes alternatives, as in "ssh : rsh".
-	preferred, _, _ := strings.Cut(strings.Replace(program, "ssh:", "ssh : ", 1), " : ")
-	if preferred == "" && extra == "" {
-		return nil, nil
-	}
-	line := cmp.Or(preferred, "ssh") + " " + extra
-	command, err := shlex.Split(line)
-	if err != nil {
-		return nil, fmt.Errorf("the remote shell %q: %w", line, err)
-	}
-	return command, nil
 }

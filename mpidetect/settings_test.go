@@ -68,6 +68,9 @@ func TestReach(t *testing.T) {
 		{"hydra", "HOME=" + dir + "/home", Reach{}},
 		{"none", "HYDRA_HOST_FILE=f 'OMPI_MCA_plm_rsh_args=-o ConnectionAttempts=10'",
 			Reach{"f", "HYDRA_HOST_FILE", []string{"ssh", "-o", "ConnectionAttempts=10"}, "OMPI_MCA_plm_rsh_args"}},
+		{"none", "'OMPI_MCA_plm_rsh_agent=absent : /bin/sh -e : /bin/false' OMPI_MCA_plm_rsh_args=-u",
+			Reach{RemoteShell: []string{"/bin/sh", "-e", "-u"}, ShellSource: "OMPI_MCA_plm_rsh_agent"}},
+		{"none", "OMPI_MCA_plm_rsh_agent=ssh:/bin/sh", Reach{}},
 		{"none", "HYDRA_BOOTSTRAP=slurm HYDRA_LAUNCHER_EXTRA_ARGS=--external-launcher", Reach{}},
 	} {
 		s := System{Environ: append(words(t, test.variables), "PATH="+dir+"/"+test.mpi+"/bin")}

@@ -86,11 +86,11 @@ func (t table) resolve(word string, following []string) (*flag, []string, error)
 			return f, values, nil
 		}
 	}
-	// Older flags go first, so that no later one spoils an abbreviation.
-	for _, age := range []age{fromHorovodrun, released, unreleased} {
+	// horovodrun's flags go first, so that none of gorun's spoils their abbreviations.
+	for _, added := range []bool{false, true} {
 		var found []*flag
 		for _, f := range t.flags() {
-			if f.age() == age && (f.abbreviatedBy(name) || f.joinedIn(word)) {
+			if f.added == added && (f.abbreviatedBy(name) || f.joinedIn(word)) {
 				found = append(found, f)
 			}
 		}

@@ -133,14 +133,13 @@ func plainFlag(flag string) string {
 
 // refuseForeign reports whether word is another launcher's flag, and then says gorun's way
 // and returns the words after its values. F and err are what resolve made of the word.
-// Whatever a release accepted as one of its flags stays that flag.
 func (r *request) refuseForeign(word string, args []string, f *flag, err error) (rest []string, refused bool) {
 	name, value, attached := strings.Cut(word, "=")
 	switch {
 	case err != nil:
 	case f.arg == "" && attached: // as in srun's --mpi=pmix
 	case !f.abbreviatedBy(name): // -ppn is not -p with the value pn
-	case f.age() == unreleased && r.table.named(name) == nil: // --np is not --nproc-per-node
+	case name == "--np": // mpirun's total, and not short for --nproc-per-node
 	default:
 		return args, false
 	}

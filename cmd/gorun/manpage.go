@@ -28,7 +28,7 @@ func flagVariables() [][2]string {
 		{"HOROVOD_START_TIMEOUT", "The default of `--start-timeout`."},
 		{"HOROVOD_ELASTIC_TIMEOUT", "The default of `--elastic-timeout`."},
 		{"XDG_STATE_HOME", "Holds `gorun/jobs`, the records of your jobs. Default: `~/.local/state`."},
-		{"OMPI_MCA_plm_rsh_agent", "The default of `--rsh`, unless it is plain `ssh` or `--ssh-client` is given."},
+		{"OMPI_MCA_plm_rsh_agent", "The default of `--rsh`, unless a scheduler or an SSH flag says how to log in."},
 	}
 }
 

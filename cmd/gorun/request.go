@@ -152,9 +152,6 @@ func (r *request) finish() {
 	r.readHosts()
 	r.finishElastic()
 	r.timeFromEnv(&o.StartTimeout, "HOROVOD_START_TIMEOUT")
-	if len(o.RemoteShell) == 0 && o.SSHClient == "" {
-		r.remoteShellFromEnv()
-	}
 
 	switch {
 	case r.json && !r.doctor:
@@ -194,29 +191,6 @@ func (r *request) timeFromEnv(to *time.Duration, variable string) {
 	if text := r.getenv(variable); *to == 0 && text != "" {
 		if err := parsed(to, parseDuration)(text); err != nil {
 			r.fail(fmt.Errorf("%s: %w", variable, err))
-		}
-	}
-}
-
-// remoteShellFromEnv follows Open MPI's setting, which Kubeflow points at a
-// kubectl wrapper. Of its alternatives, as in "ssh : rsh", the first that exists
-// counts. A bare ssh is no request for anything special.
-func (r *request) remoteShellFromEnv() {
-	const variable = "OMPI_MCA_plm_rsh_agent"
-	for alternative := range strings.SplitSeq(r.getenv(variable), ":") {
-		words, err := splitWords(alternative)
-		switch {
-		case err != nil:
-			r.fail(fmt.Errorf("%s: %w", variable, err))
-			return
-		case slices.Equal(words, []string{"ssh"}):
-			r.options.RemoteShell = nil
-			return
-		case len(words) > 0:
-			r.options.RemoteShell = words
-			if onPath(words[0]) {
-				return
-			}
 		}
 	}
 }

@@ -91,11 +91,8 @@ func TestFlagsFillOptions(t *testing.T) {
 		{line: "--host-discovery-script 'cat hosts'", want: options{Elastic: &launcher.ElasticOptions{DiscoveryCommand: "cat hosts"}}},
 		{environ: "HOROVOD_START_TIMEOUT=7", want: options{StartTimeout: 7 * time.Second}},
 		{line: "--start-timeout 3", environ: "HOROVOD_START_TIMEOUT=junk", want: options{StartTimeout: 3 * time.Second}},
-		{environ: "OMPI_MCA_plm_rsh_agent=/etc/mpi/kubexec.sh", want: options{RemoteShell: []string{"/etc/mpi/kubexec.sh"}}},
-		{environ: "OMPI_MCA_plm_rsh_agent=absent : sh -e : false", want: options{RemoteShell: []string{"sh", "-e"}}},
-		{environ: "OMPI_MCA_plm_rsh_agent=ssh : rsh"},
-		{line: "--rsh 'a \"b c\"'", environ: "OMPI_MCA_plm_rsh_agent=x", want: options{RemoteShell: []string{"a", "b c"}}},
-		{line: "--ssh-client auto", environ: "OMPI_MCA_plm_rsh_agent=x", want: options{SSHClient: "auto"}},
+		{line: "--rsh 'a \"b c\"'", want: options{RemoteShell: []string{"a", "b c"}}},
+		{line: "--ssh-client auto", want: options{SSHClient: "auto"}},
 	} {
 		t.Run(c.line+c.environ, func(t *testing.T) {
 			r := read(append(words(t, c.line), "prog"), c.environ)
