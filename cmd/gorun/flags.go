@@ -164,7 +164,7 @@ func newTable(r *request) table {
 			{names: "--host-timeout", arg: "TIME", set: parsed(&o.HostTimeout, parsePositiveDuration), added: true,
 				help: "Count a host as lost after this much silence." + byDefault(launcher.DefaultHostTimeout)},
 			{names: "--grace", arg: "TIME", set: parsed(&o.Grace, parseGrace), added: true,
-				help: "Wait this long between TERM and KILL." + byDefault(launcher.DefaultGrace)},
+				help: "Wait this long between TERM and KILL." + byDefault(launcher.DefaultGrace) + " Without this flag, a scheduler that signals the ranks also kills them."},
 		}},
 		{title: "Leaving a job running", flags: []*flag{
 			{names: "--name", arg: "NAME", set: text(&o.Name), added: true,
