@@ -159,6 +159,9 @@ func SchedulersSignal(facts []Fact, ranks []*Rank) (sig syscall.Signal) {
 	for _, f := range facts {
 		if s, ok := f.What.(AgentSignal); ok && s.Scheduled {
 			signalled[s.Host], sig = true, syscall.Signal(s.Status-128)
+			if s.Everywhere {
+				return sig
+			}
 		}
 	}
 	if slices.ContainsFunc(ranks, func(r *Rank) bool { return !signalled[r.Host] }) {

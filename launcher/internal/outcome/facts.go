@@ -57,6 +57,8 @@ type AgentSignal struct {
 	Status int
 	// Scheduled says that a scheduler started the agent, and so may be the sender.
 	Scheduled bool
+	// Everywhere says that all of an elastic job's present hosts have had such a signal.
+	Everywhere bool
 	// Finished is as for a Loss.
 	Finished bool
 }

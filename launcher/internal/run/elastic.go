@@ -11,6 +11,7 @@ import (
 	"github.com/gorun/gorun/gloo"
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/outcome"
+	"github.com/gorun/gorun/launcher/internal/proctree"
 )
 
 // KeptRanks bounds the ranks that an elastic attempt remembers once they have ended.
@@ -29,6 +30,9 @@ type elastic struct {
 	workers    map[gloo.Worker]*rank
 	// failures are those of the current round.
 	failures []outcome.Fact
+	// signalled has the signals to members' agents that may be the scheduler's, by host.
+	// Whether it is ending the whole job shows only once the other hosts have had theirs.
+	signalled map[string]outcome.Fact
 	// complaints holds the last reason why each host could not join.
 	complaints map[string]string
 	// discovered is set once the hosts are known.
@@ -38,7 +42,8 @@ type elastic struct {
 func (e *elastic) begin() {
 	config := e.run.config
 	*e = elastic{run: e.run, lastTicket: e.lastTicket, membership: gloo.NewMembership(*config.Elastic), discovered: !config.Discovers,
-		members: map[string]bool{}, joining: map[string]int{}, workers: map[gloo.Worker]*rank{}, complaints: map[string]string{}}
+		members: map[string]bool{}, joining: map[string]int{}, workers: map[gloo.Worker]*rank{}, complaints: map[string]string{},
+		signalled: map[string]outcome.Fact{}}
 	if config.Discovers {
 		e.run.order(Discover{})
 	} else {
@@ -50,6 +55,12 @@ func (e *elastic) step(in Input) {
 	switch in := in.(type) {
 	case RankStarted:
 		return // it changes nothing, and there may be thousands
+	case Tick:
+		for _, host := range slices.Sorted(maps.Keys(e.signalled)) {
+			if fact := e.signalled[host]; e.run.now.Sub(fact.At) >= proctree.SchedulerLag {
+				e.remove(host, fact)
+			}
+		}
 	case Discovered:
 		e.discovered = true
 		e.membership.Discovered(in.Hosts)
@@ -60,7 +71,8 @@ func (e *elastic) step(in Input) {
 	case WorkerRegistered:
 		e.membership.Registered(in.Worker, in.Service)
 	}
-	if e.discovered && !e.run.attempt.fresh {
+	// The membership decides nothing while it has yet to hear of a host that is leaving.
+	if e.discovered && !e.run.attempt.fresh && len(e.signalled) == 0 {
 		e.follow(e.membership.Step(e.run.now))
 	}
 }
@@ -93,6 +105,9 @@ func (e *elastic) exited(k *rank, fact *outcome.Fact) {
 		return
 	}
 	delete(e.workers, id)
+	if _, leaving := e.signalled[id.Host]; leaving && k.record.State != outcome.Finished {
+		return // The membership hears of its host instead.
+	}
 	why := ""
 	if k.record.State != outcome.Finished {
 		why = k.record.Exited()
@@ -110,6 +125,22 @@ func (e *elastic) exited(k *rank, fact *outcome.Fact) {
 }
 
 func (e *elastic) lost(host string, fact outcome.Fact) {
+	signal, _ := fact.What.(outcome.AgentSignal)
+	if !signal.Scheduled || !e.members[host] {
+		e.remove(host, fact)
+		return
+	}
+	if _, known := e.signalled[host]; !known {
+		e.signalled[host] = fact
+	}
+	if len(e.signalled) == len(e.members) {
+		signal.Everywhere = true
+		e.run.note(outcome.Fact{At: fact.At, What: signal})
+	}
+}
+
+// remove takes a host out of the job.
+func (e *elastic) remove(host string, fact outcome.Fact) {
 	why := ""
 	switch what := fact.What.(type) {
 	case outcome.Loss:
@@ -122,7 +153,8 @@ func (e *elastic) lost(host string, fact outcome.Fact) {
 	case e.joining[host] != 0:
 		e.joined(Joined{Host: host, Ticket: e.joining[host], Why: host + " " + why})
 	case e.members[host]:
-		if e.disconnect(host); e.membership.Lost(e.run.now, host, why) {
+		e.disconnect(host)
+		if e.membership.Lost(e.run.now, host, why) {
 			e.failures = append(e.failures, outcome.Fact{At: fact.At, What: outcome.Loss{Host: host, Why: why}})
 		}
 	}
@@ -137,6 +169,7 @@ func (e *elastic) checked(HostChecked)                        {}
 func (e *elastic) disconnect(host string) {
 	delete(e.joining, host)
 	delete(e.members, host)
+	delete(e.signalled, host)
 	maps.DeleteFunc(e.workers, func(id gloo.Worker, _ *rank) bool { return id.Host == host })
 	e.run.giveUpOn(host, outcome.Stopped)
 	e.run.order(Drop{Host: host, Grace: e.run.config.Grace})

@@ -102,6 +102,24 @@ func (w *world) succeed(ranks []*process, within time.Duration) {
 	}
 }
 
+// preempt has the scheduler signal every host, whose ranks take longer than the grace to save.
+func preempt(w *world, ranks []*process) string {
+	for _, p := range ranks {
+		p.saves = killWait / 2
+		w.after(p.saves-1, func() {
+			if p.alive != w.config.Signals.SchedulerKills {
+				w.fault("rank %d was killed by the wrong party", p.Slot.Rank)
+			}
+		})
+	}
+	for _, p := range ranks {
+		if p.Slot.LocalRank == 0 {
+			w.signalAgent(p.Slot.Host, syscall.SIGTERM)
+		}
+	}
+	return verdict(outcome.Interrupted, 143, "")
+}
+
 // retried are the plots after which a job is started again.
 var retried = map[string]plot{
 	"a crash": func(w *world, ranks []*process) string {
@@ -224,22 +242,7 @@ var final = map[string]plot{
 		})
 		return verdict(outcome.Interrupted, 143, "")
 	},
-	"a preemption, with a save that outlasts the grace": func(w *world, ranks []*process) string {
-		for _, p := range ranks {
-			p.saves = killWait / 2
-			w.after(p.saves-1, func() {
-				if p.alive != w.config.Signals.SchedulerKills {
-					w.fault("rank %d was killed by the wrong party", p.Slot.Rank)
-				}
-			})
-		}
-		for _, p := range ranks {
-			if p.Slot.LocalRank == 0 {
-				w.signalAgent(p.Slot.Host, syscall.SIGTERM)
-			}
-		}
-		return verdict(outcome.Interrupted, 143, "")
-	},
+	"a preemption": preempt,
 	"a requeue": func(w *world, _ []*process) string {
 		warning := Warning{Signal: syscall.SIGUSR1, Lead: 10 * time.Second, End: w.now.Add(11 * time.Second), Requeues: w.IntN(2), MaxRequeues: 1}
 		w.config.Warning, w.run.config.Warning = warning, warning
@@ -318,7 +321,8 @@ func (w *world) outwaitReader(due *string) {
 	})
 }
 
-// castElastic has one host of an elastic job fail, which the others may not survive.
+// castElastic has one host of an elastic job fail, which the others may not survive. Or
+// the whole job is preempted.
 func (w *world) castElastic() (due *[]string) {
 	due = new([]string)
 	fatal := w.oneIn(2)
@@ -326,6 +330,10 @@ func (w *world) castElastic() (due *[]string) {
 	w.begun = func(int) {
 		w.after(5*time.Second, func() {
 			ranks := w.live("")
+			if w.oneIn(4) {
+				*due = append(*due, preempt(w, ranks))
+				return
+			}
 			p := w.pick(ranks)
 			want := verdict(outcome.RankFailed, 7, p.Slot.Rank)
 			if w.oneIn(2) {

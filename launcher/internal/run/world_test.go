@@ -226,7 +226,7 @@ func (w *world) exit(p *process, status int, stderr ...string) {
 	p.succeeded = status == 0 && p.termed.IsZero()
 	exited := RankExited{ID: p.ID, PID: p.ID, At: w.now, Status: status, Stopped: !p.termed.IsZero(), Abandoned: p.abandoned, Stderr: p.stderr, PeakMemory: 1}
 	if status == 137 {
-		exited.Signal, exited.OutOfMemory = "SIGKILL", !exited.Stopped
+		exited.Signal, exited.OutOfMemory = "SIGKILL", p.ID%2 == 0
 	}
 	w.send(p.Slot.Host, exited)
 }
