@@ -3,15 +3,63 @@ package launcher
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/gorun/gorun/mpidetect"
 )
 
+// A backendPlanner plans what depends on the ranks' software. It works on a copy of a
+// planner, whose own blueprint so stays as it was.
+type backendPlanner struct {
+	planner
+	// program is what was found in system.
+	program mpidetect.Program
+}
+
+func (p *planner) backendPlanner(system software) *backendPlanner {
+	b := &backendPlanner{planner: *p}
+	b.system = system
+	r := &b.spec.Recipe
+	for _, list := range []*[]string{&b.Notes, &b.Warnings, &r.Set, &r.Unset, &r.Defaults, &r.Forced} {
+		*list = slices.Clip(*list)
+	}
+	return b
+}
+
+func (p *backendPlanner) plan(ctx context.Context) error {
+	if err := p.chooseBackend(ctx); err != nil {
+		return err
+	}
+	p.spec.Backend, p.spec.Reason = string(p.Backend), p.Reason
+	p.planFrameworks()
+	p.planFallback()
+	p.adaptVariables()
+	p.reportUnhonoured()
+	// A command that cannot be built is bad input, and is better found now.
+	_, err := p.command()
+	return err
+}
+
+// planFallback makes the second plan of a job that can do without its stand-ins.
+func (p *backendPlanner) planFallback() {
+	if !p.toolOptional {
+		return
+	}
+	second := p.backendPlanner(p.system)
+	second.program, second.mpirun, second.spec.StandIns = p.program, nil, nil
+	if p.Backend == MPI {
+		second.Backend = Builtin
+	}
+	second.spec.Backend, second.spec.Reason = string(second.Backend), fmt.Sprintf("%s failed to start the ranks, and the program seems to need no MPI", p.Backend)
+	second.adaptVariables()
+	p.spec.Fallback = &second.spec
+}
+
 // chooseBackend takes the first rule that applies. Whatever it chooses, N ranks
 // must not run as N jobs of one, which is what an MPI library does, with status
 // 0, under a launcher that is not its own.
-func (p *Plan) chooseBackend(ctx context.Context) error {
+func (p *backendPlanner) chooseBackend(ctx context.Context) error {
 	p.program = p.system.Inspect(p.spec.Command)
 	switch forced := p.options.Backend; {
 	case p.spec.Elastic != nil:
@@ -31,24 +79,24 @@ func (p *Plan) chooseBackend(ctx context.Context) error {
 	return p.preferMpirun(ctx)
 }
 
-func (p *Plan) use(backend Backend, reason string, args ...any) {
+func (p *backendPlanner) use(backend Backend, reason string, args ...any) {
 	p.Backend, p.Reason = backend, fmt.Sprintf(reason, args...)
 }
 
 // glooOnly says that the program's Horovod has no MPI, and nothing else needs one.
-func (p *Plan) glooOnly() bool {
+func (p *backendPlanner) glooOnly() bool {
 	h := p.program.Horovod
 	return h != nil && h.Gloo && !h.MPI && p.program.Evidence < mpidetect.Guessed
 }
 
 // builtinFits says that the agents alone can make one job of the ranks.
-func (p *Plan) builtinFits() bool {
+func (p *backendPlanner) builtinFits() bool {
 	library, h := p.program.Library, p.program.Horovod
 	return library == nil || library.PMI1 || p.program.User == "Horovod" && h != nil && h.Gloo
 }
 
 // usage says how the program comes to have its MPI library.
-func (p *Plan) usage() string {
+func (p *backendPlanner) usage() string {
 	if p.program.Evidence < mpidetect.Certain {
 		return "the program may load " + p.program.User + ", which uses " + p.program.Library.String()
 	}
@@ -57,7 +105,7 @@ func (p *Plan) usage() string {
 
 // mismatch refuses a launcher that does not fit the program's MPI library, or
 // only warns if the program may not use that library.
-func (p *Plan) mismatch(launcher, remedy string) error {
+func (p *backendPlanner) mismatch(launcher, remedy string) error {
 	switch {
 	case p.spec.NumProc == 1:
 	case p.program.Evidence == mpidetect.Certain:
@@ -68,7 +116,7 @@ func (p *Plan) mismatch(launcher, remedy string) error {
 	return nil
 }
 
-func (p *Plan) useBuiltin(reason, remedy string) error {
+func (p *backendPlanner) useBuiltin(reason, remedy string) error {
 	p.use(Builtin, "%s", reason)
 	if p.builtinFits() {
 		return nil
@@ -76,7 +124,7 @@ func (p *Plan) useBuiltin(reason, remedy string) error {
 	return p.mismatch("gorun's built-in one", remedy)
 }
 
-func (p *Plan) useElastic() error {
+func (p *backendPlanner) useElastic() error {
 	if forced := p.options.Backend; forced != "" && forced != Builtin && (forced != Srun || p.spec.Scheduler == nil) {
 		return fmt.Errorf("an elastic job needs the built-in launcher, as %s cannot add or replace ranks; leave the backend's flag out", forced)
 	}
@@ -91,7 +139,7 @@ func (p *Plan) useElastic() error {
 
 const installMpirun = "Put that MPI's mpirun on PATH, or name it with --mpirun"
 
-func (p *Plan) forceMpirun(ctx context.Context) error {
+func (p *backendPlanner) forceMpirun(ctx context.Context) error {
 	const reason = "--mpi, or the config file, asks for it"
 	found, err := p.system.Detect(ctx, p.options.Mpirun)
 	if fitting := p.fittingMpirun(ctx, found); fitting != nil {
@@ -110,7 +158,7 @@ func (p *Plan) forceMpirun(ctx context.Context) error {
 	return p.mismatch(found.String(), installMpirun)
 }
 
-func (p *Plan) preferMpirun(ctx context.Context) error {
+func (p *backendPlanner) preferMpirun(ctx context.Context) error {
 	if p.program.Framework != "" && p.program.Evidence == mpidetect.None && !p.gaveMPIFlag {
 		p.skipMpirun(ctx)
 		return nil
@@ -145,7 +193,7 @@ func (p *Plan) preferMpirun(ctx context.Context) error {
 
 // skipMpirun uses the built-in launcher for a program that has no use for MPI. Its
 // ranks keep what they may have relied on from the mpirun that is installed.
-func (p *Plan) skipMpirun(ctx context.Context) {
+func (p *backendPlanner) skipMpirun(ctx context.Context) {
 	p.use(Builtin, "the script imports %s, and its Python has no MPI binding", p.program.Framework)
 	found, _ := p.system.Detect(ctx, "")
 	if found == nil {
@@ -165,7 +213,7 @@ func (p *Plan) skipMpirun(ctx context.Context) {
 }
 
 // useOwnLauncher serves an MPI program that the scheduler's launcher does not.
-func (p *Plan) useOwnLauncher(ctx context.Context, why string) error {
+func (p *backendPlanner) useOwnLauncher(ctx context.Context, why string) error {
 	found, _ := p.system.Detect(ctx, p.options.Mpirun) // the library's own may be elsewhere
 	if fitting := p.fittingMpirun(ctx, found); fitting != nil {
 		p.useMpirun(fitting, why+", and "+p.usage())
@@ -175,7 +223,7 @@ func (p *Plan) useOwnLauncher(ctx context.Context, why string) error {
 }
 
 // fittingMpirun returns found, which may be nil, or a better one, or nil.
-func (p *Plan) fittingMpirun(ctx context.Context, found *mpidetect.Mpirun) *mpidetect.Mpirun {
+func (p *backendPlanner) fittingMpirun(ctx context.Context, found *mpidetect.Mpirun) *mpidetect.Mpirun {
 	library := p.program.Library
 	switch {
 	case library == nil || found != nil && found.Fits(library):
@@ -191,7 +239,7 @@ func (p *Plan) fittingMpirun(ctx context.Context, found *mpidetect.Mpirun) *mpid
 }
 
 // reportUnhonoured warns of the options that the chosen way has no use for.
-func (p *Plan) reportUnhonoured() {
+func (p *backendPlanner) reportUnhonoured() {
 	o := p.options
 	ignored := func(why string, given map[string]bool) {
 		var names []string
@@ -218,6 +266,9 @@ func (p *Plan) reportUnhonoured() {
 		ignored(p.allocation.tool+" reaches the hosts", ssh)
 	} else if len(o.RemoteShell) > 0 {
 		ignored("the remote shell is "+o.RemoteShell[0]+"; put its options in --rsh", ssh)
+	}
+	if s := p.spec.StandIns; p.preload != nil && s != nil && s.StartsAgents {
+		p.warn("ignoring --preload: the ranks are tasks of %s, and no process outlasts their job step", p.Backend)
 	}
 	if o.TFConfig && p.spec.Elastic != nil {
 		p.warn("ignoring --tf-config: TF_CONFIG cannot describe a job whose ranks change")

@@ -23,8 +23,9 @@ func findCoordinator(ctx context.Context, o Options, name string) (hostfile.Host
 		return hostfile.Host{Name: name}, nil
 	}
 	o.SlotPerGPU, o.SlotPerCPU, o.MaxHosts, o.Hosts = false, false, 0, slices.Clone(o.Hosts) // no host need be asked
-	p, err := planHosts(ctx, o)
-	if err != nil || p.idle {
+	p := &planner{blueprint: blueprint{options: o}}
+	defer p.close()
+	if err := p.planHosts(ctx); err != nil || p.idle {
 		return hostfile.Host{Name: "localhost"}, err
 	}
 	var names []string

@@ -17,15 +17,15 @@ func wantPlainData(t *testing.T, p *Plan) {
 		gob.Register(tool)
 	}
 	var saved bytes.Buffer
-	read := *p
+	read := *p.decided
 	read.spec = plan.Job{}
-	if err := gob.NewEncoder(&saved).Encode(p.spec); err != nil {
+	if err := gob.NewEncoder(&saved).Encode(p.decided.spec); err != nil {
 		t.Fatal(err)
 	} else if err := gob.NewDecoder(&saved).Decode(&read.spec); err != nil {
 		t.Fatal(err)
 	}
 	var before, after strings.Builder
-	if p.Describe(&before) != nil || read.Describe(&after) != nil || before.String() != after.String() {
+	if p.Describe(&before) != nil || read.describe(&after) != nil || before.String() != after.String() {
 		t.Errorf("the plan was\n%s\nand is now\n%s", &before, &after)
 	}
 }

@@ -18,10 +18,8 @@ import (
 	"github.com/gorun/gorun/launcher/internal/visible"
 )
 
-// Describe prints the plan. All but the command of mpirun, srun or jsrun is
-// comments, so the whole can be pasted into a shell. It shows the value of no
-// variable that could be a secret.
-func (p *Plan) Describe(w io.Writer) error {
+// describe is Plan.Describe.
+func (p *blueprint) describe(w io.Writer) error {
 	if p.idle {
 		return nil
 	}
@@ -47,7 +45,7 @@ func (p *Plan) Describe(w io.Writer) error {
 	row("directory", p.spec.Dir)
 	p.describeSync(row)
 	row("container", p.describeContainer())
-	row("set-up", p.spec.Setup)
+	row("set-up", p.setup)
 	row("program", transport.Quote(p.spec.Command))
 	shown, hidden := p.settings()
 	row("variables", strings.Join(slices.Concat(shown, hidden), " "))
@@ -72,14 +70,14 @@ func (p *Plan) Describe(w io.Writer) error {
 	return err
 }
 
-func (p *Plan) spares() []hostfile.Host {
+func (p *blueprint) spares() []hostfile.Host {
 	usable := slices.DeleteFunc(slices.Clone(p.spec.Hosts), func(h hostfile.Host) bool { return h.Slots == 0 })
 	return usable[min(len(p.Hosts), len(usable)):]
 }
 
 // settings returns Horovod's variables with their values, and the names of the
 // others that were set for the job.
-func (p *Plan) settings() (shown, hidden []string) {
+func (p *blueprint) settings() (shown, hidden []string) {
 	set := environ.From(slices.Concat(p.spec.Set, p.spec.Forced))
 	for _, name := range set.Names() {
 		if strings.HasPrefix(name, "HOROVOD_") || name == "NCCL_IB_DISABLE" {
@@ -92,7 +90,7 @@ func (p *Plan) settings() (shown, hidden []string) {
 }
 
 // command returns the one that starts the stand-ins or else the agents, if any.
-func (p *Plan) command() (plan.Command, error) {
+func (p *blueprint) command() (plan.Command, error) {
 	self, dir := p.spec.TaskGorun(), filepath.Join(os.TempDir(), "gorun-ID")
 	// With no agent to hand it the program, a pasted stand-in needs it on its command line.
 	rankStep := func(dir string) plan.Step {
@@ -118,7 +116,7 @@ func (p *Plan) command() (plan.Command, error) {
 
 // pastable writes a command so that it works with no agents: the stand-ins then
 // become the program, and gorun as mpirun's remote shell becomes ssh.
-func (p *Plan) pastable(c plan.Command, settings []string) string {
+func (p *blueprint) pastable(c plan.Command, settings []string) string {
 	if p.mpirun != nil && p.mpirun.HasRemoteShell() {
 		var names []string
 		var logins [][]string
@@ -148,4 +146,29 @@ func (p *Plan) pastable(c plan.Command, settings []string) string {
 		line = transport.Quote([]string{"cd", p.spec.Dir}) + " && " + line
 	}
 	return line
+}
+
+// describeContainer is for --dry-run.
+func (p *blueprint) describeContainer() string {
+	c := p.container
+	if c.Image == "" {
+		return ""
+	}
+	text := c.Image + ", run by " + cmp.Or(c.Runtime, "the runtime that each host has")
+	if len(c.Args) > 0 {
+		text += " with " + transport.Quote(c.Args)
+	}
+	return text
+}
+
+// describeSync gives --dry-run its rows.
+func (p *blueprint) describeSync(row func(name, value string)) {
+	c := p.sync
+	if c == nil {
+		return
+	}
+	row("sync", fmt.Sprintf("%s, to a snapshot under %s on each host, where the ranks start", p.synced, cmp.Or(c.Under, "~/.local/share/gorun/snapshots")))
+	if c.Fetch != nil {
+		row("fetch", fmt.Sprintf("%s, into %s/JOB/HOST", strings.Join(c.Fetch, " "), c.FetchDir))
+	}
 }

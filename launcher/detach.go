@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"syscall"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -15,6 +16,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/control"
 	"github.com/gorun/gorun/launcher/internal/detach"
 	"github.com/gorun/gorun/launcher/internal/fleet"
+	"github.com/gorun/gorun/launcher/internal/interrupt"
 	"github.com/gorun/gorun/launcher/internal/job"
 	"github.com/gorun/gorun/launcher/internal/lineage"
 	"github.com/gorun/gorun/launcher/internal/outcome"
@@ -45,13 +47,13 @@ type handover struct {
 // job's id once the ranks have started, and returns the status to exit with. Until
 // then it shows gorun's messages, and a signal or the end of ctx stops the job.
 func Detach(ctx context.Context, o Options, coordinator string, console Console) (status int, err error) {
-	ctx, cancel := detach.Interruption(ctx, console.Signals)
-	defer cancel()
+	ctx, stop := interrupt.Context(ctx, console.Signals, syscall.SIGHUP) // Losing the terminal stops no start.
+	defer stop()
 	var messages bytes.Buffer
 	console.Stderr = io.MultiWriter(&messages, console.Stderr)
 	started, status, err := handOver(ctx, o, coordinator, console)
 	if started == nil {
-		status, err = failureOfStart(ctx, status, err)
+		status, err = failureOfStart(stop(), status, err)
 		if err != nil {
 			RecordRefusal(o, true, status, err)
 		} else if status != 0 {
@@ -69,12 +71,11 @@ func Detach(ctx context.Context, o Options, coordinator string, console Console)
 }
 
 // failureOfStart takes the results of a handOver that has started no job.
-func failureOfStart(ctx context.Context, status int, err error) (int, error) {
-	sig, interrupted := errors.AsType[detach.Interrupted](context.Cause(ctx))
+func failureOfStart(sig syscall.Signal, status int, err error) (int, error) {
 	switch {
-	case interrupted && err != nil:
-		return 128 + int(sig), fmt.Errorf("stopped before anything had started: %w", sig)
-	case interrupted:
+	case sig != 0 && err != nil:
+		return 128 + int(sig), interrupt.Stopped(sig)
+	case sig != 0:
 		return 128 + int(sig), nil
 	case err != nil:
 		return statusOfRefusal(err), err
@@ -90,7 +91,7 @@ func statusOfRefusal(err error) int {
 }
 
 func handOver(ctx context.Context, o Options, coordinator string, console Console) (*record.Record, int, error) {
-	p := &Plan{options: o}
+	p := &planner{blueprint: blueprint{options: o}}
 	if err := p.readOptions(); err != nil {
 		return nil, 0, err
 	}
@@ -182,8 +183,12 @@ func (h *handover) run(ctx context.Context, console Console) int {
 		err = h.unpack()
 	}
 	h.Options.Listed = true
+	from := &planner{blueprint: blueprint{options: h.Options}}
+	if h.Source != nil {
+		from.copyOf = h.Source.Config.Dir
+	}
 	if err == nil {
-		p, err = NewPlan(ctx, h.Options)
+		p, err = newPlan(ctx, from)
 	}
 	if err != nil {
 		status := statusOfRefusal(err)
@@ -193,11 +198,8 @@ func (h *handover) run(ctx context.Context, console Console) int {
 		console.Log.Error().Msg(errors.Join(err, ReportRefusal(h.Options, status, err)).Error())
 		return status
 	}
-	if h.Source != nil && p.spec.Sync != nil {
-		p.spec.Sync.CopyOf = h.Source.Config.Dir
-	}
-	p.detached, console.Signals = h, NotifySignals()
-	return p.Run(ctx, console)
+	console.Signals = NotifySignals()
+	return p.execution(console, h).run(ctx).Status()
 }
 
 // report has the job's start told over the link, and returns what must be told of its

@@ -14,7 +14,7 @@ import (
 // This file keeps the ranks of PyTorch, TensorFlow and JAX from running as separate jobs.
 
 // planFrameworks decides whether the ranks get TensorFlow's and JAX's variables.
-func (p *Plan) planFrameworks() {
+func (p *backendPlanner) planFrameworks() {
 	spec, program := &p.spec, p.program
 	if spec.Elastic != nil {
 		return // neither framework can follow ranks that change
@@ -43,7 +43,7 @@ func (p *Plan) planFrameworks() {
 
 // refuseNestedLauncher stops a job whose command would start a job of its own under each
 // rank. It only warns of a launcher in a script, which the agents will see if it starts.
-func (p *Plan) refuseNestedLauncher() error {
+func (p *planner) refuseNestedLauncher() error {
 	if p.spec.NumProc == 1 && p.spec.Elastic == nil {
 		return nil
 	}
@@ -65,7 +65,7 @@ func (p *Plan) refuseNestedLauncher() error {
 // sizeOf returns the flags that give the job as many ranks as a launcher was to have
 // workers, or none if it has that many already. It fails where the two numbers could be
 // combined in more than one way.
-func (p *Plan) sizeOf(call *nested.Call) (flags []string, ok bool) {
+func (p *planner) sizeOf(call *nested.Call) (flags []string, ok bool) {
 	everyHostHas := func(ranks int) bool {
 		return !slices.ContainsFunc(p.Hosts, func(h hostfile.Host) bool { return h.Slots != ranks })
 	}

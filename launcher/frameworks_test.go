@@ -37,7 +37,7 @@ func TestWhichFrameworksAreToldOfTheirPeers(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		for what, got := range map[string]bool{"TensorFlow": plan.spec.TFConfig, "guess": plan.spec.TFGuessed, "JAX": plan.spec.JAX, "warning": len(plan.Warnings) > 0} {
+		for what, got := range map[string]bool{"TensorFlow": plan.decided.spec.TFConfig, "guess": plan.decided.spec.TFGuessed, "JAX": plan.decided.spec.JAX, "warning": len(plan.Warnings) > 0} {
 			if got != (what == c.want) {
 				t.Errorf("%+v: %s is %v", c, what, got)
 			}

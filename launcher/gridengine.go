@@ -10,7 +10,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/transport"
 )
 
-func gridEngineAllocation(_ context.Context, p *Plan) (*allocation, error) {
+func gridEngineAllocation(_ context.Context, p *planner) (*allocation, error) {
 	env := environ.From(p.options.Environ)
 	if env["PE_HOSTFILE"] == "" {
 		return nil, nil

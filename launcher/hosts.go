@@ -16,7 +16,7 @@ import (
 )
 
 // findHosts settles the hosts that the job may use, and their slots.
-func (p *Plan) findHosts(ctx context.Context) error {
+func (p *planner) findHosts(ctx context.Context) error {
 	o := p.options
 	if p.allocation != nil {
 		// The scheduler gives each host its own GPUs.
@@ -60,7 +60,7 @@ func (p *Plan) findHosts(ctx context.Context) error {
 	case o.SlotPerGPU:
 		err = p.countGPUs(ctx, hosts)
 	case o.SlotPerCPU:
-		err = p.countCPUs(ctx, hosts, map[string]site.Report{})
+		err = p.countCPUs(ctx, hosts, map[string]site.Answer{})
 	case stretch && o.SlotsPerHost == 0 && o.MaxHosts == 0 && o.NumProc > countSlots(hosts):
 		hosts = hostfile.Spread(hosts, o.NumProc)
 	}
@@ -70,17 +70,17 @@ func (p *Plan) findHosts(ctx context.Context) error {
 	return err
 }
 
-func (p *Plan) selection() plan.Selection {
+func (p *planner) selection() plan.Selection {
 	return plan.Selection{Exclude: p.options.Exclude, GPUs: p.options.GPUs}
 }
 
 // countGPUs gives each host a slot for each GPU, asking those that it must.
-func (p *Plan) countGPUs(ctx context.Context, hosts []hostfile.Host) error {
+func (p *planner) countGPUs(ctx context.Context, hosts []hostfile.Host) error {
 	var known map[string]int
 	if p.allocation != nil {
 		known = p.allocation.gpus
 	}
-	counts, reports := map[string]int{}, map[string]site.Report{}
+	counts, counted := map[string]int{}, map[string]site.Answer{}
 	var unknown []hostfile.Host
 	for _, host := range hosts {
 		if count, ok := known[host.Name]; host.Slots == 0 || host.GPUs != nil {
@@ -91,14 +91,14 @@ func (p *Plan) countGPUs(ctx context.Context, hosts []hostfile.Host) error {
 			unknown = append(unknown, host)
 		}
 	}
-	if err := p.askHosts(ctx, unknown, reports); err != nil {
+	if err := p.askHosts(ctx, unknown, counted); err != nil {
 		return err
 	}
-	for name, report := range reports {
-		counts[name] = len(report.GPUs)
+	for name, answer := range counted {
+		counts[name] = answer.GPUs
 	}
 	if p.options.SlotPerCPU && !slices.ContainsFunc(hosts, func(h hostfile.Host) bool { return counts[h.Name] > 0 }) {
-		return p.countCPUs(ctx, hosts, reports)
+		return p.countCPUs(ctx, hosts, counted)
 	}
 	var without []string
 	total := 0
@@ -117,7 +117,7 @@ func (p *Plan) countGPUs(ctx context.Context, hosts []hostfile.Host) error {
 }
 
 // placeRanks decides how many ranks run, and where.
-func (p *Plan) placeRanks() error {
+func (p *planner) placeRanks() error {
 	o, np := p.options, p.options.NumProc
 	if e := o.Elastic; e != nil {
 		if err := p.planElastic(*e); err != nil || e.DiscoveryCommand != "" {
@@ -141,7 +141,7 @@ func (p *Plan) placeRanks() error {
 	return nil
 }
 
-func (p *Plan) noteIdleGPUs() {
+func (p *planner) noteIdleGPUs() {
 	ranks := map[string]int{}
 	for _, host := range p.Hosts {
 		ranks[host.Name] = host.Slots
@@ -156,7 +156,7 @@ func (p *Plan) noteIdleGPUs() {
 	}
 }
 
-func (p *Plan) planElastic(e ElasticOptions) error {
+func (p *planner) planElastic(e ElasticOptions) error {
 	o := p.options
 	start := cmp.Or(o.NumProc, e.MinProc, 1)
 	rules := gloo.Rules{

@@ -34,11 +34,12 @@ type handle struct {
 func (p *Plan) Start(ctx context.Context, console Console) *Job {
 	h := &handle{events: make(chan Event), unwanted: make(chan struct{}), ended: make(chan struct{})}
 	h.dropRest = sync.OnceFunc(func() { close(h.unwanted) })
-	running, err := p.newJob(console)
-	if h.running = running; running == nil {
+	e := p.execution(console, nil)
+	h.running = e.job
+	if e.job == nil {
 		close(h.events)
 	} else {
-		read := running.Bus.Subscribe(event.Reader{Read: h.pass})
+		read := e.job.Bus.Subscribe(event.Reader{Read: h.pass})
 		go func() {
 			<-read
 			close(h.events)
@@ -46,7 +47,7 @@ func (p *Plan) Start(ctx context.Context, console Console) *Job {
 	}
 	go func() {
 		defer close(h.ended)
-		h.result = resultOf(p.run(ctx, running, console, err))
+		h.result = resultOf(e.run(ctx))
 	}()
 	j := &Job{h}
 	runtime.AddCleanup(j, func(h *handle) { h.dropRest() }, h)

@@ -8,7 +8,6 @@ import (
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/control"
 	"github.com/gorun/gorun/launcher/internal/event"
-	"github.com/gorun/gorun/launcher/internal/job"
 	"github.com/gorun/gorun/launcher/internal/outcome"
 	"github.com/gorun/gorun/launcher/internal/output"
 	"github.com/gorun/gorun/launcher/internal/record"
@@ -52,38 +51,39 @@ func recordFailedStart(o Options, detached bool, status int, why string, message
 
 // list makes a job known to "gorun job", and returns what must be told of its end.
 // It fails only for a detached job.
-func (p *Plan) list(j *job.Job, watcher *watch.Watcher) (func(*outcome.Attempt), error) {
-	if !p.options.Listed {
+func (e *execution) list(watcher *watch.Watcher) (func(*outcome.Attempt), error) {
+	j := e.job
+	if !e.options.Listed {
 		return func(*outcome.Attempt) {}, nil
 	}
-	names := make([]string, len(p.Hosts))
-	for i, host := range p.Hosts {
+	names := make([]string, len(e.Hosts))
+	for i, host := range e.Hosts {
 		names[i] = host.Name
 	}
 	config := control.Config{
-		Job: j, Watcher: watcher, Wide: p.leavesThisMachine, Environ: p.options.Environ,
-		Shown: record.Job{Name: p.options.Name, Detached: p.detached != nil, Command: p.spec.Command, Directory: p.spec.Dir,
-			Size: p.spec.NumProc, Hosts: hostfile.Fold(names)},
-		Login: record.LoginOf(hostfile.Host{}, p.spec.Transport),
-		Look:  output.Console{Config: p.output, Level: j.Log.GetLevel(), Format: formatMessage},
+		Job: j, Watcher: watcher, Wide: e.leavesThisMachine, Environ: e.options.Environ,
+		Shown: record.Job{Name: e.options.Name, Detached: e.detached != nil, Command: e.spec.Command, Directory: e.spec.Dir,
+			Size: e.spec.NumProc, Hosts: hostfile.Fold(names)},
+		Login: record.LoginOf(hostfile.Host{}, e.spec.Transport),
+		Look:  output.Console{Config: e.output, Level: j.Log.GetLevel(), Format: formatMessage},
 	}
-	if p.detached != nil {
-		config.Login.Host, config.Source, config.Origin = p.detached.Coordinator, p.detached.Source, p.detached.Origin
+	if e.detached != nil {
+		config.Login.Host, config.Source, config.Origin = e.detached.Coordinator, e.detached.Source, e.detached.Origin
 	}
 	server, err := control.Serve(config)
 	if err != nil {
 		return nil, launchError{fmt.Errorf("a detached job needs a place for its record and output: %w; "+
 			"set XDG_STATE_HOME to a directory that you can write", err)}
 	}
-	if p.detached != nil {
-		return p.detached.report(j, server), nil
+	if e.detached != nil {
+		return e.detached.report(j, server), nil
 	}
 	return server.End, nil
 }
 
 // leavesThisMachine reports whether the job has to do with other machines. Its user
 // is then likely to be on one of them, and perhaps unable to log in here.
-func (p *Plan) leavesThisMachine() (leaves bool) {
+func (p *blueprint) leavesThisMachine() (leaves bool) {
 	if p.allocation != nil || p.spec.Elastic != nil && p.spec.Elastic.Discovery != "" {
 		return true
 	}

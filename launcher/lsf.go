@@ -16,7 +16,7 @@ import (
 	"github.com/gorun/gorun/mpidetect"
 )
 
-func lsfAllocation(ctx context.Context, p *Plan) (*allocation, error) {
+func lsfAllocation(ctx context.Context, p *planner) (*allocation, error) {
 	read, err := lsf.Read(ctx, p.options.Environ, p.queryCSM)
 	if read == nil {
 		return nil, err
@@ -38,7 +38,9 @@ func lsfAllocation(ctx context.Context, p *Plan) (*allocation, error) {
 	}
 	if jsrun := p.findTool("jsrun"); jsrun != "" {
 		a.tool, a.agents = "jsrun", jsrunTool{jsrun, read, lsf.Step{}}
-		a.backend, a.useBackend = Jsrun, func(ctx context.Context, forced bool) error { return p.useJsrun(ctx, forced, jsrun, read) }
+		a.backend, a.useBackend = Jsrun, func(ctx context.Context, p *backendPlanner, forced bool) error {
+			return p.useJsrun(ctx, forced, jsrun, read)
+		}
 	} else if blaunch := p.findTool("blaunch"); blaunch != "" {
 		p.offerBlaunch(a, blaunchTool{blaunch, read})
 	}
@@ -46,7 +48,7 @@ func lsfAllocation(ctx context.Context, p *Plan) (*allocation, error) {
 }
 
 // offerBlaunch has blaunch start the agents of a job that uses other hosts than this.
-func (p *Plan) offerBlaunch(a *allocation, blaunch blaunchTool) {
+func (p *planner) offerBlaunch(a *allocation, blaunch blaunchTool) {
 	inJob := a.covers
 	a.agents, a.login = blaunch, blaunch
 	a.covers = func(hosts []hostfile.Host) bool { return inJob(hosts) && !p.onlyHere(hosts) }
@@ -60,7 +62,7 @@ func (p *Plan) offerBlaunch(a *allocation, blaunch blaunchTool) {
 	}
 }
 
-func (p *Plan) queryCSM(ctx context.Context, program string, args ...string) (string, error) {
+func (p *planner) queryCSM(ctx context.Context, program string, args ...string) (string, error) {
 	path := p.findTool(program, lsf.CSMDir)
 	if path == "" {
 		return "", errors.New("it is neither on PATH nor in " + lsf.CSMDir)
@@ -102,7 +104,7 @@ func (t blaunchTool) Command(step plan.Step) (plan.Command, error) {
 	return plan.Command{Args: append([]string{t.Path}, c.Args...), Files: c.Files}, err
 }
 
-func (p *Plan) useJsrun(ctx context.Context, forced bool, jsrun string, read *lsf.Allocation) error {
+func (p *backendPlanner) useJsrun(ctx context.Context, forced bool, jsrun string, read *lsf.Allocation) error {
 	o, reason := p.options, "this is "+p.allocation.title+", with jsrun on PATH"
 	if library := p.program.Library; library != nil && library.Family != mpidetect.Spectrum && !p.glooOnly() {
 		if !forced && p.program.Evidence >= mpidetect.Guessed {

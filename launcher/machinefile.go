@@ -13,7 +13,7 @@ import (
 
 // followMachinefile carries out the keys that a machinefile of MPICH's kind adds to
 // its hosts, or says why not.
-func (p *Plan) followMachinefile(ctx context.Context, hosts []hostfile.Host) error {
+func (p *planner) followMachinefile(ctx context.Context, hosts []hostfile.Host) error {
 	var named, unnamed []string
 	for _, host := range hosts {
 		if host.Interface != "" {

@@ -17,7 +17,7 @@ import (
 // allowForOpenMPI chooses a launcher that a hidden Open MPI can use, and reports
 // whether it did. The agents alone would serve any other MPI, so this is needed
 // only where the mpirun on PATH is Open MPI's.
-func (s slurmJob) allowForOpenMPI(ctx context.Context, forced bool) bool {
+func (s slurmBackend) allowForOpenMPI(ctx context.Context, forced bool) bool {
 	if !s.mayHideMPI() {
 		return false
 	}
@@ -26,7 +26,7 @@ func (s slurmJob) allowForOpenMPI(ctx context.Context, forced bool) bool {
 		return false
 	}
 	reason := fmt.Sprintf("this is %s, and the program may hide a use of %s", s.allocation.title, found)
-	switch has, err := slurm.HasPlugin(ctx, s.ask, "pmix"); {
+	switch has, err := slurm.HasPlugin(ctx, s.job.ask, "pmix"); {
 	case has:
 		s.useTasks("pmix", reason+", which takes Slurm's pmix plugin")
 	case err == nil && !forced:
@@ -39,7 +39,7 @@ func (s slurmJob) allowForOpenMPI(ctx context.Context, forced bool) bool {
 }
 
 // findOpenMPI returns the job's mpirun if that is Open MPI's, or else nil.
-func (p *Plan) findOpenMPI(ctx context.Context) *mpidetect.Mpirun {
+func (p *backendPlanner) findOpenMPI(ctx context.Context) *mpidetect.Mpirun {
 	found, _ := p.system.Detect(ctx, p.options.Mpirun) // none is as good as another MPI's
 	if found == nil || found.Family != mpidetect.OpenMPI {
 		return nil
@@ -53,7 +53,7 @@ var failOpenMPI = []string{"OMPI_MCA_pml=gorun-started-this-rank-without-mpirun"
 
 // planHiddenMPI makes one job of the ranks of a hidden MPI, on the chosen network.
 // The backend must be settled.
-func (p *Plan) planHiddenMPI() {
+func (p *backendPlanner) planHiddenMPI() {
 	spec, m := &p.spec, &p.spec.MPI
 	if p.program.Library != nil || p.glooOnly() || spec.Elastic != nil || !p.mayHideMPI() {
 		return
@@ -89,7 +89,7 @@ func (p *Plan) planHiddenMPI() {
 }
 
 // mayHideMPI reports whether the command could start a program that gorun has not read.
-func (p *Plan) mayHideMPI() bool {
+func (p *backendPlanner) mayHideMPI() bool {
 	if len(p.spec.Command) == 0 { // the doctor needs none
 		return false
 	}

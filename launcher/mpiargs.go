@@ -17,7 +17,7 @@ import (
 )
 
 // takeMPIArgs turns options in --mpi-args into gorun's own.
-func (p *Plan) takeMPIArgs() error {
+func (p *planner) takeMPIArgs() error {
 	o := &p.options
 	p.gaveMPIFlag = o.Mpirun != "" || len(o.MPIArgs)+len(o.BindingArgs) > 0
 	r, err := mpidetect.ReadRequest(o.MPIArgs)
@@ -58,7 +58,7 @@ func (p *Plan) takeMPIArgs() error {
 
 // takeOption sets one of gorun's options from --mpi-args, which wins, as the last
 // word on mpirun's command line does under horovodrun.
-func takeOption[T comparable](p *Plan, flag string, option *T, value T) {
+func takeOption[T comparable](p *planner, flag string, option *T, value T) {
 	var unset T
 	if value != unset && *option != unset && *option != value {
 		p.warn("using %v from --mpi-args in place of %s %v", value, flag, *option)
@@ -67,7 +67,7 @@ func takeOption[T comparable](p *Plan, flag string, option *T, value T) {
 }
 
 // takeVariables adds entries as -x does.
-func (p *Plan) takeVariables(entries []string) {
+func (p *planner) takeVariables(entries []string) {
 	o := &p.options
 	set := environ.From(o.Env)
 	o.Env = slices.Clone(o.Env)
@@ -82,7 +82,7 @@ func (p *Plan) takeVariables(entries []string) {
 
 // mayOversubscribe reports whether Open MPI's options, variables or config files
 // allow more ranks than slots.
-func (p *Plan) mayOversubscribe() bool {
+func (p *planner) mayOversubscribe() bool {
 	options := slices.Concat(p.options.BindingArgs, p.options.MPIArgs)
 	configured := p.system.Configured(mpidetect.OpenMPI, options, p.system.find(cmp.Or(p.options.Mpirun, "mpirun")))
 	return mpidetect.Oversubscribes(options, slices.Concat(configured, p.system.Environ))
@@ -90,7 +90,7 @@ func (p *Plan) mayOversubscribe() bool {
 
 // readMPIHostfile reads a hostfile that was written for an mpirun. One that gives
 // no counts takes as many ranks as are asked for.
-func (p *Plan) readMPIHostfile(path string) ([]hostfile.Host, error) {
+func (p *planner) readMPIHostfile(path string) ([]hostfile.Host, error) {
 	hosts, err := hostfile.ReadFile(path)
 	counted := slices.ContainsFunc(hosts, func(h hostfile.Host) bool { return h.Slots != 1 })
 	if o := p.options; err == nil && !counted && o.NumProc > len(hosts) {
@@ -101,7 +101,7 @@ func (p *Plan) readMPIHostfile(path string) ([]hostfile.Host, error) {
 
 // followMPIDefaults takes the hosts and the remote shell that a bare mpirun would
 // find in its variables and config files, unless flags or a scheduler give them.
-func (p *Plan) followMPIDefaults(ctx context.Context) error {
+func (p *planner) followMPIDefaults(ctx context.Context) error {
 	o := &p.options
 	reach, err := p.system.Reach(ctx, o.Mpirun)
 	if err != nil {
@@ -136,7 +136,7 @@ func (p *Plan) followMPIDefaults(ctx context.Context) error {
 }
 
 // passParameters gives "--mca NAME VALUE" to an Open MPI whose ranks srun starts.
-func (p *Plan) passParameters() {
+func (p *backendPlanner) passParameters() {
 	if library := p.program.Library; p.Backend != Srun || library != nil && library.Family != mpidetect.OpenMPI {
 		return
 	}

@@ -17,7 +17,7 @@ import (
 	"github.com/gorun/gorun/mpidetect"
 )
 
-func (p *Plan) useMpirun(m *mpidetect.Mpirun, reason string) {
+func (p *backendPlanner) useMpirun(m *mpidetect.Mpirun, reason string) {
 	p.use(MPI, "%s", reason)
 	p.mpirun = m
 	p.spec.StandIns = &plan.StandIns{
@@ -32,7 +32,7 @@ const delayAborts = "OMPI_MCA_opal_abort_delay=2"
 
 // planMPI tells the hosts which MPI the job has, and builds its mpirun's tool.
 // The backend and the ranks' variables must be settled.
-func (p *Plan) planMPI() {
+func (p *backendPlanner) planMPI() {
 	if p.mpirun == nil || p.mpirun.Family != mpidetect.OpenMPI && p.mpirun.Family != mpidetect.Spectrum {
 		// gorun has carried this out, and no other launcher knows it.
 		p.options.MPIArgs = slices.DeleteFunc(slices.Clone(p.options.MPIArgs), func(arg string) bool { return strings.TrimLeft(arg, "-") == "oversubscribe" })

@@ -38,7 +38,7 @@ func TestOpenMPIKeepsItsTransportUnlessNCCLCarriesTheData(t *testing.T) {
 		}
 		peers := []site.Peer{{Host: hosts[0]}, {Host: hosts[1]}}
 		peers[1].Report.MPI.Configured = []string{c.onB}
-		command, err := p.spec.StandIns.Tool.Command(plan.Step{Hosts: hosts, All: hosts, Task: []string{"/gorun"}, Peers: peers})
+		command, err := p.decided.spec.StandIns.Tool.Command(plan.Step{Hosts: hosts, All: hosts, Task: []string{"/gorun"}, Peers: peers})
 		if line := strings.Join(command.Args, " "); err != nil || strings.Contains(line, "--mca pml ob1 --mca btl ^openib") != c.ob1 {
 			t.Errorf("%+v: %s, %v", c, line, err)
 		}

@@ -5,11 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/gorun/gorun/hostfile"
-	"github.com/gorun/gorun/launcher/internal/cluster"
 	"github.com/gorun/gorun/launcher/internal/fleet"
-	"github.com/gorun/gorun/launcher/internal/job"
 	"github.com/gorun/gorun/launcher/internal/site"
 )
 
@@ -17,7 +16,7 @@ import (
 
 // takeHosts sizes the job to fill the first MaxHosts hosts. The others are its spares.
 // With stretch, a host may be given more slots than it has.
-func (p *Plan) takeHosts(hosts []hostfile.Host, stretch bool) error {
+func (p *planner) takeHosts(hosts []hostfile.Host, stretch bool) error {
 	o := &p.options
 	hosts = slices.DeleteFunc(hosts, func(h hostfile.Host) bool { return h.Slots == 0 })
 	switch {
@@ -64,39 +63,40 @@ func (o Options) checkSize() error {
 	return nil
 }
 
-// countCPUs gives each host that has slots one for each of its CPUs. Reports are those
-// that some have given already.
-func (p *Plan) countCPUs(ctx context.Context, hosts []hostfile.Host, reports map[string]site.Report) error {
-	unknown := slices.DeleteFunc(slices.Clone(hosts), func(h hostfile.Host) bool { return h.Slots == 0 || reports[h.Name].CPUs > 0 })
-	if err := p.askHosts(ctx, unknown, reports); err != nil {
+// countCPUs gives each host that has slots one for each of its CPUs. Counted has the
+// answers that some have given already.
+func (p *planner) countCPUs(ctx context.Context, hosts []hostfile.Host, counted map[string]site.Answer) error {
+	unknown := slices.DeleteFunc(slices.Clone(hosts), func(h hostfile.Host) bool { return h.Slots == 0 || counted[h.Name].CPUs > 0 })
+	if err := p.askHosts(ctx, unknown, counted); err != nil {
 		return err
 	}
 	for i, host := range hosts {
-		hosts[i].Slots = min(host.Slots, 1) * reports[host.Name].CPUs
+		hosts[i].Slots = min(host.Slots, 1) * counted[host.Name].CPUs
 	}
 	return nil
 }
 
-// askHosts logs in to hosts, and adds their counts of GPUs and CPUs to reports.
-func (p *Plan) askHosts(ctx context.Context, hosts []hostfile.Host, reports map[string]site.Report) error {
+// askHosts adds the hosts' counts of GPUs and CPUs to counted. Their agents stay for the job.
+func (p *planner) askHosts(ctx context.Context, hosts []hostfile.Host, counted map[string]site.Answer) (err error) {
 	if len(hosts) == 0 {
 		return nil
 	}
-	spec := p.spec
-	spec.Hosts, spec.Command = hosts, nil
-	j, err := job.New(&spec, job.Config{})
+	if p.fleet == nil {
+		p.fleet, err = fleet.New(p.spec.Transport)
+	}
 	if err != nil {
 		return err
 	}
-	var problems fleet.Problems
-	found, _ := j.Examine(ctx, cluster.Questions{Hosts: hosts, CountGPUs: true})
-	for _, f := range found.Findings {
-		if reports[f.Host.Name] = f.Report; f.Err != nil {
-			problems = append(problems, fleet.Unreached(f.Host.Name, f.Err))
-		}
-	}
-	if problems != nil {
-		return launchError{problems}
+	var mu sync.Mutex
+	count := &fleet.Stage{Run: func(ctx context.Context, m *fleet.Member) error {
+		answer, err := fleet.Ask[site.Answer](ctx, m, site.Question{Topic: site.Count, Request: new(m.Request())})
+		mu.Lock()
+		defer mu.Unlock()
+		counted[m.Name] = answer
+		return err
+	}}
+	if _, err := p.fleet.Ready(ctx, fleet.Want{Plan: new(p.spec), Hosts: hosts, Stages: []*fleet.Stage{count}}); err != nil {
+		return launchError{err}
 	}
 	return nil
 }

@@ -32,7 +32,7 @@ func TestANumberOfHostsSizesTheJob(t *testing.T) {
 		plan, err := NewPlan(t.Context(), c.o)
 		got := fmt.Sprint(err)
 		if err == nil {
-			got = fmt.Sprint(hostfile.Format(plan.Hosts), " least ", plan.spec.ShrinkTo)
+			got = fmt.Sprint(hostfile.Format(plan.Hosts), " least ", plan.decided.spec.ShrinkTo)
 		}
 		if !strings.Contains(got, c.want) {
 			t.Errorf("%s: got %s, want %s", c.hosts, got, c.want)

@@ -16,7 +16,7 @@ import (
 )
 
 // pbsAllocation serves OpenPBS, PBS Professional and Torque.
-func pbsAllocation(_ context.Context, p *Plan) (*allocation, error) {
+func pbsAllocation(_ context.Context, p *planner) (*allocation, error) {
 	env := environ.From(p.options.Environ)
 	if env["PBS_NODEFILE"] == "" {
 		return nil, nil
@@ -34,7 +34,7 @@ func pbsAllocation(_ context.Context, p *Plan) (*allocation, error) {
 }
 
 // pbsStarter returns nil if PBS has no program here for starting tasks.
-func (p *Plan) pbsStarter(env environ.Env) *transport.Starter {
+func (p *planner) pbsStarter(env environ.Env) *transport.Starter {
 	conf := readPBSConf(env)
 	bin := filepath.Join(conf["PBS_EXEC"], "bin")
 	program := cmp.Or(p.findTool("pbs_tmrsh", bin), p.findTool("pbsdsh", bin)) // Torque has only the second

@@ -15,6 +15,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/detach"
 	"github.com/gorun/gorun/launcher/internal/event"
 	"github.com/gorun/gorun/launcher/internal/proctree"
+	"github.com/gorun/gorun/launcher/internal/setup"
 	"github.com/gorun/gorun/launcher/internal/task"
 	"github.com/gorun/gorun/launcher/internal/transport"
 	"github.com/gorun/gorun/launcher/internal/visible"
@@ -31,7 +32,9 @@ func RunHelper(args []string) (status int, ok bool) {
 		if len(args) == 2 { // This is the guard, which outlasts the agent proper.
 			defer transport.HoldCopy()()
 		}
-		status, err = agent.Main(args[2:])
+		status, err = agent.Main(args[2:], agentSides())
+	case args[1] == setup.Role:
+		err = setup.Report()
 	case args[1] == task.RankRole:
 		status, err = task.Rank(args[2:])
 	case args[1] == detach.RelayRole:

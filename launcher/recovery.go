@@ -13,14 +13,15 @@ import (
 // DefaultHealthTimeout bounds Options.HealthCheck unless HealthTimeout does.
 const DefaultHealthTimeout = 60 * time.Second
 
-// planRecovery plans what the job does about failures, once it has its backend.
-func (p *Plan) planRecovery() error {
+// planRecovery plans what the job does about failures.
+func (p *planner) planRecovery() error {
 	o := p.options
-	p.spec.HealthCheck = health.Check{Command: o.HealthCheck, Timeout: cmp.Or(o.HealthTimeout, DefaultHealthTimeout)}
+	p.healthCheck = health.Check{Command: o.HealthCheck, Timeout: cmp.Or(o.HealthTimeout, DefaultHealthTimeout)}
 	if o.HealthTimeout != 0 && o.HealthCheck == "" {
 		p.warn("--health-timeout has no effect without --health-check")
 	}
-	switch p.spec.ShrinkTo = o.ShrinkTo; {
+	p.spec.ShrinkTo = o.ShrinkTo
+	switch {
 	case o.ShrinkTo == 0:
 	case p.spec.Elastic != nil:
 		return errors.New("--shrink-to is for jobs that restart; an elastic job goes on with as few ranks as --min-np")
@@ -32,7 +33,7 @@ func (p *Plan) planRecovery() error {
 	return p.planPreload()
 }
 
-func (p *Plan) planPreload() error {
+func (p *planner) planPreload() error {
 	o := p.options
 	if len(o.Preload) == 0 {
 		return nil
@@ -42,10 +43,8 @@ func (p *Plan) planPreload() error {
 		return fmt.Errorf("--preload: %w", err)
 	case p.spec.Elastic != nil:
 		p.warn("ignoring --preload: an elastic job's workers outlast its failures")
-	case p.spec.StandIns != nil && p.spec.StandIns.StartsAgents:
-		p.warn("ignoring --preload: the ranks are tasks of %s, and no process outlasts their job step", p.Backend)
 	default:
-		p.spec.Preload = o.Preload
+		p.preload = o.Preload
 	}
 	return nil
 }

@@ -34,7 +34,7 @@ type planReport struct {
 	Elastic   bool            `json:"elastic"`
 }
 
-func (p *Plan) report(fallback bool) planReport {
+func (p *blueprint) report(fallback bool) planReport {
 	report := planReport{p.Backend, p.Reason, p.spec.Command, p.spec.Dir, p.spec.NumProc, append([]hostfile.Host{}, p.Hosts...),
 		append([]hostfile.Host{}, p.spares()...), append([]string{}, environ.From(p.spec.Set).Names()...), p.spec.Elastic != nil}
 	if fallback {
@@ -44,13 +44,13 @@ func (p *Plan) report(fallback bool) planReport {
 }
 
 // verdict is the report that a log directory keeps.
-func (p *Plan) verdict(attempts []*outcome.Attempt, fallback bool) *outcome.Report {
-	return outcome.NewReport(p.options.Version, p.report(fallback), attempts)
+func (e *execution) verdict(attempts []*outcome.Attempt, fallback bool) *outcome.Report {
+	return outcome.NewReport(e.options.Version, e.latest.Load().report(fallback), attempts)
 }
 
 // reporter returns the reader that writes the report after the last attempt.
-func (p *Plan) reporter(log zerolog.Logger) event.Reader {
-	o := p.options
+func (e *execution) reporter(log zerolog.Logger) event.Reader {
+	o, verdict := e.options, e.verdict
 	// Looking now shows later whether another job has written the file meanwhile. The
 	// job's start does not wait for that, as the file's server may hang.
 	find := sync.OnceValues(func() (reportfile.Target, error) { return reportfile.Find(o.ReportFile) })
@@ -75,7 +75,7 @@ func (p *Plan) reporter(log zerolog.Logger) event.Reader {
 			var kept string
 			target, err := find()
 			if err == nil {
-				kept, err = o.writeReport(target, p.verdict(attempts, ended.Fallback))
+				kept, err = o.writeReport(target, verdict(attempts, ended.Fallback))
 			}
 			if kept != "" {
 				log.Warn().Msgf("something else wrote %s while this job ran, and that is now %s; give each job a --report of its own", o.ReportFile, kept)

@@ -4,140 +4,173 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"syscall"
+	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
 
 	"github.com/gorun/gorun/launcher/internal/event"
+	"github.com/gorun/gorun/launcher/internal/fleet"
+	"github.com/gorun/gorun/launcher/internal/interrupt"
 	"github.com/gorun/gorun/launcher/internal/job"
 	"github.com/gorun/gorun/launcher/internal/outcome"
 	"github.com/gorun/gorun/launcher/internal/output"
 	"github.com/gorun/gorun/launcher/internal/plan"
-	"github.com/gorun/gorun/launcher/internal/proctree"
 	"github.com/gorun/gorun/launcher/internal/run"
 	"github.com/gorun/gorun/launcher/internal/watch"
 )
 
-// Run runs the job, and returns the status to exit with once nothing of it is
-// left. Ending ctx stops it as TERM does. Start does the same, and tells more.
-func (p *Plan) Run(ctx context.Context, console Console) int {
-	j, err := p.newJob(console)
-	return p.run(ctx, j, console, err).Status()
+// An execution is one use of a blueprint's hosts: a run, or the questions of the doctor or a dry run.
+type execution struct {
+	*blueprint
+	planner *planner
+	console Console
+	// job is nil if another copy of this process runs it, or if err says why there is none.
+	job *job.Job
+	err error
+	// latest is the blueprint, or the whole one once a host has helped to make that.
+	latest atomic.Pointer[planned]
+
+	// The rest are only for a run. Plan is shown what that has come to.
+	plan *Plan
+	// detached is set in a launcher that Detach has started.
+	detached *handover
 }
 
-// newJob returns nil if another copy of this process runs the job.
-func (p *Plan) newJob(console Console) (*job.Job, error) {
-	if p.idle {
-		return nil, nil
-	}
-	look := p.output
-	if p.detached != nil {
-		look.ShowRanks = "none" // it has no console, and a log in its place
-	}
-	return p.openJob(look, console, p.sayMore())
+// planned is a blueprint, which has got only so far if there is a refusal.
+type planned struct {
+	*blueprint
+	refusal error
 }
 
-// newJob returns a job whose events the console reads.
-func newJob(spec *plan.Job, look output.Config, console Console) (*job.Job, error) {
+// execution returns one for a run.
+func (p *Plan) execution(console Console, detached *handover) *execution {
+	look := p.decided.output
+	if detached != nil {
+		look.ShowRanks = "none" // It has no console, and a log in its place.
+	}
+	e := newExecution(p.planner, p.decided, takeAsked(p.asked), console, look)
+	e.plan, e.detached = p, detached
+	return e
+}
+
+// newExecution makes a job whose events the console reads. It takes over the fleet, if there is one.
+func newExecution(from *planner, b *blueprint, f *fleet.Fleet, console Console, look output.Config) *execution {
+	e := &execution{blueprint: b, planner: from, console: console}
+	e.latest.Store(&planned{blueprint: b})
+	if f == nil && !b.idle {
+		f, e.err = fleet.New(b.spec.Transport)
+	}
+	if f == nil {
+		return e
+	}
 	level := console.Log.GetLevel()
 	screens := output.Console{Config: look, Stdout: console.Stdout, Stderr: console.Stderr, Level: level, Format: formatMessage}
-	j, err := job.New(spec, job.Config{Stdin: console.Stdin, Terminals: screens.Terminals(), Signals: console.Signals, Verbose: level <= zerolog.DebugLevel})
+	config := wiring{blueprint: b, terminals: screens.Terminals(), stdin: console.Stdin}.jobConfig()
+	config.Signals, config.Verbose, config.Complete = console.Signals, level <= zerolog.DebugLevel, e.planOn
+	e.job = job.New(&b.spec, f, config)
+	screens.Failed = func(err error) { e.job.Tell(run.OutputFailed{Err: err}) }
+	for _, reader := range screens.Readers() {
+		e.job.Bus.Subscribe(reader)
+	}
+	return e
+}
+
+// planOn is a cluster.Config's Complete.
+func (e *execution) planOn(ctx context.Context, m *fleet.Member) (*plan.Job, error) {
+	whole, err := e.planner.planOn(ctx, m)
+	e.latest.Store(&planned{whole, err})
 	if err != nil {
 		return nil, err
 	}
-	screens.Failed = func(err error) { j.Tell(run.OutputFailed{Err: err}) }
-	for _, reader := range screens.Readers() {
-		j.Bus.Subscribe(reader)
+	if e.plan != nil {
+		whole.say(e.job.Log, whole.Notes[len(e.planner.Notes):], whole.Warnings[len(e.planner.Warnings):])
 	}
-	return j, nil
+	return &whole.spec, nil
 }
 
-// run takes the results of newJob.
-func (p *Plan) run(ctx context.Context, j *job.Job, console Console, err error) *outcome.Attempt {
-	if j == nil && err == nil {
+func (e *execution) run(ctx context.Context) *outcome.Attempt {
+	if e.idle {
 		return &outcome.Attempt{}
 	}
-	status := 2 // bad input
-	if err == nil {
-		var stop syscall.Signal
-		if stop, err = p.addLogs(ctx, j, console); stop != 0 {
-			status = 128 + int(stop)
-		}
-	}
-	var unlist func(*outcome.Attempt)
-	if err == nil {
-		if unlist, err = p.list(j, watch.New(j, cmp.Or(p.options.HangNotice, DefaultHangNotice))); err != nil {
-			status = 1
-		}
-	}
+	j := e.job
+	unlist, err := e.addReaders(ctx)
 	if err != nil {
 		if j != nil {
 			j.Abandon()
 		}
-		if p.options.Listed && p.detached == nil {
-			RecordRefusal(p.options, false, status, err)
+		status := interrupt.Status(err, statusOfRefusal(err))
+		if e.options.Listed && e.detached == nil {
+			RecordRefusal(e.options, false, status, err)
 		}
-		console.Log.Error().Msg(errors.Join(err, ReportRefusal(p.options, status, err)).Error())
+		e.console.Log.Error().Msg(errors.Join(err, ReportRefusal(e.options, status, err)).Error())
 		return refusal(status, err)
 	}
-	if p.options.ReportFile != "" {
-		j.Bus.Subscribe(p.reporter(j.Log))
-	}
-	p.say(j.Log, p.Notes, p.Warnings)
+	e.say(j.Log, e.plan.Notes, e.plan.Warnings)
 	// The requeue comes before "gorun job wait" returns, as its batch script may then end,
 	// and Slurm would kill this process.
-	last, requeued := p.requeue(ctx, j.Run(ctx), console)
+	last, requeued := e.requeue(ctx, j.Run(ctx), e.console)
 	unlist(last)
 	if requeued {
-		awaitKill(ctx, console)
+		awaitKill(ctx, e.console)
+	}
+	if latest := e.latest.Load(); latest.blueprint != e.blueprint && latest.refusal == nil {
+		e.plan.show(latest.blueprint)
 	}
 	return last
 }
 
-func (p *Plan) say(log zerolog.Logger, notes, warnings []string) {
+// addReaders returns what must be told of the job's end.
+func (e *execution) addReaders(ctx context.Context) (unlist func(*outcome.Attempt), _ error) {
+	if e.err != nil {
+		return nil, e.err
+	}
+	if err := e.addLogs(ctx); err != nil {
+		return nil, err
+	}
+	unlist, err := e.list(watch.New(e.job, cmp.Or(e.options.HangNotice, DefaultHangNotice)))
+	if err == nil && e.options.ReportFile != "" {
+		e.job.Bus.Subscribe(e.reporter(e.job.Log))
+	}
+	return unlist, err
+}
+
+func (p *blueprint) say(log zerolog.Logger, notes, warnings []string) {
 	for _, note := range notes {
 		log.Info().Msg(note)
 	}
 	for _, warning := range warnings {
 		log.Warn().Msg(warning)
 	}
-	if !p.undecided {
+	if !p.spec.Provisional {
 		log.Debug().Msgf("backend %s: %s", p.Backend, p.Reason)
 	}
 }
 
 // addLogs makes the log directory, if there is to be one. A file server that hangs
 // holds the job up only for a while, and never keeps a signal from ending it.
-func (p *Plan) addLogs(ctx context.Context, j *job.Job, console Console) (stop syscall.Signal, err error) {
-	if p.output.Dir == "" {
-		return 0, nil
+func (e *execution) addLogs(ctx context.Context) error {
+	if e.output.Dir == "" {
+		return nil
 	}
-	type opened struct {
-		reader event.Reader
-		err    error
-	}
-	result, late := make(chan opened, 1), time.After(output.FilePatience)
-	go func() {
-		reader, err := output.Logs(p.output, p.verdict, func(text string) { j.Log.Warn().Msg(text) })
-		result <- opened{reader, err}
-	}()
-	for stop == 0 || proctree.ForRanks(stop) {
+	j := e.job
+	return interrupt.Unless(ctx, e.console.Signals, func(context.Context) error {
+		var reader event.Reader
+		opened := make(chan error, 1)
+		go func() {
+			var err error
+			reader, err = output.Logs(e.output, e.verdict, func(text string) { j.Log.Warn().Msg(text) })
+			opened <- err
+		}()
 		select {
-		case logs := <-result:
-			if logs.err == nil {
-				j.Bus.Subscribe(logs.reader)
+		case err := <-opened:
+			if err == nil {
+				j.Bus.Subscribe(reader)
 			}
-			return 0, logs.err
-		case <-late:
-			j.Log.Warn().Msgf("making %s has been blocked for %v, so the job goes on without logs", p.output.Dir, output.FilePatience)
-			return 0, nil
-		case received := <-console.Signals:
-			stop, _ = received.(syscall.Signal)
-		case <-ctx.Done():
-			stop = syscall.SIGTERM
+			return err
+		case <-time.After(output.FilePatience):
+			j.Log.Warn().Msgf("making %s has been blocked for %v, so the job goes on without logs", e.output.Dir, output.FilePatience)
+			return nil
 		}
-	}
-	return stop, fmt.Errorf("stopped by %s before anything had started", proctree.SignalName(stop))
+	})
 }

@@ -9,15 +9,14 @@ import (
 
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/hostinfo"
-	"github.com/gorun/gorun/launcher/internal/lookup"
 	"github.com/gorun/gorun/launcher/internal/plan"
 	"github.com/gorun/gorun/launcher/internal/transport"
 )
 
 // schedulers each return the allocation that gorun runs in, or nil. The first
 // that has one wins: Slurm's wrappers for other systems set their variables too.
-func schedulers() []func(context.Context, *Plan) (*allocation, error) {
-	return []func(context.Context, *Plan) (*allocation, error){
+func schedulers() []func(context.Context, *planner) (*allocation, error) {
+	return []func(context.Context, *planner) (*allocation, error){
 		slurmAllocation,
 		lsfAllocation,
 		pbsAllocation,
@@ -49,10 +48,10 @@ type allocation struct {
 	// backend is the scheduler's own. useBackend plans for it, or for whatever
 	// suits the program better unless it was forced.
 	backend    Backend
-	useBackend func(ctx context.Context, forced bool) error
+	useBackend func(ctx context.Context, p *backendPlanner, forced bool) error
 }
 
-func (p *Plan) findAllocation(ctx context.Context) (err error) {
+func (p *planner) findAllocation(ctx context.Context) (err error) {
 	for _, read := range schedulers() {
 		p.allocation, err = read(ctx, p)
 		if err != nil && len(p.options.Hosts) > 0 && p.options.Backend != Srun && p.options.Backend != Jsrun {
@@ -68,7 +67,7 @@ func (p *Plan) findAllocation(ctx context.Context) (err error) {
 
 // useScheduler has the scheduler start the agents if it can reach the hosts, and
 // the user has not chosen another way.
-func (p *Plan) useScheduler(hosts []hostfile.Host) {
+func (p *planner) useScheduler(hosts []hostfile.Host) {
 	a, o := p.allocation, p.options
 	if a == nil {
 		return
@@ -88,7 +87,7 @@ func (p *Plan) useScheduler(hosts []hostfile.Host) {
 }
 
 // onlyHere reports whether hosts is this machine alone.
-func (p *Plan) onlyHere(hosts []hostfile.Host) (here bool) {
+func (p *blueprint) onlyHere(hosts []hostfile.Host) (here bool) {
 	if len(hosts) == 1 {
 		_ = p.withDialer(func(d *transport.Dialer) { here = d.IsLocal(hosts[0]) }) // readOptions has seen it work
 	}
@@ -97,7 +96,7 @@ func (p *Plan) onlyHere(hosts []hostfile.Host) (here bool) {
 
 // keepToHost stops forwarding variables that the scheduler sets for each host. The
 // patterns are those of filepath.Match.
-func (p *Plan) keepToHost(patterns ...string) {
+func (p *planner) keepToHost(patterns ...string) {
 	p.spec.Forward = slices.DeleteFunc(p.spec.Forward, func(entry string) bool {
 		name, _, _ := strings.Cut(entry, "=")
 		return slices.ContainsFunc(patterns, func(pattern string) bool {
@@ -109,7 +108,7 @@ func (p *Plan) keepToHost(patterns ...string) {
 
 // noteRanksPerGPU serves a scheduler that does not say how many GPUs a job has, and
 // whose slots are seldom meant for them. It goes by this host's.
-func (p *Plan) noteRanksPerGPU() {
+func (p *planner) noteRanksPerGPU() {
 	a, o := p.allocation, p.options
 	laidOut := o.NumProc > 0 || len(o.Hosts) > 0 || o.SlotsPerHost > 0 || o.SlotPerGPU || o.SlotPerCPU || o.GPUs != nil || o.Elastic != nil
 	if a == nil || len(a.gpus) > 0 || a.backend != "" || laidOut {
@@ -130,22 +129,15 @@ func jobTitle(scheduler, id string) string {
 }
 
 // chooseSchedulerBackend reports whether the scheduler's own backend applies.
-func (p *Plan) chooseSchedulerBackend(ctx context.Context) (bool, error) {
+func (p *backendPlanner) chooseSchedulerBackend(ctx context.Context) (bool, error) {
 	a, forced := p.allocation, p.options.Backend
 	switch {
 	case p.spec.Scheduler != nil && a.backend != "" && (forced == "" || forced == a.backend):
-		return true, a.useBackend(ctx, forced != "")
+		return true, a.useBackend(ctx, p, forced != "")
 	case forced == Srun:
 		return true, fmt.Errorf("--srun needs a Slurm job, with srun on PATH; run gorun under sbatch or salloc")
 	case forced == Jsrun:
 		return true, fmt.Errorf("--jsrun needs an LSF job, with jsrun on PATH; run gorun under bsub")
 	}
 	return false, nil
-}
-
-// findTool returns the path of a scheduler's program, or "". It looks on the
-// launcher's own PATH, whatever the ranks' is, and then in the other directories.
-func (p *Plan) findTool(name string, others ...string) string {
-	dirs := append([]string{lookup.Value(p.options.Environ, "PATH")}, others...)
-	return lookup.Program([]string{"PATH=" + strings.Join(dirs, ":")}, "", name)
 }

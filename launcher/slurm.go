@@ -18,12 +18,12 @@ import (
 
 // slurmJob plans for a job inside a Slurm allocation.
 type slurmJob struct {
-	*Plan
+	*planner
 	*slurm.Allocation
 	srun string
 }
 
-func slurmAllocation(ctx context.Context, p *Plan) (*allocation, error) {
+func slurmAllocation(ctx context.Context, p *planner) (*allocation, error) {
 	if p.idle = slurm.ExtraTask(p.options.Environ); p.idle {
 		return nil, nil
 	}
@@ -41,7 +41,9 @@ func slurmAllocation(ctx context.Context, p *Plan) (*allocation, error) {
 	s := slurmJob{p, read, p.findTool("srun")}
 	a := &allocation{title: "Slurm job " + read.JobID, stretches: true}
 	if s.srun != "" && s.survey(ctx) {
-		a.tool, a.backend, a.useBackend = "srun", Srun, s.useBackend
+		a.tool, a.backend, a.useBackend = "srun", Srun, func(ctx context.Context, p *backendPlanner, forced bool) error {
+			return slurmBackend{p, s}.choose(ctx, forced)
+		}
 		a.agents, a.login = s.tool(slurm.Step{Options: p.options.SrunArgs}), s.tool(slurm.Step{Task: []string{"/bin/sh", "-c"}})
 		a.covers = func(hosts []hostfile.Host) bool { return !slices.Contains(read.Nodes(hosts), "") }
 	}
@@ -122,7 +124,13 @@ func (t srunTool) Command(wanted plan.Step) (plan.Command, error) {
 		AgentsServePMI: t.PMI1 && step.MPI == "pmi2" && !t.Allocation.InBlocks(step.Hosts)}, err
 }
 
-func (s slurmJob) useBackend(ctx context.Context, forced bool) error {
+// slurmBackend chooses the backend of a job inside a Slurm allocation.
+type slurmBackend struct {
+	*backendPlanner
+	job slurmJob
+}
+
+func (s slurmBackend) choose(ctx context.Context, forced bool) error {
 	library, inJob := s.program.Library, "this is "+s.allocation.title
 	switch {
 	case slices.ContainsFunc(s.options.SrunArgs, namesPlugin):
@@ -133,7 +141,7 @@ func (s slurmJob) useBackend(ctx context.Context, forced bool) error {
 		s.use(Srun, "%s, and the program shows no need of MPI: srun starts one agent on each node", inJob)
 	default:
 		plugin := slurmPlugin(library)
-		if has, _ := slurm.HasPlugin(ctx, s.ask, plugin); !has {
+		if has, _ := slurm.HasPlugin(ctx, s.job.ask, plugin); !has {
 			return s.useOwnLauncher(ctx, fmt.Sprintf("%s, but Slurm lacks the %s plugin", inJob, plugin))
 		}
 		s.useTasks(plugin, fmt.Sprintf("%s, and %s, which takes Slurm's %s plugin", inJob, s.usage(), plugin))
@@ -144,14 +152,14 @@ func (s slurmJob) useBackend(ctx context.Context, forced bool) error {
 func namesPlugin(srunArg string) bool { return strings.HasPrefix(srunArg, "--mpi") }
 
 // useTasks has srun start a task for each rank.
-func (s slurmJob) useTasks(plugin, reason string) {
+func (s slurmBackend) useTasks(plugin, reason string) {
 	if plugin == "pmix" {
 		// A PMIx other than Slurm's own, as conda's is, may lack the defaults' components.
 		s.spec.Defaults = append(s.spec.Defaults, "PMIX_MCA_psec=native", "PMIX_MCA_gds=hash")
 		s.spec.Defaults = append(s.spec.Defaults, delayAborts)
 	}
 	s.use(Srun, "%s", reason)
-	tool, library := s.tool(slurm.Step{Ordered: true, MPI: plugin, Options: s.options.SrunArgs}), s.program.Library
+	tool, library := s.job.tool(slurm.Step{Ordered: true, MPI: plugin, Options: s.options.SrunArgs}), s.program.Library
 	tool.PMI1 = library != nil && library.PMI1 && s.getenv(intelPMI) == ""
 	s.spec.StandIns = &plan.StandIns{Tool: tool, RankVariable: "SLURM_PROCID", StartsAgents: true}
 }

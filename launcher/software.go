@@ -21,7 +21,7 @@ func (s software) ask(ctx context.Context, q site.Question) site.Answer {
 	if q.System = s.System; s.elsewhere != nil {
 		return s.elsewhere(q)
 	}
-	return q.Answer(ctx)
+	return q.Answer(ctx, nil)
 }
 
 // read is for the questions that only read files, and so cannot be cut short.

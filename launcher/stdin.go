@@ -9,7 +9,7 @@ import (
 )
 
 // planStdin reads Options.Stdin, once the job's size is known.
-func (p *Plan) planStdin() error {
+func (p *planner) planStdin() error {
 	text := strings.TrimSpace(p.options.Stdin)
 	rank, err := strconv.ParseUint(text, 10, 31)
 	switch {

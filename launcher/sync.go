@@ -9,7 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -21,7 +20,7 @@ import (
 func ParseSize(text string) (int64, error) { return snapshot.ParseSize(text) }
 
 // syncConfig checks the options of --sync and --fetch. It returns nil without --sync.
-func (p *Plan) syncConfig() (*snapshot.Config, error) {
+func (p *planner) syncConfig() (*snapshot.Config, error) {
 	o := p.options
 	switch {
 	case !o.Sync && o.Fetch != nil:
@@ -40,11 +39,6 @@ func (p *Plan) syncConfig() (*snapshot.Config, error) {
 		if path, err := filepath.Abs(output); err == nil && output != "" {
 			c.Skip = append(c.Skip, path)
 		}
-	}
-	// A scheduler starts its tasks in its tool's directory, which the hosts may lack. But
-	// the user's options for the tool may name files by relative paths.
-	if len(o.BindingArgs)+len(o.SrunArgs) == 0 {
-		c.StepDir = "/"
 	}
 	c.Skip = append(c.Skip, privatePaths(o.Environ)...)
 	var errs []error
@@ -77,7 +71,7 @@ func privatePaths(environ []string) (paths []string) {
 }
 
 // planSync refuses a tree that cannot be sent, before any host is reached.
-func (p *Plan) planSync(ctx context.Context) (err error) {
+func (p *planner) planSync(ctx context.Context) (err error) {
 	c, err := p.syncConfig()
 	if c == nil || err != nil {
 		return err
@@ -92,7 +86,13 @@ func (p *Plan) planSync(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	p.spec.Sync, p.synced = c, listing.String()
+	// A scheduler starts its tasks in its tool's directory, which the hosts may lack. But
+	// the user's options for the tool may name files by relative paths.
+	if len(p.options.BindingArgs)+len(p.options.SrunArgs) == 0 {
+		p.spec.StepDir = "/"
+	}
+	c.CopyOf = p.copyOf
+	p.sync, p.synced = c, listing.String()
 	p.Warnings = append(p.Warnings, listing.Warnings(c, p.spec.Command)...)
 	return nil
 }
@@ -107,16 +107,4 @@ func fetchDir() (string, error) {
 		return dir, unix.Access(".", unix.W_OK)
 	}
 	return dir, unix.Access(dir+"/.", unix.W_OK)
-}
-
-// describeSync gives --dry-run its rows.
-func (p *Plan) describeSync(row func(name, value string)) {
-	c := p.spec.Sync
-	if c == nil {
-		return
-	}
-	row("sync", fmt.Sprintf("%s, to a snapshot under %s on each host, where the ranks start", p.synced, cmp.Or(c.Under, "~/.local/share/gorun/snapshots")))
-	if c.Fetch != nil {
-		row("fetch", fmt.Sprintf("%s, into %s/JOB/HOST", strings.Join(c.Fetch, " "), c.FetchDir))
-	}
 }

@@ -3,7 +3,6 @@ package launcher
 import (
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -13,10 +12,10 @@ import (
 
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/fleet"
+	"github.com/gorun/gorun/launcher/internal/plan"
 	"github.com/gorun/gorun/launcher/internal/record"
 	"github.com/gorun/gorun/launcher/internal/snapshot"
 	"github.com/gorun/gorun/launcher/internal/transport"
-	"github.com/gorun/gorun/launcher/internal/wire"
 )
 
 // A launcher on a coordinator cannot read the user's directory. So the machine where
@@ -25,7 +24,7 @@ import (
 
 // sendSource gives the coordinator the files. They stay there at least until release
 // is called, by when its launcher has a hold on them.
-func (h *handover) sendSource(ctx context.Context, p *Plan, log zerolog.Logger) (release func(), err error) {
+func (h *handover) sendSource(ctx context.Context, p *planner, log zerolog.Logger) (release func(), err error) {
 	config, err := p.syncConfig()
 	if config == nil || err != nil {
 		return func() {}, err
@@ -73,49 +72,26 @@ func resendSource(ctx context.Context, r record.Record, environ []string, log ze
 
 // sendTo starts an agent for the one copy, and returns what ends it.
 func sendTo(ctx context.Context, host hostfile.Host, config transport.Config, source *record.Source, log zerolog.Logger) (release func(), _ error) {
-	dialer, err := transport.New(config)
+	f, err := fleet.New(config)
 	if err != nil {
 		return nil, err
 	}
-	dialer.Log = log
+	f.LogTo(log)
 	job := snapshot.NewJob(&source.Config, source.ID, log)
 	defer job.Stop()
-	job.Take(func(error) {}) // Bring returns it
+	job.Take(func(error) {}) // Bring returns it.
 	slow := time.AfterFunc(2*time.Second, func() { log.Info().Msgf("waiting for --sync to copy the files to %s", host.Name) })
 	defer slow.Stop()
-
-	dialing, cancel := context.WithTimeout(ctx, source.Config.Timeout)
-	defer cancel()
-	var agent *fleet.Agent
-	stream, err := dialer.Dial(dialing, host, nil)
-	if err == nil {
-		agent, err = fleet.Greet(dialing, stream)
+	send := &fleet.Stage{Run: func(ctx context.Context, m *fleet.Member) error {
+		_, err := job.Bring(ctx, m.Name, snapshot.CallTo(m.Host))
+		return err
+	}}
+	limits := &plan.Job{StartTimeout: source.Config.Timeout, HostTimeout: DefaultHostTimeout}
+	if _, err := f.Ready(ctx, fleet.Want{Plan: limits, Hosts: []hostfile.Host{host}, Stages: []*fleet.Stage{send}}); err != nil {
+		f.Close()
+		return nil, err
 	}
-	if err != nil {
-		dialer.Close()
-		return nil, fleet.Problems{fleet.Unreached(host.Name, err)}
-	}
-	gone := make(chan struct{})
-	agent.Serve(wire.Watch{Timeout: DefaultHostTimeout, JobID: source.ID, Mark: rand.Text()}, fleet.Handler{
-		Output:  func(wire.Output) func() { return nil },
-		Message: func(wire.Frame) error { return errors.New("it was told to end") },
-		Gone:    func(string, bool) { close(gone) },
-		Drained: func() {},
-	})
-	release = func() {
-		agent.Send(wire.Quit{})
-		late := time.AfterFunc(5*time.Second, agent.HangUp)
-		<-gone
-		late.Stop()
-		dialer.Close()
-	}
-	if _, err := job.Bring(ctx, host.Name, func(ctx context.Context, r snapshot.Request) (snapshot.Reply, error) {
-		return fleet.Call[snapshot.Reply](ctx, agent, r)
-	}); err != nil {
-		release()
-		return nil, fmt.Errorf("%s: %w", host.Name, err)
-	}
-	return release, nil
+	return f.Close, nil
 }
 
 // holdSource makes the files that were sent the launcher's working directory, until

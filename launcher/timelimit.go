@@ -20,14 +20,14 @@ import (
 const DefaultMaxRequeues = 10
 
 // planWarning finds out when the job must end, if the ranks are to be warned of it.
-func (p *Plan) planWarning(ctx context.Context) error {
+func (p *planner) planWarning(ctx context.Context) error {
 	o := p.options
 	if o.MaxRequeues != 0 && !o.Requeue {
 		p.warn("--max-requeues has no effect without --requeue")
 	}
 	if o.WarnSignal == 0 && o.Requeue {
 		return errors.New("--requeue needs --signal-before, which says when the ranks should save their state")
-	} else if o.WarnSignal == 0 || p.spec.Warning.Signal != 0 { // or it has been planned
+	} else if o.WarnSignal == 0 {
 		return nil
 	}
 	asked := time.Now()
@@ -57,7 +57,7 @@ func (p *Plan) planWarning(ctx context.Context) error {
 }
 
 // planSignals notes which signals a scheduler may send.
-func (p *Plan) planSignals(ctx context.Context) {
+func (p *planner) planSignals(ctx context.Context) {
 	o := p.options
 	p.spec.Signals = run.Signals{Batch: !hasTerminal(), SchedulerKills: p.allocation != nil && o.Grace == 0}
 	if !walltime.InLSF(o.Environ) || o.MaxRestarts == 0 && o.Elastic == nil {
@@ -84,7 +84,7 @@ func hasTerminal() bool {
 	return err == nil
 }
 
-func (p *Plan) schedulerRunner(ctx context.Context) walltime.Runner {
+func (p *blueprint) schedulerRunner(ctx context.Context) walltime.Runner {
 	return func(name string, args ...string) (string, error) {
 		ctx, cancel := context.WithTimeout(ctx, p.spec.StartTimeout)
 		defer cancel()
@@ -101,7 +101,7 @@ func (p *Plan) schedulerRunner(ctx context.Context) walltime.Runner {
 
 // requeue has Slurm run the job again, if it was stopped for that. Slurm may then kill
 // gorun at any moment, so the report has been written. A failure only adds to the message.
-func (p *Plan) requeue(ctx context.Context, last *outcome.Attempt, console Console) (_ *outcome.Attempt, requeued bool) {
+func (p *blueprint) requeue(ctx context.Context, last *outcome.Attempt, console Console) (_ *outcome.Attempt, requeued bool) {
 	if last.Ending == nil || last.Ending.Kind != outcome.ForRequeue {
 		return last, false
 	}

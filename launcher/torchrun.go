@@ -15,7 +15,9 @@ import (
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/control"
 	"github.com/gorun/gorun/launcher/internal/event"
+	"github.com/gorun/gorun/launcher/internal/fleet"
 	"github.com/gorun/gorun/launcher/internal/hostinfo"
+	"github.com/gorun/gorun/launcher/internal/interrupt"
 	"github.com/gorun/gorun/launcher/internal/job"
 	"github.com/gorun/gorun/launcher/internal/meeting"
 	"github.com/gorun/gorun/launcher/internal/output"
@@ -72,10 +74,15 @@ func Torchrun(args, environ []string, console Console) (int, error) {
 		console.Log.Info().Msgf("the ranks' logs are in %s", dir)
 	}
 
-	guest, hall, status, err := n.convene()
+	var guest *meeting.Guest
+	var hall *meeting.Hall
+	err = interrupt.Unless(context.Background(), console.Signals, func(ctx context.Context) (err error) {
+		guest, hall, err = meeting.Convene(ctx, n.Terms, console.Log)
+		return err
+	})
 	switch {
 	case err != nil:
-		return status, err
+		return interrupt.Status(err, 1), err
 	case hall != nil:
 		return n.chair(guest, hall)
 	}
@@ -91,17 +98,17 @@ type node struct {
 	*torchrun.Request
 	console Console
 	// ranks is the plan of its own ranks, as if they were a whole job.
-	ranks *Plan
+	ranks *blueprint
 	logs  *torchrun.LogDir
 }
 
 // planRanks asks no scheduler and chooses no backend. The ranks inherit this process's
 // whole environment, as torchrun's do.
 func (n *node) planRanks() error {
-	p := &Plan{Backend: Builtin, options: Options{
+	p := &planner{blueprint: blueprint{Backend: Builtin, options: Options{
 		Command: n.Command, Environ: n.Terms.Environ, Unset: []string{meeting.SecretVariable},
 		Bind: n.Bind, Grace: cmp.Or(n.Grace, -1), Prefix: new(""),
-	}}
+	}}}
 	if err := p.readOptions(); err != nil {
 		return err
 	}
@@ -109,34 +116,8 @@ func (n *node) planRanks() error {
 	p.spec.Drop, p.spec.Withheld = nil, nil
 	p.spec.Signals = run.Signals{AsTheyAre: true, Batch: !hasTerminal()}
 	p.spec.Hosts, p.spec.NumProc = []hostfile.Host{{Name: meeting.LocalHost, Slots: n.Terms.Ranks}}, n.Terms.Ranks
-	n.ranks = p
+	n.ranks = &p.blueprint
 	return nil
-}
-
-// convene waits for a seat, unless a signal comes first.
-func (n *node) convene() (_ *meeting.Guest, _ *meeting.Hall, status int, _ error) {
-	ctx, cancel := context.WithCancel(context.Background())
-	defer cancel()
-	type result struct {
-		guest *meeting.Guest
-		hall  *meeting.Hall
-		err   error
-	}
-	convened := make(chan result, 1)
-	go func() {
-		guest, hall, err := meeting.Convene(ctx, n.Terms, n.console.Log)
-		convened <- result{guest, hall, err}
-	}()
-	for {
-		select {
-		case r := <-convened:
-			return r.guest, r.hall, 1, r.err
-		case received := <-n.console.Signals:
-			if sig, _ := received.(syscall.Signal); !proctree.ForRanks(sig) {
-				return nil, nil, 128 + int(sig), fmt.Errorf("stopped by %s before anything had started", proctree.SignalName(sig))
-			}
-		}
-	}
 }
 
 // local is a meeting.Local.
@@ -149,11 +130,12 @@ func (n *node) local(turn wire.Turn) (*job.Job, func(), error) {
 	spec.Torchrun = n.Ranks(turn, logs)
 	spec.Command = spec.Torchrun.Ranks[0].Args
 	terminals := output.Console{Config: n.ranks.output, Stdout: n.console.Stdout, Stderr: n.console.Stderr}.Terminals()
-	j, err := job.New(&spec, job.Config{Stdin: n.console.Stdin, Terminals: logs.Terminals(terminals)})
+	f, err := fleet.New(spec.Transport)
 	if err != nil {
 		logs.Close()
 		return nil, nil, err
 	}
+	j := job.New(&spec, f, wiring{blueprint: n.ranks, terminals: logs.Terminals(terminals), stdin: n.console.Stdin}.jobConfig())
 	// The verdict and the waits are the chair's to tell, who knows the ranks' numbers.
 	for _, reader := range n.screens(j, n.ranks.output) {
 		j.Bus.Subscribe(without(logs.Console(reader), func(e event.Event) bool {
@@ -180,13 +162,14 @@ func without(reader event.Reader, unwanted func(event.Event) bool) event.Reader 
 // chair runs the whole job, and this host's ranks as its first guest.
 func (n *node) chair(guest *meeting.Guest, hall *meeting.Hall) (int, error) {
 	own := n.ranks.spec
-	// The hall finds the hosts anew for each attempt. The plan needs only the first.
-	hosts := []hostfile.Host{{Name: n.Terms.Name, Slots: n.Terms.Ranks}}
-	j, err := job.New(&plan.Job{Hosts: hosts, NumProc: own.NumProc, Transport: own.Transport, Grace: own.Grace, HostTimeout: own.HostTimeout,
-		Signals: own.Signals, Recipe: site.Recipe{MaxRestarts: n.MaxRestarts}}, job.Config{})
+	unused, err := fleet.New(own.Transport) // The hosts come by themselves.
 	if err != nil {
 		return 1, err
 	}
+	// The hall finds the hosts anew for each attempt. The plan needs only the first.
+	hosts := []hostfile.Host{{Name: n.Terms.Name, Slots: n.Terms.Ranks}}
+	j := job.New(&plan.Job{Hosts: hosts, NumProc: own.NumProc, Grace: own.Grace, HostTimeout: own.HostTimeout,
+		Signals: own.Signals, Recipe: site.Recipe{MaxRestarts: n.MaxRestarts}}, unused, job.Config{})
 	// It shares the console with the guest's job, and so must draw no live line.
 	for _, reader := range n.screens(j, output.Config{ShowRanks: "none", Environ: []string{"NO_COLOR=1"}}) {
 		j.Bus.Subscribe(reader)

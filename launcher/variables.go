@@ -13,7 +13,7 @@ import (
 )
 
 // planVariables decides which of the launcher's variables the ranks get.
-func (p *Plan) planVariables() {
+func (p *planner) planVariables() {
 	o, env := p.options, &p.spec.Recipe
 	own, set := environ.From(o.Environ), environ.Env{}
 	if o.TCP {
@@ -52,10 +52,10 @@ func (p *Plan) planVariables() {
 }
 
 // getenv returns a variable as the ranks on this machine would have it.
-func (p *Plan) getenv(name string) string { return lookup.Value(p.system.Environ, name) }
+func (p *planner) getenv(name string) string { return lookup.Value(p.system.Environ, name) }
 
 // planPython has the hosts say which Python they would run, if PATH decides that.
-func (p *Plan) planPython() {
+func (p *backendPlanner) planPython() {
 	r := &p.spec.Recipe
 	find := p.system.find
 	if len(r.Command) > 0 && cmdline.IsPython(r.Command[0]) {
@@ -72,7 +72,7 @@ func (p *Plan) planPython() {
 const intelPMI = "I_MPI_PMI_LIBRARY"
 
 // adaptVariables adds and removes what depends on the backend and the program.
-func (p *Plan) adaptVariables() {
+func (p *backendPlanner) adaptVariables() {
 	const controller, operations = "HOROVOD_CONTROLLER", "HOROVOD_CPU_OPERATIONS"
 	spec, library := &p.spec, p.program.Library
 	p.planPython()

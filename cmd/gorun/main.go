@@ -119,6 +119,7 @@ func (r *request) dispatch(ctx context.Context, console launcher.Console) (int, 
 	case !r.dryRun:
 		return plan.Run(ctx, console), nil
 	}
+	defer plan.Close()
 	if err := plan.Complete(ctx, console); err != nil {
 		return refusalStatus(err), err
 	}

@@ -27,7 +27,7 @@ func (g *generation) catchAborts(p *process, socket *os.File) (*os.File, error) 
 	p.relayed = make(chan struct{})
 	go func() {
 		defer close(p.relayed)
-		pmi.Relay(ours, server, g.litter.look, func(status int, why string) {
+		pmi.Relay(ours, server, g.segments.look, func(status int, why string) {
 			g.beforeAbort(p)
 			g.send(wire.Aborted{ID: p.id, Status: status, Why: why})
 		})
@@ -39,7 +39,7 @@ func (g *generation) catchAborts(p *process, socket *os.File) (*os.File, error) 
 // only echoes another rank's failure.
 func (g *generation) beforeAbort(p *process) {
 	g.flush(p)
-	g.litter.look()
+	g.segments.look()
 }
 
 // awaitAbort keeps an exit from overtaking an abort: MPI_Abort may return, and the

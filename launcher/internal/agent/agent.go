@@ -12,23 +12,18 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gorun/gorun/launcher/internal/bandwidth"
-	"github.com/gorun/gorun/launcher/internal/container"
-	"github.com/gorun/gorun/launcher/internal/health"
-	"github.com/gorun/gorun/launcher/internal/inspect"
 	"github.com/gorun/gorun/launcher/internal/lookup"
 	"github.com/gorun/gorun/launcher/internal/netprobe"
 	"github.com/gorun/gorun/launcher/internal/ports"
-	"github.com/gorun/gorun/launcher/internal/preload"
 	"github.com/gorun/gorun/launcher/internal/proctree"
 	"github.com/gorun/gorun/launcher/internal/site"
-	"github.com/gorun/gorun/launcher/internal/snapshot"
 	"github.com/gorun/gorun/launcher/internal/wire"
 )
 
@@ -47,6 +42,8 @@ type Guard interface {
 	Disown(path string)
 	// Expect has the guard end the job should the agent stand still for so long.
 	Expect(timeout time.Duration)
+	// Clear names what the guard must end with care, in place of what it named before.
+	Clear(Remains)
 }
 
 // Host is what an agent runs on.
@@ -56,16 +53,17 @@ type Host struct {
 	// the host's checks are free to run commands of their own.
 	Processes func() Processes
 	Guard     Guard
-	// GuardContainer tells the guard of the container, or that there is none now.
-	GuardContainer func(container.Remains)
+	// Capabilities each return the agent's side of one.
+	Capabilities []func(*Agent) Hook
 }
 
 // Agent serves one launcher.
 type Agent struct {
-	host      Host
-	conn      *wire.Conn
-	window    window
-	inspector inspect.Inspector
+	host   Host
+	conn   *wire.Conn
+	window window
+	// hooks are the capabilities', and last the agent's own.
+	hooks []Hook
 	// marks are the variables that tell the job's processes. They are set by the
 	// launcher's first message.
 	marks []string
@@ -81,33 +79,33 @@ type Agent struct {
 	standIns standIns
 	// scratch lists the directories that are to be removed with the tools.
 	scratch []string
-	// preloaded are Pythons that outlast a generation. It needs no lock.
-	preloaded preload.Pool
+	// daemons are the processes that RunAlone has left running.
+	daemons []int
 	// chosenPorts are those that the user chose. It needs no lock.
 	chosenPorts ports.Claims
-	// snapshot is the job's, under --sync. It needs no lock.
-	snapshot *snapshot.Host
-	// entry is the latest wire.Enter, or nil. Inner is the agent in its container, once
-	// that is up, and daemons are the processes that its set-up left running.
-	entry   *entry
-	inner   *wire.Conn
-	daemons []int
 }
 
 // New returns the agent for the launcher at the other end of stream.
 func New(stream io.ReadWriteCloser, host Host) *Agent {
-	a := &Agent{host: host, conn: wire.NewConn(stream), snapshot: snapshot.NewHost(host.Environ, host.Guard)}
+	a := &Agent{host: host, conn: wire.NewConn(stream)}
 	a.window.changed.L = &a.window.mu
 	a.current = a.newGeneration()
+	for _, serve := range host.Capabilities {
+		a.hooks = append(a.hooks, serve(a))
+	}
+	a.hooks = append(a.hooks, Hook{Handlers: a.handlers()})
 	return a
 }
 
-var errQuit = errors.New("told to quit")
+var (
+	errQuit   = errors.New("told to quit")
+	errEnding = errors.New("the job is ending")
+)
 
 // Serve returns when the launcher has gone and the job's processes have too.
 func (a *Agent) Serve() error {
-	hello := wire.Hello{Version: wire.Version}
-	if name := lookup.Value(a.host.Environ, "SLURMD_NODENAME"); name != "" {
+	hello := wire.NewHello()
+	if name := lookup.Value(a.Environ(), "SLURMD_NODENAME"); name != "" {
 		hello.Names = append(hello.Names, name)
 	}
 	if name, err := os.Hostname(); err == nil {
@@ -125,7 +123,7 @@ func (a *Agent) Serve() error {
 	if errors.Is(err, errQuit) || errors.Is(err, io.EOF) {
 		return nil
 	}
-	if _, ended := errors.AsType[containerEnded](err); ended || errors.Is(err, errGuard) {
+	if _, explained := errors.AsType[fatal](err); explained {
 		return err
 	}
 	return fmt.Errorf("ended the job, as the connection to the launcher failed: %w", err)
@@ -138,15 +136,13 @@ func (a *Agent) receive() {
 		if err != nil {
 			return
 		}
-		if a.passInside(frame) {
-			continue
-		}
-		if watch, ok := frame.Message.(wire.Watch); ok {
-			a.watch(watch)
-		} else if frame.Call != 0 {
-			go func() { a.conn.SendCall(frame.Call, a.answer(frame.Message)) }()
-		} else if err := a.obey(frame.Message); err != nil {
-			a.conn.Fail(err)
+		switch m := frame.Message.(type) {
+		case wire.Watch:
+			a.watch(m)
+		case wire.Quit:
+			a.conn.Fail(errQuit)
+		default:
+			a.dispatch(frame)
 		}
 	}
 }
@@ -170,129 +166,73 @@ func (a *Agent) generation() *generation {
 	return a.current
 }
 
-// rankPIDs returns the process of each running rank, by ID.
-func (a *Agent) rankPIDs() map[int]int {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	pids := map[int]int{}
-	for _, p := range a.current.running(nil) {
-		if p.pid != 0 {
-			pids[p.id] = p.pid
-		}
+// handlers returns those of the agent's own messages.
+func (a *Agent) handlers() []Handler {
+	return []Handler{
+		do(func(m wire.Credit) { a.window.give(m.Bytes) }),
+		do(a.Input),
+		do(a.release),
+		do(a.passSignal),
+		do(func(m wire.RunTool) { a.generation().runTool(m) }),
+		do(func(m wire.Stop) { a.generation().stop(m) }),
+		do(func(wire.Idle) { a.generation().idle() }),
+		do(func(wire.Finish) { a.generation().finish() }),
+		do(func(wire.EndTools) { a.generation().endTools() }),
+		On(func(m wire.Start) error { return a.generation().startRanks(m) }),
+		On(func(m wire.Rendezvous) error { return a.generation().toRelay(m.Data) }),
+		On(func(m wire.PMI) error { return a.generation().toPMI(m.Data) }),
+		On(func(m wire.Listen) error { return a.listen(m.Socket) }),
+		On(func(m wire.ClaimPort) error { return a.chosenPorts.Take(m.Port, nil) }),
+		On(a.makeScratch),
+		On(sweepAfterOthers),
+		Answer(a.setUp),
+		Answer(exchange),
+		Answer(func(q site.Question) (site.Answer, error) { return q.Answer(context.Background(), a.Environ()), nil }),
+		Answer(func(r netprobe.Request) (netprobe.Result, error) { return netprobe.Check(context.Background(), r), nil }),
 	}
-	return pids
 }
 
-// obey handles, in order, the messages that need no reply.
-func (a *Agent) obey(message any) error {
-	switch m := message.(type) {
-	case wire.Credit:
-		a.window.give(m.Bytes)
-	case wire.Rendezvous:
-		return a.generation().toRelay(m.Data)
-	case wire.PMI:
-		return a.generation().toPMI(m.Data)
-	case wire.Signal:
-		if m.Direct {
-			a.generation().warn(unix.SignalNum(m.Name))
-		} else {
-			a.signalled(unix.SignalNum(m.Name), fromLauncher)
-		}
-	case wire.GuardSignal:
-		a.signalled(unix.SignalNum(m.Name), fromGuard)
-	case wire.Enter:
-		a.enter(m)
-	case wire.Start:
-		return a.generation().startRanks(m)
-	case wire.RunTool:
-		a.generation().runTool(m)
-	case wire.Input:
-		a.generation().input(m)
-	case wire.Keys:
-		a.generation().typeKeys(m)
-	case wire.Resize:
-		a.generation().resize(m)
-	case wire.Stop:
-		a.generation().stop(m)
-	case wire.Listen:
-		return a.listen(m.Socket)
-	case wire.Release:
-		a.release(m)
-	case wire.Quit:
-		return errQuit
-	default:
-		return fmt.Errorf("unexpected message %T", m)
-	}
-	return nil
+// do is On for a handler that cannot fail.
+func do[M any](handle func(M)) Handler {
+	return On(func(m M) error {
+		handle(m)
+		return nil
+	})
 }
 
-// answer handles a call, which may take long.
-func (a *Agent) answer(request any) any {
-	var reply any = wire.Reply{}
-	var err error
-	switch m := request.(type) {
-	case wire.Setup:
-		reply, err = a.setUp(m)
-	case wire.AwaitEntry:
-		reply, err = a.awaitEntry()
-	case site.Question:
-		reply = m.Answer(context.Background())
-	case netprobe.Request:
-		reply = netprobe.Check(context.Background(), m)
-	case wire.ClaimPort:
-		err = a.chosenPorts.Take(m.Port, nil)
-	case wire.Survey:
-		reply, err = a.generation().survey(m)
-	case inspect.Request:
-		reply = a.inspector.Answer(m, a.rankPIDs())
-	case health.Check, health.Look:
-		reply, err = a.generation().examine(m)
-	case bandwidth.Request:
-		reply, err = bandwidth.Answer(m)
-	case snapshot.Request:
-		reply, err = a.snapshot.Answer(m)
-	case wire.Scratch:
-		err = a.makeScratch(m)
-	case wire.Exchange:
-		reply, err = exchange(m)
-	case wire.Finish:
-		a.generation().finish()
-	case wire.EndTools:
-		a.generation().awaitStarts()
-		a.generation().sweep(nil, func() bool { return false })
-		a.forgetTools()
-	case wire.Sweep:
-		for _, mark := range m.Marks {
-			proctree.Kill(func() []proctree.Process { return proctree.Marked(markVariable + "=" + mark) })
-		}
-		err = removeScratch(m.Dirs)
-	default:
-		err = fmt.Errorf("unexpected request %T", m)
+func (a *Agent) passSignal(m wire.Signal) {
+	if m.Direct {
+		a.generation().warn(unix.SignalNum(m.Name))
+	} else {
+		a.signalled(unix.SignalNum(m.Name), fromLauncher)
 	}
-	if err != nil {
-		return wire.Reply{Error: err.Error()}
+}
+
+// guardSignalled takes a signal that the guard got.
+func (a *Agent) guardSignalled(sig syscall.Signal) {
+	if !slices.ContainsFunc(a.hooks, func(h Hook) bool { return h.GuardSignalled != nil && h.GuardSignalled(sig) }) {
+		a.GuardSignal(sig)
 	}
-	return reply
 }
 
 // end leaves nothing of the job on this host.
 func (a *Agent) end() error {
 	a.mu.Lock()
 	a.over = true
-	g, entry := a.current, a.entry
+	g := a.current
 	a.mu.Unlock()
-	a.leave(entry)
+	a.tell(func(h Hook) func() { return h.Ending })
 	a.mu.Lock()
 	if g.tree == nil && a.daemons != nil {
 		g.tree = a.host.Processes() // to find them with
 	}
 	a.mu.Unlock()
-	g.litter.look()
+	g.segments.look()
 	left := g.abandon()
 	g.closeServers()
-	g.litter.remove()
+	g.segments.remove()
 	a.forgetTools()
-	a.snapshot.Close()
+	a.tell(func(h Hook) func() { return h.Ended })
 	a.chosenPorts.Release()
 	if len(left) > 0 {
 		return fmt.Errorf("process %d and %d more did not die of SIGKILL", left[0].PID, len(left)-1)

@@ -30,6 +30,7 @@ type launcher struct {
 
 type noGuard struct{}
 
+func (noGuard) Clear(Remains)        {}
 func (noGuard) Own(string)           {}
 func (noGuard) Disown(string)        {}
 func (noGuard) Expect(time.Duration) {}

@@ -8,12 +8,9 @@ import (
 	"net"
 	"strconv"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/gorun/gorun/gloo"
-	"github.com/gorun/gorun/launcher/internal/health"
-	"github.com/gorun/gorun/launcher/internal/hostinfo"
 	"github.com/gorun/gorun/launcher/internal/pmi"
 	"github.com/gorun/gorun/launcher/internal/site"
 	"github.com/gorun/gorun/launcher/internal/wire"
@@ -48,10 +45,8 @@ type generation struct {
 	lastStart chan struct{}
 	// printing counts the ranks, and their pipes, of which more will be heard.
 	printing sync.WaitGroup
-	litter   litter
-	// watch is set when its first ranks start. examining is held while package health
-	// uses that or the tree. Neither needs the agent's lock.
-	watch     atomic.Pointer[health.Watch]
+	segments segments
+	// examining is held for reading while a hook uses the tree. It needs no other lock.
 	examining sync.RWMutex
 
 	ending
@@ -60,7 +55,7 @@ type generation struct {
 func (a *Agent) newGeneration() *generation {
 	g := &generation{agent: a, processes: map[int]*process{}, ending: newEnding()}
 	g.open, g.close = context.WithCancel(context.Background())
-	g.litter = litter{dir: sharedMemory, guard: a.host.Guard, processes: g.descendants}
+	g.segments = segments{dir: sharedMemory, guard: a.host.Guard, processes: g.descendants}
 	return g
 }
 
@@ -68,15 +63,15 @@ func (a *Agent) newGeneration() *generation {
 func (a *Agent) setUp(m wire.Setup) (site.Report, error) {
 	a.generation().retire()
 	g := a.newGeneration()
-	m.Change = a.change()
-	host, report, err := site.Open(a.host.Environ, m.Request)
+	host, report, err := site.Open(a.Environ(), m.Request)
 	if err != nil {
 		return report, err
 	}
 	// The rendezvous is served on every backend: a Horovod that has only Gloo, and
 	// that no inspection saw, would otherwise run as jobs of one rank.
 	g.site = host
-	if g.relay, err = gloo.ListenRelay(func(data []byte) { g.send(wire.Rendezvous{Data: data}) }); err != nil {
+	g.relay, err = gloo.ListenRelay(func(data []byte) { g.send(wire.Rendezvous{Data: data}) })
+	if err != nil {
 		host.Close()
 		return report, fmt.Errorf("serving the rendezvous: %w", err)
 	}
@@ -90,10 +85,10 @@ func (a *Agent) setUp(m wire.Setup) (site.Report, error) {
 func (g *generation) retire() {
 	g.examining.Lock()
 	defer g.examining.Unlock()
-	g.watch.Swap(nil).Close()
+	g.agent.tell(func(h Hook) func() { return h.Retire })
 	g.closeServers()
-	if g.agent.preloaded.PIDs() != nil {
-		return // they would die with the tree, which the next generation takes over
+	if g.agent.children() != nil {
+		return // They would die with the tree, which the next generation takes over.
 	}
 	g.agent.mu.Lock()
 	tree := g.tree
@@ -138,13 +133,6 @@ func (g *generation) toPMI(data []byte) error {
 		return errors.New("unexpected PMI message")
 	}
 	return g.pmi.Receive(data)
-}
-
-func (g *generation) survey(m wire.Survey) (hostinfo.Facts, error) {
-	if g.site == nil {
-		return hostinfo.Facts{}, errNoSetup
-	}
-	return g.site.Survey(context.Background(), m.Layout, m.Mpirun), nil
 }
 
 func exchange(m wire.Exchange) (wire.Reply, error) {

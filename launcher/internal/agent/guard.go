@@ -13,7 +13,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gorun/gorun/launcher/internal/container"
 	"github.com/gorun/gorun/launcher/internal/proctree"
 	"github.com/gorun/gorun/launcher/internal/task"
 	"github.com/gorun/gorun/launcher/internal/wire"
@@ -30,10 +29,10 @@ const (
 
 // A note is one of these bytes, a text and a NUL, which no path can hold.
 const (
-	noteOwn       = '+' // and a path
-	noteDisown    = '-' // and a path
-	noteAlive     = '.' // and the time to the next such note
-	noteContainer = 'c' // and a container.Remains in JSON
+	noteOwn     = '+' // and a path
+	noteDisown  = '-' // and a path
+	noteAlive   = '.' // and the time to the next such note
+	noteRemains = 'r' // and a Remains in JSON
 )
 
 var errGuard = errors.New("the agent's guard was killed")
@@ -64,13 +63,13 @@ func guard(signals <-chan os.Signal) (int, error) {
 		}
 	}()
 
-	var box container.Remains
-	owned, stoodStill := readNotes(ours, launcherGone, &box)
+	var remains Remains
+	owned, stoodStill := readNotes(ours, launcherGone, &remains)
 	if stoodStill {
 		tree.Signal(pid, syscall.SIGKILL)
 	}
 	status := <-exited
-	box.Clear(tree)
+	remains.end(tree)
 	proctree.Kill(func() []proctree.Process { return tree.Descendants(nil) })
 	for path := range maps.Keys(owned) {
 		_ = os.RemoveAll(path) // there is nobody left to tell
@@ -87,8 +86,8 @@ func guard(signals <-chan os.Signal) (int, error) {
 // readNotes returns the paths to remove, once the agent has gone or has stood still
 // for too long. Its silence is counted in beats, so that a scheduler may suspend
 // both processes together. Once abandoned is true, a few beats are too many.
-// It keeps box up to date.
-func readNotes(agent *os.File, abandoned func() bool, box *container.Remains) (owned map[string]bool, stoodStill bool) {
+// It keeps remains up to date.
+func readNotes(agent *os.File, abandoned func() bool, remains *Remains) (owned map[string]bool, stoodStill bool) {
 	const fewBeats = 3
 	owned = map[string]bool{}
 	notes, note := bufio.NewReader(agent), ""
@@ -98,7 +97,8 @@ func readNotes(agent *os.File, abandoned func() bool, box *container.Remains) (o
 			_ = agent.SetReadDeadline(time.Now().Add(beat)) // it is open, and a socket
 		}
 		more, err := notes.ReadString(0)
-		if note += more; errors.Is(err, os.ErrDeadlineExceeded) {
+		note += more
+		if errors.Is(err, os.ErrDeadlineExceeded) {
 			missed++
 			continue
 		} else if err != nil {
@@ -109,8 +109,8 @@ func readNotes(agent *os.File, abandoned func() bool, box *container.Remains) (o
 			owned[text] = true
 		case noteDisown:
 			delete(owned, text)
-		case noteContainer:
-			_ = json.Unmarshal([]byte(text), box) // the agent wrote it
+		case noteRemains:
+			_ = json.Unmarshal([]byte(text), remains) // the agent wrote it
 		case noteAlive:
 			beat, _ = time.ParseDuration(text)
 		}
@@ -140,9 +140,9 @@ func (l guardLink) note(kind byte, text string) {
 func (l guardLink) Own(path string)    { l.note(noteOwn, path) }
 func (l guardLink) Disown(path string) { l.note(noteDisown, path) }
 
-func (l guardLink) container(remains container.Remains) {
+func (l guardLink) Clear(remains Remains) {
 	text, _ := json.Marshal(remains) // it is strings and a number
-	l.note(noteContainer, string(text))
+	l.note(noteRemains, string(text))
 }
 
 func (l guardLink) Expect(timeout time.Duration) {

@@ -10,29 +10,22 @@ import (
 	"time"
 
 	"github.com/gorun/gorun/launcher/internal/proctree"
-	"github.com/gorun/gorun/launcher/internal/setup"
 	"github.com/gorun/gorun/launcher/internal/task"
 	"github.com/gorun/gorun/launcher/internal/transport"
 )
 
-// reporting is the argument with which the shell of --setup runs gorun when it is done.
-const reporting = "reporting"
-
 // Main runs the agent, given the arguments after task.AgentRole.
-func Main(args []string) (int, error) {
-	if len(args) == 1 && args[0] == reporting {
-		return 0, setup.Report()
-	}
+func Main(args []string, capabilities []func(*Agent) Hook) (int, error) {
 	signals := make(chan os.Signal, 8)
 	signal.Notify(signals, proctree.JobSignals()...)
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // an error, not a sudden death
 	if len(args) == 1 && args[0] == guarded {
-		return 0, serve(signals)
+		return 0, serve(signals, capabilities)
 	}
 	return guard(signals)
 }
 
-func serve(signals <-chan os.Signal) error {
+func serve(signals <-chan os.Signal, capabilities []func(*Agent) Hook) error {
 	// A thread whose child is stuck in exec keeps its share of the scheduler.
 	if runtime.GOMAXPROCS(0) < 2 {
 		runtime.GOMAXPROCS(2)
@@ -43,8 +36,7 @@ func serve(signals <-chan os.Signal) error {
 	if err != nil {
 		return err
 	}
-	link := guardLink{guard}
-	a := New(stream, Host{Environ: os.Environ(), Processes: func() Processes { return proctree.New() }, Guard: link, GuardContainer: link.container})
+	a := New(stream, Host{Environ: os.Environ(), Processes: func() Processes { return proctree.New() }, Guard: guardLink{guard}, Capabilities: capabilities})
 	go func() {
 		for sig := range signals {
 			a.signalled(sig.(syscall.Signal), fromOutside)
@@ -54,7 +46,7 @@ func serve(signals <-chan os.Signal) error {
 		sig := make([]byte, 1)
 		for {
 			if _, err := guard.Read(sig); err != nil {
-				a.conn.Fail(errGuard)
+				a.Fail(errGuard)
 				return
 			}
 			a.guardSignalled(syscall.Signal(sig[0]))

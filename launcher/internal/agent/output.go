@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/gorun/gorun/launcher/internal/proctree"
-	"github.com/gorun/gorun/launcher/internal/tty"
 	"github.com/gorun/gorun/launcher/internal/wire"
 )
 
@@ -57,9 +56,9 @@ func (w *window) state() (sent int64, exhausted bool) {
 // pipe is a process's stdout or stderr. The window's lock guards it.
 type pipe struct {
 	file *os.File
-	// terminal says that it is a pseudo-terminal. keyboard is the process's, or nil.
+	// terminal says that it is a pseudo-terminal. prompted is as in Streams.
 	terminal bool
-	keyboard *tty.Input
+	prompted func()
 	// flushes are closed when what the pipe held at the time has been sent.
 	flushes []chan struct{}
 	// last says that the pipe is to be closed after that, and ended that it has been.
@@ -67,10 +66,10 @@ type pipe struct {
 }
 
 // pump sends what p prints until both its pipes end. The agent's lock is held.
-func (g *generation) pump(p *process) {
+func (g *generation) pump(p *process, s Streams, terminals [standardFiles]bool) {
 	a := g.agent
 	for fd := 1; fd < standardFiles; fd++ {
-		p.pipes = append(p.pipes, &pipe{file: p.streams.files[fd], terminal: p.streams.terminal[fd], keyboard: p.streams.keyboard})
+		p.pipes = append(p.pipes, &pipe{file: s.Ours[fd], terminal: terminals[fd], prompted: s.Prompted})
 	}
 	p.open = len(p.pipes)
 	if p.rank != nil {
@@ -81,7 +80,8 @@ func (g *generation) pump(p *process) {
 			a.copy(wire.Output{ID: p.id, Stderr: i == 1}, from)
 			a.mu.Lock()
 			defer a.mu.Unlock()
-			if p.open--; p.open == 0 {
+			p.open--
+			if p.open == 0 {
 				a.conn.Send(wire.Output{ID: p.id})
 				g.forget(p)
 			}
@@ -129,8 +129,8 @@ func (a *Agent) copy(output wire.Output, from *pipe) {
 		output.Data = buffer[:n]
 		w.take(n, from)
 		a.conn.Send(output)
-		if from.keyboard != nil && buffer[n-1] != '\n' {
-			from.keyboard.Stir()
+		if from.prompted != nil && buffer[n-1] != '\n' {
+			from.prompted()
 		}
 		if n == len(buffer) && n < chunk {
 			buffer = make([]byte, chunk)
@@ -149,13 +149,15 @@ func (a *Agent) copy(output wire.Output, from *pipe) {
 		w.mu.Unlock()
 		// A child that goes on printing must not keep this from ending.
 		for left := from.unread(); left > 0; left -= n {
-			if n = readNow(from.file, buffer[:min(left, len(buffer))]); n <= 0 {
+			n = readNow(from.file, buffer[:min(left, len(buffer))])
+			if n <= 0 {
 				break
 			}
 			send(n)
 		}
 		w.mu.Lock()
-		if from.ended = ended; ended {
+		from.ended = ended
+		if ended {
 			flushes = len(from.flushes)
 		}
 		for _, flushed := range from.flushes[:flushes] {

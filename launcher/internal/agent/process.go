@@ -7,13 +7,13 @@ import (
 	"io"
 	"os"
 	"runtime/debug"
+	"slices"
 	"sync"
 	"syscall"
 
 	"github.com/gorun/gorun/launcher/internal/hostinfo"
 	"github.com/gorun/gorun/launcher/internal/proctree"
 	"github.com/gorun/gorun/launcher/internal/stdin"
-	"github.com/gorun/gorun/launcher/internal/tty"
 	"github.com/gorun/gorun/launcher/internal/wire"
 )
 
@@ -27,24 +27,15 @@ type process struct {
 	standIn *standIn
 	// input is nil unless it gets the launcher's standard input.
 	input *stdin.Writer
-	// env is what a rank is started with.
-	env []string
 	// gone is closed when it has exited, or could not be started.
 	gone chan struct{}
 	// relayed, if not nil, is closed after the rank's last request to a tool's PMI server.
 	relayed  chan struct{}
 	oomKills int
-	// preloads says that a rank may take a waiting Python, and leaves one.
-	preloads bool
 
-	// pid is 0, and streams and pipes are empty, until it has started.
-	pid     int
-	streams streams
-	pipes   []*pipe
-	// size is that of the last wire.Resize, if there was one.
-	size tty.Size
-	// typed are the keys that came while it was being started.
-	typed []byte
+	// pid is 0, and pipes is empty, until it has started.
+	pid   int
+	pipes []*pipe
 	// pending is the signal that it should have had while it was being started.
 	pending syscall.Signal
 	// stopped is set when it is meant to end.
@@ -53,76 +44,89 @@ type process struct {
 	open int
 }
 
-// spawn starts p, whose standard streams it puts in the first three of spec.Files.
-func (g *generation) spawn(p *process, spec *proctree.Spec) error {
+// spawn starts p. It takes over the streams, and puts the process's ends in the first three
+// of spec.Files, which the caller closes.
+func (g *generation) spawn(p *process, spec *proctree.Spec, s Streams) (err error) {
+	terminals, err := s.addPipes()
+	copy(spec.Files, s.Theirs[:])
+	exits, pid := make(chan proctree.Status, 1), 0
+	if err == nil {
+		pid, err = g.fork(p, *spec, func(status proctree.Status) { exits <- status })
+	}
+	if err != nil {
+		closeAll(s.Ours[:])
+		return err
+	}
+	g.agent.mu.Lock()
+	defer g.agent.mu.Unlock()
+	p.pid = pid
+	if p.pending != 0 {
+		g.signalGroup(p, p.pending)
+	}
+	g.pump(p, s, terminals)
+	piped := p.input != nil && !terminals[0]
+	if piped {
+		p.input.Start(s.Ours[0], func(n int) { g.agent.conn.Send(wire.InputTaken{ID: p.id, Bytes: n}) })
+	} else if !terminals[0] {
+		_ = s.Ours[0].Close()
+	}
+	go func() {
+		status := <-exits
+		if piped {
+			p.input.Stop()
+		}
+		g.exited(p, status)
+		_ = s.Ours[0].Close()
+	}()
+	return nil
+}
+
+// addPipes fills in the streams that are not terminals, and says which are.
+func (s *Streams) addPipes() (terminals [standardFiles]bool, err error) {
+	for fd := 0; fd < standardFiles && err == nil; fd++ {
+		switch {
+		case s.Ours[fd] != nil:
+			terminals[fd] = true
+		case fd == 0:
+			s.Theirs[fd], s.Ours[fd], err = os.Pipe()
+		default:
+			s.Ours[fd], s.Theirs[fd], err = os.Pipe()
+		}
+	}
+	return terminals, err
+}
+
+func (g *generation) fork(p *process, spec proctree.Spec, exited func(proctree.Status)) (pid int, _ error) {
 	path, problems := hostinfo.CheckProgram(spec.Dir, spec.Args[:1], spec.Env)
 	if len(problems) > 0 {
-		return errors.New(problems[0].What)
+		return 0, errors.New(problems[0].What)
 	}
 	spec.Path = path
 	tree, err := g.openTree()
 	if err != nil {
-		return err
+		return 0, err
 	}
-	var want tty.Request
-	if p.rank != nil && p.rank.Slot.LocalRank < maxTerminalRanks {
-		want = p.rank.Terminal
-	}
-	ours, err := openStreams(want, spec.Files)
-	if err != nil {
-		return err
-	}
-
-	exits := make(chan proctree.Status, 1)
-	exited := func(status proctree.Status) { exits <- status }
-	var pid int
-	if p.preloads {
-		pid, err = g.agent.preloaded.Start(tree, p.rank.Slot, *spec, exited)
+	if i := slices.IndexFunc(g.agent.hooks, func(h Hook) bool { return h.Spawn != nil }); i >= 0 && p.rank != nil {
+		pid, err = g.agent.hooks[i].Spawn(tree, p.rank.Slot, spec, exited)
 	} else {
-		pid, err = tree.Start(*spec, exited)
+		pid, err = tree.Start(spec, exited)
 	}
 	if errors.Is(err, syscall.ENOEXEC) && isText(path) {
 		// A script with no #! line is a shell script, as it is to execvp.
 		spec.Path, spec.Args = "/bin/sh", append([]string{"sh", path}, spec.Args[1:]...)
-		pid, err = tree.Start(*spec, exited)
+		pid, err = tree.Start(spec, exited)
 	}
 	if err != nil {
-		ours.close()
-		return fmt.Errorf("cannot start %s: %w", path, err)
+		return 0, fmt.Errorf("cannot start %s: %w", path, err)
 	}
-
-	g.agent.mu.Lock()
-	defer g.agent.mu.Unlock()
-	p.pid, p.streams = pid, ours
-	if p.size != (tty.Size{}) {
-		ours.resize(p.size)
-	}
-	if p.pending != 0 {
-		g.signalGroup(p, p.pending)
-	}
-	g.pump(p)
-	if ours.keyboard != nil {
-		go g.watchKeyboard(p, ours.keyboard)
-	} else {
-		g.feed(p, ours.files[0])
-	}
-	p.typeKeys(p.typed)
-	go func() {
-		status := <-exits
-		if p.input != nil && ours.keyboard == nil {
-			p.input.Stop()
-		}
-		g.exited(p, status)
-		_ = ours.files[0].Close()
-	}()
-	return nil
+	return pid, nil
 }
 
 func (g *generation) openTree() (Processes, error) {
 	g.agent.mu.Lock()
 	defer g.agent.mu.Unlock()
 	if g.agent.over {
-		return nil, errors.New("the job is ending")
+		return nil, errEnding
 	}
 	if g.tree == nil {
 		g.tree = g.agent.host.Processes()
@@ -196,7 +200,7 @@ func (g *generation) exited(p *process, status proctree.Status) {
 	if p.rank != nil {
 		defer g.printing.Done()
 		if status.Code != 0 && !exit.Stopped {
-			g.litter.look() // its neighbours may be about to die too
+			g.segments.look() // its neighbours may be about to die too
 		}
 		if server != nil {
 			server.Exited(p.rank.Slot.Rank)
@@ -208,23 +212,6 @@ func (g *generation) exited(p *process, status proctree.Status) {
 func (g *generation) forget(p *process) {
 	if p.exited && p.open == 0 {
 		delete(g.processes, p.id)
-	}
-}
-
-// feed passes the launcher's input to a process that takes any.
-func (g *generation) feed(p *process, pipe *os.File) {
-	if p.input == nil {
-		_ = pipe.Close()
-		return
-	}
-	p.input.Start(pipe, func(n int) { g.agent.conn.Send(wire.InputTaken{ID: p.id, Bytes: n}) })
-}
-
-func (g *generation) input(m wire.Input) {
-	g.agent.mu.Lock()
-	defer g.agent.mu.Unlock()
-	if p := g.processes[m.ID]; p != nil && p.input != nil {
-		p.input.Put(m.Data)
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"syscall"
 
+	"github.com/gorun/gorun/launcher/internal/proctree"
 	"github.com/gorun/gorun/launcher/internal/wire"
 )
 
@@ -32,15 +33,24 @@ func (a *Agent) makeScratch(m wire.Scratch) error {
 	return errors.Join(errs...)
 }
 
-// removeScratch removes the directories that another agent left. Anything else of
-// such a name is not gorun's.
-func removeScratch(dirs []string) (err error) {
-	for _, dir := range dirs {
+// sweepAfterOthers ends and removes what killed agents have left. A directory that is not
+// the user's is not gorun's, whatever its name.
+func sweepAfterOthers(m wire.Sweep) (err error) {
+	for _, mark := range m.Marks {
+		proctree.Kill(func() []proctree.Process { return proctree.Marked(markVariable + "=" + mark) })
+	}
+	for _, dir := range m.Dirs {
 		if info, statErr := os.Lstat(dir); statErr == nil && info.IsDir() && mine(info) {
 			err = errors.Join(err, os.RemoveAll(dir))
 		}
 	}
 	return err
+}
+
+func (g *generation) endTools() {
+	g.awaitStarts()
+	g.sweep(nil, func() bool { return false })
+	g.agent.forgetTools()
 }
 
 func mine(file os.FileInfo) bool {

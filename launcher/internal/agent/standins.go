@@ -87,3 +87,19 @@ func (s *standIns) close() {
 	}
 	s.listener, s.byID = nil, nil
 }
+
+// takeStandIn takes one that another agent has passed on, as into a container.
+func (a *Agent) takeStandIn(carrier *task.Waiter) {
+	w, err := carrier.Unwrap()
+	if err != nil {
+		a.conn.Fail(err)
+		return
+	}
+	s := &standIn{Waiter: w}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.standIns.byID != nil {
+		a.standIns.byID[w.Passed] = s
+		go a.watchStandIn(s)
+	}
+}

@@ -7,9 +7,7 @@ import (
 	"strconv"
 
 	"github.com/gorun/gorun/launcher/internal/environ"
-	"github.com/gorun/gorun/launcher/internal/health"
 	"github.com/gorun/gorun/launcher/internal/lookup"
-	"github.com/gorun/gorun/launcher/internal/nested"
 	"github.com/gorun/gorun/launcher/internal/pmi"
 	"github.com/gorun/gorun/launcher/internal/proctree"
 	"github.com/gorun/gorun/launcher/internal/site"
@@ -42,27 +40,24 @@ func (g *generation) startRanks(m wire.Start) error {
 	}
 	g.startLater(func() {
 		started, oomKills := wire.Started{PIDs: map[int]int{}}, proctree.OOMKills()
-		g.litter.watch()
-		if g.watch.Load() == nil {
-			g.watch.Store(health.NewWatch())
-		}
+		g.segments.watch()
+		a.tell(func(h Hook) func() { return h.Starting })
+		running := Started{Site: g.site, Lasting: g.open, Send: g.send}
 		for _, p := range ranks {
-			p.oomKills, p.preloads = oomKills, m.Preload != nil
-			if err := g.startRank(p, m.Layout, &started); err != nil {
+			p.oomKills = oomKills
+			if env, err := g.startRank(p, m.Layout, &started); err != nil {
 				g.notStarted(p, err)
 			} else {
 				started.PIDs[p.id] = p.pid
+				running.Ranks = append(running.Ranks, Rank{ID: p.id, PID: p.pid, Slot: p.rank.Slot, Env: env, Gone: p.gone})
 			}
 		}
-		if m.Preload != nil {
-			if tree, err := g.openTree(); err == nil {
-				if err := a.preloaded.Refill(tree, m.Preload); err != nil {
-					started.Warnings = append(started.Warnings, "--preload: "+err.Error())
-				}
+		for _, hook := range a.hooks {
+			if hook.Started != nil {
+				started.Warnings = append(started.Warnings, hook.Started(running)...)
 			}
 		}
 		a.conn.Send(started)
-		g.watchForLaunchers(ranks, started.PIDs)
 	})
 	return nil
 }
@@ -70,7 +65,7 @@ func (g *generation) startRanks(m wire.Start) error {
 func (g *generation) servePMI(layout wire.PMILayout, ranks []*process) {
 	slot := ranks[0].rank.Slot
 	g.pmi = pmi.NewServer(layout.Name, layout.Mapping, slot.Size, slot.LocalSize, func(data []byte) { g.send(wire.PMI{Data: data}) })
-	g.pmi.AtBarrier = g.litter.look
+	g.pmi.AtBarrier = g.segments.look
 	g.pmi.Aborting = func(rank int) {
 		if i := slices.IndexFunc(ranks, func(p *process) bool { return p.rank.Slot.Rank == rank }); i >= 0 {
 			g.beforeAbort(ranks[i])
@@ -78,57 +73,59 @@ func (g *generation) servePMI(layout wire.PMILayout, ranks []*process) {
 	}
 }
 
-func (g *generation) startRank(p *process, layout site.Layout, started *wire.Started) error {
-	spec := proctree.Spec{Dir: g.site.Dir, Files: make([]*os.File, standardFiles)}
-	defer func() { closeAll(spec.Files) }() // the child has its own copies
-	rank := site.Rank{Slot: p.rank.Slot, Own: slices.Concat(g.agent.marks, g.relay.Env()), Terminal: p.rank.Terminal.Streams[1] || p.rank.Terminal.Streams[2]}
-	if p.standIn != nil {
-		rank.StandIn = &p.standIn.Request
-		if err := g.inheritFiles(p, &spec); err != nil {
-			return err
+// idle tells the hooks that no generation follows on this host for now.
+func (g *generation) idle() {
+	g.agent.mu.Lock()
+	defer g.agent.mu.Unlock()
+	g.startLater(func() { g.agent.tell(func(h Hook) func() { return h.Idle }) })
+}
+
+// startRank returns the variables that the rank was started with.
+func (g *generation) startRank(p *process, layout site.Layout, started *wire.Started) ([]string, error) {
+	var streams Streams
+	for _, hook := range g.agent.hooks {
+		if hook.Streams != nil {
+			streams = hook.Streams(p.id)
 		}
 	}
-	if g.pmi != nil {
-		ours, theirs, err := proctree.SocketPair()
-		if err != nil {
-			return err
-		}
-		// Scripts redirect descriptors 3 to 9 for their own ends.
-		fd := max(20, len(spec.Files))
-		setFile(&spec, fd, theirs)
-		rank.Own = append(rank.Own, pmi.Env(rank.Slot, fd)...)
-		go g.pmi.Serve(rank.Slot.Rank, ours)
+	spec := proctree.Spec{Dir: g.site.Dir, Files: slices.Clone(streams.Theirs[:])}
+	defer func() { closeAll(spec.Files) }() // The child has its own copies.
+	rank := site.Rank{Slot: p.rank.Slot, Own: slices.Concat(g.agent.marks, g.relay.Env()), Terminal: streams.Ours[1] != nil || streams.Ours[2] != nil}
+	var launch site.Launch
+	err := g.connectMPI(p, &rank, &spec)
+	if err == nil {
+		launch, err = g.site.Launch(layout, rank)
 	}
-	launch, err := g.site.Launch(layout, rank)
 	if err != nil {
-		return err
+		closeAll(streams.Ours[:])
+		return nil, err
 	}
 	started.Notes, started.Warnings = addNew(started.Notes, launch.Notes), addNew(started.Warnings, launch.Warnings)
 	spec.Args, spec.Env, spec.CPUs = launch.Args, launch.Env.List(), launch.CPUs
-	p.env = spec.Env
-	return g.spawn(p, &spec)
+	return spec.Env, g.spawn(p, &spec, streams)
 }
 
-// watchForLaunchers tells the launcher of ranks that start a separate job.
-func (g *generation) watchForLaunchers(ranks []*process, pids map[int]int) {
-	var watched []nested.Rank
-	for _, p := range ranks {
-		if pids[p.id] != 0 {
-			watched = append(watched, nested.Rank{ID: p.id, PID: pids[p.id], Env: p.env})
+// connectMPI gives a rank what its stand-in was given, and a socket to the agent's PMI server.
+func (g *generation) connectMPI(p *process, rank *site.Rank, spec *proctree.Spec) error {
+	if p.standIn != nil {
+		rank.StandIn = &p.standIn.Request
+		if err := g.inheritFiles(p, spec); err != nil {
+			return err
 		}
 	}
-	if watched == nil || g.site.Torchrun != nil || ranks[0].rank.Slot.Size == 1 {
-		return
+	if g.pmi == nil {
+		return nil
 	}
-	descendants := func() []proctree.Process {
-		g.examining.RLock()
-		defer g.examining.RUnlock()
-		if g.open.Err() != nil {
-			return nil // Its tree may be closed, or another generation's.
-		}
-		return g.descendants()
+	ours, theirs, err := proctree.SocketPair()
+	if err != nil {
+		return err
 	}
-	go nested.Watch(g.open, watched, ranks[0].rank.Slot.Size, descendants, func(found nested.Found) { g.send(found) })
+	// Scripts redirect descriptors 3 to 9 for their own ends.
+	fd := max(20, len(spec.Files))
+	setFile(spec, fd, theirs)
+	rank.Own = append(rank.Own, pmi.Env(rank.Slot, fd)...)
+	go g.pmi.Serve(rank.Slot.Rank, ours)
+	return nil
 }
 
 // inheritFiles gives a rank the descriptors that its stand-in was given.
@@ -178,7 +175,7 @@ func (g *generation) runTool(m wire.RunTool) {
 		if _, err := os.Stat(spec.Dir); err != nil {
 			spec.Dir = "" // --wdir need not exist on the launcher's host
 		}
-		if err := g.spawn(p, &spec); err != nil {
+		if err := g.spawn(p, &spec, Streams{}); err != nil {
 			g.notStarted(p, err)
 		}
 	})

@@ -106,7 +106,7 @@ func (g *generation) askToEnd(m wire.Stop) {
 
 func (g *generation) stop(m wire.Stop) {
 	a := g.agent
-	g.litter.look()
+	g.segments.look()
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	switch {
@@ -185,7 +185,7 @@ func (g *generation) finish() {
 	}
 	<-printed
 	g.closeServers()
-	g.litter.remove()
+	g.segments.remove()
 }
 
 // awaitOutput waits up to leftoverOutput for the ranks' pipes to end. Time spent
@@ -211,7 +211,7 @@ func (g *generation) list(spared []int) []proctree.Process {
 	g.agent.mu.Lock()
 	tree := g.tree
 	if !g.agent.over {
-		spared = slices.Concat(g.agent.preloaded.PIDs(), g.agent.daemons, spared)
+		spared = slices.Concat(g.agent.children(), g.agent.daemons, spared)
 	}
 	g.agent.mu.Unlock()
 	if tree == nil {

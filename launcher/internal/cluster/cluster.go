@@ -1,138 +1,108 @@
-// Package cluster owns a job's agents, one on each host, for as long as the job
-// lasts. It carries out the orders of a run.Run that concern them, and tells the run
+// Package cluster carries out the orders of a run.Run on a fleet's hosts, and tells the run
 // what they report. It decides nothing about the job's fate.
 //
-// What differs between backends is behind two interfaces, chosen once for a plan:
-// reach gets an agent onto a host, and starter gets the ranks ready to start.
+// What differs between backends is behind one interface, starter.
 package cluster
 
 import (
+	"cmp"
 	"context"
-	"fmt"
 	"io"
-	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
-	"github.com/rs/zerolog"
-
-	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/event"
 	"github.com/gorun/gorun/launcher/internal/fleet"
 	"github.com/gorun/gorun/launcher/internal/plan"
 	"github.com/gorun/gorun/launcher/internal/proctree"
 	"github.com/gorun/gorun/launcher/internal/run"
 	"github.com/gorun/gorun/launcher/internal/stdin"
-	"github.com/gorun/gorun/launcher/internal/transport"
-	"github.com/gorun/gorun/launcher/internal/tty"
 	"github.com/gorun/gorun/launcher/internal/wire"
 )
 
-// exitTimeout bounds the wait for an agent or a tool that has nothing left to do.
-const exitTimeout = 6 * time.Second
-
-// Dialer is a *transport.Dialer, or a simulation of one.
-type Dialer interface {
-	Dial(ctx context.Context, host hostfile.Host, waiting func(string)) (transport.Stream, error)
-	Local(ctx context.Context) (transport.Stream, error)
-	Deliver(ctx context.Context, login, environ []string) (string, error)
-	Close()
-}
-
 // Config is what a Cluster is made of.
 type Config struct {
-	Plan   *plan.Job
-	JobID  string
-	Dialer Dialer
+	Job
 	// Stdin goes to each generation's rank 0, or as Plan.Stdin says. It may be nil.
 	Stdin io.Reader
-	// Terminals is that of the output.Console, and is nil if it is on no terminal.
-	Terminals func(hostfile.Slot) tty.Request
-	Bus       *event.Bus
-	Log       zerolog.Logger
-	// Tell gives the run an input, and may wait for it. It is never called from Do.
-	Tell func(run.Input)
+	Hooks []Hook
+	// Complete makes the whole plan of a provisional one, by asking a host that has the
+	// ranks' software. It is not called again once it has succeeded.
+	Complete func(context.Context, *fleet.Member) (*plan.Job, error)
 }
 
-// Cluster is a job's agents. One goroutine calls Do and Waiting.
+// Cluster is a job's ranks on its hosts. One goroutine calls Do and Waiting.
 type Cluster struct {
 	Config
-	// lasting ends when every connection is to be closed.
-	lasting context.Context
-	hangUp  context.CancelFunc
-	// reach starts agents that do not depend on any generation.
-	reach reach
+	stages []*fleet.Stage
 	// stdin is nil if the job has no input.
-	stdin     *stdin.Feeder
-	spares    spares
-	snapshots snapshots
-	entries
-	// keyboard takes the place of stdin on a terminal, and is otherwise nil.
-	keyboard *keyboard
-	// generation is the current one. Only Do changes it, with mu held.
-	generation *generation
-
-	// serial numbers the agents, the tools and the generations.
-	serial atomic.Int64
+	stdin  *stdin.Feeder
+	spares spares
+	// whole is the plan once that is not provisional. completing is held to make it.
+	whole      atomic.Pointer[plan.Job]
+	completing sync.Mutex
+	// generation is the current one. Only Do changes it.
+	generation atomic.Pointer[generation]
 	// heard is set by any output of a rank.
 	heard atomic.Bool
-	// activity, if set, describes what a step in the background is waiting for.
-	activity atomic.Pointer[activity]
-	// toolLines says what becomes of the lines that tools print.
-	toolLines atomic.Int32
 
 	mu sync.Mutex
-	// hosts are the agents that serve the job's hosts, by name. agents also has the
-	// others, until their last output has been published.
-	hosts  map[string]*host
-	agents map[*host]bool
-	tools  map[*tool]bool
-	// unswept are the agents that may have been killed together with their guards.
-	unswept []*host
-	// linked are the hosts whose links were last chosen together.
-	linked []*host
+	// serving has the agents whose loss concerns the run, by their hosts' names.
+	serving map[string]*fleet.Host
 	// warned holds the warnings that a restart would repeat.
 	warned map[string]bool
-	// self is the gorun that a scheduler starts on the hosts.
-	self string
-
-	headMu sync.Mutex
-	head   *host
 }
 
 // New contacts no host.
 func New(config Config) *Cluster {
-	c := &Cluster{Config: config, hosts: map[string]*host{}, agents: map[*host]bool{}, tools: map[*tool]bool{}, warned: map[string]bool{},
-		self: config.Plan.TaskGorun()}
-	c.lasting, c.hangUp = context.WithCancel(context.Background())
-	if user := tty.Of(c.Stdin); user != nil {
-		c.stdin = stdin.NewFeeder(c.lasting, user)
-	} else if c.Stdin != nil {
-		c.stdin = stdin.NewFeeder(c.lasting, c.Stdin)
+	c := &Cluster{Config: config, stages: stagesOf(config.Hooks), serving: map[string]*fleet.Host{}, warned: map[string]bool{}}
+	if c.Stdin != nil {
+		c.stdin = stdin.NewFeeder(c.Fleet.Lasting(), c.Stdin)
 	}
-	if c.Terminals != nil {
-		c.followSize()
-		if user := tty.Of(c.Stdin); user != nil {
-			c.keyboard = &keyboard{user: user, bus: c.Bus}
-		}
-	}
-	if c.reach = (logins{c}); c.Plan.Scheduler != nil {
-		c.reach = scheduler{c}
-	}
+	c.Fleet.Observe(observer{c})
 	return c
+}
+
+// Ready is the one way in which a job's hosts get ready, whoever wants them. It fills in
+// the stages, and the plan unless that is given.
+func (c *Cluster) Ready(ctx context.Context, want fleet.Want) ([]*fleet.Member, error) {
+	want.Plan, want.Stages = cmp.Or(want.Plan, c.LatestPlan()), c.stages
+	if want.Complete == nil {
+		want.Complete = c.WholePlan
+	}
+	return c.Fleet.Ready(ctx, want)
+}
+
+// LatestPlan returns the whole plan, if there is one yet.
+func (c *Cluster) LatestPlan() *plan.Job { return cmp.Or(c.whole.Load(), c.Plan) }
+
+// WholePlan returns the plan, which the member helps to make if it is still provisional.
+func (c *Cluster) WholePlan(ctx context.Context, m *fleet.Member) (*plan.Job, error) {
+	c.completing.Lock()
+	defer c.completing.Unlock()
+	if p := c.LatestPlan(); !p.Provisional {
+		return p, nil
+	}
+	defer c.Fleet.AwaitText(m.Name + " to examine the program")()
+	whole, err := c.Complete(ctx, m)
+	c.whole.Store(whole)
+	return whole, err
 }
 
 // Do carries out an order without waiting. Its answer, if it has one, goes to Tell.
 func (c *Cluster) Do(order run.Order) {
-	switch g := c.generation; o := order.(type) {
+	g := c.generation.Load()
+	switch o := order.(type) {
 	case run.Open:
 		c.open(o)
 	case run.Prepare:
 		g.tasks.Go(func() { c.Tell(g.prepare(o)) })
 	case run.StartRanks:
 		g.startRanks(o)
+		if g.attempt == 0 && !g.fallback && c.Plan.Elastic == nil {
+			c.dismissUnneeded(o.Spares)
+		}
 		c.standBy(o.Spares)
 	case run.StopRanks:
 		g.stopRanks(o)
@@ -168,9 +138,11 @@ func (c *Cluster) Do(order run.Order) {
 func (c *Cluster) Agents() map[string]*fleet.Agent {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	agents := make(map[string]*fleet.Agent, len(c.hosts))
-	for name, h := range c.hosts {
-		agents[name] = h.Agent
+	agents := make(map[string]*fleet.Agent, len(c.serving))
+	for name, h := range c.serving {
+		if h.Answers() {
+			agents[name] = h.Agent
+		}
 	}
 	return agents
 }
@@ -178,134 +150,53 @@ func (c *Cluster) Agents() map[string]*fleet.Agent {
 // Heard reports whether a rank has printed since the last call.
 func (c *Cluster) Heard() bool { return c.heard.Swap(false) }
 
-type activity struct {
-	what  func() string
-	since time.Time
-}
-
-// Waiting says what the hosts are being waited for, if anything. Since is zero where
-// that is not known.
+// Waiting says what the hosts are being waited for, if anything.
 func (c *Cluster) Waiting() event.Waiting {
-	if a := c.activity.Load(); a != nil {
-		return event.Waiting{What: a.what(), Since: a.since}
-	} else if what := c.awaitedEntries(); what != "" || c.generation == nil {
-		return event.Waiting{What: what}
+	waiting := c.Fleet.Waiting()
+	if g := c.generation.Load(); waiting.What == "" && waiting.Since.IsZero() && g != nil {
+		waiting.What = g.waiting()
 	}
-	return event.Waiting{What: c.generation.waiting()}
+	return waiting
 }
 
-// await makes what the answer of Waiting, until the function that it returns is called.
-func (c *Cluster) await(what func() string) (done func()) {
-	a := &activity{what, time.Now()}
-	c.activity.Store(a)
-	return func() { c.activity.CompareAndSwap(a, nil) }
-}
-
-func (c *Cluster) awaitText(what string) (done func()) {
-	return c.await(func() string { return what })
-}
-
-// startTimeout bounds one step of the start-up.
-func (c *Cluster) startTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
-	limit := c.Plan.StartTimeout
-	return context.WithTimeoutCause(ctx, limit, fmt.Errorf("no answer within %v (--start-timeout)", limit))
-}
+// Drained returns when all that the agents sent has been published, or ctx ends.
+func (c *Cluster) Drained(ctx context.Context) { c.Fleet.Drained(ctx) }
 
 func (c *Cluster) warnOnce(text string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !c.warned[text] {
 		c.warned[text] = true
-		c.Log.Warn().Msg(text)
+		c.Fleet.Log.Warn().Msg(text)
 	}
-}
-
-func (c *Cluster) allAgents() []*host {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return slices.Collect(maps.Keys(c.agents))
 }
 
 // hangUpOn closes the connections to the named hosts or, for good, to all.
 func (c *Cluster) hangUpOn(names []string) {
-	for _, h := range c.allAgents() {
-		if names == nil || slices.Contains(names, h.name) {
-			h.dismiss()
+	if names == nil {
+		c.Fleet.HangUp()
+	}
+	for _, h := range c.Fleet.All() {
+		if slices.Contains(names, h.Name) {
+			h.Dismiss()
 			h.HangUp()
 		}
-	}
-	if names == nil {
-		c.hangUp()
 	}
 }
 
 // Close returns when every agent has exited, or has been hung up on.
 func (c *Cluster) Close() {
-	defer c.Dialer.Close()
-	defer c.hangUp()
-	c.keyboard.remove(func(*rank) bool { return true })
-	c.takeSpares(func(string) bool { return true })
-	c.endSnapshots()
-	c.headMu.Lock()
-	head := c.head
-	c.headMu.Unlock()
-	c.dismissAndAwait(slices.DeleteFunc(c.allAgents(), func(h *host) bool { return h == head }))
-	if head != nil {
-		c.awaitSteps(c.allTools()...)
-		c.dismissAndAwait([]*host{head})
-	}
-}
-
-// Drained returns when all that the agents sent has been published, or ctx ends.
-func (c *Cluster) Drained(ctx context.Context) {
-	for _, h := range c.allAgents() {
-		select {
-		case <-h.drained:
-		case <-ctx.Done():
+	c.endSpareChecks(func(string) bool { return true })
+	last := map[string]bool{}
+	if g := c.generation.Load(); g != nil {
+		for _, m := range g.allMembers() {
+			last[m.Name] = true
 		}
 	}
-}
-
-func (c *Cluster) dismissAndAwait(hosts []*host) {
-	for _, h := range hosts {
-		h.dismiss()
-	}
-	defer c.await(func() string {
-		return "the agents on " + fold(hosts, func(h *host) bool { return !isClosed(h.gone) }) + " to exit"
-	})()
-	awaitGone(hosts...)
-}
-
-// awaitGone hangs up on the dismissed agents that have not exited in time.
-func awaitGone(hosts ...*host) {
-	late := time.AfterFunc(exitTimeout, func() {
-		for _, h := range hosts {
-			h.HangUp()
-		}
-	})
-	defer late.Stop()
-	for _, h := range hosts {
-		<-h.gone
-	}
-}
-
-// fold names the hosts that match.
-func fold(hosts []*host, match func(*host) bool) string {
-	var names []string
-	for _, h := range hosts {
-		if match(h) {
-			names = append(names, h.name)
+	for _, hook := range slices.Backward(c.Hooks) {
+		if hook.Close != nil {
+			hook.Close(last)
 		}
 	}
-	slices.Sort(names)
-	return hostfile.Fold(names)
-}
-
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
+	c.Fleet.Close()
 }

@@ -1,8 +1,8 @@
 package cluster
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"sync"
@@ -12,8 +12,8 @@ import (
 	"github.com/gorun/gorun/gloo"
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/fleet"
+	"github.com/gorun/gorun/launcher/internal/plan"
 	"github.com/gorun/gorun/launcher/internal/run"
-	"github.com/gorun/gorun/launcher/internal/site"
 	"github.com/gorun/gorun/launcher/internal/wire"
 )
 
@@ -21,17 +21,17 @@ import (
 
 // membership is the hosts that are on their way in or out.
 type membership struct {
-	// visits holds each host's latest, until it has left. Only Do uses the map.
-	visits    map[string]*visit
+	// tenures holds each host's latest, until it has left. Only Do uses the map.
+	tenures   map[string]*tenure
 	notifying atomic.Bool
 
 	// network holds the members that a newcomer is tested against, oldest first.
 	networkMu sync.Mutex
-	network   []*member
+	network   []*fleet.Member
 }
 
-// visit is a host's time in the job, from a Join to its Drop.
-type visit struct {
+// tenure is a host's time in the job, from a Join to its Drop.
+type tenure struct {
 	cancel context.CancelFunc
 	// joined is closed when the Join has been answered, and left when the Drop is done.
 	joined, left chan struct{}
@@ -40,8 +40,8 @@ type visit struct {
 
 func (ms *membership) joiningNames() string {
 	var names []string
-	for name, v := range ms.visits {
-		if !isClosed(v.joined) {
+	for name, t := range ms.tenures {
+		if !fleet.IsClosed(t.joined) {
 			names = append(names, name)
 		}
 	}
@@ -51,12 +51,12 @@ func (ms *membership) joiningNames() string {
 
 func (g *generation) elasticStore() *gloo.Store {
 	c := g.cluster
-	g.membership.visits = map[string]*visit{}
+	g.membership.tenures = map[string]*tenure{}
 	return gloo.NewElasticStore(gloo.Hooks{
 		Ready: func(id gloo.Worker) { c.Tell(run.WorkerReady{Worker: id}) },
 		Registered: func(id gloo.Worker, service gloo.Service, err error) {
 			if err != nil {
-				c.Log.Warn().Msgf("ignoring the address that worker %d on %s registered: %v", id.LocalRank, id.Host, err)
+				c.Fleet.Log.Warn().Msgf("ignoring the address that worker %d on %s registered: %t", id.LocalRank, id.Host, err)
 			} else {
 				c.Tell(run.WorkerRegistered{Worker: id, Service: service})
 			}
@@ -65,52 +65,46 @@ func (g *generation) elasticStore() *gloo.Store {
 }
 
 func (g *generation) join(o run.Join) {
-	visits := g.membership.visits
-	maps.DeleteFunc(visits, func(_ string, v *visit) bool { return isClosed(v.left) })
+	tenures := g.membership.tenures
+	maps.DeleteFunc(tenures, func(_ string, t *tenure) bool { return fleet.IsClosed(t.left) })
 	ctx, cancel := context.WithCancel(g.starting)
-	last, v := visits[o.Host.Name], &visit{cancel: cancel, joined: make(chan struct{}), left: make(chan struct{})}
-	visits[o.Host.Name] = v
+	last, t := tenures[o.Host.Name], &tenure{cancel: cancel, joined: make(chan struct{}), left: make(chan struct{})}
+	tenures[o.Host.Name] = t
 	g.tasks.Go(func() {
 		defer cancel()
-		defer close(v.joined)
+		defer close(t.joined)
 		if last != nil && last.dropped {
 			<-last.left // its ranks may still be using their grace, and the host's GPUs
 		}
 		joined := run.Joined{Host: o.Host.Name, Ticket: o.Ticket}
-		m, err := g.admit(ctx, o.Host)
-		if err != nil {
-			joined.Why, joined.JobAtFault = err.Error(), m != nil && len(m.report.Problems) > 0
+		if err := g.admit(ctx, o.Host); err != nil {
+			problems, _ := errors.AsType[fleet.Problems](err)
+			joined.Why, joined.JobAtFault = err.Error(), slices.ContainsFunc(problems, func(p fleet.Problem) bool { return p.OfJob })
 		}
 		g.cluster.Tell(joined)
 	})
 }
 
 // admit takes one host through the start-up.
-func (g *generation) admit(ctx context.Context, target hostfile.Host) (*member, error) {
+func (g *generation) admit(ctx context.Context, target hostfile.Host) error {
 	c := g.cluster
-	h := c.agentOf(target.Name)
-	if h == nil {
-		p := newParty([]hostfile.Host{target})
-		if err := cmp.Or(g.reach.connect(ctx, p), p.problems().Err()); err != nil {
-			return nil, err
-		}
-		h = p.arrived()[0]
-		c.enlist(h)
+	ready, err := c.Ready(ctx, fleet.Want{Hosts: []hostfile.Host{target},
+		Arrived: func(ready []*fleet.Member) { g.enlist(ready) },
+		Complete: func(ctx context.Context, m *fleet.Member) (*plan.Job, error) {
+			whole, err := c.WholePlan(ctx, m)
+			if _, ofHost := errors.AsType[fleet.Problems](err); err != nil && !ofHost {
+				err = fleet.Problems{{Host: m.Name, What: err.Error(), OfJob: true}}
+			}
+			return whole, err
+		}})
+	if err != nil {
+		return err
 	}
-	m := g.addMember(h, target)
-	if err := g.enterElastic(ctx, m); err != nil {
-		return m, err
-	}
-	if err := m.problems(m.setUp(ctx, site.Request{})).Err(); err != nil {
-		return m, err
-	}
-	if err := m.checkHealth(ctx).Err(); err != nil {
-		return m, err
-	}
-	return m, g.joinNetwork(ctx, m)
+	return g.joinNetwork(ctx, ready[0])
 }
 
-func (g *generation) joinNetwork(ctx context.Context, m *member) (err error) {
+// joinNetwork tests a host against those that are in the job, and compares it with the oldest.
+func (g *generation) joinNetwork(ctx context.Context, m *fleet.Member) error {
 	ms := &g.membership
 	ms.networkMu.Lock()
 	defer ms.networkMu.Unlock()
@@ -119,56 +113,56 @@ func (g *generation) joinNetwork(ctx context.Context, m *member) (err error) {
 	if len(members) > 1 {
 		ms.networkMu.Unlock()
 	}
-	link, err := g.plan.JoinNetwork(ctx, peersOf(members), checkFrom(members))
+	link, err := m.Plan.JoinNetwork(ctx, fleet.Peers(members), fleet.Prober(members))
 	if len(members) > 1 {
 		ms.networkMu.Lock()
 	}
-	if m.host.link = link; err == nil {
-		ms.network = append(ms.network, m)
+	m.Link = link
+	if err != nil {
+		return err
 	}
-	return err
+	ms.network = append(ms.network, m)
+	return g.cluster.compare(slices.Compact([]*fleet.Member{members[0], m}))
 }
 
 // drop lets a host go once its ranks have had their grace and their output is in.
 func (g *generation) drop(o run.Drop) {
 	c, ms := g.cluster, &g.membership
-	v := ms.visits[o.Host]
-	if v == nil || v.dropped {
+	t := ms.tenures[o.Host]
+	if t == nil || t.dropped {
 		return
 	}
-	v.dropped = true
-	v.cancel()
+	t.dropped = true
+	t.cancel()
 	for _, r := range g.allRanks() {
-		if r.host.name == o.Host {
+		if r.Host.Name == o.Host {
 			r.stop()
 		}
 	}
-	c.Bus.Wake()
+	c.Fleet.Bus.Wake()
 	// The run must hear no more from an agent that it has let go.
-	if h := c.serving(o.Host); h != nil {
-		c.forget(h)
+	if h := c.forget(o.Host); h != nil {
 		h.Send(wire.Stop{Grace: o.Grace})
 	}
 	g.tasks.Go(func() {
-		defer close(v.left)
-		<-v.joined
+		defer close(t.left)
+		<-t.joined
 		m := g.member(o.Host)
 		if m == nil {
 			return
 		}
-		c.forget(m.host)
+		c.forget(o.Host)
 		ms.networkMu.Lock()
-		ms.network = slices.DeleteFunc(ms.network, func(other *member) bool { return other == m })
+		ms.network = slices.DeleteFunc(ms.network, func(other *fleet.Member) bool { return other == m.Member })
 		ms.networkMu.Unlock()
 		m.store.Close()
-		m.host.order(wire.Finish{})
-		m.host.dismiss()
-		awaitGone(m.host)
+		m.Order(wire.Finish{})
+		fleet.Release(m.Host)
 		m.leave()
 		g.mu.Lock()
 		delete(g.members, o.Host)
 		g.mu.Unlock()
-		c.sweep()
+		c.Fleet.Sweep(c.Plan)
 	})
 }
 
@@ -185,7 +179,7 @@ func (g *generation) regroup(o run.Regroup) {
 			members = append(members, g.member(slot.Host))
 		}
 	}
-	_ = g.lay(o.Slots, members) // it fails only over TF_CONFIG, which an elastic job has not
+	_ = fleet.Lay(g.attempt, o.Slots, inFleet(members)) // it fails only over TF_CONFIG, which an elastic job has not
 }
 
 // forgetOldRanks keeps a job that runs for days from growing.
@@ -196,7 +190,7 @@ func (g *generation) forgetOldRanks() {
 	// The run may not have heard of the latest exits yet, so it keeps fewer.
 	for _, r := range ended[:max(0, len(ended)-2*run.KeptRanks)] {
 		r.stop()
-		delete(g.ranks, r.source.ID)
+		delete(g.ranks, r.Source.ID)
 	}
 }
 
@@ -209,9 +203,12 @@ func (g *generation) notify(notice gloo.Notice) {
 	}
 	g.tasks.Go(func() {
 		defer g.membership.notifying.Store(false)
-		reply, err := fleet.Call[wire.Reply](g.starting, m.host.Agent, wire.Exchange{Port: notice.Service.Port, Data: notice.Request(), Limit: maxReply, Timeout: timeout})
-		if err = cmp.Or(err, notice.CheckReply(reply.Data)); err != nil {
-			g.cluster.Log.Debug().Msgf("telling rank 0 of the change: %v", err)
+		reply, err := fleet.Call[wire.Reply](g.starting, m.Agent, wire.Exchange{Port: notice.Service.Port, Data: notice.Request(), Limit: maxReply, Timeout: timeout})
+		if err == nil {
+			err = notice.CheckReply(reply.Data)
+		}
+		if err != nil {
+			g.cluster.Fleet.Log.Debug().Msgf("telling rank 0 of the change: %t", err)
 		}
 	})
 }

@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -11,7 +10,6 @@ import (
 	"github.com/gorun/gorun/gloo"
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/fleet"
-	"github.com/gorun/gorun/launcher/internal/health"
 	"github.com/gorun/gorun/launcher/internal/plan"
 	"github.com/gorun/gorun/launcher/internal/pmi"
 	"github.com/gorun/gorun/launcher/internal/run"
@@ -22,9 +20,10 @@ import (
 // and their tools. It lasts from run.Open to run.Cleared.
 type generation struct {
 	cluster *Cluster
-	plan    *plan.Job
 	attempt int
-	reach   reach
+	// fallback says that it runs the plan's fallback.
+	fallback bool
+	// starter is set before the first rank starts.
 	starter starter
 	store   *gloo.Store
 
@@ -36,8 +35,6 @@ type generation struct {
 	printing sync.WaitGroup
 	// reader is the rank that gets standard input through a pipe, or nil.
 	reader atomic.Pointer[rank]
-	// nested counts the ranks that have started a separate job.
-	nested atomic.Int64
 	// toolsEnded is set once a tool's exit is gorun's own doing.
 	toolsEnded atomic.Bool
 
@@ -61,42 +58,35 @@ type generation struct {
 	membership membership
 }
 
-// newName returns a name that nothing else in any job has.
-func (c *Cluster) newName() string { return fmt.Sprint(c.JobID, "-", c.serial.Add(1)) }
-
-func (c *Cluster) newGeneration(p *plan.Job, attempt int) *generation {
-	return &generation{cluster: c, plan: p, attempt: attempt, store: gloo.NewStore(),
-		members: map[string]*member{}, ranks: map[int]*rank{}, byNumber: map[int]*rank{}}
-}
-
 func (c *Cluster) open(o run.Open) {
-	c.takeSnapshot(o.Asked)
-	g := c.newGeneration(c.latestPlan(), o.Attempt)
-	if o.Fallback {
-		g.plan = g.plan.Fallback
+	for _, hook := range c.Hooks {
+		if hook.Opened != nil {
+			hook.Opened(o)
+		}
 	}
-	if g.plan.Elastic != nil {
+	g := &generation{cluster: c, attempt: o.Attempt, fallback: o.Fallback, starter: direct{}, store: gloo.NewStore(),
+		members: map[string]*member{}, ranks: map[int]*rank{}, byNumber: map[int]*rank{}}
+	if c.Plan.Elastic != nil {
 		g.store = g.elasticStore()
 	}
-	g.starting, g.stopStarting = context.WithCancel(c.lasting)
-	g.reach, g.starter = backend(g)
-	c.mu.Lock()
-	c.generation = g
-	c.mu.Unlock()
-	c.toolLines.Store(holdLines)
+	g.starting, g.stopStarting = context.WithCancel(c.Fleet.Lasting())
+	c.generation.Store(g)
+	c.Fleet.HoldToolLines()
 }
 
-func (g *generation) allMembers() []*member {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	return slices.Collect(maps.Values(g.members))
+// plan is provisional only until the generation's first host is ready.
+func (g *generation) plan() *plan.Job {
+	if g.fallback {
+		return g.cluster.LatestPlan().Fallback
+	}
+	return g.cluster.LatestPlan()
 }
 
 // allRanks returns them oldest first.
 func (g *generation) allRanks() []*rank {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return slices.SortedFunc(maps.Values(g.ranks), func(a, b *rank) int { return a.source.ID - b.source.ID })
+	return slices.SortedFunc(maps.Values(g.ranks), func(a, b *rank) int { return a.Source.ID - b.Source.ID })
 }
 
 func (g *generation) rankNumbered(number int) *rank {
@@ -109,7 +99,7 @@ func (g *generation) rankNumbered(number int) *rank {
 func (g *generation) clear(how run.Clear) run.Cleared {
 	c := g.cluster
 	if how.Failed {
-		c.toolLines.Store(hideLines)
+		c.Fleet.HideToolLines()
 	}
 	g.tasks.Wait()
 	members := g.allMembers()
@@ -118,52 +108,50 @@ func (g *generation) clear(how run.Clear) run.Cleared {
 		c.stdin.Attach(nil)
 	}
 	cleared := run.Cleared{Last: map[int]run.LastWords{}}
-	if how.Look {
-		cleared.Conditions = g.look(c.lasting, members, health.Look{AwaitGPUs: true})
+	for _, hook := range c.Hooks {
+		if how.Look && hook.Look != nil {
+			cleared.Conditions = hook.Look(c.Fleet.Lasting(), inFleet(members))
+		}
 	}
 	g.starter.end(how)
 	g.toolsEnded.Store(true)
+	c.Fleet.Sweep(c.Plan)
 	c.recheck(how.Recheck)
-
-	for _, t := range c.allTools() {
-		if words := t.lastWords(); t.ofScheduler && cleared.SchedulerSaid == "" {
-			cleared.SchedulerSaid = words
-		}
-	}
-	c.sweep()
-	for _, t := range c.allTools() {
-		t.takeHeld() // or the next attempt would show them
-	}
-	c.forgetTools()
+	cleared.SchedulerSaid = c.Fleet.EndAttempt()
 	g.printing.Wait()
 	for _, m := range members {
 		m.leave()
 	}
 	for _, r := range g.allRanks() {
 		var last run.LastWords
-		if last.Line, _ = r.tail.Last(); how.Failed {
-			last.Stderr = r.tail.Stderr()
+		last.Line, _ = r.Tail.Last()
+		if how.Failed {
+			last.Stderr = r.Tail.Stderr()
 		}
-		cleared.Last[r.source.ID] = last
+		cleared.Last[r.Source.ID] = last
 	}
 	return cleared
 }
 
 // finish has the agents end what the ranks left behind.
 func (g *generation) finish(members []*member) {
-	var hosts []*host
+	f := g.cluster.Fleet
+	var hosts []*fleet.Host
 	var finished sync.Map
 	for _, m := range members {
-		hosts = append(hosts, m.host)
+		hosts = append(hosts, m.Host)
 	}
-	defer g.cluster.await(func() string {
-		if g.cluster.Bus.Holding() {
-			return "" // it is the reader that is slow
+	defer f.Await(func() string {
+		if f.Bus.Holding() {
+			return "" // It is the reader that is slow.
 		}
-		return "the job's last processes on " + fold(hosts, func(h *host) bool { _, ok := finished.Load(h); return !ok })
+		return "the job's last processes on " + fleet.Fold(hosts, func(h *fleet.Host) bool {
+			_, done := finished.Load(h)
+			return !done
+		})
 	})()
-	_ = onAll(hosts, func(h *host) fleet.Problems {
-		h.order(wire.Finish{})
+	_ = fleet.Each(hosts, func(h *fleet.Host) fleet.Problems {
+		h.Order(wire.Finish{})
 		finished.Store(h, true)
 		return nil
 	})

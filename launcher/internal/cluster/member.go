@@ -1,47 +1,46 @@
 package cluster
 
 import (
-	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync/atomic"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/gorun/gorun/gloo"
-	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/fleet"
-	"github.com/gorun/gorun/launcher/internal/nested"
+	"github.com/gorun/gorun/launcher/internal/outcome"
 	"github.com/gorun/gorun/launcher/internal/pmi"
 	"github.com/gorun/gorun/launcher/internal/run"
 	"github.com/gorun/gorun/launcher/internal/site"
-	"github.com/gorun/gorun/launcher/internal/snapshot"
-	"github.com/gorun/gorun/launcher/internal/transport"
 	"github.com/gorun/gorun/launcher/internal/wire"
 )
 
 // member is a host's part in one generation.
 type member struct {
-	g    *generation
-	host *host
-	// target has as many slots as the host gets ranks.
-	target hostfile.Host
-	entry  wire.Entry
-	report site.Report
-	// copy is zero without --sync.
-	copy snapshot.Copy
-	// layout is for its ranks. toolLayout is the same before a tool has placed them.
-	layout, toolLayout site.Layout
-	store              *gloo.Peer
-	hub                atomic.Pointer[pmi.Peer]
+	*fleet.Member
+	// toolLayout is its Layout before a tool has placed the ranks.
+	toolLayout site.Layout
+	store      *gloo.Peer
+	hub        atomic.Pointer[pmi.Peer]
 }
 
-func (g *generation) addMember(h *host, target hostfile.Host) *member {
-	m := &member{g: g, host: h, target: target, store: g.store.Connect(func(data []byte) { h.Send(wire.Rendezvous{Data: data}) })}
-	h.member.Store(m)
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.members[h.name] = m
-	return m
+// enlist makes members of the hosts that were reached, whose loss from now on concerns the run.
+func (g *generation) enlist(ready []*fleet.Member) (members []*member) {
+	c := g.cluster
+	for _, r := range fleet.Reached(ready) {
+		m := &member{Member: r, store: g.store.Connect(func(data []byte) { r.Send(wire.Rendezvous{Data: data}) })}
+		members = append(members, m)
+		g.mu.Lock()
+		g.members[m.Name] = m
+		g.mu.Unlock()
+		c.mu.Lock()
+		c.serving[m.Name] = m.Host
+		c.mu.Unlock()
+	}
+	return members
 }
 
 func (g *generation) member(name string) *member {
@@ -50,61 +49,81 @@ func (g *generation) member(name string) *member {
 	return g.members[name]
 }
 
+func (g *generation) allMembers() []*member {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return slices.Collect(maps.Values(g.members))
+}
+
 // leave detaches the host from the generation, whose memory can then be freed.
 func (m *member) leave() {
 	m.store.Close()
-	m.host.member.CompareAndSwap(m, nil)
-	m.host.mu.Lock()
-	defer m.host.mu.Unlock()
-	m.host.claim = nil
+	m.OnClaim("", nil)
 }
 
-func (m *member) local() bool { return m.host.Route.Via == transport.ViaLocal }
-
-func allLocal(members []*member) bool {
-	return !slices.ContainsFunc(members, func(m *member) bool { return !m.local() })
+func inFleet(members []*member) (ready []*fleet.Member) {
+	for _, m := range members {
+		ready = append(ready, m.Member)
+	}
+	return ready
 }
 
-// setUp begins the generation on the host. An agent that has not answered in time
-// may yet do so, and is not used for another generation.
-func (m *member) setUp(ctx context.Context, request site.Request) (err error) {
-	if err := m.sync(ctx); err != nil {
-		return err
-	}
-	if err := m.enter(ctx, nil); err != nil || m.entry.Failure != "" {
-		return err
-	}
-	request.Recipe, request.Host, request.Local = m.g.plan.Recipe, m.target, m.local()
-	m.moveIntoCopy(&request)
-	defer m.reportAsSent()
-	ctx, cancel := m.g.cluster.startTimeout(ctx)
-	defer cancel()
-	if m.report, err = fleet.Call[site.Report](ctx, m.host.Agent, wire.Setup{Request: request}); ctx.Err() != nil && err != nil {
-		m.host.leaving.Store(true)
-	}
-	return err
+// serves reports whether the agent's fate concerns the run.
+func (c *Cluster) serves(h *fleet.Host) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.serving[h.Name] == h && !h.Dismissed()
 }
 
-// problems lists what setUp found, given its error.
-func (m *member) problems(err error) fleet.Problems {
-	problems := m.host.problem(err)
-	for _, p := range m.report.Problems {
-		problems = append(problems, fleet.Problem{Host: m.host.name, What: p.What, Remedy: p.Reconsider(m.g.plan.Dir, m.g.plan.Command, m.local())})
-	}
-	return problems
+// forget has the run hear no more of a host. It returns the agent that served it, or nil.
+func (c *Cluster) forget(name string) *fleet.Host {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	h := c.serving[name]
+	delete(c.serving, name)
+	return h
 }
 
-func peersOf(members []*member) []site.Peer {
-	peers := make([]site.Peer, len(members))
-	for i, m := range members {
-		peers[i] = site.Peer{Host: m.target, Report: m.report, Link: m.host.link}
+// memberOn returns an agent's part in the current generation, or nil.
+func (c *Cluster) memberOn(h *fleet.Host) (*generation, *member) {
+	if g := c.generation.Load(); g != nil {
+		if m := g.member(h.Name); m != nil && m.Host == h {
+			return g, m
+		}
 	}
-	return peers
+	return nil, nil
+}
+
+// observer is a cluster's fleet.Observer.
+type observer struct{ *Cluster }
+
+func (o observer) Lost(h *fleet.Host, why string) {
+	if _, m := o.memberOn(h); m != nil {
+		m.store.Close()
+	}
+	if o.serves(h) {
+		o.Tell(run.HostGone{Loss: outcome.Loss{Host: h.Name, Why: why, InStep: h.InStep}})
+	}
+}
+
+func (o observer) Received(h *fleet.Host, frame wire.Frame) error {
+	if signal, ok := frame.Message.(wire.Signal); ok {
+		if o.serves(h) {
+			h.Unfit.Store(true)
+			o.Tell(run.AgentSignalled{Signal: outcome.AgentSignal{
+				Host: h.Name, Signal: signal.Name, Status: 128 + int(unix.SignalNum(signal.Name)), Scheduled: h.Scheduled()}})
+		}
+		return nil
+	}
+	if g, m := o.memberOn(h); m != nil {
+		return g.receive(m, frame)
+	}
+	return nil
 }
 
 // receive handles an agent's messages about the generation.
-func (m *member) receive(frame wire.Frame) error {
-	g := m.g
+func (g *generation) receive(m *member, frame wire.Frame) error {
+	c := g.cluster
 	switch message := frame.Message.(type) {
 	case wire.Rendezvous:
 		return m.store.Receive(message.Data)
@@ -116,22 +135,19 @@ func (m *member) receive(frame wire.Frame) error {
 	case wire.Started:
 		g.started(m, message)
 	case wire.InputTaken:
-		if r := g.reader.Load(); r != nil && r.source.ID == message.ID {
-			g.cluster.stdin.Read(message.Bytes)
-		}
-	case nested.Found:
-		// One rank alone may run a job of its own, such as an evaluation after training.
-		if r := g.rank(message.ID); r != nil && g.nested.Add(1) == 2 {
-			g.cluster.Tell(run.Overruled{Status: 1, Why: fmt.Sprintf("rank %d on %s, like another rank before it, %s", r.number.Load(), m.host.name, message.Why)})
+		if r := g.reader.Load(); r != nil && r.Source.ID == message.ID {
+			c.stdin.Read(message.Bytes)
 		}
 	case wire.Abandoned:
-		g.cluster.Tell(run.StandInKilled{ID: message.ID, At: frame.Sent})
+		c.Tell(run.StandInKilled{ID: message.ID, At: frame.Sent})
 	case wire.Aborted:
 		if r := g.rank(message.ID); r != nil {
 			r.aborted(message.Status, message.Why, frame.Sent)
 		}
 	default:
-		return fmt.Errorf("unexpected message %T", message)
+		if !slices.ContainsFunc(c.Hooks, func(hook Hook) bool { return hook.Received != nil && hook.Received(message) }) {
+			return fmt.Errorf("unexpected message %T", message)
+		}
 	}
 	return nil
 }

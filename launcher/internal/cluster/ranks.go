@@ -20,11 +20,8 @@ import (
 
 // rank is one of a generation's processes.
 type rank struct {
-	g      *generation
-	host   *host
-	source *event.Source
-	// tail is filled as output arrives, and so is never behind its Exit.
-	tail *tail.Rank
+	Running
+	g *generation
 	// number is its rank now, which an elastic job changes.
 	number atomic.Int64
 	// status is its exit status once over is set.
@@ -44,33 +41,31 @@ func (g *generation) rank(id int) *rank {
 
 func (g *generation) startRanks(o run.StartRanks) {
 	c := g.cluster
-	c.showToolLines()
+	c.Fleet.ShowToolLines()
 	requests := map[*member][]wire.Rank{}
 	var reader *rank
 	for _, source := range o.Ranks {
 		m := g.member(source.Slot.Host)
-		r := &rank{g: g, host: m.host, source: source, tail: tail.New()}
+		r := &rank{g: g, Running: Running{Source: source, Host: m.Host, Tail: tail.New()}}
 		r.number.Store(int64(source.Slot.Rank))
 		request := wire.Rank{ID: source.ID, Slot: source.Slot}
 		if g.claims != nil {
 			request.Claim = g.claims[source.Slot.Rank]
 		}
-		if c.Terminals != nil {
-			request.Terminal = c.Terminals(source.Slot)
+		hooked := false
+		for _, hook := range c.Hooks {
+			hooked = hook.Starting != nil && hook.Starting(&r.Running) || hooked
 		}
-		reads := source.Slot.Rank == c.Plan.Stdin.Rank
-		if (reads || !c.Plan.Stdin.Only) && c.keyboard.add(r, reads) {
-			request.Terminal.Streams[0], request.Stdin = true, reads
-		} else if reads && g.reader.Load() == nil && c.stdin != nil {
-			request.Stdin, reader = true, r
+		if source.Slot.Rank == c.Plan.Stdin.Rank && !hooked && g.reader.Load() == nil && c.stdin != nil {
+			reader = r
 		}
+		request.Stdin = reader == r || hooked && source.Slot.Rank == c.Plan.Stdin.Rank
+		requests[m] = append(requests[m], request)
 		g.mu.Lock()
 		g.ranks[source.ID], g.byNumber[source.Slot.Rank] = r, r
 		g.mu.Unlock()
 		g.printing.Add(1)
-		if requests[m] = append(requests[m], request); !m.host.track(source.ID, r) {
-			r.lost() // the run has been told of the host, or is about to be
-		}
+		m.Track(source.ID, r)
 	}
 	g.mu.Lock()
 	g.unstarted += len(requests)
@@ -79,15 +74,17 @@ func (g *generation) startRanks(o run.StartRanks) {
 	// that is ready before rank 0 listens.
 	byRank := func(a, b *member) int { return requests[a][0].Slot.Rank - requests[b][0].Slot.Rank }
 	for _, m := range slices.SortedFunc(maps.Keys(requests), byRank) {
-		m.host.used.Store(true)
-		m.host.Send(wire.Start{Layout: m.layout, PMI: g.pmi, Ranks: requests[m], Preload: g.plan.Preload})
+		m.Used.Store(true)
+		m.Send(wire.Start{Layout: m.Layout, PMI: g.pmi, Ranks: requests[m]})
 	}
 	if reader != nil {
 		g.reader.Store(reader)
-		c.stdin.Attach(func(data []byte) { reader.host.Send(wire.Input{ID: reader.source.ID, Data: data}) })
+		c.stdin.Attach(func(data []byte) { reader.Host.Send(wire.Input{ID: reader.Source.ID, Data: data}) })
 	}
-	if c.Plan.Stdin.Rank >= 0 {
-		c.keyboard.listen(c.lasting)
+	for _, hook := range c.Hooks {
+		if hook.Started != nil {
+			hook.Started()
+		}
 	}
 }
 
@@ -96,14 +93,15 @@ func (g *generation) startRanks(o run.StartRanks) {
 func (g *generation) started(m *member, started wire.Started) {
 	c := g.cluster
 	for _, note := range started.Notes {
-		c.Log.Debug().Msgf("%s: %s", m.host.name, note)
+		c.Fleet.Log.Debug().Msgf("%s: %s", m.Name, note)
 	}
 	g.mu.Lock()
 	for _, warning := range started.Warnings {
-		g.remarks = append(g.remarks, fleet.Problem{Host: m.host.name, What: warning})
+		g.remarks = append(g.remarks, fleet.Problem{Host: m.Name, What: warning})
 	}
 	var remarks fleet.Problems
-	if g.unstarted--; g.unstarted == 0 {
+	g.unstarted--
+	if g.unstarted == 0 {
 		remarks, g.remarks = g.remarks, nil
 	}
 	g.mu.Unlock()
@@ -120,11 +118,11 @@ func (g *generation) stopRanks(o run.StopRanks) {
 	c := g.cluster
 	stop := wire.Stop{Grace: o.Grace, Signal: unix.SignalName(o.Signal), Signalled: o.Signalled}
 	if o.IDs == nil {
-		c.toolLines.Store(hideLines)
+		c.Fleet.HideToolLines()
 		for _, r := range g.allRanks() {
 			r.stop()
 		}
-		for _, h := range c.allAgents() {
+		for _, h := range c.Fleet.All() {
 			h.Send(stop)
 		}
 	}
@@ -132,10 +130,10 @@ func (g *generation) stopRanks(o run.StopRanks) {
 		if r := g.rank(id); r != nil {
 			r.stop()
 			stop.IDs = []int{id}
-			r.host.Send(stop)
+			r.Host.Send(stop)
 		}
 	}
-	c.Bus.Wake()
+	c.Fleet.Bus.Wake()
 }
 
 // stop keeps a reader from costing the rank its grace, or its last words their way
@@ -144,21 +142,22 @@ func (r *rank) stop() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if !r.stopped && !r.silent {
-		r.host.stopping.Add(1)
+		r.Host.Stopping.Add(1)
 	}
 	r.stopped = true
 }
 
-func (h *host) urgent() bool { return h.stopping.Load() > 0 }
-
-func (r *rank) printed(m wire.Output) (show func()) {
+// Printed, Lost and Exited make a rank a fleet.Process.
+func (r *rank) Printed(m wire.Output) (show func()) {
 	if len(m.Data) == 0 {
 		return r.endOutput
 	}
 	c := r.g.cluster
 	c.heard.Store(true)
-	r.tail.Add(m.Stderr, m.Data)
-	return func() { c.Bus.Print(event.Output{Source: r.source, Stderr: m.Stderr, Data: m.Data}, r.host.urgent) }
+	r.Tail.Add(m.Stderr, m.Data)
+	return func() {
+		c.Fleet.Bus.Print(event.Output{Source: r.Source, Stderr: m.Stderr, Data: m.Data}, r.Host.Urgent)
+	}
 }
 
 func (r *rank) endOutput() {
@@ -167,43 +166,48 @@ func (r *rank) endOutput() {
 	if r.silent {
 		return
 	}
-	if r.silent = true; r.stopped {
-		r.host.stopping.Add(-1)
+	r.silent = true
+	if r.stopped {
+		r.Host.Stopping.Add(-1)
 	}
-	r.g.cluster.Bus.Publish(event.OutputEnded{Source: r.source})
+	r.g.cluster.Fleet.Bus.Publish(event.OutputEnded{Source: r.Source})
 	r.g.printing.Done()
 }
 
-func (r *rank) lost() {
+func (r *rank) Lost() {
 	r.end()
 	r.endOutput()
 }
 
 func (r *rank) end() {
 	r.over.Store(true)
-	r.g.cluster.keyboard.remove(func(other *rank) bool { return other == r })
+	for _, hook := range r.g.cluster.Hooks {
+		if hook.Ended != nil {
+			hook.Ended(&r.Running)
+		}
+	}
 }
 
-func (r *rank) exited(m wire.Exit, at time.Time) {
+func (r *rank) Exited(m wire.Exit, at time.Time) {
 	r.status.Store(int64(m.Status))
 	r.end()
 	exited := run.RankExited{ID: m.ID, PID: m.PID, At: at, Status: m.Status, Signal: m.Signal, Error: m.Error,
 		Stopped: m.Stopped, Abandoned: m.Abandoned, OutOfMemory: m.OutOfMemory, PeakMemory: m.PeakMemory}
 	if m.Status != 0 && !m.Stopped {
-		exited.Stderr = r.tail.Stderr()
+		exited.Stderr = r.Tail.Stderr()
 	}
 	r.g.cluster.Tell(exited)
 	if m.Status == 0 && !m.Stopped {
-		r.g.starter.succeeded(r.source.Slot.Rank)
+		r.g.starter.succeeded(r.Source.Slot.Rank)
 	}
 }
 
 func (r *rank) aborted(status int, why string, at time.Time) {
-	r.g.cluster.Tell(run.RankAborted{ID: r.source.ID, At: at, Abort: outcome.Abort{Status: status, Why: why}, Stderr: r.tail.Stderr()})
+	r.g.cluster.Tell(run.RankAborted{ID: r.Source.ID, At: at, Abort: outcome.Abort{Status: status, Why: why}, Stderr: r.Tail.Stderr()})
 }
 
 func (r *rank) record() *outcome.Rank {
-	return &outcome.Rank{Rank: int(r.number.Load()), Host: r.host.name}
+	return &outcome.Rank{Rank: int(r.number.Load()), Host: r.Host.Name}
 }
 
 // Rank is what the cluster knows of a rank at some moment.
@@ -218,15 +222,13 @@ type Rank struct {
 
 // Ranks returns those of the current generation, oldest first. Any goroutine may call it.
 func (c *Cluster) Ranks() []Rank {
-	c.mu.Lock()
-	g := c.generation
-	c.mu.Unlock()
+	g := c.generation.Load()
 	if g == nil {
 		return nil
 	}
 	var ranks []Rank
 	for _, r := range g.allRanks() {
-		ranks = append(ranks, Rank{r.source.ID, int(r.number.Load()), r.host.name, r.over.Load(), r.tail, ""})
+		ranks = append(ranks, Rank{r.Source.ID, int(r.number.Load()), r.Host.Name, r.over.Load(), r.Tail, ""})
 	}
 	return ranks
 }
@@ -234,14 +236,15 @@ func (c *Cluster) Ranks() []Rank {
 // Roll describes the ranks that are running, for a job that has run out of time.
 func (c *Cluster) Roll() string {
 	var alive []outcome.Alive
-	for _, r := range c.generation.allRanks() {
+	g := c.generation.Load()
+	for _, r := range g.allRanks() {
 		if !r.over.Load() {
-			line, at := r.tail.Last()
+			line, at := r.Tail.Last()
 			alive = append(alive, outcome.Alive{Rank: r.record(), LastLine: line, LastOutput: at})
 		}
 	}
 	text := outcome.Roll(alive, time.Now())
-	if absent := c.generation.absent(); absent != "" {
+	if absent := g.absent(); absent != "" {
 		text += "\n  The others were waiting for " + absent + "."
 	}
 	return text

@@ -1,148 +1,129 @@
 package cluster
 
 import (
-	"cmp"
 	"context"
-	"errors"
-	"strings"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/fleet"
 	"github.com/gorun/gorun/launcher/internal/run"
-	"github.com/gorun/gorun/launcher/internal/site"
 )
 
 // recheckTimeout is how long a restart waits for hosts that may be well again.
 const recheckTimeout = 3 * time.Second
 
-// spares are agents on hosts that have no ranks. They are logged in and checked in
-// the background, and serve their hosts only once an attempt takes them.
+// spares are hosts that have no ranks, and are made ready in the background.
 type spares struct {
-	mu     sync.Mutex
-	byName map[string]*spare
+	mu sync.Mutex
+	// checks has those that are under way or have passed, by host.
+	checks map[string]*spareCheck
 }
 
-type spare struct {
+type spareCheck struct {
 	cancel context.CancelFunc
-	// checked is closed when the check has ended. Agent is set by then if it passed.
-	checked chan struct{}
-	agent   *host
+	// done is closed when the run has been told of the result.
+	done chan struct{}
 }
 
-// checkSpare starts to check a host, unless that is under way or has succeeded. It
-// returns a channel that is closed once the run has been told of the result.
-func (c *Cluster) checkSpare(target hostfile.Host) <-chan struct{} {
+// standBy checks those of the hosts that are not in the job, unless a check is under way or
+// has passed.
+func (c *Cluster) standBy(hosts []hostfile.Host) (checks []*spareCheck) {
+	serving := c.Agents()
 	c.spares.mu.Lock()
 	defer c.spares.mu.Unlock()
-	if s := c.spares.byName[target.Name]; s != nil {
-		return s.checked
+	if c.spares.checks == nil {
+		c.spares.checks = map[string]*spareCheck{}
 	}
-	ctx, cancel := context.WithCancel(c.lasting)
-	s := &spare{cancel: cancel, checked: make(chan struct{})}
-	if c.spares.byName == nil {
-		c.spares.byName = map[string]*spare{}
-	}
-	c.spares.byName[target.Name] = s
-	go func() {
-		defer cancel()
-		var why string
-		s.agent, why = c.trySpare(ctx, target)
-		if s.agent == nil {
-			c.spares.remove(target.Name, s)
-		}
-		if ctx.Err() == nil {
-			c.Tell(run.HostChecked{Host: target.Name, Why: why})
-		}
-		if close(s.checked); s.agent != nil {
-			if <-s.agent.gone; c.spares.remove(target.Name, s) {
-				c.Tell(run.HostChecked{Host: target.Name, Why: "the connection to its agent ended"})
-			}
-		}
-	}()
-	return s.checked
-}
-
-// trySpare returns why a host cannot take ranks, or else its agent if that is of use.
-func (c *Cluster) trySpare(ctx context.Context, target hostfile.Host) (_ *host, why string) {
-	p := newParty([]hostfile.Host{target})
-	err := c.reach.connect(ctx, p)
-	arrived := p.arrived()
-	if len(arrived) == 0 {
-		return nil, cmp.Or(p.failures[0], err, errors.New("no agent started there")).Error()
-	}
-	m := c.newGeneration(c.latestPlan(), 0).addMember(arrived[0], target)
-	defer m.leave()
-	problems := m.problems(m.setUp(ctx, site.Request{}))
-	if problems == nil {
-		problems = m.checkHealth(ctx)
-	}
-	if s := m.g.plan.StandIns; problems == nil && (s == nil || !s.StartsAgents) {
-		return m.host, ""
-	}
-	m.host.dismiss()
-	awaitGone(m.host)
-	return nil, whatOf(problems)
-}
-
-func whatOf(problems fleet.Problems) string {
-	var texts []string
-	for _, p := range problems {
-		texts = append(texts, p.What)
-	}
-	return strings.Join(texts, "; ")
-}
-
-// remove reports whether one was still its host's spare.
-func (s *spares) remove(name string, one *spare) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	was := s.byName[name] == one
-	if was {
-		delete(s.byName, name)
-	}
-	return was
-}
-
-// standBy checks those of the hosts that have no agent.
-func (c *Cluster) standBy(hosts []hostfile.Host) (checks []<-chan struct{}) {
 	for _, target := range hosts {
-		if c.serving(target.Name) == nil {
-			checks = append(checks, c.checkSpare(target))
+		if serving[target.Name] != nil {
+			continue
 		}
+		if c.spares.checks[target.Name] == nil {
+			ctx, cancel := context.WithCancel(c.Fleet.Lasting())
+			check := &spareCheck{cancel: cancel, done: make(chan struct{})}
+			c.spares.checks[target.Name] = check
+			go c.checkSpare(ctx, target, check)
+		}
+		checks = append(checks, c.spares.checks[target.Name])
 	}
 	return checks
 }
 
+// checkSpare tells the run whether a host can take ranks, and later if it no longer can.
+func (c *Cluster) checkSpare(ctx context.Context, target hostfile.Host, check *spareCheck) {
+	defer check.cancel()
+	members, _ := c.Ready(ctx, fleet.Want{Hosts: []hostfile.Host{target}, KeepGoing: true, Quiet: true})
+	m := members[0]
+	why := m.Problems.What()
+	if why == "" && m.Err != nil {
+		why = m.Err.Error()
+	}
+	if why != "" {
+		c.spares.remove(target.Name, check)
+	}
+	if ctx.Err() == nil {
+		c.Tell(run.HostChecked{Host: target.Name, Why: why})
+	}
+	close(check.done)
+	if why != "" {
+		return
+	}
+	select {
+	case <-ctx.Done():
+	case <-m.Gone():
+		if c.spares.remove(target.Name, check) {
+			c.Tell(run.HostChecked{Host: target.Name, Why: "the connection to its agent ended"})
+		}
+	}
+}
+
+// remove reports whether the check was still its host's.
+func (s *spares) remove(name string, check *spareCheck) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	was := s.checks[name] == check
+	if was {
+		delete(s.checks, name)
+	}
+	return was
+}
+
 // recheck is standBy, and waits briefly for the results.
 func (c *Cluster) recheck(hosts []hostfile.Host) {
-	ctx, cancel := context.WithTimeout(c.lasting, recheckTimeout)
+	ctx, cancel := context.WithTimeout(c.Fleet.Lasting(), recheckTimeout)
 	defer cancel()
-	for _, checked := range c.standBy(hosts) {
+	for _, check := range c.standBy(hosts) {
 		select {
-		case <-checked:
+		case <-check.done:
 		case <-ctx.Done():
 		}
 	}
 }
 
-// takeSpares ends the checks of the spares that match, and returns their agents.
-func (c *Cluster) takeSpares(match func(name string) bool) (agents []*host) {
+// endSpareChecks returns when the hosts that match are free for another use.
+func (c *Cluster) endSpareChecks(match func(name string) bool) {
 	c.spares.mu.Lock()
-	var taken []*spare
-	for name, s := range c.spares.byName {
+	var ended []*spareCheck
+	for name, check := range c.spares.checks {
 		if match(name) {
-			s.cancel()
-			taken = append(taken, s)
-			delete(c.spares.byName, name)
+			check.cancel()
+			ended = append(ended, check)
+			delete(c.spares.checks, name)
 		}
 	}
 	c.spares.mu.Unlock()
-	for _, s := range taken {
-		if <-s.checked; s.agent != nil && !isClosed(s.agent.gone) {
-			agents = append(agents, s.agent)
+	for _, check := range ended {
+		<-check.done
+	}
+}
+
+// dismissUnneeded lets go of the agents that only the planner has had a use for.
+func (c *Cluster) dismissUnneeded(spares []hostfile.Host) {
+	for _, h := range c.Fleet.Hosts() {
+		if !c.serves(h) && !slices.ContainsFunc(spares, func(spare hostfile.Host) bool { return spare.Name == h.Name }) {
+			h.Dismiss()
 		}
 	}
-	return agents
 }

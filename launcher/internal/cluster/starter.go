@@ -2,10 +2,13 @@ package cluster
 
 import (
 	"context"
+	"time"
 
 	"github.com/gorun/gorun/hostfile"
-	"github.com/gorun/gorun/launcher/internal/plan"
+	"github.com/gorun/gorun/launcher/internal/fleet"
+	"github.com/gorun/gorun/launcher/internal/outcome"
 	"github.com/gorun/gorun/launcher/internal/run"
+	"github.com/gorun/gorun/launcher/internal/wire"
 )
 
 // A starter is a way to start one generation's ranks. Whichever it is, the agents
@@ -28,16 +31,17 @@ type placement struct {
 	servePMI bool
 }
 
-// backend is the one place that asks what a plan's backend is.
-func backend(g *generation) (reach, starter) {
-	switch s := g.plan.StandIns; {
+// newStarter is the one place that asks what a plan's backend is. It adds to want what
+// that backend needs.
+func newStarter(g *generation, want *fleet.Want) starter {
+	switch s := g.plan().StandIns; {
 	case s == nil:
-		return g.cluster.reach, direct{}
+		return direct{}
 	case s.StartsAgents:
-		step := &standInStep{g: g}
-		return step, step
+		want.Step = &fleet.StandInStep{All: g.hosts, NewClaims: g.newClaims}
+		return standInStep{g, want.Step}
 	}
-	return g.cluster.reach, &mpirun{g: g, claims: newClaims(g)}
+	return &mpirun{g: g, claims: g.newClaims()}
 }
 
 // direct needs no tool.
@@ -46,43 +50,62 @@ type direct struct{}
 func (direct) place(_ context.Context, _ []*member, planned []hostfile.Slot) (placement, error) {
 	return placement{slots: planned, servePMI: true}, nil
 }
+
 func (direct) succeeded(int) {}
 func (direct) end(run.Clear) {}
 
-// standInStep has srun or jsrun start the stand-ins, and each host's first stand-in
-// start the agent. So it is the reach too, and its agents last for one generation.
-// A second step for them would not do: jsrun gives a node to one step at a time,
-// and a container that srun starts must hold both the ranks and their PMIx server.
+// standInStep has its stand-ins by the time that the hosts are ready, as they started the agents.
 type standInStep struct {
 	g *generation
-	// step is nil until connect.
-	step   *jobStep
-	agents []*host
+	*fleet.StandInStep
 }
 
-func (s *standInStep) connect(ctx context.Context, p *party) error {
-	c := s.g.cluster
-	defer func() { s.agents = p.arrived() }()
-	return c.runStep(ctx, p, func() *jobStep {
-		s.step = &jobStep{tool: s.g.plan.StandIns.Tool, socket: c.newName(), claims: newClaims(s.g),
-			tasks: func(self, dir string) plan.Step { return s.g.plan.RankStep(self, p.hosts, s.g.hosts, dir) }}
-		return s.step
-	})
+func (s standInStep) place(context.Context, []*member, []hostfile.Slot) (placement, error) {
+	return placedBy(s.Claims)
 }
 
-func (s *standInStep) place(context.Context, []*member, []hostfile.Slot) (placement, error) {
-	return s.step.claims.placement()
+func (standInStep) succeeded(int) {}
+
+func (s standInStep) end(run.Clear) {
+	s.g.releaseStandIns(s.Claims)
+	s.g.cluster.Fleet.EndStep(s.StandInStep)
 }
 
-func (s *standInStep) succeeded(int) {}
+func placedBy(claims *fleet.Claims) (placement, error) {
+	slots, ids, err := claims.Placed()
+	return placement{slots, ids, claims.Tool.Command.AgentsServePMI}, err
+}
 
-func (s *standInStep) end(run.Clear) {
-	if s.step == nil || s.step.running == nil {
-		return
+// releaseStandIns lets each exit as its rank did.
+func (g *generation) releaseStandIns(claims *fleet.Claims) {
+	for _, r := range g.allRanks() {
+		claims.Release(r.Source.Slot.Rank, int(r.status.Load()), false)
 	}
-	c := s.g.cluster
-	s.step.claims.releaseAll()
-	c.dismissAndAwait(s.agents)
-	c.awaitSteps(s.step.running)
-	s.step.running.stop()
+}
+
+// newClaims has the run hear of the exit of the stand-ins' tool, and credits ranks with
+// the lines that it prints for them.
+func (g *generation) newClaims() *fleet.Claims {
+	return fleet.NewClaims(g.size, func(t *fleet.Tool) {
+		t.OnExit = func(exit wire.Exit, at time.Time) {
+			// One that gorun ended, or that went with its agent, has no status of its own.
+			if !exit.Stopped && exit.Error == "" && !g.toolsEnded.Load() {
+				g.cluster.Tell(run.ToolExited{At: at, Exit: outcome.ToolExit{Name: t.Name, Host: t.Host.Name, Status: exit.Status, Signal: exit.Signal}})
+			}
+		}
+		if t.Command.Relayed == nil {
+			return
+		}
+		onLine, previous := t.OnLine, ""
+		t.OnLine = func(line string) {
+			number, words := t.Command.Relayed(previous, line)
+			if r := g.rankNumbered(number); r != nil && words != nil {
+				r.Tail.AddRelayed(words)
+			}
+			previous = line
+			if onLine != nil {
+				onLine(line)
+			}
+		}
+	})
 }

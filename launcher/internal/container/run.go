@@ -13,30 +13,21 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/gorun/gorun/launcher/internal/agent"
 	"github.com/gorun/gorun/launcher/internal/outcome"
 	"github.com/gorun/gorun/launcher/internal/proctree"
 	"github.com/gorun/gorun/launcher/internal/tail"
 	"github.com/gorun/gorun/launcher/internal/transport"
 )
 
-// Processes is the agent's or the guard's, which must start all of their children.
-type Processes interface {
-	Start(spec proctree.Spec, exited func(proctree.Status)) (pid int, err error)
-	Signal(pid int, sig syscall.Signal)
-}
-
-// patience bounds the wait for a runtime to exit or to remove a container. Either may
-// have a copy of the whole image to delete.
-const patience = 20 * time.Second
-
 // Container is a stream to the gorun inside, which exits when that is closed. The
 // container then ends too, so it does not depend on any process outside to be stopped.
 type Container struct {
 	io.Reader
 	io.WriteCloser
-	Remains
+	agent.Remains
 
-	tree    Processes
+	tree    agent.Processes
 	runtime string
 	output  *tail.Pipe
 	stdout  *os.File
@@ -46,17 +37,10 @@ type Container struct {
 	status proctree.Status
 }
 
-// Remains is what another process must know to end a container.
-type Remains struct {
-	// PID is the runtime's, and 0 for no container.
-	PID         int
-	Remove, Env []string
-}
-
 // Start starts the runtime, whose own messages go to output. End must follow.
-func Start(tree Processes, command Command, output *tail.Pipe) (*Container, error) {
+func Start(tree agent.Processes, command Command, output *tail.Pipe) (*Container, error) {
 	c := &Container{tree: tree, runtime: filepath.Base(command.Run[0]), output: output, exited: make(chan struct{}),
-		Remains: Remains{Remove: command.Remove, Env: command.Env}}
+		Remains: agent.Remains{Remove: command.Remove, Env: command.Env}}
 	var theirs [3]*os.File
 	var stdin *os.File
 	var errs [3]error
@@ -138,12 +122,12 @@ func (c *Container) End() {
 		_ = c.Close() // in case it is just starting
 		c.tree.Signal(-c.PID, syscall.SIGTERM)
 	}
-	if !c.await(patience) {
+	if !c.await(agent.RemovalPatience) {
 		c.tree.Signal(-c.PID, syscall.SIGKILL)
 	} else if c.greeted && c.status.Code == 0 {
 		return
 	}
-	c.remove(c.tree)
+	c.RunRemove(c.tree)
 }
 
 func (c *Container) await(limit time.Duration) bool {
@@ -152,41 +136,5 @@ func (c *Container) await(limit time.Duration) bool {
 		return true
 	case <-time.After(limit):
 		return false
-	}
-}
-
-// Clear ends the container of an agent that was killed. The runtime must be a child
-// of this process by now.
-func (r Remains) Clear(tree Processes) {
-	if r.PID == 0 {
-		return
-	}
-	tree.Signal(-r.PID, syscall.SIGTERM) // it may be pulling the image
-	for deadline := time.Now().Add(patience); syscall.Kill(r.PID, 0) == nil && time.Now().Before(deadline); {
-		time.Sleep(20 * time.Millisecond)
-	}
-	tree.Signal(-r.PID, syscall.SIGKILL)
-	r.remove(tree)
-}
-
-// remove is for a runtime that was cut short. Podman would still list its container,
-// and Docker's is the child of a daemon.
-func (r Remains) remove(tree Processes) {
-	if r.Remove == nil {
-		return
-	}
-	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
-	if err != nil {
-		return
-	}
-	defer func() { _ = null.Close() }()
-	done := make(chan struct{})
-	spec := proctree.Spec{Path: r.Remove[0], Args: r.Remove, Env: r.Env, Dir: "/", Files: []*os.File{null, null, null}, Outlive: true}
-	if _, err := tree.Start(spec, func(proctree.Status) { close(done) }); err != nil {
-		return // there is nobody left to tell
-	}
-	select {
-	case <-done:
-	case <-time.After(patience):
 	}
 }

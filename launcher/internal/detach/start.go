@@ -4,41 +4,12 @@ import (
 	"context"
 	"errors"
 	"io"
-	"os"
-	"syscall"
 
 	"github.com/gorun/gorun/launcher/internal/event"
 	"github.com/gorun/gorun/launcher/internal/output"
-	"github.com/gorun/gorun/launcher/internal/proctree"
 	"github.com/gorun/gorun/launcher/internal/record"
 	"github.com/gorun/gorun/launcher/internal/wire"
 )
-
-// Interruption returns a context that ends on the first signal that stops a start,
-// with an Interrupted as its cause. Losing the terminal is not among those.
-func Interruption(ctx context.Context, signals <-chan os.Signal) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	go func() {
-		for {
-			select {
-			case <-ctx.Done():
-				return
-			case received := <-signals:
-				if sig, _ := received.(syscall.Signal); sig != syscall.SIGHUP && !proctree.ForRanks(sig) {
-					cancel(Interrupted(sig))
-				}
-			}
-		}
-	}()
-	return ctx, func() { cancel(nil) }
-}
-
-// Interrupted is the signal that stopped a start.
-type Interrupted syscall.Signal
-
-func (i Interrupted) Error() string {
-	return "gorun --detach got " + proctree.SignalName(syscall.Signal(i))
-}
 
 // Hand gives a launcher its order, and passes its messages to stderr. It returns the
 // job's record once the ranks have started, or else the status that the job ended

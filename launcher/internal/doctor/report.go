@@ -1,6 +1,6 @@
 // Package doctor owns the verdict of gorun doctor: it compares what was found
 // on each host, says what is wrong and what to do, and prints that as a table
-// or as JSON. It contacts no host.
+// or as JSON.
 package doctor
 
 import (

@@ -1,6 +1,3 @@
-// Package fleet owns the launcher's end of its connections to agents: it greets
-// them, makes calls, passes their output on at the console's pace, and says when
-// and why one has gone.
 package fleet
 
 import (
@@ -41,9 +38,8 @@ func Greet(ctx context.Context, stream transport.Stream) (*Agent, error) {
 	frame, err := a.conn.Receive()
 	a.Hello, _ = frame.Message.(wire.Hello)
 	remedy := ""
-	if err == nil && a.Version != wire.Version {
-		err = fmt.Errorf("it speaks version %d of the protocol, and this gorun version %d", a.Version, wire.Version)
-		remedy = "install the same version of gorun there"
+	if err == nil && a.Mismatch() != nil {
+		err, remedy = a.Mismatch(), "install the same version of gorun there"
 	}
 	if err != nil {
 		a.conn.Fail(err)

@@ -16,6 +16,10 @@ type Problem struct {
 	Remedy string
 	// Unreachable says that the host is at fault, and not the job.
 	Unreachable bool
+	// Unhealthy says that such a host answers, and has failed a check.
+	Unhealthy bool
+	// OfJob says that the job is at fault, so that another host would do no better.
+	OfJob bool
 }
 
 // Unreached describes a host whose agent did not come up.
@@ -67,6 +71,15 @@ func (ps Problems) Err() error {
 		return nil
 	}
 	return ps
+}
+
+// What returns the problems without their hosts and remedies.
+func (ps Problems) What() string {
+	var texts []string
+	for _, p := range ps {
+		texts = append(texts, p.What)
+	}
+	return strings.Join(texts, "; ")
 }
 
 // Unreachable names the hosts that were themselves at fault.

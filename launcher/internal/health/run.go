@@ -7,6 +7,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/gorun/gorun/launcher/internal/agent"
 	"github.com/gorun/gorun/launcher/internal/outcome"
 	"github.com/gorun/gorun/launcher/internal/proctree"
 )
@@ -15,14 +16,8 @@ import (
 // printed. The error reads on from the program's name.
 type Runner func(ctx context.Context, dir string, env []string, args ...string) (string, error)
 
-// Processes is the agent's, which must start all of its children.
-type Processes interface {
-	Start(spec proctree.Spec, exited func(proctree.Status)) (pid int, err error)
-	Signal(pid int, sig syscall.Signal)
-}
-
 // RunIn returns a Runner that kills each program's process group when it is done.
-func RunIn(open func() (Processes, error)) Runner {
+func RunIn(open func() (agent.Processes, error)) Runner {
 	return func(ctx context.Context, dir string, env []string, args ...string) (string, error) {
 		tree, err := open()
 		if err != nil {

@@ -5,37 +5,31 @@ package job
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"io"
 	"os"
-	"strings"
 	"syscall"
 	"time"
 
 	"github.com/rs/zerolog"
 
-	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/cluster"
 	"github.com/gorun/gorun/launcher/internal/event"
 	"github.com/gorun/gorun/launcher/internal/fleet"
 	"github.com/gorun/gorun/launcher/internal/outcome"
 	"github.com/gorun/gorun/launcher/internal/plan"
 	"github.com/gorun/gorun/launcher/internal/run"
-	"github.com/gorun/gorun/launcher/internal/transport"
-	"github.com/gorun/gorun/launcher/internal/tty"
 )
 
-// Config is what a job needs beside its plan.
+// Config is what a job needs beside its plan and its fleet. Any field may be zero.
 type Config struct {
-	// Stdin and Terminals are as in cluster.Config, and may be nil.
-	Stdin     io.Reader
-	Terminals func(hostfile.Slot) tty.Request
-	Signals   <-chan os.Signal
+	Signals <-chan os.Signal
 	// Verbose has gorun's debugging messages published too.
 	Verbose bool
-	// Dialer, if set, takes the place of the plan's transport.
-	Dialer cluster.Dialer
+	// Hooks returns the capabilities' sides here. Stdin and Complete are as in cluster.Config.
+	Hooks    func(cluster.Job) []cluster.Hook
+	Stdin    io.Reader
+	Complete func(context.Context, *fleet.Member) (*plan.Job, error)
 }
 
 // Hosts carries out a run's orders. The methods are those of cluster.Cluster.
@@ -63,6 +57,7 @@ type Job struct {
 	Hosts Hosts
 
 	plan    *plan.Job
+	fleet   *fleet.Fleet
 	signals <-chan os.Signal
 	cluster *cluster.Cluster
 	inputs  chan run.Input
@@ -77,27 +72,22 @@ type Job struct {
 	waiting event.Waiting
 }
 
-// New contacts no host.
-func New(p *plan.Job, config Config) (*Job, error) {
+// New takes over a fleet, and contacts no host.
+func New(p *plan.Job, f *fleet.Fleet, config Config) *Job {
 	level := zerolog.InfoLevel
 	if config.Verbose {
 		level = zerolog.DebugLevel
 	}
-	j := &Job{ID: strings.ToLower(rand.Text()[:16]), Bus: event.NewBus(), plan: p, signals: config.Signals,
+	j := &Job{ID: f.JobID, Bus: f.Bus, Log: f.Bus.Log(level), plan: p, fleet: f, signals: config.Signals,
 		inputs: make(chan run.Input, 256), restarts: make(chan chan error)}
-	j.Log = j.Bus.Log(level)
-	if config.Dialer == nil {
-		dialer, err := transport.New(p.Transport)
-		if err != nil {
-			return nil, err
-		}
-		dialer.Log, config.Dialer = j.Log, dialer
-	}
 	j.lasting, j.end = context.WithCancel(context.Background())
-	j.cluster = cluster.New(cluster.Config{Plan: p, JobID: j.ID, Dialer: config.Dialer, Stdin: config.Stdin, Terminals: config.Terminals,
-		Bus: j.Bus, Log: j.Log, Tell: j.Tell})
+	parts := cluster.Config{Job: cluster.Job{Plan: p, Fleet: f, Tell: j.Tell}, Stdin: config.Stdin, Complete: config.Complete}
+	if config.Hooks != nil {
+		parts.Hooks = config.Hooks(parts.Job)
+	}
+	j.cluster = cluster.New(parts)
 	j.Hosts = j.cluster
-	return j, nil
+	return j
 }
 
 // Tell gives the run an input, such as run.Signalled. Any goroutine may call it, at
@@ -121,11 +111,6 @@ func (j *Job) Restart() error {
 	}
 }
 
-// DecideWith says how to finish a plan that has no backend yet. Call it before Run or Examine.
-func (j *Job) DecideWith(decide func(context.Context, cluster.Software) (*plan.Job, error)) {
-	j.cluster.Decide = decide
-}
-
 // Agents returns those of the job's hosts, by name, for fleet.Call.
 func (j *Job) Agents() map[string]*fleet.Agent { return j.Hosts.Agents() }
 
@@ -145,9 +130,10 @@ func (j *Job) Run(ctx context.Context) *outcome.Attempt {
 	defer j.Bus.Close()
 	defer j.end()
 	defer context.AfterFunc(ctx, func() { j.Tell(run.Cancelled{Why: context.Cause(ctx).Error()}) })()
+	j.fleet.LogTo(j.Log)
 	p := j.plan
 	config := run.Config{Hosts: p.Hosts, NumProc: p.NumProc, ShrinkTo: p.ShrinkTo, Warning: p.Warning, Signals: p.Signals,
-		HasFallback: p.Fallback != nil || p.Enters(), MaxRestarts: p.MaxRestarts,
+		HasFallback: p.Fallback != nil || p.Provisional, MaxRestarts: p.MaxRestarts,
 		Grace: p.Grace, HostTimeout: p.HostTimeout, Timeout: p.Timeout, StallTimeout: p.StallTimeout}
 	if p.Elastic != nil {
 		config.Elastic, config.Discovers = &p.Elastic.Rules, p.Elastic.Discovery != ""
@@ -226,7 +212,8 @@ func (j *Job) showWait(what string) {
 	if waiting.What == "" {
 		waiting = event.Waiting{}
 	} else if waiting.Since.IsZero() {
-		if waiting.Since = j.waiting.Since; j.waiting.What == "" {
+		waiting.Since = j.waiting.Since
+		if j.waiting.What == "" {
 			waiting.Since = time.Now().Add(-run.TickInterval)
 		}
 	}

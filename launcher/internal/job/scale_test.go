@@ -20,7 +20,7 @@ import (
 
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/agent"
-	"github.com/gorun/gorun/launcher/internal/cluster"
+	"github.com/gorun/gorun/launcher/internal/fleet"
 	"github.com/gorun/gorun/launcher/internal/outcome"
 	"github.com/gorun/gorun/launcher/internal/output"
 	"github.com/gorun/gorun/launcher/internal/plan"
@@ -100,13 +100,14 @@ func (*simulatedRanks) Close() {}
 
 type noGuard struct{}
 
+func (noGuard) Clear(agent.Remains)  {}
 func (noGuard) Own(string)           {}
 func (noGuard) Disown(string)        {}
 func (noGuard) Expect(time.Duration) {}
 
 // farms is a dialer. It needs no other method than these.
 type farms struct {
-	cluster.Dialer
+	fleet.Dialer
 	addresses []string
 	dialled   atomic.Int64
 }
@@ -169,8 +170,7 @@ func simulate(tb testing.TB, f *farms, hosts int, running func() os.Signal) *out
 	for i := range 100 { // a usual environment
 		spec.Forward = append(spec.Forward, fmt.Sprintf("VARIABLE_%d=%060d", i, i))
 	}
-	j, err := New(spec, Config{Signals: signals, Dialer: f})
-	must(tb, err)
+	j := New(spec, fleet.NewWith(f), Config{Signals: signals})
 	for _, reader := range (output.Console{Stdout: &started, Level: zerolog.Disabled}).Readers() {
 		j.Bus.Subscribe(reader)
 	}

@@ -53,7 +53,7 @@ type Parting struct {
 
 func newGuest(t Terms, l link, proven bool) *Guest {
 	g := &Guest{terms: t, conn: wire.NewConn(l), proven: proven}
-	g.conn.Send(wire.Hello{Version: wire.Version})
+	g.conn.Send(wire.NewHello())
 	go g.conn.Watch(watch, func() bool { return false })
 	return g
 }

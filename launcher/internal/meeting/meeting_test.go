@@ -13,11 +13,13 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/gorun/gorun/launcher/internal/fleet"
 	"github.com/gorun/gorun/launcher/internal/inspect"
 	"github.com/gorun/gorun/launcher/internal/job"
 	"github.com/gorun/gorun/launcher/internal/plan"
 	"github.com/gorun/gorun/launcher/internal/ports"
 	"github.com/gorun/gorun/launcher/internal/run"
+	"github.com/gorun/gorun/launcher/internal/transport"
 	"github.com/gorun/gorun/launcher/internal/wire"
 )
 
@@ -44,8 +46,9 @@ func newTerms(t *testing.T, environ ...string) Terms {
 func openHall(t *testing.T, terms Terms) *Hall {
 	own, hall, err := Convene(t.Context(), terms, zerolog.Nop())
 	check(t, err)
-	j, err := job.New(&plan.Job{}, job.Config{})
+	f, err := fleet.New(transport.Config{})
 	check(t, err)
+	j := job.New(&plan.Job{}, f, job.Config{})
 	hall.Host(j)
 	t.Cleanup(func() {
 		hall.shut()

@@ -1,37 +1,31 @@
 package nested
 
 import (
-	"context"
 	"fmt"
 	"os"
 	"strings"
 	"time"
 
+	"github.com/gorun/gorun/hostfile"
+	"github.com/gorun/gorun/launcher/internal/agent"
+	"github.com/gorun/gorun/launcher/internal/fleet"
 	"github.com/gorun/gorun/launcher/internal/proctree"
 )
 
-// Rank is a running rank, with the variables that it was started with.
-type Rank struct {
-	ID, PID int
-	Env     []string
+// found says that a rank has started a launcher which runs a separate job. Why is as from Started.
+type found struct {
+	Slot hostfile.Slot
+	Why  string
 }
 
-// Found says that a rank has started a launcher which runs a separate job.
-type Found struct {
-	ID int
-	// Why is as from Started.
-	Why string
-}
-
-// Watch looks at the ranks' processes until ctx ends, and reports each rank at most once.
-// Size counts the whole job's ranks. A script usually reaches its launcher at once, so
-// Watch looks ever more seldom.
-func Watch(ctx context.Context, ranks []Rank, size int, descendants func() []proctree.Process, found func(Found)) {
+// watch looks at the ranks' processes while their generation lasts, and reports each rank at
+// most once. A script usually reaches its launcher at once, so it looks ever more seldom.
+func watch(s agent.Started, descendants func() []proctree.Process) {
 	const soonest, latest = 25 * time.Millisecond, 5 * time.Second
-	w := watcher{size: size}
+	w, ranks := watcher{size: s.Ranks[0].Slot.Size}, s.Ranks
 	for began := time.Now(); len(ranks) > 0; {
 		select {
-		case <-ctx.Done():
+		case <-s.Lasting.Done():
 			return
 		case <-time.After(min(max(time.Since(began)/8, soonest), latest)):
 		}
@@ -39,10 +33,13 @@ func Watch(ctx context.Context, ranks []Rank, size int, descendants func() []pro
 		for _, p := range descendants() {
 			w.children[p.Parent] = append(w.children[p.Parent], p.PID)
 		}
-		var unreported []Rank
+		var unreported []agent.Rank
 		for _, rank := range ranks {
+			if fleet.IsClosed(rank.Gone) {
+				continue
+			}
 			if why := w.look(rank.PID, rank.Env); why != "" {
-				found(Found{rank.ID, why})
+				s.Send(found{rank.Slot, why})
 			} else {
 				unreported = append(unreported, rank)
 			}

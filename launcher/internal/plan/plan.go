@@ -8,11 +8,8 @@ import (
 
 	"github.com/gorun/gorun/gloo"
 	"github.com/gorun/gorun/hostfile"
-	"github.com/gorun/gorun/launcher/internal/container"
-	"github.com/gorun/gorun/launcher/internal/health"
 	"github.com/gorun/gorun/launcher/internal/run"
 	"github.com/gorun/gorun/launcher/internal/site"
-	"github.com/gorun/gorun/launcher/internal/snapshot"
 	"github.com/gorun/gorun/launcher/internal/transport"
 )
 
@@ -27,17 +24,13 @@ type Job struct {
 	NumProc int
 	// ShrinkTo, if set, is the fewest ranks that an attempt may have.
 	ShrinkTo int
-	// HealthCheck runs on each host before each attempt, if it has a Command.
-	HealthCheck health.Check
-	Warning     run.Warning
-	Signals     run.Signals
-	// Preload are the modules that the next attempt's Pythons import beforehand.
-	Preload []string
-	// Sync, if set, has the ranks start in a snapshot of Dir.
-	Sync *snapshot.Config
-	// Setup, a shell command, and Container give the ranks their environment on each host.
-	Setup     string
-	Container container.Spec
+	Warning  run.Warning
+	Signals  run.Signals
+	// Provisional says that the backend has yet to be chosen, as only the hosts have the
+	// ranks' software. The whole plan is then another Job.
+	Provisional bool
+	// StepDir, if set, is where a scheduler's tool runs, in place of Dir.
+	StepDir string
 
 	Stdin Stdin
 
@@ -64,9 +57,6 @@ type Stdin struct {
 	// Only keeps the other ranks' prompts from borrowing a terminal's keyboard.
 	Only bool
 }
-
-// Enters reports whether the job has a set-up or a container.
-func (j *Job) Enters() bool { return j.Setup != "" || j.Container.Image != "" }
 
 // Scheduler says how a scheduler starts agents, which then connect to the launcher.
 type Scheduler struct {

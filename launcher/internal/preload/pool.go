@@ -12,15 +12,10 @@ import (
 	"syscall"
 
 	"github.com/gorun/gorun/hostfile"
+	"github.com/gorun/gorun/launcher/internal/agent"
 	"github.com/gorun/gorun/launcher/internal/environ"
 	"github.com/gorun/gorun/launcher/internal/proctree"
 )
-
-// Processes is the agent's, which must stay open while a Python waits.
-type Processes interface {
-	Start(spec proctree.Spec, exited func(proctree.Status)) (pid int, err error)
-	Signal(pid int, sig syscall.Signal)
-}
 
 // Pool is one host's waiting Pythons. Its zero value is empty. One goroutine at a
 // time may call Start and Refill, and any may call PIDs.
@@ -67,7 +62,7 @@ func (p *Pool) PIDs() (pids []int) {
 
 // Start starts a rank as tree.Start does, in a waiting Python if one fits. Libraries
 // size their threads at import, so it must have the same share of the host.
-func (p *Pool) Start(tree Processes, slot hostfile.Slot, spec proctree.Spec, exited func(proctree.Status)) (pid int, err error) {
+func (p *Pool) Start(tree agent.Processes, slot hostfile.Slot, spec proctree.Spec, exited func(proctree.Status)) (pid int, err error) {
 	p.wanted = append(p.wanted, &python{spec: spec, slot: slot})
 	p.mu.Lock()
 	w := p.waiting[slot.LocalRank]
@@ -90,7 +85,7 @@ func (p *Pool) Start(tree Processes, slot hostfile.Slot, spec proctree.Spec, exi
 
 // Refill has a Python wait for each rank that has started since the last call, and
 // for no other. After an error those that it lacks start as usual.
-func (p *Pool) Refill(tree Processes, modules []string) (err error) {
+func (p *Pool) Refill(tree agent.Processes, modules []string) (err error) {
 	waiting := map[int]*python{}
 	for _, w := range p.wanted {
 		if err = w.start(tree, modules); err != nil {
@@ -107,7 +102,7 @@ func (p *Pool) Refill(tree Processes, modules []string) (err error) {
 	return err
 }
 
-func (w *python) discard(tree Processes) {
+func (w *python) discard(tree agent.Processes) {
 	if _ = w.socket.Close(); w.alive() {
 		tree.Signal(-w.pid, syscall.SIGKILL)
 	}
@@ -120,7 +115,7 @@ func ofOneAttempt(entry string) bool {
 		func(prefix string) bool { return strings.HasPrefix(entry, prefix) })
 }
 
-func (w *python) start(tree Processes, modules []string) error {
+func (w *python) start(tree agent.Processes, modules []string) error {
 	c, err := parse(w.spec.Args)
 	if err != nil {
 		return err

@@ -13,17 +13,12 @@ import (
 
 	"github.com/fxamacker/cbor/v2"
 
+	"github.com/gorun/gorun/launcher/internal/agent"
 	"github.com/gorun/gorun/launcher/internal/environ"
 	"github.com/gorun/gorun/launcher/internal/outcome"
 	"github.com/gorun/gorun/launcher/internal/proctree"
 	"github.com/gorun/gorun/launcher/internal/tail"
 )
-
-// Processes is the agent's, which must start all of its children.
-type Processes interface {
-	Start(spec proctree.Spec, exited func(proctree.Status)) (pid int, err error)
-	Signal(pid int, sig syscall.Signal)
-}
 
 // Shell is one run of a set-up.
 type Shell struct {
@@ -56,7 +51,7 @@ var errNotReached = errors.New("never ran, as the login shell")
 
 // Run returns when the shell has exited. What the command started in the background
 // goes on. The command's output goes to output, and an error ends with the last of it.
-func (s Shell) Run(ctx context.Context, tree Processes, output *tail.Pipe) (Result, error) {
+func (s Shell) Run(ctx context.Context, tree agent.Processes, output *tail.Pipe) (Result, error) {
 	// Most start-up files, and so "conda init", serve only an interactive shell. Some
 	// replace one with another shell, which then knows nothing of the command.
 	result, err := s.try(ctx, tree, output, "-l", "-i")
@@ -80,7 +75,7 @@ func (s Shell) Run(ctx context.Context, tree Processes, output *tail.Pipe) (Resu
 	return result, nil
 }
 
-func (s Shell) try(ctx context.Context, tree Processes, output *tail.Pipe, options ...string) (Result, error) {
+func (s Shell) try(ctx context.Context, tree agent.Processes, output *tail.Pipe, options ...string) (Result, error) {
 	shell, startUp := s.program(), tail.NewPipe()
 	files := make([]*os.File, reportFD+1)
 	var report *os.File

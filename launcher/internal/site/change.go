@@ -17,3 +17,29 @@ func (r Request) unchanged(entries []string) []string {
 	env.Remove(r.Change.Names()...)
 	return env.List()
 }
+
+// AsLogin is Environ for a shell or a container's runtime, whose files are in the host's own home.
+func (r Request) AsLogin(login []string) environ.Env {
+	env, own := r.Environ(login), environ.From(login)
+	for _, name := range []string{"HOME", "SHELL", "USER", "LOGNAME"} {
+		if own[name] != "" {
+			env[name] = own[name]
+		}
+	}
+	env.Set(r.Set...)
+	return env
+}
+
+// Installed is the job's environment on a host, after a set-up or in a container.
+type Installed struct {
+	Environ []string
+	// Change is the difference from what it would otherwise be.
+	Change environ.Change
+}
+
+// Install describes env as the job's environment.
+func (r Request) Install(login []string, env environ.Env) Installed {
+	r.Change = environ.Change{}
+	env.Remove(r.Unset...)
+	return Installed{env.List(), environ.Diff(r.Environ(login), env)}
+}

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"runtime"
 	"slices"
 	"sync"
 
@@ -26,9 +25,7 @@ type Request struct {
 	// Local says that the host is the launcher's own machine, and Alone that the
 	// job has, and will have, no other machine.
 	Local, Alone bool
-	// CountGPUs fills Report.GPUs and Report.CPUs.
-	CountGPUs bool
-	// Change is what the set-up and the image do to the variables. The agent fills it in.
+	// Change is what the set-up and the image do to the variables.
 	Change environ.Change
 }
 
@@ -43,8 +40,6 @@ type Report struct {
 	Network netprobe.Info
 	// Ports have been claimed: as many as portsWanted, in its order.
 	Ports []int
-	GPUs  []string
-	CPUs  int
 	MPI   MPIReport
 }
 
@@ -65,7 +60,7 @@ type Host struct {
 }
 
 // Open checks this machine, whose agent was started with the login variables. It
-// runs a program only to count GPUs, or to name an mpirun that is not the
+// runs a program only to name an mpirun that is not the
 // launcher's. It raises this process's limit on locked
 // memory, which the ranks inherit.
 func Open(login []string, request Request) (*Host, Report, error) {
@@ -85,9 +80,6 @@ func Open(login []string, request Request) (*Host, Report, error) {
 	}
 	problems, warnings := h.checkGPUs()
 	report.Problems, report.Warnings = append(report.Problems, problems...), warnings
-	if h.CountGPUs {
-		report.GPUs, report.CPUs = hostinfo.GPUs(h.inherited().List()), runtime.NumCPU()
-	}
 	var err error
 	report.Ports, err = h.ports.Pick(h.portsWanted())
 	if err == nil {

@@ -2,7 +2,9 @@ package site
 
 import (
 	"context"
+	"runtime"
 
+	"github.com/gorun/gorun/launcher/internal/hostinfo"
 	"github.com/gorun/gorun/launcher/internal/lookup"
 	"github.com/gorun/gorun/mpidetect"
 )
@@ -10,7 +12,7 @@ import (
 // Topic is what a Question is about.
 type Topic int
 
-// Each topic but the last two is the method of mpidetect.System of that name.
+// Each topic but the last three is the method of mpidetect.System of that name.
 const (
 	Inspect Topic = iota
 	Detect
@@ -20,6 +22,8 @@ const (
 	// Find is lookup.Program, and Stamp is Fingerprint.
 	Find
 	Stamp
+	// Count asks how many GPUs and CPUs the Request would have.
+	Count
 )
 
 // Question is something that planning must know of the ranks' software. It is plain
@@ -34,26 +38,29 @@ type Question struct {
 	Family       mpidetect.Family
 	Mpirun       *mpidetect.Mpirun
 	Library      *mpidetect.Library
+	Request      *Request
 }
 
 // Answer holds the results of a Question's topic.
 type Answer struct {
-	Program mpidetect.Program
-	Mpirun  *mpidetect.Mpirun
-	Words   []string
-	Path    string
-	Stamp   uint32
-	Error   string
+	Program    mpidetect.Program
+	Mpirun     *mpidetect.Mpirun
+	Words      []string
+	Path       string
+	Stamp      uint32
+	GPUs, CPUs int
+	Error      string
 }
 
-// Answer looks at this machine.
-func (q Question) Answer(ctx context.Context) (a Answer) {
+// Answer looks at this machine, where the agent was started with the login variables.
+func (q Question) Answer(ctx context.Context, login []string) (a Answer) {
 	switch s := q.System; q.Topic {
 	case Inspect:
 		a.Program = s.Inspect(q.Words)
 	case Detect:
 		var err error
-		if a.Mpirun, err = s.Detect(ctx, q.Name); err != nil {
+		a.Mpirun, err = s.Detect(ctx, q.Name)
+		if err != nil {
 			a.Error = err.Error()
 		}
 	case Match:
@@ -66,6 +73,10 @@ func (q Question) Answer(ctx context.Context) (a Answer) {
 		a.Path = lookup.Program(s.Environ, s.Dir, q.Name)
 	case Stamp:
 		a.Stamp = Fingerprint(q.Name)
+	case Count:
+		h := &Host{Request: *q.Request}
+		h.env = h.jobEnv(login)
+		a.GPUs, a.CPUs = len(hostinfo.GPUs(h.inherited().List())), runtime.NumCPU()
 	}
 	return a
 }

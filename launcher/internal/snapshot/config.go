@@ -31,9 +31,6 @@ type Config struct {
 	// CopyOf is set if Dir is itself a snapshot, made for a coordinator. It is the
 	// directory on the user's machine.
 	CopyOf string `json:"copy_of,omitempty"`
-	// StepDir, if set, is where a scheduler's tool runs, in place of Dir.
-	StepDir string `json:"-"`
-
 	// Fetch are patterns, and FetchDir where the files that they match go.
 	Fetch    []string `json:"fetch,omitempty"`
 	FetchDir string   `json:"fetch_dir,omitempty"`

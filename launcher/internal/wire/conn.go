@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"io"
 	"reflect"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -96,12 +95,12 @@ func (c *Conn) SendCall(call uint32, message any) {
 		return
 	default:
 	}
-	kind := slices.IndexFunc(messages[:], func(m any) bool { return reflect.TypeOf(m) == reflect.TypeOf(message) })
-	if kind < 0 {
+	kind, known := kinds().numbers[reflect.TypeOf(message)]
+	if !known {
 		c.Fail(fmt.Errorf("%T is not a message", message))
 		return
 	}
-	h := header{Kind: uint8(kind), Call: call}
+	h := header{Kind: kind, Call: call}
 	h.Sent, h.Lag = c.clock.stamp()
 	frame := buffers.Get().(*bytes.Buffer)
 	frame.Write(make([]byte, headerSize))
@@ -162,7 +161,7 @@ func (c *Conn) read() (Frame, error) {
 	if err := binary.Read(c.reader, binary.BigEndian, &h); err != nil {
 		return Frame{}, err
 	}
-	if int(h.Kind) >= len(messages) || h.Size > MaxFrame {
+	if int(h.Kind) >= len(kinds().types) || h.Size > MaxFrame {
 		return Frame{}, fmt.Errorf("not a frame of gorun's protocol (kind %d, %d bytes)", h.Kind, h.Size)
 	}
 	sent := c.clock.place(h.Sent, h.Lag)
@@ -171,7 +170,7 @@ func (c *Conn) read() (Frame, error) {
 	if _, err := io.CopyN(body, c.reader, int64(h.Size)); err != nil {
 		return Frame{}, err
 	}
-	message := reflect.New(reflect.TypeOf(messages[h.Kind]))
+	message := reflect.New(kinds().types[h.Kind])
 	_, dec := codec()
 	if err := dec.Unmarshal(body.Bytes(), message.Interface()); err != nil {
 		return Frame{}, fmt.Errorf("decoding %s: %w", message.Elem().Type(), err)

@@ -52,8 +52,8 @@ func TestEveryMessageSurvivesTheWire(t *testing.T) {
 	from, to := NewConn(left), NewConn(right)
 	defer from.Fail(io.EOF)
 	sent := []any{Output{ID: 7, Data: bytes.Repeat([]byte("long"), 100_000)}}
-	for _, message := range messages {
-		if value := reflect.New(reflect.TypeOf(message)).Elem(); value.Type() != reflect.TypeFor[ping]() {
+	for _, kind := range kinds().types {
+		if value := reflect.New(kind).Elem(); value.Type() != reflect.TypeFor[ping]() {
 			fill(value, 0)
 			sent = append(sent, value.Interface())
 		}
@@ -82,10 +82,10 @@ func TestAShellsChatterIsNoFrame(t *testing.T) {
 }
 
 func FuzzReceive(f *testing.F) {
-	for _, message := range messages {
+	for _, kind := range kinds().types {
 		left, right := net.Pipe()
 		c, frame := NewConn(left), make([]byte, 4096)
-		c.Send(message)
+		c.Send(reflect.Zero(kind).Interface())
 		n, _ := right.Read(frame)
 		c.Fail(io.EOF)
 		f.Add(frame[:n])

@@ -3,6 +3,8 @@ package wire
 // These messages pass between the processes of a meeting (see package meeting), in
 // which nobody is another's agent. There a rank's ID is its local rank.
 
+var _ = Register(Turn{}, Ended{}, Notice{})
+
 // Turn has a host start its own command. It holds the host's place in the job, and
 // must never gain a field that names a program, a variable or a file.
 type Turn struct {

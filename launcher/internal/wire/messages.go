@@ -4,41 +4,26 @@ import (
 	"time"
 
 	"github.com/gorun/gorun/hostfile"
-	"github.com/gorun/gorun/launcher/internal/bandwidth"
-	"github.com/gorun/gorun/launcher/internal/health"
-	"github.com/gorun/gorun/launcher/internal/hostinfo"
-	"github.com/gorun/gorun/launcher/internal/inspect"
-	"github.com/gorun/gorun/launcher/internal/nested"
 	"github.com/gorun/gorun/launcher/internal/netprobe"
-	"github.com/gorun/gorun/launcher/internal/outcome"
 	"github.com/gorun/gorun/launcher/internal/site"
-	"github.com/gorun/gorun/launcher/internal/snapshot"
-	"github.com/gorun/gorun/launcher/internal/tty"
 )
 
 // Version changes whenever an agent of the previous version would misread a message.
-const Version = 5
+const Version = 6
 
-// messages gives each type its number on the wire. Hello stays first in every
-// version, so that any two versions can tell that they differ.
-var messages = [...]any{
-	Hello{}, ping{}, Watch{}, Beacon{}, Reply{}, Quit{},
-	Setup{}, site.Report{}, netprobe.Request{}, netprobe.Result{}, Survey{}, hostinfo.Facts{},
+var _ = Register(
+	ping{}, Watch{}, Beacon{}, Reply{}, Quit{}, Progress{}, Idle{},
+	Setup{}, site.Report{}, ClaimPort{}, netprobe.Request{}, netprobe.Result{}, site.Question{}, site.Answer{},
 	Start{}, Started{}, Input{}, InputTaken{}, Output{}, Credit{}, Exit{}, Signal{}, Stop{}, Finish{},
 	Rendezvous{}, PMI{}, Aborted{}, Exchange{}, Sweep{},
 	Scratch{}, RunTool{}, EndTools{}, Listen{}, Claim{}, Release{}, Abandoned{},
-	inspect.Request{}, inspect.Reply{},
-	health.Check{}, health.Look{}, outcome.Condition{}, bandwidth.Request{}, bandwidth.Result{},
-	snapshot.Request{}, snapshot.Reply{},
-	Turn{}, Ended{}, Notice{},
-	Enter{}, AwaitEntry{}, Entry{}, GuardSignal{}, site.Question{}, site.Answer{},
-	Asking{}, Keys{}, Resize{},
-	ClaimPort{}, nested.Found{},
-}
+)
 
 // Hello is an agent's first message.
 type Hello struct {
 	Version int
+	// Messages is a checksum of the types that the build has registered.
+	Messages uint32
 	// Names are what the host calls itself, the scheduler's name first.
 	Names      []string
 	Executable string
@@ -71,6 +56,12 @@ type Reply struct {
 // Quit tells the agent to end every process and exit.
 type Quit struct{}
 
+// Progress is the latest line that an agent's slow work has printed.
+type Progress struct{ Doing, Printed string }
+
+// Idle tells an agent that the next generation is not on its host.
+type Idle struct{}
+
 // Setup begins a generation, and is answered with a site.Report. The generation
 // before it has had its Finish, and its EndTools if it had tools.
 type Setup struct{ site.Request }
@@ -78,21 +69,12 @@ type Setup struct{ site.Request }
 // ClaimPort has the agent claim a port that the user chose, for the rest of the job.
 type ClaimPort struct{ Port int }
 
-// Survey asks, after Setup, for hostinfo.Facts.
-type Survey struct {
-	Layout site.Layout
-	// Mpirun is the job's, if it has one.
-	Mpirun string
-}
-
 // Start starts ranks. Each is answered with an Exit, sooner or later.
 type Start struct {
 	Layout site.Layout
 	// PMI, if set, has the agent serve PMI-1 to them.
 	PMI   *PMILayout
 	Ranks []Rank
-	// Preload are the modules that a Python then imports for each rank's successor.
-	Preload []string
 }
 
 // PMILayout is what a pmi.Server needs to know of the job.
@@ -108,8 +90,6 @@ type Rank struct {
 	ID    int
 	Slot  hostfile.Slot
 	Stdin bool
-	// Terminal says which of its streams are terminals. Keys feed such an input.
-	Terminal tty.Request
 	// Claim is the stand-in whose place the rank takes, or 0.
 	Claim int
 }
@@ -130,25 +110,6 @@ type Input struct {
 
 // InputTaken says that the rank has read so many more bytes of its input.
 type InputTaken struct{ ID, Bytes int }
-
-// Asking says what a rank whose input is a terminal now wants of the keyboard. If it is
-// waiting, all that it has printed has been sent before.
-type Asking struct {
-	ID    int
-	State tty.State
-}
-
-// Keys are typed at such a rank. An Asking follows.
-type Keys struct {
-	ID   int
-	Data []byte
-}
-
-// Resize changes the size of a rank's terminals.
-type Resize struct {
-	ID   int
-	Size tty.Size
-}
 
 // Output is what a process printed; no Data means that it will print no more.
 type Output struct {

@@ -1,17 +1,14 @@
-package cluster
+package terminal
 
 import (
 	"context"
-	"os"
-	"os/signal"
 	"slices"
 	"sync"
-	"syscall"
 	"time"
 
+	"github.com/gorun/gorun/launcher/internal/cluster"
 	"github.com/gorun/gorun/launcher/internal/event"
 	"github.com/gorun/gorun/launcher/internal/tty"
-	"github.com/gorun/gorun/launcher/internal/wire"
 )
 
 const (
@@ -33,43 +30,39 @@ type keyboard struct {
 	mu sync.Mutex
 	// ranks are the running ones whose input is a terminal, and asking those that are
 	// reading it, longest first.
-	ranks  []*rank
+	ranks  []*cluster.Running
 	asking []*ask
 	// reader is the rank that --stdin names, and holder the last that had a turn.
-	reader, holder *rank
+	reader, holder *cluster.Running
 	// turn is what the holder last wanted, and heard when. It is zero between turns.
 	turn  tty.State
 	heard time.Time
 	timer *time.Timer
-	// listening is set once the terminal is being read, and contested once another rank
-	// than the reader has had it.
-	listening, contested bool
+	// contested is set once another rank than the reader has had the keyboard.
+	contested bool
 }
 
 type ask struct {
-	rank  *rank
+	rank  *cluster.Running
 	state tty.State
 	since time.Time
 }
 
-func (a *ask) prompts() bool { return a.state.Keys || a.rank.tail.Prompt() != "" }
+func (a *ask) prompts() bool { return a.state.Keys || a.rank.Tail.Prompt() != "" }
 
-// add reports whether there is a keyboard for a rank that is about to start.
-func (k *keyboard) add(r *rank, reader bool) bool {
-	if k == nil {
-		return false
-	}
+// add takes a rank that is about to start.
+func (k *keyboard) add(r *cluster.Running, reader bool) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if k.ranks = append(k.ranks, r); reader {
+	k.ranks = append(k.ranks, r)
+	if reader {
 		k.reader = r
 	}
-	return true
 }
 
 // remove forgets the ranks that match, which restores the terminal if one of them has it.
-func (k *keyboard) remove(match func(*rank) bool) {
-	if k == nil {
+func (k *keyboard) remove(match func(*cluster.Running) bool) {
+	if k.user == nil {
 		return
 	}
 	k.mu.Lock()
@@ -85,64 +78,62 @@ func (k *keyboard) remove(match func(*rank) bool) {
 	k.settle()
 }
 
-// listen passes on what is typed, from the first call until ctx ends.
+// listen passes on what is typed, until ctx ends.
 func (k *keyboard) listen(ctx context.Context) {
-	if k == nil || k.listening {
-		return
-	}
-	k.listening = true
-	go func() {
-		for {
-			keys, echoed, err := k.user.Next(ctx)
-			if err != nil {
-				k.pass([]byte{tty.EndOfInput})
-				return
-			} else if echoed {
-				k.bus.Publish(event.Typed{Line: string(keys[:len(keys)-1])})
-			}
-			k.pass(keys)
+	for {
+		typed, echoed, err := k.user.Next(ctx)
+		if err != nil {
+			k.pass([]byte{tty.EndOfInput})
+			return
 		}
-	}()
+		if echoed {
+			k.bus.Publish(event.Typed{Line: string(typed[:len(typed)-1])})
+		}
+		k.pass(typed)
+	}
 }
 
-func (k *keyboard) pass(keys []byte) {
+func (k *keyboard) pass(typed []byte) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	switch {
 	case k.holder != nil:
-		k.holder.send(keys)
-	case len(keys) == 1 && keys[0] == tty.EndOfInput:
-		for _, r := range k.ranks { // some may wait in select, which no agent sees
-			r.send(keys)
+		send(k.holder, typed)
+	case len(typed) == 1 && typed[0] == tty.EndOfInput:
+		for _, r := range k.ranks { // Some may wait in select, which no agent sees.
+			send(r, typed)
 		}
 	case k.reader != nil:
-		k.reader.send(keys)
+		send(k.reader, typed)
 	}
 }
 
-func (r *rank) send(keys []byte) { r.host.Send(wire.Keys{ID: r.source.ID, Data: keys}) }
+func send(r *cluster.Running, typed []byte) { r.Host.Send(keys{r.Source.ID, typed}) }
 
 // asked takes an agent's news of a rank.
-func (k *keyboard) asked(r *rank, state tty.State) {
-	if k == nil {
-		return
-	}
+func (k *keyboard) asked(m asking) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
+	at := slices.IndexFunc(k.ranks, func(r *cluster.Running) bool { return r.Source.ID == m.ID })
+	if at < 0 {
+		return
+	}
+	r, state := k.ranks[at], m.State
 	switch i := k.find(r); {
 	case i >= 0 && state.Waiting:
 		k.asking[i].state = state
 	case i >= 0:
-		if k.asking = slices.Delete(k.asking, i, i+1); r == k.holder {
+		k.asking = slices.Delete(k.asking, i, i+1)
+		if r == k.holder {
 			k.heard = time.Now()
 		}
-	case state.Waiting && slices.Contains(k.ranks, r):
+	case state.Waiting:
 		k.asking = append(k.asking, &ask{r, state, time.Now()})
 	}
 	k.settle()
 }
 
-func (k *keyboard) find(r *rank) int {
+func (k *keyboard) find(r *cluster.Running) int {
 	return slices.IndexFunc(k.asking, func(a *ask) bool { return a.rank == r })
 }
 
@@ -152,7 +143,7 @@ func (k *keyboard) settle() {
 	k.asking = slices.DeleteFunc(k.asking, func(a *ask) bool {
 		mute := a.rank != k.reader && a.rank != k.holder && time.Since(a.since) > promptWait && !a.prompts()
 		if mute {
-			a.rank.send([]byte{tty.EndOfInput})
+			send(a.rank, []byte{tty.EndOfInput})
 		}
 		return mute
 	})
@@ -182,45 +173,17 @@ func (k *keyboard) settle() {
 	}
 }
 
-func (k *keyboard) give(r *rank, state tty.State) {
+func (k *keyboard) give(r *cluster.Running, state tty.State) {
 	k.user.Follow(state)
 	if r == k.holder && state == k.turn {
 		return
 	}
 	turn := event.Turn{Editing: state.Keys}
 	if state.Waiting {
-		turn.Source, turn.Prompt = r.source, r.tail.Prompt()
+		turn.Source, turn.Prompt = r.Source, r.Tail.Prompt()
 		k.contested = k.contested || r != k.reader
 		turn.Moved = r != k.holder && k.contested
 	}
 	k.holder, k.turn = r, state
 	k.bus.Publish(turn)
-}
-
-// followSize passes on each change of the terminal's size, until the job ends. A shell's
-// stopped or background job is not told of one, so it also looks when it is continued.
-func (c *Cluster) followSize() {
-	changed := make(chan os.Signal, 1)
-	signal.Notify(changed, syscall.SIGWINCH, syscall.SIGCONT)
-	go func() {
-		defer signal.Stop(changed)
-		for {
-			select {
-			case <-c.lasting.Done():
-				return
-			case <-changed:
-			}
-			c.mu.Lock()
-			g := c.generation
-			c.mu.Unlock()
-			if g == nil {
-				continue
-			}
-			for _, r := range g.allRanks() {
-				if size := c.Terminals(r.source.Slot).Size; size != (tty.Size{}) {
-					r.host.Send(wire.Resize{ID: r.source.ID, Size: size})
-				}
-			}
-		}
-	}()
 }

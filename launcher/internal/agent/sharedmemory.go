@@ -15,12 +15,12 @@ import (
 // sharedMemory, they take up memory until the host restarts.
 const sharedMemory = "/dev/shm"
 
-var litterPrefixes = []string{"mpich_shm_", "mpich_shar_tmp", "Intel_MPI_", "vader_segment.", "sm_segment."}
+var segmentPrefixes = []string{"mpich_shm_", "mpich_shar_tmp", "Intel_MPI_", "vader_segment.", "sm_segment."}
 
-// litter finds the files of that kind that belong to one generation. A name alone
+// segments finds the files of that kind that belong to one generation. A name alone
 // could be another job's, so a file counts only once one of the generation's own
 // processes has been seen to hold it.
-type litter struct {
+type segments struct {
 	dir       string
 	guard     Guard
 	processes func() []proctree.Process
@@ -36,21 +36,22 @@ type litter struct {
 
 // watch keeps looking, ever more seldom, since MPI_Init usually comes early and the
 // ranks may all be killed at once.
-func (l *litter) watch() {
+func (s *segments) watch() {
 	const first, longest = 100 * time.Millisecond, 10 * time.Second
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.timer != nil {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.timer != nil {
 		return
 	}
 	pause := first
-	l.looks = map[string]int{}
-	l.timer = time.AfterFunc(pause, func() {
-		l.look()
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		if pause = min(pause*3/2, longest); !l.over {
-			l.timer.Reset(pause)
+	s.looks = map[string]int{}
+	s.timer = time.AfterFunc(pause, func() {
+		s.look()
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		pause = min(pause*3/2, longest)
+		if !s.over {
+			s.timer.Reset(pause)
 		}
 	})
 }
@@ -58,21 +59,21 @@ func (l *litter) watch() {
 // look waits only briefly, as reading the map of a process that is stuck in a
 // driver can block. It is also called just before ranks are stopped, and at PMI
 // barriers: MPI_Init reaches one after it has made its files, and waits there.
-func (l *litter) look() {
+func (s *segments) look() {
 	const longest = time.Second
-	unknown, looked := l.unknown(), make(chan struct{})
+	unknown, looked := s.unknown(), make(chan struct{})
 	if len(unknown) == 0 {
 		return
 	}
 	go func() {
 		defer close(looked)
-		held := proctree.Held(unknown, l.processes())
-		l.mu.Lock()
-		defer l.mu.Unlock()
+		held := proctree.Held(unknown, s.processes())
+		s.mu.Lock()
+		defer s.mu.Unlock()
 		for _, path := range held {
-			l.guard.Own(path)
+			s.guard.Own(path)
 		}
-		l.ours = append(l.ours, held...)
+		s.ours = append(s.ours, held...)
 	}()
 	select {
 	case <-looked:
@@ -81,19 +82,19 @@ func (l *litter) look() {
 }
 
 // unknown returns the user's files of that kind whose job has yet to be found out.
-func (l *litter) unknown() (paths []string) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.timer == nil || l.over {
+func (s *segments) unknown() (paths []string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.timer == nil || s.over {
 		return nil
 	}
-	entries, _ := os.ReadDir(l.dir) // with none there is no litter
+	entries, _ := os.ReadDir(s.dir) // with none there are no segments
 	for _, entry := range entries {
-		path := filepath.Join(l.dir, entry.Name())
-		if slices.ContainsFunc(litterPrefixes, func(prefix string) bool { return strings.HasPrefix(entry.Name(), prefix) }) &&
-			l.looks[path] < 2 && !slices.Contains(l.ours, path) {
+		path := filepath.Join(s.dir, entry.Name())
+		if slices.ContainsFunc(segmentPrefixes, func(prefix string) bool { return strings.HasPrefix(entry.Name(), prefix) }) &&
+			s.looks[path] < 2 && !slices.Contains(s.ours, path) {
 			if info, err := entry.Info(); err == nil && info.Mode().IsRegular() && mine(info) {
-				l.looks[path]++
+				s.looks[path]++
 				paths = append(paths, path)
 			}
 		}
@@ -102,12 +103,13 @@ func (l *litter) unknown() (paths []string) {
 }
 
 // remove is for when the generation's ranks have ended.
-func (l *litter) remove() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.over = true; l.timer != nil {
-		l.timer.Stop()
+func (s *segments) remove() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.over = true
+	if s.timer != nil {
+		s.timer.Stop()
 	}
-	removeOwned(l.guard, l.ours)
-	l.ours = nil
+	removeOwned(s.guard, s.ours)
+	s.ours = nil
 }

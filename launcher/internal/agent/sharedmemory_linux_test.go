@@ -9,9 +9,9 @@ import (
 	"github.com/gorun/gorun/launcher/internal/proctree"
 )
 
-func TestOnlyLitterThatTheJobHeldIsRemoved(t *testing.T) {
+func TestOnlySegmentsThatTheJobHeldIsRemoved(t *testing.T) {
 	dir := t.TempDir()
-	l := litter{dir: dir, guard: noGuard{}, processes: func() []proctree.Process { return []proctree.Process{{PID: os.Getpid()}} }}
+	l := segments{dir: dir, guard: noGuard{}, processes: func() []proctree.Process { return []proctree.Process{{PID: os.Getpid()}} }}
 	for name, held := range map[string]bool{"mpich_shm_ours": true, "mpich_shm_another_jobs": false, "checkpoint": true} {
 		file, err := os.Create(filepath.Join(dir, name))
 		if err != nil {

@@ -1,0 +1,76 @@
+package launcher
+
+import (
+	"strings"
+
+	"github.com/gorun/gorun/hostfile"
+	"github.com/gorun/gorun/launcher/internal/container"
+	"github.com/gorun/gorun/launcher/internal/health"
+	"github.com/gorun/gorun/launcher/internal/lookup"
+	"github.com/gorun/gorun/launcher/internal/output"
+	"github.com/gorun/gorun/launcher/internal/plan"
+	"github.com/gorun/gorun/launcher/internal/snapshot"
+	"github.com/gorun/gorun/launcher/internal/transport"
+	"github.com/gorun/gorun/mpidetect"
+)
+
+// A blueprint is all that planning has decided. Nothing changes it once a planner has let go of it.
+type blueprint struct {
+	// These are as in Plan.
+	Backend         Backend
+	Reason          string
+	Hosts           []hostfile.Host
+	Notes, Warnings []string
+
+	// options are the user's, with those that were found in other places.
+	options Options
+	// spec is all that a run needs, and output how it is shown.
+	spec   plan.Job
+	output output.Config
+	// allocation is nil outside a scheduler's job.
+	allocation *allocation
+	// mpirun is set for the MPI backend.
+	mpirun *mpidetect.Mpirun
+	// toolOptional says that the job can do without its stand-ins, should they fail to start.
+	toolOptional bool
+	// idle says that another copy of this process runs the job.
+	idle bool
+
+	// The rest are the capabilities'. synced says how much --sync would send.
+	sync        *snapshot.Config
+	synced      string
+	container   container.Spec
+	setup       string
+	healthCheck health.Check
+	preload     []string
+}
+
+// withDialer lends a dialer for questions that contact no host.
+func (p *blueprint) withDialer(ask func(*transport.Dialer)) error {
+	dialer, err := transport.New(p.spec.Transport)
+	if err != nil {
+		return err
+	}
+	defer dialer.Close()
+	ask(dialer)
+	return nil
+}
+
+// localHosts returns the indexes of the Hosts that are this machine.
+func (p *blueprint) localHosts() (local []int) {
+	_ = p.withDialer(func(d *transport.Dialer) { // readOptions has seen it work
+		for i, host := range p.Hosts {
+			if d.IsLocal(host) {
+				local = append(local, i)
+			}
+		}
+	})
+	return local
+}
+
+// findTool returns the path of a scheduler's program, or "". It looks on the
+// launcher's own PATH, whatever the ranks' is, and then in the other directories.
+func (p *blueprint) findTool(name string, others ...string) string {
+	dirs := append([]string{lookup.Value(p.options.Environ, "PATH")}, others...)
+	return lookup.Program([]string{"PATH=" + strings.Join(dirs, ":")}, "", name)
+}

@@ -1,0 +1,96 @@
+package launcher
+
+import (
+	"io"
+
+	"github.com/gorun/gorun/hostfile"
+	"github.com/gorun/gorun/launcher/internal/agent"
+	"github.com/gorun/gorun/launcher/internal/bandwidth"
+	"github.com/gorun/gorun/launcher/internal/cluster"
+	"github.com/gorun/gorun/launcher/internal/container"
+	"github.com/gorun/gorun/launcher/internal/doctor"
+	"github.com/gorun/gorun/launcher/internal/fleet"
+	"github.com/gorun/gorun/launcher/internal/health"
+	"github.com/gorun/gorun/launcher/internal/inspect"
+	"github.com/gorun/gorun/launcher/internal/job"
+	"github.com/gorun/gorun/launcher/internal/nested"
+	"github.com/gorun/gorun/launcher/internal/preload"
+	"github.com/gorun/gorun/launcher/internal/setup"
+	"github.com/gorun/gorun/launcher/internal/snapshot"
+	"github.com/gorun/gorun/launcher/internal/terminal"
+	"github.com/gorun/gorun/launcher/internal/tty"
+)
+
+// A capability is something that gorun does for a job beyond running its ranks. Each is a
+// package that neither the fleet, the agent nor the wire imports.
+type capability struct {
+	// agent returns the side that runs on each host.
+	agent func(*agent.Agent) agent.Hook
+	// launcher, if set, returns the side that runs here. That is empty for a job without it.
+	launcher func(wiring) cluster.Hook
+}
+
+// wiring is what a capability's launcher side is made from.
+type wiring struct {
+	cluster.Job
+	*blueprint
+	// terminals is nil unless the job prints to one, and stdin may be nil.
+	terminals func(hostfile.Slot) tty.Request
+	stdin     io.Reader
+}
+
+// capabilities is the one list of them. Their stages run in this order. The agents of those
+// that follow the container run inside it.
+var capabilities = []capability{
+	{snapshot.Serve, func(w wiring) cluster.Hook {
+		if w.sync == nil {
+			return cluster.Hook{}
+		}
+		return snapshot.Hook(w.sync, w.Job)
+	}},
+	{container.Serve, func(w wiring) cluster.Hook { return stageIf(w.container.Image != "", container.Stage(w.container)) }},
+	{setup.Serve, func(w wiring) cluster.Hook { return stageIf(w.setup != "", setup.Stage(w.setup)) }},
+	{health.Serve, func(w wiring) cluster.Hook { return health.Hook(w.healthCheck, w.Fleet) }},
+	{preload.Serve, func(w wiring) cluster.Hook { return stageIf(w.preload != nil, preload.Stage(w.preload)) }},
+	{terminal.Serve, func(w wiring) cluster.Hook {
+		if w.terminals == nil {
+			return cluster.Hook{}
+		}
+		return terminal.Hook(w.terminals, tty.Of(w.stdin), w.Job)
+	}},
+	{nested.Serve, func(w wiring) cluster.Hook { return nested.Hook(w.Tell) }},
+	{agent: inspect.Serve},
+	{agent: doctor.Serve},
+	{agent: bandwidth.Serve},
+}
+
+func stageIf(wanted bool, stage *fleet.Stage) cluster.Hook {
+	if !wanted {
+		return cluster.Hook{}
+	}
+	return cluster.Hook{Stage: stage}
+}
+
+func agentSides() (sides []func(*agent.Agent) agent.Hook) {
+	for _, c := range capabilities {
+		sides = append(sides, c.agent)
+	}
+	return sides
+}
+
+// jobConfig returns the part of a job's configuration that concerns its capabilities and its input.
+func (w wiring) jobConfig() job.Config {
+	config := job.Config{Stdin: w.stdin, Hooks: func(j cluster.Job) (hooks []cluster.Hook) {
+		w.Job = j
+		for _, c := range capabilities {
+			if c.launcher != nil {
+				hooks = append(hooks, c.launcher(w))
+			}
+		}
+		return hooks
+	}}
+	if user := tty.Of(w.stdin); user != nil {
+		config.Stdin = user // It keeps a job in the background from reading the terminal.
+	}
+	return config
+}

@@ -1,0 +1,124 @@
+package launcher
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/gorun/gorun/launcher/internal/fleet"
+	"github.com/gorun/gorun/launcher/internal/netprobe"
+	"github.com/gorun/gorun/launcher/internal/output"
+	"github.com/gorun/gorun/launcher/internal/plan"
+	"github.com/gorun/gorun/launcher/internal/record"
+	"github.com/gorun/gorun/launcher/internal/site"
+	"github.com/gorun/gorun/launcher/internal/transport"
+)
+
+// A planner makes a blueprint from the options and the hosts. What depends on the ranks'
+// software it leaves to a backendPlanner.
+type planner struct {
+	blueprint
+	// system is where the ranks' programs are looked up.
+	system software
+	// gaveMPIFlag says that there was --mpirun, --mpi-args or --binding-args.
+	gaveMPIFlag bool
+	// copyOf is as in snapshot.Config.
+	copyOf string
+	// fleet is nil until a host is asked a question. It then goes on to serve the job.
+	fleet *fleet.Fleet
+}
+
+// planHosts is the half of planning that the doctor cannot do without.
+func (p *planner) planHosts(ctx context.Context) error {
+	if err := p.readOptions(); err != nil {
+		return err
+	}
+	p.planVariables()
+	if err := p.findAllocation(ctx); err != nil || p.idle {
+		return err
+	}
+	if err := p.followMPIDefaults(ctx); err != nil {
+		return err
+	}
+	return p.findHosts(ctx)
+}
+
+// planLaunch is the other half. With an error it returns the blueprint as far as it got.
+func (p *planner) planLaunch(ctx context.Context) (*blueprint, error) {
+	if err := p.planRanks(ctx); err != nil {
+		return &p.blueprint, err
+	}
+	b := p.backendPlanner(p.system)
+	if p.setup != "" || p.container.Image != "" {
+		return &b.blueprint, b.postpone(ctx)
+	}
+	return &b.blueprint, b.plan(ctx)
+}
+
+func (p *planner) planRanks(ctx context.Context) error {
+	if err := p.planSync(ctx); err != nil {
+		return err
+	}
+	if err := p.placeRanks(); err != nil {
+		return err
+	}
+	p.noteRanksPerGPU()
+	p.planSignals(ctx)
+	if err := errors.Join(p.planStdin(), p.refuseNestedLauncher()); err != nil {
+		return err
+	}
+	// A command that was read from a file may have Windows's line ends.
+	if setup := strings.ReplaceAll(p.options.Setup, "\r\n", "\n"); strings.TrimSpace(setup) != "" {
+		p.setup = setup
+	}
+	p.container = p.options.container()
+	return errors.Join(p.planRecovery(), p.planWarning(ctx))
+}
+
+// close is for a planner whose blueprint will not be run.
+func (p *planner) close() {
+	if p.fleet != nil {
+		p.fleet.Close()
+	}
+}
+
+// readOptions checks what needs no host, and reports all problems at once.
+func (p *planner) readOptions() error {
+	o := &p.options
+	command := o.withPython()
+	addedPython := len(command) == len(o.Command)+1
+	o.Command, o.Module = command, false
+	mpiErr := p.takeMPIArgs()
+	self, selfErr := os.Executable()
+	dir, dirErr := filepath.Abs(o.Dir)
+	if dirErr != nil {
+		dirErr = fmt.Errorf("the current directory is gone; change to another, or give --wdir in full: %w", dirErr)
+	}
+	_, filterErr := netprobe.ParseFilter(o.Interfaces)
+	p.output = output.Config{Prefix: o.Prefix, Timestamps: o.Timestamps, ShowRanks: o.ShowRanks, Dir: o.OutputDir, Environ: o.Environ}
+	p.spec = plan.Job{
+		Recipe: site.Recipe{Command: o.Command, AddedPython: addedPython, Dir: dir, Interfaces: o.Interfaces, Bind: o.Bind, TFConfig: o.TFConfig, MaxRestarts: o.MaxRestarts},
+		Transport: transport.Config{
+			Port: o.SSHPort, IdentityFile: o.IdentityFile, Client: o.SSHClient, RemoteShell: o.RemoteShell,
+			AgentPath: o.AgentPath, DisableCache: o.DisableCache, AwaitNames: o.StartTimeout != 0, Self: self, Environ: o.Environ,
+		},
+		StartTimeout: cmp.Or(o.StartTimeout, DefaultStartTimeout),
+		HostTimeout:  cmp.Or(o.HostTimeout, DefaultHostTimeout),
+		Grace:        max(cmp.Or(o.Grace, DefaultGrace), 0),
+		Timeout:      o.Timeout, StallTimeout: o.StallTimeout,
+	}
+	return errors.Join(selfErr, dirErr, filterErr, mpiErr, o.checkSoftware(), o.checkSize(), p.output.Validate(), o.checkReportFile(), record.CheckName(o.Name),
+		p.withDialer(func(*transport.Dialer) {}))
+}
+
+func (p *planner) note(format string, args ...any) {
+	p.Notes = append(p.Notes, fmt.Sprintf(format, args...))
+}
+
+func (p *planner) warn(format string, args ...any) {
+	p.Warnings = append(p.Warnings, fmt.Sprintf(format, args...))
+}
