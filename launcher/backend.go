@@ -111,7 +111,7 @@ func (p *backendPlanner) mismatch(launcher, remedy string) error {
 	case p.program.Evidence == mpidetect.Certain:
 		return launchError{fmt.Errorf("%s, but the launcher is %s.\n  The %d ranks would run as %[3]d separate jobs.\n  %s", p.usage(), launcher, p.spec.NumProc, remedy+".")}
 	default:
-		p.warn("%s; if it does, its ranks will run as separate jobs under %s", p.usage(), launcher)
+		p.warn("%s; if it does, its ranks cannot form one job under %s", p.usage(), launcher)
 	}
 	return nil
 }
@@ -133,6 +133,9 @@ func (p *backendPlanner) useElastic() error {
 		return launchError{fmt.Errorf("elastic training needs Gloo, and the Horovod in %s was built without it; rebuild it with HOROVOD_WITH_GLOO=1", h.Dir)}
 	} else if h != nil && !h.Gloo && h.Evidence == mpidetect.Guessed {
 		p.warn("the Horovod in %s was built without Gloo; if the program loads it, its ranks will run as separate jobs", h.Dir)
+	} else if h == nil && p.program.Evidence == mpidetect.Certain {
+		return launchError{fmt.Errorf("%s, and MPI cannot add or replace ranks, so those of an elastic job would run as separate jobs.\n  "+
+			"Leave --min-np and --host-discovery-script out; --max-restarts starts a job again", p.usage())}
 	}
 	return nil
 }

@@ -9,8 +9,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/gorun/gorun/launcher/internal/lookup"
 	"github.com/gorun/gorun/mpidetect"
+	"github.com/gorun/gorun/mpidetect/cmdline"
 	"github.com/gorun/gorun/slurm"
 )
 
@@ -55,6 +55,13 @@ var failOpenMPI = []string{"OMPI_MCA_pml=gorun-started-this-rank-without-mpirun"
 // The backend must be settled.
 func (p *backendPlanner) planHiddenMPI() {
 	spec, m := &p.spec, &p.spec.MPI
+	if library := p.program.Library; library != nil && library.Family == mpidetect.OpenMPI && p.program.Evidence == mpidetect.Guessed {
+		// A guess cannot refuse the job, so the library is left to do that if it is really used.
+		unfit := spec.StandIns == nil && !p.builtinFits() || p.mpirun != nil && !p.mpirun.Fits(library)
+		if unfit && spec.NumProc != 1 {
+			spec.Forced = append(spec.Forced, failOpenMPI...)
+		}
+	}
 	if p.program.Library != nil || p.glooOnly() || spec.Elastic != nil || !p.mayHideMPI() {
 		return
 	}
@@ -98,7 +105,7 @@ func (p *backendPlanner) mayHideMPI() bool {
 	switch dir := filepath.Dir(path); {
 	case path == "": // it is only on the nodes, or in an image, so this machine's MPI says nothing
 		return false
-	case lookup.IsPython(name) || p.program.Framework != "": // it has been searched for MPI bindings
+	case cmdline.IsPython(name) || p.program.Framework != "": // it has been searched for MPI bindings
 		return false
 	case dir == "/bin" || dir == "/usr/bin": // a system tool starts only what it is given
 		return slices.ContainsFunc(args, func(arg string) bool {

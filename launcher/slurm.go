@@ -161,6 +161,13 @@ func (s slurmBackend) useTasks(plugin, reason string) {
 	s.use(Srun, "%s", reason)
 	tool, library := s.job.tool(slurm.Step{Ordered: true, MPI: plugin, Options: s.options.SrunArgs}), s.program.Library
 	tool.PMI1 = library != nil && library.PMI1 && s.getenv(intelPMI) == ""
+	// In this layout, pmi2 would tell the MPI that each rank has a node to itself.
+	if misled := plugin == "pmi2" && !tool.PMI1 && s.spec.NumProc > len(s.Plan.Hosts) && !s.InBlocks(s.Plan.Hosts); misled && library.PMI1 {
+		s.note("keeping %s from the job: Slurm's PMI-2 cannot describe this layout, so gorun serves PMI-1", intelPMI)
+		s.spec.Unset, tool.PMI1 = append(s.spec.Unset, intelPMI), true
+	} else if misled {
+		s.warn("Slurm's PMI-2 cannot describe this layout, so the MPI will take each rank for the only one on its node; choose GPUs by LOCAL_RANK")
+	}
 	s.spec.StandIns = &plan.StandIns{Tool: tool, RankVariable: "SLURM_PROCID", StartsAgents: true}
 }
 

@@ -66,3 +66,20 @@ func TestHiddenOpenMPIFailsWhenGorunDoesWithoutMpirun(t *testing.T) {
 		}
 	}
 }
+
+func TestAWrappersOpenMPIFailsUnderALauncherThatDoesNotFit(t *testing.T) {
+	c := newCluster(t, "a", "b")
+	c.Head.WriteFile("wrapper", "#!/bin/sh\ntest \"$1\" = skip || exec "+compile(t, c, cluster.OpenMPI5)+"\n", 0o755)
+	gorun := withEnv(c, mpiEnv(t, cluster.MPICH5), "-H", "a:2,b:1")
+	for _, flags := range [][]string{{"--gloo"}, {"--mpi", "--mpirun", cluster.MPICH5.Mpirun(t)}} {
+		if r := gorun(append(flags, "./wrapper")...).Wait().WantNo("rank 0 of 1").WantStderr("cannot form one job"); r.Status == 0 {
+			t.Errorf("the ranks were not one job, but %s", r)
+		}
+		gorun(append(flags, "./wrapper", "skip")...).Wait().Want(0)
+	}
+}
+
+func TestAnElasticJobRefusesAnMPIProgram(t *testing.T) {
+	c := newCluster(t, "a", "b")
+	c.Gorun("--min-np", "2", "-H", "a,b", compile(t, c, cluster.MPICH5)).Want(1).WantStderr("separate jobs", "--max-restarts").WantNo("rank 0 of")
+}

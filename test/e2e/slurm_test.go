@@ -144,6 +144,8 @@ func TestSlurmServesPMI2ThroughTheAgents(t *testing.T) {
 	gorun := "gorun -np 3 " + compile(t, c, cluster.IntelMPI)
 	wantSum(t, sbatch(c, "-N2 --ntasks-per-node=2", gorun, env...).Wait().WantNo("warning"))
 	sbatch(c, "-N2 --ntasks-per-node=2", gorun+" abort 9", env...).Wait().Want(9)
+	// Slurm would not share out the tasks so by itself.
+	sbatch(c, "-N2", strings.Replace(gorun, "-np 3", "-H a:1,b:3", 1), env...).Wait().Want(0).WantStdout("rank 3 of 4, 2 of 3 on b")
 }
 
 func TestSlurmBlamesARankThatUnwindsWhileItsPeersAbort(t *testing.T) {

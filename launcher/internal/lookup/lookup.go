@@ -9,8 +9,6 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/gorun/gorun/mpidetect/cmdline"
 )
 
 // defaultPath is searched when the environment has no PATH.
@@ -62,10 +60,6 @@ func Program(env []string, dir, name string) string {
 	}
 	return ""
 }
-
-// IsPython reports whether a program's name is an interpreter's, such as
-// python, python3.12, python3.6m or python3.13t.
-func IsPython(program string) bool { return cmdline.IsPython(program) }
 
 // Within resolves path against dir without cleaning it, since "link/.." is not ".".
 func Within(dir, path string) string {

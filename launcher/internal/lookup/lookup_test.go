@@ -64,9 +64,6 @@ func TestMpidetectFindsTheSamePython(t *testing.T) {
 		install(t, dir, map[string]os.FileMode{"first/" + name: 0o600, "second/" + name: 0o700})
 		env := []string{"PATH=/none", "PATH=first:second"}
 		found := Program(env, dir, name)
-		if IsPython(found) != want {
-			t.Errorf("IsPython(%q) is %v", found, !want)
-		}
 		if python := (mpidetect.System{Dir: dir, Environ: env}).Inspect([]string{name}).Python; (python == found) != want {
 			t.Errorf("%s is %s, and mpidetect's Python is %q", name, found, python)
 		}
