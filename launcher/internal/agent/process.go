@@ -12,6 +12,7 @@ import (
 	"syscall"
 
 	"github.com/gorun/gorun/launcher/internal/hostinfo"
+	"github.com/gorun/gorun/launcher/internal/procfs"
 	"github.com/gorun/gorun/launcher/internal/proctree"
 	"github.com/gorun/gorun/launcher/internal/stdin"
 	"github.com/gorun/gorun/launcher/internal/wire"
@@ -184,7 +185,7 @@ func (g *generation) exited(p *process, status proctree.Status) {
 		p.awaitAbort()
 	}
 	exit := wire.Exit{ID: p.id, PID: p.pid, Status: status.Code, Signal: status.Signal, PeakMemory: status.PeakMemory,
-		OutOfMemory: status.Signal == "SIGKILL" && proctree.OOMKills() > p.oomKills}
+		OutOfMemory: status.Signal == "SIGKILL" && p.outOfMemory()}
 	a.mu.Lock()
 	p.exited, exit.Stopped, exit.Abandoned = true, p.stopped, p.standIn != nil && p.standIn.gone
 	server := g.pmi
@@ -229,4 +230,10 @@ func closeAll(files []*os.File) {
 	for _, f := range files {
 		_ = f.Close() // nil entries stand for closed descriptors
 	}
+}
+
+// outOfMemory reports whether the out-of-memory killer has struck since the process started.
+func (p *process) outOfMemory() bool {
+	kills, _ := procfs.OOMKills()
+	return kills > p.oomKills
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/environ"
 	"github.com/gorun/gorun/launcher/internal/lookup"
 	"github.com/gorun/gorun/launcher/internal/pmi"
+	"github.com/gorun/gorun/launcher/internal/procfs"
 	"github.com/gorun/gorun/launcher/internal/proctree"
 	"github.com/gorun/gorun/launcher/internal/site"
 	"github.com/gorun/gorun/launcher/internal/stdin"
@@ -39,7 +40,8 @@ func (g *generation) startRanks(m wire.Start) error {
 		g.servePMI(*m.PMI, ranks)
 	}
 	g.startLater(func() {
-		started, oomKills := wire.Started{PIDs: map[int]int{}}, proctree.OOMKills()
+		started := wire.Started{PIDs: map[int]int{}}
+		oomKills, _ := procfs.OOMKills()
 		g.segments.watch()
 		a.tell(func(h Hook) func() { return h.Starting })
 		running := Started{Site: g.site, Lasting: g.open, Send: g.send}

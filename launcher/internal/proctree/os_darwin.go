@@ -40,9 +40,6 @@ func Marked(string) []Process { return nil }
 // Held returns nil, as macOS has no /proc to list open files in.
 func Held([]string, []Process) []string { return nil }
 
-// OOMKills returns 0, as macOS keeps no such count.
-func OOMKills() int { return 0 }
-
 // Unread returns how many bytes wait in a pipe.
 func Unread(fd int) int {
 	const fionread = 0x4004667f // which package unix lacks

@@ -1,15 +1,15 @@
 package proctree
 
 import (
-	"bytes"
 	"fmt"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gorun/gorun/launcher/internal/procfs"
 )
 
 const (
@@ -68,20 +68,10 @@ func onCPUs(cpus []int, f func() error) error {
 }
 
 func processes() []Process {
-	entries, _ := os.ReadDir("/proc")
 	var all []Process
-	for _, entry := range entries {
-		pid, err := strconv.Atoi(entry.Name())
-		if err != nil {
-			continue
-		}
-		// The line is "pid (name) state parent group ...", and a name may hold anything.
-		stat, _ := os.ReadFile("/proc/" + entry.Name() + "/stat")
-		fields := strings.SplitN(string(stat[bytes.LastIndexByte(stat, ')')+1:]), " ", 5)
-		if len(fields) == 5 {
-			parent, _ := strconv.Atoi(fields[2])
-			group, _ := strconv.Atoi(fields[3])
-			all = append(all, Process{PID: pid, Parent: parent, Group: group})
+	for _, pid := range procfs.Root.Numbers("") {
+		if s := procfs.Process(pid).Stat(); s.State != 0 {
+			all = append(all, Process{PID: pid, Parent: s.Parent, Group: s.Group})
 		}
 	}
 	return all
@@ -89,27 +79,18 @@ func processes() []Process {
 
 // Marked lists the processes that were started with this NAME=value.
 func Marked(variable string) []Process {
-	return slices.DeleteFunc(processes(), func(p Process) bool {
-		environ, _ := os.ReadFile("/proc/" + strconv.Itoa(p.PID) + "/environ")
-		return !slices.Contains(strings.Split(string(environ), "\x00"), variable)
-	})
+	return slices.DeleteFunc(processes(), func(p Process) bool { return !slices.Contains(procfs.Process(p.PID).Environ(), variable) })
 }
 
 // Held returns those of the files that one of these processes has open or mapped.
 func Held(files []string, by []Process) (held []string) {
 	for _, p := range by {
-		dir := "/proc/" + strconv.Itoa(p.PID)
 		// A file is opened, mapped and then closed, so this order cannot miss it.
-		var names []byte
-		fds, _ := os.ReadDir(dir + "/fd")
-		for _, fd := range fds {
-			target, _ := os.Readlink(dir + "/fd/" + fd.Name())
-			names = append(names, target+"\n"...)
-		}
-		maps, _ := os.ReadFile(dir + "/maps")
-		names = append(names, maps...)
+		dir := procfs.Process(p.PID)
+		names := strings.Join(dir.OpenFiles(), "\n") + "\n"
+		names += dir.ReadAll("maps")
 		for _, file := range files {
-			if !slices.Contains(held, file) && bytes.Contains(names, []byte(file+"\n")) {
+			if !slices.Contains(held, file) && strings.Contains(names, file+"\n") {
 				held = append(held, file)
 			}
 		}
@@ -118,16 +99,6 @@ func Held(files []string, by []Process) (held []string) {
 		}
 	}
 	return held
-}
-
-// OOMKills counts the out-of-memory killer's victims since boot. It is always 0
-// before Linux 4.13.
-func OOMKills() int {
-	vmstat, _ := os.ReadFile("/proc/vmstat")
-	_, rest, _ := strings.Cut(string(vmstat), "\noom_kill ")
-	count, _, _ := strings.Cut(rest, "\n")
-	n, _ := strconv.Atoi(count)
-	return n
 }
 
 // Unread returns how many bytes wait in a pipe.
