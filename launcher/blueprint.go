@@ -4,13 +4,13 @@ import (
 	"strings"
 
 	"github.com/gorun/gorun/hostfile"
-	"github.com/gorun/gorun/launcher/internal/container"
-	"github.com/gorun/gorun/launcher/internal/health"
-	"github.com/gorun/gorun/launcher/internal/lookup"
-	"github.com/gorun/gorun/launcher/internal/output"
-	"github.com/gorun/gorun/launcher/internal/plan"
-	"github.com/gorun/gorun/launcher/internal/snapshot"
-	"github.com/gorun/gorun/launcher/internal/transport"
+	"github.com/gorun/gorun/launcher/internal/capability/container"
+	"github.com/gorun/gorun/launcher/internal/capability/health"
+	"github.com/gorun/gorun/launcher/internal/capability/snapshot"
+	"github.com/gorun/gorun/launcher/internal/centre/plan"
+	"github.com/gorun/gorun/launcher/internal/common/lookup"
+	"github.com/gorun/gorun/launcher/internal/common/transport"
+	"github.com/gorun/gorun/launcher/internal/launchside/output"
 	"github.com/gorun/gorun/mpidetect"
 )
 

@@ -10,8 +10,8 @@ import (
 	"syscall"
 
 	"github.com/gorun/gorun/hostfile"
-	"github.com/gorun/gorun/launcher/internal/environ"
-	"github.com/gorun/gorun/launcher/internal/transport"
+	"github.com/gorun/gorun/launcher/internal/common/environ"
+	"github.com/gorun/gorun/launcher/internal/common/transport"
 )
 
 // This file moves a job's options to the host of --coordinator, so that they mean

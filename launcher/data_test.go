@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/gorun/gorun/launcher/internal/plan"
+	"github.com/gorun/gorun/launcher/internal/centre/plan"
 )
 
 // wantPlainData checks that a plan which has been saved and read back would run the

@@ -11,11 +11,11 @@ import (
 	"strings"
 
 	"github.com/gorun/gorun/hostfile"
-	"github.com/gorun/gorun/launcher/internal/environ"
-	"github.com/gorun/gorun/launcher/internal/plan"
-	"github.com/gorun/gorun/launcher/internal/task"
-	"github.com/gorun/gorun/launcher/internal/transport"
-	"github.com/gorun/gorun/launcher/internal/visible"
+	"github.com/gorun/gorun/launcher/internal/centre/plan"
+	"github.com/gorun/gorun/launcher/internal/common/environ"
+	"github.com/gorun/gorun/launcher/internal/common/transport"
+	"github.com/gorun/gorun/launcher/internal/common/visible"
+	"github.com/gorun/gorun/launcher/internal/hostside/task"
 )
 
 // describe is Plan.Describe.

@@ -13,15 +13,15 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/gorun/gorun/hostfile"
-	"github.com/gorun/gorun/launcher/internal/control"
-	"github.com/gorun/gorun/launcher/internal/detach"
-	"github.com/gorun/gorun/launcher/internal/fleet"
-	"github.com/gorun/gorun/launcher/internal/interrupt"
-	"github.com/gorun/gorun/launcher/internal/job"
-	"github.com/gorun/gorun/launcher/internal/lineage"
-	"github.com/gorun/gorun/launcher/internal/outcome"
-	"github.com/gorun/gorun/launcher/internal/record"
-	"github.com/gorun/gorun/launcher/internal/transport"
+	"github.com/gorun/gorun/launcher/internal/centre/fleet"
+	"github.com/gorun/gorun/launcher/internal/centre/job"
+	"github.com/gorun/gorun/launcher/internal/centre/outcome"
+	"github.com/gorun/gorun/launcher/internal/common/interrupt"
+	"github.com/gorun/gorun/launcher/internal/common/transport"
+	"github.com/gorun/gorun/launcher/internal/launchside/control"
+	"github.com/gorun/gorun/launcher/internal/launchside/detach"
+	"github.com/gorun/gorun/launcher/internal/launchside/lineage"
+	"github.com/gorun/gorun/launcher/internal/launchside/record"
 )
 
 // A handover is what a detached launcher is given. It makes its own plan, since the

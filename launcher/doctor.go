@@ -9,10 +9,10 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/gorun/gorun/launcher/internal/cluster"
-	"github.com/gorun/gorun/launcher/internal/doctor"
-	"github.com/gorun/gorun/launcher/internal/fleet"
-	"github.com/gorun/gorun/launcher/internal/plan"
+	"github.com/gorun/gorun/launcher/internal/capability/doctor"
+	"github.com/gorun/gorun/launcher/internal/centre/cluster"
+	"github.com/gorun/gorun/launcher/internal/centre/fleet"
+	"github.com/gorun/gorun/launcher/internal/centre/plan"
 )
 
 // Doctor examines every host of a job, whose Command may be empty, and prints

@@ -6,8 +6,8 @@ import (
 	"strconv"
 
 	"github.com/gorun/gorun/hostfile"
-	"github.com/gorun/gorun/launcher/internal/nested"
-	"github.com/gorun/gorun/launcher/internal/transport"
+	"github.com/gorun/gorun/launcher/internal/capability/nested"
+	"github.com/gorun/gorun/launcher/internal/common/transport"
 	"github.com/gorun/gorun/mpidetect"
 )
 

@@ -6,8 +6,8 @@ import (
 	"path/filepath"
 
 	"github.com/gorun/gorun/hostfile"
-	"github.com/gorun/gorun/launcher/internal/environ"
-	"github.com/gorun/gorun/launcher/internal/transport"
+	"github.com/gorun/gorun/launcher/internal/common/environ"
+	"github.com/gorun/gorun/launcher/internal/common/transport"
 )
 
 func gridEngineAllocation(_ context.Context, p *planner) (*allocation, error) {

@@ -11,8 +11,8 @@ import (
 
 	"github.com/gorun/gorun/gloo"
 	"github.com/gorun/gorun/hostfile"
-	"github.com/gorun/gorun/launcher/internal/plan"
-	"github.com/gorun/gorun/launcher/internal/site"
+	"github.com/gorun/gorun/launcher/internal/centre/plan"
+	"github.com/gorun/gorun/launcher/internal/hostside/site"
 )
 
 // findHosts settles the hosts that the job may use, and their slots.

@@ -9,10 +9,10 @@ import (
 	"sync"
 	"syscall"
 
-	"github.com/gorun/gorun/launcher/internal/event"
-	"github.com/gorun/gorun/launcher/internal/job"
-	"github.com/gorun/gorun/launcher/internal/outcome"
-	"github.com/gorun/gorun/launcher/internal/run"
+	"github.com/gorun/gorun/launcher/internal/centre/event"
+	"github.com/gorun/gorun/launcher/internal/centre/job"
+	"github.com/gorun/gorun/launcher/internal/centre/outcome"
+	"github.com/gorun/gorun/launcher/internal/centre/run"
 )
 
 // Job is a plan that has been started. Its methods are safe for concurrent use.

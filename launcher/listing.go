@@ -6,13 +6,13 @@ import (
 	"slices"
 
 	"github.com/gorun/gorun/hostfile"
-	"github.com/gorun/gorun/launcher/internal/control"
-	"github.com/gorun/gorun/launcher/internal/event"
-	"github.com/gorun/gorun/launcher/internal/outcome"
-	"github.com/gorun/gorun/launcher/internal/output"
-	"github.com/gorun/gorun/launcher/internal/record"
-	"github.com/gorun/gorun/launcher/internal/transport"
-	"github.com/gorun/gorun/launcher/internal/watch"
+	"github.com/gorun/gorun/launcher/internal/centre/event"
+	"github.com/gorun/gorun/launcher/internal/centre/outcome"
+	"github.com/gorun/gorun/launcher/internal/common/transport"
+	"github.com/gorun/gorun/launcher/internal/launchside/control"
+	"github.com/gorun/gorun/launcher/internal/launchside/output"
+	"github.com/gorun/gorun/launcher/internal/launchside/record"
+	"github.com/gorun/gorun/launcher/internal/launchside/watch"
 )
 
 // JobCommand is one use of "gorun job", on the jobs that were run with Options.Listed.

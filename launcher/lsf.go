@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/gorun/gorun/hostfile"
-	"github.com/gorun/gorun/launcher/internal/plan"
+	"github.com/gorun/gorun/launcher/internal/centre/plan"
 	"github.com/gorun/gorun/lsf"
 	"github.com/gorun/gorun/mpidetect"
 )

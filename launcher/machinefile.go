@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/gorun/gorun/hostfile"
-	"github.com/gorun/gorun/launcher/internal/netprobe"
+	"github.com/gorun/gorun/launcher/internal/hostside/netprobe"
 )
 
 // followMachinefile carries out the keys that a machinefile of MPICH's kind adds to

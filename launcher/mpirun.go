@@ -9,11 +9,11 @@ import (
 	"strings"
 
 	"github.com/gorun/gorun/hostfile"
-	"github.com/gorun/gorun/launcher/internal/environ"
-	"github.com/gorun/gorun/launcher/internal/netprobe"
-	"github.com/gorun/gorun/launcher/internal/plan"
-	"github.com/gorun/gorun/launcher/internal/site"
-	"github.com/gorun/gorun/launcher/internal/task"
+	"github.com/gorun/gorun/launcher/internal/centre/plan"
+	"github.com/gorun/gorun/launcher/internal/common/environ"
+	"github.com/gorun/gorun/launcher/internal/hostside/netprobe"
+	"github.com/gorun/gorun/launcher/internal/hostside/site"
+	"github.com/gorun/gorun/launcher/internal/hostside/task"
 	"github.com/gorun/gorun/mpidetect"
 )
 

@@ -5,8 +5,8 @@ import (
 	"testing"
 
 	"github.com/gorun/gorun/hostfile"
-	"github.com/gorun/gorun/launcher/internal/plan"
-	"github.com/gorun/gorun/launcher/internal/site"
+	"github.com/gorun/gorun/launcher/internal/centre/plan"
+	"github.com/gorun/gorun/launcher/internal/hostside/site"
 )
 
 func TestOpenMPIKeepsItsTransportUnlessNCCLCarriesTheData(t *testing.T) {

@@ -8,8 +8,8 @@ import (
 	"sync"
 
 	"github.com/gorun/gorun/hostfile"
-	"github.com/gorun/gorun/launcher/internal/fleet"
-	"github.com/gorun/gorun/launcher/internal/site"
+	"github.com/gorun/gorun/launcher/internal/centre/fleet"
+	"github.com/gorun/gorun/launcher/internal/hostside/site"
 )
 
 // This file sizes a job as torchrun does: by its number of hosts, and by what each has.

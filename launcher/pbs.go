@@ -11,8 +11,8 @@ import (
 	"strings"
 
 	"github.com/gorun/gorun/hostfile"
-	"github.com/gorun/gorun/launcher/internal/environ"
-	"github.com/gorun/gorun/launcher/internal/transport"
+	"github.com/gorun/gorun/launcher/internal/common/environ"
+	"github.com/gorun/gorun/launcher/internal/common/transport"
 )
 
 // pbsAllocation serves OpenPBS, PBS Professional and Torque.

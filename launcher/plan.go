@@ -16,7 +16,7 @@ import (
 	"slices"
 
 	"github.com/gorun/gorun/hostfile"
-	"github.com/gorun/gorun/launcher/internal/fleet"
+	"github.com/gorun/gorun/launcher/internal/centre/fleet"
 )
 
 // ErrLaunch matches the errors of NewPlan that lie with the machines or their

@@ -9,13 +9,13 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/gorun/gorun/launcher/internal/fleet"
-	"github.com/gorun/gorun/launcher/internal/netprobe"
-	"github.com/gorun/gorun/launcher/internal/output"
-	"github.com/gorun/gorun/launcher/internal/plan"
-	"github.com/gorun/gorun/launcher/internal/record"
-	"github.com/gorun/gorun/launcher/internal/site"
-	"github.com/gorun/gorun/launcher/internal/transport"
+	"github.com/gorun/gorun/launcher/internal/centre/fleet"
+	"github.com/gorun/gorun/launcher/internal/centre/plan"
+	"github.com/gorun/gorun/launcher/internal/common/transport"
+	"github.com/gorun/gorun/launcher/internal/hostside/netprobe"
+	"github.com/gorun/gorun/launcher/internal/hostside/site"
+	"github.com/gorun/gorun/launcher/internal/launchside/output"
+	"github.com/gorun/gorun/launcher/internal/launchside/record"
 )
 
 // A planner makes a blueprint from the options and the hosts. What depends on the ranks'

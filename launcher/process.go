@@ -10,15 +10,15 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/gorun/gorun/launcher/internal/agent"
-	"github.com/gorun/gorun/launcher/internal/control"
-	"github.com/gorun/gorun/launcher/internal/detach"
-	"github.com/gorun/gorun/launcher/internal/event"
-	"github.com/gorun/gorun/launcher/internal/proctree"
-	"github.com/gorun/gorun/launcher/internal/setup"
-	"github.com/gorun/gorun/launcher/internal/task"
-	"github.com/gorun/gorun/launcher/internal/transport"
-	"github.com/gorun/gorun/launcher/internal/visible"
+	"github.com/gorun/gorun/launcher/internal/capability/setup"
+	"github.com/gorun/gorun/launcher/internal/centre/agent"
+	"github.com/gorun/gorun/launcher/internal/centre/event"
+	"github.com/gorun/gorun/launcher/internal/common/proctree"
+	"github.com/gorun/gorun/launcher/internal/common/transport"
+	"github.com/gorun/gorun/launcher/internal/common/visible"
+	"github.com/gorun/gorun/launcher/internal/hostside/task"
+	"github.com/gorun/gorun/launcher/internal/launchside/control"
+	"github.com/gorun/gorun/launcher/internal/launchside/detach"
 )
 
 // RunHelper plays the part that this process was started for, if it is an agent, a

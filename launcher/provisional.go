@@ -11,11 +11,11 @@ import (
 	"os"
 	"slices"
 
-	"github.com/gorun/gorun/launcher/internal/cluster"
-	"github.com/gorun/gorun/launcher/internal/container"
-	"github.com/gorun/gorun/launcher/internal/fleet"
-	"github.com/gorun/gorun/launcher/internal/plan"
-	"github.com/gorun/gorun/launcher/internal/site"
+	"github.com/gorun/gorun/launcher/internal/capability/container"
+	"github.com/gorun/gorun/launcher/internal/centre/cluster"
+	"github.com/gorun/gorun/launcher/internal/centre/fleet"
+	"github.com/gorun/gorun/launcher/internal/centre/plan"
+	"github.com/gorun/gorun/launcher/internal/hostside/site"
 	"github.com/gorun/gorun/mpidetect"
 )
 

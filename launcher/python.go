@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/gorun/gorun/launcher/internal/environ"
-	"github.com/gorun/gorun/launcher/internal/lookup"
+	"github.com/gorun/gorun/launcher/internal/common/environ"
+	"github.com/gorun/gorun/launcher/internal/common/lookup"
 	"github.com/gorun/gorun/mpidetect/cmdline"
 )
 

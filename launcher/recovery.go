@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/gorun/gorun/launcher/internal/health"
-	"github.com/gorun/gorun/launcher/internal/preload"
+	"github.com/gorun/gorun/launcher/internal/capability/health"
+	"github.com/gorun/gorun/launcher/internal/capability/preload"
 )
 
 // DefaultHealthTimeout bounds Options.HealthCheck unless HealthTimeout does.

@@ -14,11 +14,11 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gorun/gorun/hostfile"
-	"github.com/gorun/gorun/launcher/internal/environ"
-	"github.com/gorun/gorun/launcher/internal/event"
-	"github.com/gorun/gorun/launcher/internal/outcome"
-	"github.com/gorun/gorun/launcher/internal/output"
-	"github.com/gorun/gorun/launcher/internal/reportfile"
+	"github.com/gorun/gorun/launcher/internal/centre/event"
+	"github.com/gorun/gorun/launcher/internal/centre/outcome"
+	"github.com/gorun/gorun/launcher/internal/common/environ"
+	"github.com/gorun/gorun/launcher/internal/launchside/output"
+	"github.com/gorun/gorun/launcher/internal/launchside/reportfile"
 )
 
 // planReport is the plan in the report. It has no variable's value.

@@ -9,15 +9,15 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/gorun/gorun/launcher/internal/event"
-	"github.com/gorun/gorun/launcher/internal/fleet"
-	"github.com/gorun/gorun/launcher/internal/interrupt"
-	"github.com/gorun/gorun/launcher/internal/job"
-	"github.com/gorun/gorun/launcher/internal/outcome"
-	"github.com/gorun/gorun/launcher/internal/output"
-	"github.com/gorun/gorun/launcher/internal/plan"
-	"github.com/gorun/gorun/launcher/internal/run"
-	"github.com/gorun/gorun/launcher/internal/watch"
+	"github.com/gorun/gorun/launcher/internal/centre/event"
+	"github.com/gorun/gorun/launcher/internal/centre/fleet"
+	"github.com/gorun/gorun/launcher/internal/centre/job"
+	"github.com/gorun/gorun/launcher/internal/centre/outcome"
+	"github.com/gorun/gorun/launcher/internal/centre/plan"
+	"github.com/gorun/gorun/launcher/internal/centre/run"
+	"github.com/gorun/gorun/launcher/internal/common/interrupt"
+	"github.com/gorun/gorun/launcher/internal/launchside/output"
+	"github.com/gorun/gorun/launcher/internal/launchside/watch"
 )
 
 // An execution is one use of a blueprint's hosts: a run, or the questions of the doctor or a dry run.

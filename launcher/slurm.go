@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/gorun/gorun/hostfile"
-	"github.com/gorun/gorun/launcher/internal/environ"
-	"github.com/gorun/gorun/launcher/internal/plan"
+	"github.com/gorun/gorun/launcher/internal/centre/plan"
+	"github.com/gorun/gorun/launcher/internal/common/environ"
 	"github.com/gorun/gorun/mpidetect"
 	"github.com/gorun/gorun/slurm"
 )

@@ -7,8 +7,8 @@ import (
 	"sync"
 
 	"github.com/gorun/gorun/hostfile"
-	"github.com/gorun/gorun/launcher/internal/environ"
-	"github.com/gorun/gorun/launcher/internal/task"
+	"github.com/gorun/gorun/launcher/internal/common/environ"
+	"github.com/gorun/gorun/launcher/internal/hostside/task"
 )
 
 // shareGPUs keeps gorun's step from waiting for GPUs that another step holds,

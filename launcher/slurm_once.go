@@ -11,10 +11,10 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/gorun/gorun/launcher/internal/procfs"
-	"github.com/gorun/gorun/launcher/internal/proctree"
-	"github.com/gorun/gorun/launcher/internal/record"
-	"github.com/gorun/gorun/launcher/internal/steptasks"
+	"github.com/gorun/gorun/launcher/internal/common/procfs"
+	"github.com/gorun/gorun/launcher/internal/common/proctree"
+	"github.com/gorun/gorun/launcher/internal/launchside/record"
+	"github.com/gorun/gorun/launcher/internal/launchside/steptasks"
 	"github.com/gorun/gorun/slurm"
 )
 

@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 
-	"github.com/gorun/gorun/launcher/internal/site"
+	"github.com/gorun/gorun/launcher/internal/hostside/site"
 	"github.com/gorun/gorun/mpidetect"
 )
 

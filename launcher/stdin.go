@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/gorun/gorun/launcher/internal/plan"
+	"github.com/gorun/gorun/launcher/internal/centre/plan"
 )
 
 // planStdin reads Options.Stdin, once the job's size is known.

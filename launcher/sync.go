@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gorun/gorun/launcher/internal/lookup"
-	"github.com/gorun/gorun/launcher/internal/snapshot"
+	"github.com/gorun/gorun/launcher/internal/capability/snapshot"
+	"github.com/gorun/gorun/launcher/internal/common/lookup"
 )
 
 // ParseSize reads a value for Options.SyncLimit, such as 800M or 2G.

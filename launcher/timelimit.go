@@ -11,9 +11,9 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/gorun/gorun/launcher/internal/outcome"
-	"github.com/gorun/gorun/launcher/internal/run"
-	"github.com/gorun/gorun/launcher/internal/walltime"
+	"github.com/gorun/gorun/launcher/internal/centre/outcome"
+	"github.com/gorun/gorun/launcher/internal/centre/run"
+	"github.com/gorun/gorun/launcher/internal/launchside/walltime"
 )
 
 // DefaultMaxRequeues bounds Options.Requeue unless MaxRequeues does.

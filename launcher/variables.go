@@ -5,9 +5,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/gorun/gorun/launcher/internal/environ"
-	"github.com/gorun/gorun/launcher/internal/lookup"
-	"github.com/gorun/gorun/launcher/internal/site"
+	"github.com/gorun/gorun/launcher/internal/common/environ"
+	"github.com/gorun/gorun/launcher/internal/common/lookup"
+	"github.com/gorun/gorun/launcher/internal/hostside/site"
 	"github.com/gorun/gorun/mpidetect"
 	"github.com/gorun/gorun/mpidetect/cmdline"
 )

@@ -1,0 +1,101 @@
+package inspect
+
+import (
+	"hash/maphash"
+	"slices"
+	"time"
+
+	"github.com/gorun/gorun/launcher/internal/common/procfs"
+	"github.com/gorun/gorun/launcher/internal/hostside/pystack"
+)
+
+var placeSeed = maphash.MakeSeed()
+
+func (l *look) pulse() Pulse {
+	main, helpers := l.workers()
+	var place maphash.Hash
+	place.SetSeed(placeSeed)
+	add := func(frames []pystack.Frame) {
+		for _, f := range frames {
+			maphash.WriteComparable(&place, f)
+		}
+	}
+	if len(helpers) == 0 {
+		helpers = []worker{main}
+	} else {
+		add(main.path)
+	}
+	p := Pulse{Polling: true, Patient: patient(main.frames)}
+	for _, w := range helpers {
+		switch {
+		case !w.python():
+			// With no frames to go by, any use of the CPU counts as work.
+			maphash.WriteComparable(&place, w.pid)
+			w.stat.CPU = procfs.Process(w.pid).Stat().CPU
+			p.Stirs += uint64(w.stat.CPU / procfs.Tick)
+		case w.spot.Wait != "":
+			add(w.path) // a library may go round a loop while it waits
+		default:
+			add(w.frames)
+		}
+		thread, process := w.dir.Read("io"), procfs.Process(w.pid).Read("io")
+		p.Stirs += procfs.Field(w.dir.Read("status"), "voluntary_ctxt_switches") + w.stat.Faults
+		p.Writes += procfs.Field(thread, "syscw")
+		p.Bytes += procfs.Field(thread, "rchar") + procfs.Field(thread, "wchar") + procfs.Field(process, "read_bytes") + procfs.Field(process, "write_bytes")
+		p.CPU += w.stat.CPU
+		p.Running = p.Running || w.stat.State == 'R'
+		// A collective that sleeps on a futex wakes only when it is done.
+		p.Polling = p.Polling && (w.spot.Wait == ForData || w.spot.Wait.Outside() && w.call.name != "futex")
+		p.Patient = p.Patient || patient(w.frames)
+		p.Held = p.Held || debugging(w.frames) || w.call.name == "write" && (w.call.fd == 1 || w.call.fd == 2)
+	}
+	p.Place = place.Sum64()
+	return p
+}
+
+// sample returns the one spot where the rank is spending its time.
+func (l *look) sample() Spot {
+	w, helpers := l.workers()
+	if len(helpers) > 0 && helpers[0].python() {
+		w = helpers[0]
+	}
+	// On CPUs the backward pass both computes and waits, in one call.
+	if w.spot.Wait == ForDevice && w.spot.Name == "backward" && w.stat.State == 'R' {
+		w.spot.Wait = ""
+	}
+	return w.spot
+}
+
+func (l *look) scene() Scene {
+	w, helpers := l.workers()
+	s := Scene{Spot: w.spot, Path: w.path}
+	if holder, found := l.gilHog(w); found {
+		w, s.Helper, s.HelperIs = holder, holder.spot, "the thread that holds its GIL"
+	} else if len(helpers) > 0 && !w.stat.Stopped() {
+		if s.HelperIs = "its child process"; helpers[0].pid == w.pid {
+			s.HelperIs = "another of its threads"
+		}
+		w, s.Helper = helpers[0], helpers[0].spot
+	}
+	s.Stopped, s.Unread = w.stat.Stopped(), w.unread
+	if !s.Stopped && !w.spot.Wait.Outside() && (!w.python() || w.call.onFile || w.call.name == "open" || w.stat.State == 'D') {
+		s.Kernel = describe(w.dir, w.stat, w.call)
+	}
+	return s
+}
+
+// gilHog finds a thread that keeps the GIL from the main one. Threads that take
+// turns hand it over every 5 ms.
+func (l *look) gilHog(main worker) (worker, bool) {
+	const manyTurns = 50 * time.Millisecond
+	before, i := l.otherThreads(main.pid)
+	if i < 0 || main.stat.Stopped() {
+		return worker{}, false
+	}
+	time.Sleep(manyTurns)
+	after, j := l.otherThreads(main.pid)
+	if j < 0 || after[j].tid != before[i].tid || !slices.Equal(after[j].frames, before[i].frames) {
+		return worker{}, false
+	}
+	return after[j], slices.Equal(l.mainThread(main.pid).frames, main.frames)
+}

@@ -1,0 +1,16 @@
+package inspect
+
+import (
+	"github.com/gorun/gorun/launcher/internal/centre/agent"
+	"github.com/gorun/gorun/launcher/internal/centre/wire"
+)
+
+var _ = wire.Register(Request{}, Reply{})
+
+// Serve returns the agent's hook.
+func Serve(a *agent.Agent) agent.Hook {
+	var inspector Inspector
+	return agent.Hook{Handlers: []agent.Handler{agent.Answer(func(r Request) (Reply, error) {
+		return inspector.Answer(r, a.RankPIDs()), nil
+	})}}
+}

@@ -1,0 +1,112 @@
+package inspect
+
+import (
+	"bufio"
+	"io"
+	"os"
+	"path"
+	"regexp"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/gorun/gorun/launcher/internal/common/procfs"
+	"github.com/gorun/gorun/launcher/internal/hostside/pystack"
+)
+
+// A call into C has no frame, so only the source shows that a line is, say,
+// mpi4py's comm.Allreduce. Names such as recv and wait count only on an object
+// that is named like a communicator or a request.
+var waitingCalls = []struct {
+	pattern func() *regexp.Regexp
+	wait    Wait
+}{
+	{pattern(`\.((?i:all_?(?:reduce|gather|to_?all)\w*|barrier|bcast|sendrecv))\(`), ForRanks},
+	{pattern(`\.(Recv|Send|Ssend|Probe|Reduce\w*|Gatherv?|Scatterv?|Wait(?:all|any|some)?|Init(?:_thread)?|Finalize|Fence)\(`), ForRanks},
+	{pattern(`(?i)(?:comm\w*|world|req\w*|works?|handles?|group|store)(?:\[\w+\])?\.(recv|s?send|probe|reduce|gather|scatter|scan|split|dup|wait\w*)\(`), ForRanks},
+	{pattern(`mpi4py import (MPI)`), ForRanks},
+	{pattern(`async_op=True\)\.(wait)\(`), ForRanks},
+	{pattern(`\.(item|cpu|tolist|synchronize|block_until_ready)\(\)`), ForDevice},
+}
+
+// pattern compiles an expression when first used, so that starting gorun costs no more.
+func pattern(text string) func() *regexp.Regexp {
+	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(text) })
+}
+
+// waitingCall returns the call on a line of source that waits, if there is one.
+func waitingCall(line string) (name string, wait Wait) {
+	for _, call := range waitingCalls {
+		if match := call.pattern().FindStringSubmatch(line); match != nil {
+			return match[1], call.wait
+		}
+	}
+	return "", ""
+}
+
+// sources remembers which lines of source hold a call that waits.
+type sources struct {
+	mu    sync.Mutex
+	lines map[pystack.Frame]*sourceLine
+}
+
+type sourceLine struct {
+	// ready is closed when name and wait are set.
+	ready   chan struct{}
+	overdue time.Time
+	name    string
+	wait    Wait
+}
+
+// waitingCall looks at a frame's line, as the process at dir sees the file. A file
+// system that hangs may be why the job does, so a slow answer is not waited for.
+func (s *sources) waitingCall(dir procfs.Dir, f pystack.Frame) (name string, wait Wait) {
+	const maxLines, patience = 8192, 500 * time.Millisecond
+	s.mu.Lock()
+	line := s.lines[f]
+	if line == nil {
+		if s.lines == nil || len(s.lines) == maxLines {
+			s.lines = map[pystack.Frame]*sourceLine{}
+		}
+		line = &sourceLine{ready: make(chan struct{}), overdue: time.Now().Add(patience)}
+		s.lines[f] = line
+		go func() {
+			defer close(line.ready)
+			from := "/cwd/"
+			if path.IsAbs(f.File) {
+				from = "/root"
+			}
+			line.name, line.wait = waitingCall(readLine(string(dir)+from+f.File, f.Line))
+		}()
+	}
+	s.mu.Unlock()
+	select {
+	case <-line.ready:
+	case <-time.After(time.Until(line.overdue)):
+	}
+	select {
+	case <-line.ready:
+		return line.name, line.wait
+	default:
+		return "", ""
+	}
+}
+
+func readLine(file string, line int) string {
+	const maxSize = 4 << 20
+	// Reading anything else, such as /dev/stdin, would take data from the rank.
+	if info, err := os.Stat(file); err != nil || !info.Mode().IsRegular() {
+		return ""
+	}
+	f, err := os.OpenFile(file, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return ""
+	}
+	defer func() { _ = f.Close() }()
+	for lines := bufio.NewScanner(io.LimitReader(f, maxSize)); lines.Scan(); {
+		if line--; line == 0 {
+			return lines.Text()
+		}
+	}
+	return ""
+}

@@ -1,0 +1,153 @@
+package inspect
+
+import (
+	"cmp"
+	"math"
+	"slices"
+
+	"github.com/gorun/gorun/launcher/internal/common/procfs"
+	"github.com/gorun/gorun/launcher/internal/hostside/pystack"
+)
+
+// A worker is a thread, with what is needed to tell what it is doing.
+type worker struct {
+	pid, tid int
+	dir      procfs.Dir
+	stat     procfs.Stat
+	call     systemCall
+	spot     Spot
+	// frames is the whole stack, and path the part from spot outwards.
+	frames, path []pystack.Frame
+	unread       string
+}
+
+func (l *look) worker(pid, tid int, frames []pystack.Frame) worker {
+	w := worker{pid: pid, tid: tid, dir: procfs.Process(pid).Thread(tid), frames: ownFrames(frames)}
+	w.stat, w.call = w.dir.Stat(), currentCall(w.dir)
+	w.spot = Spot{Name: printable(w.stat.Name)}
+	if len(frames) > 0 {
+		w.spot, w.path = spot(w.frames, func(f pystack.Frame) (string, Wait) { return l.sources.waitingCall(procfs.Process(pid), f) })
+	}
+	if w.call.name == "wait" {
+		w.spot.Wait = ForChildren
+	}
+	return w
+}
+
+func (l *look) mainThread(pid int) worker {
+	threads, err := l.python(pid, 1)
+	if len(threads) > 0 && len(threads[0].Frames) > 0 {
+		return l.worker(pid, pid, threads[0].Frames)
+	}
+	w := l.worker(pid, pid, nil)
+	w.unread = cmp.Or(unread(err), "it runs no Python code, so it is starting or ending")
+	return w
+}
+
+// otherThreads returns a process's Python threads but the main one, and the index
+// of the one that holds the GIL, or -1.
+func (l *look) otherThreads(pid int) (others []worker, holder int) {
+	threads, _ := l.python(pid, math.MaxInt)
+	holder = -1
+	if len(threads) < 2 {
+		return nil, holder
+	}
+	tids := threadNumbers(pid)
+	for _, t := range threads[1:] {
+		if len(t.Frames) > 0 {
+			if t.HoldsGIL {
+				holder = len(others)
+			}
+			others = append(others, l.worker(pid, tids[t.ID], t.Frames))
+		}
+	}
+	return others, holder
+}
+
+// threadNumbers maps the numbers by which a process knows its threads to ours.
+// They differ if it is in a container.
+func threadNumbers(pid int) map[int]int {
+	dir, tids := procfs.Process(pid), map[int]int{}
+	inner := int(procfs.Field(dir.Read("status"), "NSpid"))
+	for _, tid := range dir.Numbers("task") {
+		if inner == pid || inner == 0 {
+			tids[tid] = tid
+		} else {
+			tids[int(procfs.Field(dir.Thread(tid).Read("status"), "NSpid"))] = tid
+		}
+	}
+	return tids
+}
+
+func (w worker) python() bool { return len(w.frames) > 0 }
+
+// idle reports whether a thread only waits for others of its own rank.
+func (w worker) idle() bool {
+	return w.stat.Ended() || w.spot.Wait != "" && !w.spot.Wait.Outside() && !w.stat.Stopped()
+}
+
+// workers finds the threads that do the rank's work. That is the main thread of
+// its program, behind any wrappers. If that waits for threads or children of its
+// own, the busy ones are its helpers, with the likeliest to hold it up first.
+func (l *look) workers() (main worker, helpers []worker) {
+	main = l.mainThread(l.pid)
+	if !main.python() && main.stat.State != 'R' && !main.stat.Stopped() {
+		main = l.programBehind(main)
+	}
+	switch main.spot.Wait {
+	case "", ForRanks, ForDevice:
+		return main, nil
+	case ForThreads:
+		helpers, _ = l.otherThreads(main.pid)
+		// A thread that deals with other ranks is the program, and the rest run beside it.
+		if i := slices.IndexFunc(helpers, func(w worker) bool { return w.spot.Wait.Outside() }); i >= 0 {
+			return main, helpers[i : i+1]
+		}
+	}
+	for _, pid := range l.family().tree(main.pid)[1:] {
+		helpers = append(helpers, l.mainThread(pid))
+	}
+	helpers = slices.DeleteFunc(helpers, worker.idle)
+	slices.SortStableFunc(helpers, func(a, b worker) int { return a.innocence() - b.innocence() })
+	return main, helpers
+}
+
+// programBehind returns the descendant that a wrapper runs, or the wrapper if it is
+// none. A script starts its monitors before the program, and its filters read from
+// their standard input.
+func (l *look) programBehind(wrapper worker) worker {
+	var descendants []worker
+	for queue := slices.Clone(l.family()[wrapper.pid]); len(queue) > 0 && len(descendants) < maxProcesses; queue = queue[1:] {
+		w := l.mainThread(queue[0])
+		if descendants = append(descendants, w); !w.python() {
+			queue = append(queue, l.family()[w.pid]...)
+		}
+	}
+	filter := func(w worker) bool { return w.call.name == "read" && w.call.fd == 0 }
+	for _, is := range []func(worker) bool{
+		func(w worker) bool { return w.python() && !filter(w) },
+		worker.python,
+		func(w worker) bool { return wrapper.idle() && !w.idle() && !filter(w) },
+		func(w worker) bool { return wrapper.idle() && !w.idle() },
+	} {
+		for _, w := range slices.Backward(descendants) {
+			if is(w) {
+				return w
+			}
+		}
+	}
+	return wrapper
+}
+
+// innocence is lowest for the helper that is likeliest to hold its rank up.
+func (w worker) innocence() int {
+	switch {
+	case w.stat.Stopped():
+		return 0
+	case w.spot.Wait.Outside():
+		return 2
+	case !w.python():
+		return 3
+	}
+	return 1
+}

@@ -1,0 +1,229 @@
+package snapshot
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gorun/gorun/launcher/internal/common/lookup"
+)
+
+// This file finds and makes snapshots, and keeps jobs from taking each other's.
+//
+// Locks cannot be trusted on shared file systems, so a job takes a snapshot over by
+// removing its users directory. That fails while the directory holds a user's file,
+// and once it has succeeded nobody can add one.
+
+const (
+	metaDir        = ".gorun"
+	replacedPrefix = "replaced-"
+	// A directory has one of these names while it is being made, or removed.
+	newPrefix, trashPrefix = ".new-", ".trash-"
+	// unfinished stands for the manifest until the first copy is whole. No rank has run
+	// in such a snapshot.
+	unfinished = format + "unfinished"
+	// abandonedAfter is when a user that has stopped renewing its file counts as gone,
+	// as after its host crashed.
+	abandonedAfter = 24 * time.Hour
+)
+
+// stores returns the directories that may hold the user's snapshots, the best first.
+func stores(environ []string, under string) []string {
+	private := "gorun-snapshots-" + strconv.Itoa(os.Geteuid())
+	if under != "" {
+		return []string{filepath.Join(under, private)}
+	}
+	var dirs []string
+	// Under sudo, root's directories would be in the way of the home's owner.
+	home := lookup.Value(environ, "HOME")
+	if info, err := os.Stat(home); err == nil && filepath.IsAbs(home) && (os.Geteuid() != 0 || mine(info)) {
+		dirs = append(dirs, filepath.Join(home, ".local", "share", "gorun", "snapshots"))
+	}
+	return append(dirs, filepath.Join("/var/tmp", private))
+}
+
+func mine(info fs.FileInfo) bool { return int(info.Sys().(*syscall.Stat_t).Uid) == os.Geteuid() }
+
+func makeStore(store string) error {
+	if err := os.MkdirAll(store, 0o700); err != nil {
+		return err
+	}
+	return checkStore(store)
+}
+
+// checkStore refuses a directory, or a link to one, that somebody else has made.
+func checkStore(store string) error {
+	for _, stat := range []func(string) (fs.FileInfo, error){os.Lstat, os.Stat} {
+		if info, err := stat(store); err != nil {
+			return err
+		} else if !mine(info) {
+			return fmt.Errorf("%s belongs to another user", store)
+		}
+	}
+	return nil
+}
+
+// snapshotDir is STORE/JOB.
+type snapshotDir string
+
+func (d snapshotDir) join(name string) string { return filepath.Join(string(d), name) }
+func (d snapshotDir) meta(name string) string { return filepath.Join(string(d), metaDir, name) }
+
+func (d snapshotDir) place() (Place, error) {
+	text, err := os.ReadFile(d.meta("about"))
+	rest, known := strings.CutPrefix(string(text), format)
+	token, name, _ := strings.Cut(rest, "\n")
+	if err == nil && (!known || !isName(name)) {
+		err = fmt.Errorf("%s is no snapshot of this version of gorun", d)
+	}
+	return Place{token, d.join(name)}, err
+}
+
+func isName(name string) bool {
+	return name != "." && filepath.IsLocal(name) && filepath.Base(name) == name
+}
+
+var errUnfinished = errors.New("the snapshot's copy was interrupted")
+
+func (d snapshotDir) manifest() (*manifest, error) {
+	text, err := os.ReadFile(d.meta("manifest"))
+	if err != nil {
+		return nil, err
+	} else if string(text) == unfinished {
+		return nil, errUnfinished
+	}
+	return parseManifest(text)
+}
+
+// open returns a job's snapshot, with a file for user in it.
+func open(ctx context.Context, environ []string, o Open, user string) (snapshotDir, error) {
+	if !isName(o.ID) || !isName(o.Name) {
+		return "", fmt.Errorf("%q and %q cannot name a snapshot", o.ID, o.Name)
+	}
+	candidates := stores(environ, o.Under)
+	// A home that was full at the job's start may have room by now.
+	for _, store := range candidates {
+		if checkStore(store) == nil && existsIn(store)(o.ID) {
+			candidates = []string{store}
+		}
+	}
+	var refusals []string
+	for _, store := range candidates {
+		d := snapshotDir(filepath.Join(store, o.ID))
+		err := makeStore(store)
+		if err == nil {
+			err = d.use(ctx, o.Name, user)
+		}
+		if err == nil {
+			return d, nil
+		}
+		refusals = append(refusals, err.Error())
+	}
+	return "", errors.New(strings.Join(refusals, "; "))
+}
+
+func (d snapshotDir) use(ctx context.Context, name, user string) error {
+	for {
+		err := os.WriteFile(d.meta("users/"+user), nil, 0o600)
+		if !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		if err = d.create(name, user); !errors.Is(err, fs.ErrExist) {
+			return err
+		}
+		// Another host has just made it, or another job is about to move it away.
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-time.After(10 * time.Millisecond):
+		}
+	}
+}
+
+// create makes the snapshot in one step, so that of the hosts that share the store
+// only one succeeds.
+func (d snapshotDir) create(name, user string) error {
+	token := rand.Text()
+	draft := snapshotDir(filepath.Join(filepath.Dir(string(d)), newPrefix+token))
+	defer func() { _ = os.RemoveAll(string(draft)) }() // or a later job does
+	if err := os.MkdirAll(draft.meta("users"), 0o700); err != nil {
+		return err
+	}
+	for file, text := range map[string]string{"users/" + user: "", "about": format + token + "\n" + name, "manifest": unfinished} {
+		if err := os.WriteFile(draft.meta(file), []byte(text), 0o600); err != nil {
+			return err
+		}
+	}
+	return os.Rename(string(draft), string(d))
+}
+
+// idleSince returns when the last user left, unless there is one.
+func (d snapshotDir) idleSince() (_ time.Time, idle bool) {
+	dir := d.meta("users")
+	users, err := os.ReadDir(dir)
+	if errors.Is(err, fs.ErrNotExist) && d.abandoned(d.meta("")) {
+		err = os.Mkdir(dir, 0o700) // a job was killed as it took the snapshot over
+	}
+	for _, user := range users {
+		if path := filepath.Join(dir, user.Name()); !d.abandoned(path) || os.Remove(path) != nil {
+			return time.Time{}, false
+		}
+	}
+	info, statErr := os.Stat(dir)
+	if err != nil || statErr != nil {
+		return time.Time{}, false
+	}
+	return info.ModTime(), true
+}
+
+// abandoned reports whether a file in d's store has not been touched for abandonedAfter.
+// Both times are the file system's own, so a host with a wrong clock takes no snapshot
+// from a job that runs.
+func (d snapshotDir) abandoned(path string) bool {
+	store := filepath.Dir(string(d))
+	info, err := os.Lstat(path)
+	if err != nil || touch(store) != nil {
+		return false
+	}
+	now, err := os.Stat(store)
+	return err == nil && now.ModTime().Sub(info.ModTime()) > abandonedAfter
+}
+
+// touch has the file system date a file by its own clock, which on NFS is the server's.
+func touch(path string) error { return unix.Utimes(path, nil) }
+
+// takeOver moves the snapshot, unless anybody has used it since it became idle.
+func (d snapshotDir) takeOver(idleSince time.Time, to string) bool {
+	if since, idle := d.idleSince(); !idle || !since.Equal(idleSince) || syscall.Rmdir(d.meta("users")) != nil {
+		return false
+	}
+	if os.Rename(string(d), to) != nil {
+		_ = os.Mkdir(d.meta("users"), 0o700) // or idleSince does, in time
+		return false
+	}
+	return true
+}
+
+// removeAll also removes what is in read-only directories.
+func removeAll(dir string) error {
+	if os.RemoveAll(dir) == nil {
+		return nil
+	}
+	_ = filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() {
+			_ = os.Chmod(path, 0o700) // the removal says what is wrong
+		}
+		return nil
+	})
+	return os.RemoveAll(dir)
+}

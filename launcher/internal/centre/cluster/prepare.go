@@ -1,0 +1,165 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/gorun/gorun/hostfile"
+	"github.com/gorun/gorun/launcher/internal/centre/fleet"
+	"github.com/gorun/gorun/launcher/internal/centre/plan"
+	"github.com/gorun/gorun/launcher/internal/centre/run"
+	"github.com/gorun/gorun/launcher/internal/centre/wire"
+	"github.com/gorun/gorun/launcher/internal/hostside/pmi"
+)
+
+// The functions of this file wait for agents, so they run in the background.
+
+// prepare takes a job of fixed size through its start-up.
+func (g *generation) prepare(o run.Prepare) run.Input {
+	g.hosts, g.size = o.Hosts, len(o.Slots)
+	slots, err := g.getReady(o.Slots)
+	if err == nil {
+		return run.Prepared{Slots: slots}
+	}
+	problems, _ := errors.AsType[fleet.Problems](err)
+	_, toolFailed := errors.AsType[fleet.ToolError](err)
+	return run.NotPrepared{Why: err.Error(), Unreachable: problems.Unreachable(), ToolFailed: toolFailed && g.plan().Fallback != nil,
+		Unhealthy: slices.ContainsFunc(problems, func(p fleet.Problem) bool { return p.Unhealthy })}
+}
+
+func (g *generation) getReady(planned []hostfile.Slot) ([]hostfile.Slot, error) {
+	c, ctx := g.cluster, g.starting
+	members, err := g.readyHosts(ctx, plan.Used(g.hosts, planned))
+	if err != nil {
+		return nil, err
+	}
+	ready := inFleet(members)
+	if err := c.compare(ready); err != nil {
+		return nil, err
+	}
+	if err := c.Fleet.ChooseNetwork(ctx, ready); err != nil {
+		return nil, err
+	}
+	// A scheduler that was given the user's own layout may have left hosts out.
+	if !slices.ContainsFunc(planned, func(slot hostfile.Slot) bool { return g.member(slot.Host) == nil }) {
+		if err := fleet.Lay(g.attempt, planned, ready); err != nil {
+			return nil, err
+		}
+	}
+	for _, m := range members {
+		m.toolLayout = m.Layout
+	}
+	placed, err := g.starter.place(ctx, members, planned)
+	if err != nil {
+		return nil, err
+	}
+	if !slices.Equal(placed.slots, planned) {
+		if err := fleet.Lay(g.attempt, placed.slots, ready); err != nil {
+			return nil, err
+		}
+	}
+	if err := g.member(placed.slots[0].Host).claimChosenPorts(ctx).Err(); err != nil {
+		return nil, err
+	}
+	g.claims = placed.claims
+	g.store.Reset(placed.slots)
+	if placed.servePMI || g.plan().StandIns.BesidePMI {
+		g.servePMI(c.Fleet.NewName(), placed.slots)
+	}
+	return placed.slots, nil
+}
+
+// compare warns of each difference between hosts once in a job.
+func (c *Cluster) compare(members []*fleet.Member) error {
+	warnings, err := members[0].Plan.Compare(fleet.Peers(members))
+	for _, warning := range warnings {
+		c.warnOnce(warning)
+	}
+	return err
+}
+
+// errOtherAgents ends a Ready whose plan, now whole, needs other agents than it has.
+var errOtherAgents = errors.New("the backend needs other agents")
+
+// readyHosts makes members of the hosts that get ranks, and of any that the backend needs too.
+func (g *generation) readyHosts(ctx context.Context, used []hostfile.Host) ([]*member, error) {
+	c, p := g.cluster, g.plan()
+	want := fleet.Want{Plan: p, Hosts: p.Needed(g.hosts, used), Closed: true}
+	wanted := map[string]bool{}
+	for _, target := range want.Hosts {
+		wanted[target.Name] = true
+	}
+	c.endSpareChecks(func(name string) bool { return wanted[name] })
+	c.setAside(wanted)
+	g.starter = newStarter(g, &want)
+	want.Complete = func(ctx context.Context, m *fleet.Member) (*plan.Job, error) {
+		whole, err := c.WholePlan(ctx, m)
+		if err == nil && whole.StandIns != nil && (whole.StandIns.StartsAgents || whole.StandIns.AllHosts) {
+			return nil, errOtherAgents
+		}
+		g.starter = newStarter(g, &want)
+		return whole, err
+	}
+	var members []*member
+	want.Arrived = func(ready []*fleet.Member) { members = g.enlist(ready) }
+	_, err := c.Ready(ctx, want)
+	if errors.Is(err, errOtherAgents) {
+		for _, m := range members {
+			m.leave()
+		}
+		g.mu.Lock()
+		clear(g.members)
+		g.mu.Unlock()
+		return g.readyHosts(ctx, used)
+	}
+	return members, err
+}
+
+// setAside takes the hosts that an attempt does without out of the job. Their agents stay,
+// for the hosts may be spares from now on, or hold files that are wanted at the end.
+func (c *Cluster) setAside(wanted map[string]bool) {
+	var unfit []*fleet.Host
+	for _, h := range c.Fleet.Hosts() {
+		if wanted[h.Name] || c.forget(h.Name) == nil {
+			continue
+		}
+		if h.Unfit.Load() {
+			unfit = append(unfit, h)
+		} else {
+			h.Send(wire.Idle{})
+		}
+	}
+	c.Fleet.Release(unfit...)
+}
+
+// claimChosenPorts is for rank 0's host. It comes before any rank starts anywhere, as the
+// others would join whichever job listens on such a port.
+func (m *member) claimChosenPorts(ctx context.Context) fleet.Problems {
+	for _, chosen := range m.Plan.ChosenPorts() {
+		_, err := fleet.Ask[wire.Reply](ctx, m.Member, wire.ClaimPort{Port: chosen.Port})
+		if problems := m.Problem(err); problems != nil {
+			problems[0].Remedy = "choose another in " + chosen.Variable + ", or give --unset " + chosen.Variable + " to have gorun pick a free one"
+			return problems
+		}
+	}
+	return nil
+}
+
+func (g *generation) servePMI(name string, slots []hostfile.Slot) {
+	hub := pmi.NewHub(slots, func(number, status int, why string) {
+		if r := g.rankNumbered(number); r != nil {
+			r.aborted(status, why, time.Now())
+		}
+	})
+	for _, slot := range slots {
+		if m := g.member(slot.Host); slot.LocalRank == 0 {
+			m.hub.Store(hub.Connect(slot.HostIndex, func(data []byte) { m.Send(wire.PMI{Data: data}) }))
+		}
+	}
+	g.pmi = &wire.PMILayout{Name: name, Mapping: hub.Mapping()}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.hub = hub
+}

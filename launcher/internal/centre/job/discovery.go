@@ -1,0 +1,142 @@
+package job
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/gorun/gorun/hostfile"
+	"github.com/gorun/gorun/launcher/internal/centre/run"
+)
+
+// guardedScript runs the user's command, which is shell text as it is for
+// horovodrun. Its process group is killed when descriptor 3 closes, which it
+// does however gorun ends.
+const guardedScript = `{ read -r _ <&3; kill -9 0; } >/dev/null 2>&1 &
+/bin/sh -c "$1" 3<&-`
+
+// maxDiscovery bounds each stream of the script's output.
+const maxDiscovery = 16 << 20
+
+// discovery runs the script for one attempt. A nil one runs none.
+type discovery struct {
+	job    *Job
+	cancel context.CancelFunc
+	// answered is set after the script's first run.
+	answered atomic.Bool
+}
+
+func (j *Job) discover() *discovery {
+	ctx, cancel := context.WithCancel(j.lasting)
+	d := &discovery{job: j, cancel: cancel}
+	go d.keepRunning(ctx)
+	return d
+}
+
+func (d *discovery) awaited() bool { return d != nil && !d.answered.Load() }
+
+func (d *discovery) stop() {
+	if d != nil {
+		d.answered.Store(true)
+		d.cancel()
+	}
+}
+
+// keepRunning runs the script every second. The first run must work, and a later
+// one that fails changes nothing.
+func (d *discovery) keepRunning(ctx context.Context) {
+	const interval, laterLimit = time.Second, 10 * time.Second
+	timeout := d.job.plan.StartTimeout
+	hosts, err := d.runOnce(ctx, timeout, fmt.Errorf("no answer within %v (--start-timeout)", timeout))
+	if d.answered.Store(true); err != nil && ctx.Err() == nil {
+		d.job.Tell(run.NotPrepared{Why: err.Error()})
+		return
+	}
+	for limit, complaint := laterLimit, ""; ctx.Err() == nil; {
+		if err == nil {
+			complaint = ""
+			d.job.Tell(run.Discovered{Hosts: hosts})
+		} else if err.Error() != complaint {
+			complaint = err.Error()
+			d.job.Log.Warn().Msgf("keeping the hosts as they are: %v", err)
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(interval):
+		}
+		tooSlow := fmt.Errorf("it did not end within %v", limit)
+		if hosts, err = d.runOnce(ctx, limit, tooSlow); errors.Is(err, tooSlow) {
+			limit = min(2*limit, d.job.plan.Elastic.Rules.Timeout) // it may just be slow
+		}
+	}
+}
+
+func (d *discovery) runOnce(ctx context.Context, limit time.Duration, tooSlow error) ([]hostfile.Host, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, tooSlow)
+	defer cancel()
+	elastic := d.job.plan.Elastic
+	text, err := runScript(ctx, elastic.Discovery, d.job.plan.Transport.Environ)
+	if err != nil {
+		return nil, fmt.Errorf("the host discovery script failed: %w", err)
+	}
+	// For horovodrun a repeated line is one host, not more slots.
+	seen := map[string]bool{}
+	var lines strings.Builder
+	for line := range strings.Lines(text) {
+		if key := strings.TrimSpace(line); !seen[key] {
+			seen[key] = true
+			lines.WriteString(line)
+		} else {
+			lines.WriteString("\n")
+		}
+	}
+	hosts, err := hostfile.Parse("the host discovery script's output", strings.NewReader(lines.String()), elastic.DefaultSlots)
+	return elastic.Selection.Apply(hosts), err
+}
+
+func runScript(ctx context.Context, script string, environ []string) (string, error) {
+	watched, lifeline, err := os.Pipe()
+	if err != nil {
+		return "", err
+	}
+	defer func() { _, _ = watched.Close(), lifeline.Close() }()
+	var stdout, stderr limitedBuffer
+	cmd := exec.CommandContext(ctx, "/bin/sh", "-c", guardedScript, "sh", script)
+	cmd.Env, cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = environ, &stdout, &stderr, []*os.File{watched}
+	cmd.SysProcAttr, cmd.WaitDelay = &syscall.SysProcAttr{Setsid: true}, 200*time.Millisecond
+	err = cmd.Run()
+	said := strings.TrimSpace(stderr.text.String())
+	switch {
+	case stdout.full:
+		return "", fmt.Errorf("it printed over %d MiB", maxDiscovery>>20)
+	case err == nil || errors.Is(err, exec.ErrWaitDelay):
+		return stdout.text.String(), nil
+	case ctx.Err() != nil:
+		return "", context.Cause(ctx)
+	case said != "":
+		return "", fmt.Errorf("%w: %.200s", err, said[strings.LastIndexByte(said, '\n')+1:])
+	}
+	return "", err
+}
+
+// limitedBuffer fails past maxDiscovery, which breaks the script's pipe.
+type limitedBuffer struct {
+	text bytes.Buffer
+	full bool
+}
+
+func (b *limitedBuffer) Write(p []byte) (int, error) {
+	if b.full = b.text.Len()+len(p) > maxDiscovery; b.full {
+		return 0, io.ErrShortWrite
+	}
+	return b.text.Write(p)
+}

@@ -1,0 +1,228 @@
+// Package job joins the parts of a running job. One goroutine gives a run.Run its
+// inputs and hands out its orders: to the cluster, to the discovery script and to
+// the readers of events. That goroutine waits for nothing but the next input.
+package job
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"syscall"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/gorun/gorun/launcher/internal/centre/cluster"
+	"github.com/gorun/gorun/launcher/internal/centre/event"
+	"github.com/gorun/gorun/launcher/internal/centre/fleet"
+	"github.com/gorun/gorun/launcher/internal/centre/outcome"
+	"github.com/gorun/gorun/launcher/internal/centre/plan"
+	"github.com/gorun/gorun/launcher/internal/centre/run"
+)
+
+// Config is what a job needs beside its plan and its fleet. Any field may be zero.
+type Config struct {
+	Signals <-chan os.Signal
+	// Verbose has gorun's debugging messages published too.
+	Verbose bool
+	// Hooks returns the capabilities' sides here. Stdin and Complete are as in cluster.Config.
+	Hooks    func(cluster.Job) []cluster.Hook
+	Stdin    io.Reader
+	Complete func(context.Context, *fleet.Member) (*plan.Job, error)
+}
+
+// Hosts carries out a run's orders. The methods are those of cluster.Cluster.
+type Hosts interface {
+	Do(run.Order)
+	Agents() map[string]*fleet.Agent
+	Ranks() []cluster.Rank
+	Heard() bool
+	Waiting() event.Waiting
+	Roll() string
+	Drained(context.Context)
+}
+
+// Job is one run of a plan. Subscribe to its Bus, and then call Run or Examine once.
+type Job struct {
+	// ID is in every rank's GORUN_JOB_ID.
+	ID  string
+	Bus *event.Bus
+	// Log publishes gorun's own messages.
+	Log zerolog.Logger
+	// Inspect, if set, says more of ranks that have run out of time, before they are
+	// stopped. Its lines, each with a newline in front, end the summary's message.
+	Inspect func(context.Context) string
+	// Hosts is the job's cluster, unless something else is put here before Run.
+	Hosts Hosts
+
+	plan    *plan.Job
+	fleet   *fleet.Fleet
+	signals <-chan os.Signal
+	cluster *cluster.Cluster
+	inputs  chan run.Input
+	// restarts has the requests of Restart, each as the place for its answer.
+	restarts chan chan error
+	// lasting ends with the job.
+	lasting context.Context
+	end     context.CancelFunc
+	// discovery is that of the current attempt, or nil.
+	discovery *discovery
+	// waiting is the last such event.
+	waiting event.Waiting
+}
+
+// New takes over a fleet, and contacts no host.
+func New(p *plan.Job, f *fleet.Fleet, config Config) *Job {
+	level := zerolog.InfoLevel
+	if config.Verbose {
+		level = zerolog.DebugLevel
+	}
+	j := &Job{ID: f.JobID, Bus: f.Bus, Log: f.Bus.Log(level), plan: p, fleet: f, signals: config.Signals,
+		inputs: make(chan run.Input, 256), restarts: make(chan chan error)}
+	j.lasting, j.end = context.WithCancel(context.Background())
+	parts := cluster.Config{Job: cluster.Job{Plan: p, Fleet: f, Tell: j.Tell}, Stdin: config.Stdin, Complete: config.Complete}
+	if config.Hooks != nil {
+		parts.Hooks = config.Hooks(parts.Job)
+	}
+	j.cluster = cluster.New(parts)
+	j.Hosts = j.cluster
+	return j
+}
+
+// Tell gives the run an input, such as run.Signalled. Any goroutine may call it, at
+// any time; after the job's end it does nothing.
+func (j *Job) Tell(in run.Input) {
+	select {
+	case j.inputs <- in:
+	case <-j.lasting.Done():
+	}
+}
+
+// Restart asks for all ranks to be started again, and does not wait for that. If it
+// returns an error, the job goes on as before.
+func (j *Job) Restart() error {
+	answer := make(chan error, 1)
+	select {
+	case j.restarts <- answer:
+		return <-answer
+	case <-j.lasting.Done():
+		return errors.New("it has ended")
+	}
+}
+
+// Agents returns those of the job's hosts, by name, for fleet.Call.
+func (j *Job) Agents() map[string]*fleet.Agent { return j.Hosts.Agents() }
+
+// Ranks returns those of the current attempt.
+func (j *Job) Ranks() []cluster.Rank { return j.Hosts.Ranks() }
+
+// Abandon frees a job that will not be run.
+func (j *Job) Abandon() {
+	j.end()
+	j.cluster.Close()
+	j.Bus.Close()
+}
+
+// Run returns the last attempt, once nothing of the job is left. Ending ctx stops
+// it as TERM does.
+func (j *Job) Run(ctx context.Context) *outcome.Attempt {
+	defer j.Bus.Close()
+	defer j.end()
+	defer context.AfterFunc(ctx, func() { j.Tell(run.Cancelled{Why: context.Cause(ctx).Error()}) })()
+	j.fleet.LogTo(j.Log)
+	p := j.plan
+	config := run.Config{Hosts: p.Hosts, NumProc: p.NumProc, ShrinkTo: p.ShrinkTo, Warning: p.Warning, Signals: p.Signals,
+		HasFallback: p.Fallback != nil || p.Provisional, MaxRestarts: p.MaxRestarts,
+		Grace: p.Grace, HostTimeout: p.HostTimeout, Timeout: p.Timeout, StallTimeout: p.StallTimeout}
+	if p.Elastic != nil {
+		config.Elastic, config.Discovers = &p.Elastic.Rules, p.Elastic.Discovery != ""
+	}
+	r := run.New(config)
+	ticks := time.NewTicker(run.TickInterval)
+	defer ticks.Stop()
+	for in := run.Input(run.Begin{}); ; {
+		for _, order := range r.Step(time.Now(), in) {
+			j.do(order)
+		}
+		if r.State() == run.Ended {
+			return r.Verdict()
+		}
+		select {
+		case in = <-j.inputs:
+		case answer := <-j.restarts:
+			answer <- r.MayRestart()
+			in = run.RestartAsked{}
+		case received := <-j.signals:
+			sig, _ := received.(syscall.Signal)
+			in = run.Signalled{Signal: sig}
+		case <-ticks.C:
+			in = run.Tick{Active: j.Hosts.Heard() || j.Bus.Holding()}
+			j.showWait(r.Waiting())
+		}
+	}
+}
+
+func (j *Job) do(order run.Order) {
+	switch o := order.(type) {
+	case run.Publish:
+		if _, changed := o.Event.(event.StateChanged); changed {
+			j.publishWait(event.Waiting{})
+		}
+		j.Bus.Publish(o.Event)
+	case run.Flush:
+		go func() {
+			if !o.Last {
+				j.Hosts.Drained(j.lasting)
+			}
+			j.Tell(run.Flushed{Last: o.Last, Whole: j.Bus.Flush(j.lasting)})
+		}()
+	case run.Cut:
+		go j.Tell(run.Flushed{Whole: j.Bus.Cut()})
+	case run.Examine:
+		go j.examineRanks(j.Hosts.Roll())
+	case run.Discover:
+		j.discovery = j.discover()
+	case run.Clear:
+		j.discovery.stop()
+		j.Hosts.Do(order)
+	default:
+		j.Hosts.Do(order)
+	}
+}
+
+func (j *Job) examineRanks(text string) {
+	if j.Inspect != nil {
+		ctx, cancel := context.WithTimeout(j.lasting, run.ExamineWindow-time.Second)
+		defer cancel()
+		text += j.Inspect(ctx)
+	}
+	j.Tell(run.Examined{Text: text})
+}
+
+// showWait publishes what the run waits for or, if that is nothing, what else is.
+func (j *Job) showWait(what string) {
+	waiting := event.Waiting{What: what}
+	if what == "" {
+		waiting = j.Hosts.Waiting()
+	}
+	if j.discovery.awaited() {
+		waiting.What = "the host discovery script"
+	}
+	if waiting.What == "" {
+		waiting = event.Waiting{}
+	} else if waiting.Since.IsZero() {
+		waiting.Since = j.waiting.Since
+		if j.waiting.What == "" {
+			waiting.Since = time.Now().Add(-run.TickInterval)
+		}
+	}
+	j.publishWait(waiting)
+}
+
+func (j *Job) publishWait(waiting event.Waiting) {
+	if waiting.What != "" || j.waiting.What != "" {
+		j.waiting = waiting
+		j.Bus.Publish(waiting)
+	}
+}

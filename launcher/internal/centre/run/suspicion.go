@@ -1,0 +1,85 @@
+package run
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/gorun/gorun/hostfile"
+	"github.com/gorun/gorun/launcher/internal/centre/outcome"
+)
+
+// suspicion tells the failures of a host from those of the program.
+type suspicion struct {
+	// blamed has the signature of each failure that counts against a host.
+	blamed map[string][]string
+	// seenOn has the hosts on which each signature has ended an attempt.
+	seenOn map[string][]string
+	// ofProgram holds the signatures that count against no host.
+	ofProgram map[string]bool
+}
+
+// hostLost is the signature of a host that went, which is never the program's doing.
+const hostLost = "lost"
+
+func newSuspicion() *suspicion {
+	return &suspicion{blamed: map[string][]string{}, seenOn: map[string][]string{}, ofProgram: map[string]bool{}}
+}
+
+// weigh marks the host that has broken an attempt, if one has, or else remarks
+// that the program is at fault.
+func (s *suspicion) weigh(a *outcome.Attempt, hosts *roster) {
+	e := a.Ending
+	if host, what := a.HardwareFault(); host != "" {
+		hosts.broken[host] = "it has a hardware fault: " + what
+		delete(s.blamed, host)
+		return
+	}
+	switch {
+	case e == nil || e.Secondary:
+	case e.Kind == outcome.HostLost:
+		s.blame(e.Host, hostLost, hosts)
+	case e.Kind == outcome.RankFailed:
+		signature := e.Rank.Signature()
+		if s.follows(a, signature, hosts) {
+			s.acquit(signature, hosts)
+			a.Remark = fmt.Sprintf("The same error has now come on %s, so it is the program's, and no host is blamed for it.", hostfile.Fold(s.seenOn[signature]))
+		} else {
+			s.blame(e.Host, signature, hosts)
+		}
+	}
+}
+
+// follows notes where an error has come, and reports whether that is on several hosts.
+func (s *suspicion) follows(a *outcome.Attempt, signature string, hosts *roster) bool {
+	seen := s.seenOn[signature]
+	for _, r := range a.Ranks {
+		if (r == a.Ending.Rank || r.State == outcome.Failed) && !slices.Contains(seen, r.Host) && r.Signature() == signature {
+			seen = append(seen, r.Host)
+		}
+	}
+	s.seenOn[signature] = seen
+	if a.Ending.Rank.Killed() && !s.ofProgram[signature] {
+		// Anyone may kill a rank, so a KILL counts only once it has outlasted a host.
+		return slices.ContainsFunc(seen, func(host string) bool {
+			return host != a.Ending.Host && hosts.broken[host] != "" && len(slices.DeleteFunc(slices.Clone(s.blamed[host]), func(other string) bool { return other != signature })) > 1
+		})
+	}
+	return len(seen) > 1
+}
+
+func (s *suspicion) blame(host, signature string, hosts *roster) {
+	if s.blamed[host] = append(s.blamed[host], signature); len(s.blamed[host]) > 1 && hosts.broken[host] == "" {
+		hosts.broken[host] = "it was blamed for two failures"
+	}
+}
+
+// acquit takes back the blame for an error that has turned out to be the program's.
+func (s *suspicion) acquit(signature string, hosts *roster) {
+	s.ofProgram[signature] = true
+	for host, all := range s.blamed {
+		rest := slices.DeleteFunc(slices.Clone(all), func(other string) bool { return other == signature })
+		if s.blamed[host] = rest; len(all) > 1 && len(rest) < 2 {
+			delete(hosts.broken, host)
+		}
+	}
+}

@@ -1,0 +1,74 @@
+// Package interrupt lets a signal cut short the work that comes before a job runs.
+package interrupt
+
+import (
+	"context"
+	"errors"
+	"os"
+	"slices"
+	"sync"
+	"syscall"
+
+	"github.com/gorun/gorun/launcher/internal/common/proctree"
+)
+
+// Context returns a context that ends with the first signal that would stop a job, other
+// than the ignored ones. Stop ends it too, and returns that signal, or 0. The end of the
+// parent counts as TERM.
+func Context(parent context.Context, signals <-chan os.Signal, ignored ...syscall.Signal) (_ context.Context, stop func() syscall.Signal) {
+	ctx, cancel := context.WithCancel(parent)
+	received := make(chan syscall.Signal, 1)
+	go func() {
+		defer close(received)
+		defer cancel()
+		for ctx.Err() == nil {
+			select {
+			case <-ctx.Done():
+			case s := <-signals:
+				if sig, _ := s.(syscall.Signal); !proctree.ForRanks(sig) && !slices.Contains(ignored, sig) {
+					received <- sig
+					return
+				}
+			}
+		}
+	}()
+	return ctx, sync.OnceValue(func() syscall.Signal {
+		cancel()
+		sig := <-received
+		if sig == 0 && parent.Err() != nil {
+			return syscall.SIGTERM
+		}
+		return sig
+	})
+}
+
+// Unless returns the error of do, or a Stopped as soon as a signal comes. It does not then
+// wait for do, which may be stuck on a file server, so the caller must not use its results.
+func Unless(ctx context.Context, signals <-chan os.Signal, do func(context.Context) error) (err error) {
+	ctx, stop := Context(ctx, signals)
+	done := make(chan error, 1)
+	go func() { done <- do(ctx) }()
+	select {
+	case err = <-done:
+	case <-ctx.Done():
+	}
+	if sig := stop(); sig != 0 {
+		return Stopped(sig)
+	}
+	return err
+}
+
+// Stopped is the error of work that this signal has cut short.
+type Stopped syscall.Signal
+
+func (s Stopped) Error() string {
+	return "stopped by " + proctree.SignalName(syscall.Signal(s)) + " before anything had started"
+}
+
+// Status returns the one to exit with after an error: a Stopped's, or else otherwise.
+func Status(err error, otherwise int) int {
+	if s, ok := errors.AsType[Stopped](err); ok {
+		return 128 + int(s)
+	}
+	return otherwise
+}

@@ -1,0 +1,108 @@
+package proctree
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gorun/gorun/launcher/internal/common/procfs"
+)
+
+const (
+	adopts     = true
+	maxRSSUnit = 1024
+)
+
+func adoptOrphans() {
+	_ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) // in every kernel from 3.4
+}
+
+func sysAttr(outlive bool) *syscall.SysProcAttr {
+	if outlive {
+		return &syscall.SysProcAttr{Setsid: true}
+	}
+	return &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL}
+}
+
+// Rename changes the name by which ps and pkill know this process.
+func Rename(name string) {
+	_ = os.WriteFile("/proc/self/comm", []byte(name), 0) // it works under any name
+}
+
+// CPUs lists the CPUs that this process may run on.
+func CPUs() []int {
+	var set unix.CPUSet
+	if unix.SchedGetaffinity(0, &set) != nil {
+		return nil
+	}
+	var cpus []int
+	for cpu, n := 0, set.Count(); len(cpus) < n; cpu++ {
+		if set.IsSet(cpu) {
+			cpus = append(cpus, cpu)
+		}
+	}
+	return cpus
+}
+
+// onCPUs runs f with the calling thread confined to cpus.
+func onCPUs(cpus []int, f func() error) error {
+	if len(cpus) == 0 {
+		return f()
+	}
+	var before, set unix.CPUSet
+	for _, cpu := range cpus {
+		set.Set(cpu)
+	}
+	if err := unix.SchedGetaffinity(0, &before); err != nil {
+		return fmt.Errorf("reading the CPU affinity: %w", err)
+	}
+	if err := unix.SchedSetaffinity(0, &set); err != nil {
+		return fmt.Errorf("binding to CPUs %v: %w", cpus, err)
+	}
+	defer func() { _ = unix.SchedSetaffinity(0, &before) }()
+	return f()
+}
+
+func processes() []Process {
+	var all []Process
+	for _, pid := range procfs.Root.Numbers("") {
+		if s := procfs.Process(pid).Stat(); s.State != 0 {
+			all = append(all, Process{PID: pid, Parent: s.Parent, Group: s.Group})
+		}
+	}
+	return all
+}
+
+// Marked lists the processes that were started with this NAME=value.
+func Marked(variable string) []Process {
+	return slices.DeleteFunc(processes(), func(p Process) bool { return !slices.Contains(procfs.Process(p.PID).Environ(), variable) })
+}
+
+// Held returns those of the files that one of these processes has open or mapped.
+func Held(files []string, by []Process) (held []string) {
+	for _, p := range by {
+		// A file is opened, mapped and then closed, so this order cannot miss it.
+		dir := procfs.Process(p.PID)
+		names := strings.Join(dir.OpenFiles(), "\n") + "\n"
+		names += dir.ReadAll("maps")
+		for _, file := range files {
+			if !slices.Contains(held, file) && strings.Contains(names, file+"\n") {
+				held = append(held, file)
+			}
+		}
+		if len(held) == len(files) {
+			break
+		}
+	}
+	return held
+}
+
+// Unread returns how many bytes wait in a pipe.
+func Unread(fd int) int {
+	n, _ := unix.IoctlGetUint32(fd, unix.TIOCINQ) // which is FIONREAD, and works on any pipe
+	return int(n)
+}

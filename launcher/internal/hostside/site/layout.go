@@ -1,0 +1,63 @@
+package site
+
+import (
+	"slices"
+	"strconv"
+
+	"github.com/gorun/gorun/hostfile"
+	"github.com/gorun/gorun/launcher/internal/common/environ"
+	"github.com/gorun/gorun/launcher/internal/hostside/netprobe"
+)
+
+// Layout is what one host needs to know of the whole job to start its ranks.
+type Layout struct {
+	// Shared are variables that every rank of the job gets.
+	Shared []string
+	Link   netprobe.Choice
+	// MPIEnv keeps MPI to that link.
+	MPIEnv []string
+	// Workers are every rank's address, for TF_CONFIG.
+	Workers []string
+	// Coordinator is JAX's, as host:port, or empty.
+	Coordinator string
+	// Unproxied are the addresses that ranks must reach without a proxy.
+	Unproxied []string
+}
+
+// Lay returns each peer's layout for a job of these slots, which has been
+// restarted so many times. Every slot's host must be among the peers.
+func (r *Recipe) Lay(restarts int, slots []hostfile.Slot, peers []Peer) ([]Layout, error) {
+	byName := make(map[string]*Peer, len(peers))
+	for i := range peers {
+		byName[peers[i].Host.Name] = &peers[i]
+	}
+	common := Layout{Shared: r.shared(restarts, slots, byName[slots[0].Host])}
+	if err := r.layFrameworks(&common, slots, byName); err != nil {
+		return nil, err
+	}
+	layouts := slices.Repeat([]Layout{common}, len(peers))
+	for i, env := range r.mpiEnv(peers) {
+		layouts[i].Link, layouts[i].MPIEnv = peers[i].Link, env
+	}
+	return layouts, nil
+}
+
+func (r *Recipe) shared(restarts int, slots []hostfile.Slot, master *Peer) []string {
+	hosts := 0
+	for _, slot := range slots {
+		hosts = max(hosts, slot.HostIndex+1)
+	}
+	shared := environ.From(r.Forced)
+	shared.Set(
+		"MASTER_ADDR="+master.Link.Address, "MASTER_PORT="+strconv.Itoa(master.Report.Ports[0]),
+		"GROUP_WORLD_SIZE="+strconv.Itoa(hosts), "TORCHELASTIC_MAX_RESTARTS="+strconv.Itoa(r.MaxRestarts),
+		"GORUN_RESTART_COUNT="+strconv.Itoa(restarts), "TORCHELASTIC_RESTART_COUNT="+strconv.Itoa(restarts))
+	users := r.usersVariables()
+	for _, name := range []string{"MASTER_ADDR", "MASTER_PORT"} {
+		if users[name] != "" {
+			shared[name] = users[name]
+		}
+	}
+	shared.Set(r.Slurm.jobEnv(slots)...)
+	return shared.List()
+}

@@ -1,0 +1,37 @@
+package site
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/gorun/gorun/hostfile"
+	"github.com/gorun/gorun/launcher/internal/hostside/hostinfo"
+)
+
+// Survey examines the host for the doctor, in the environment that Launch gives
+// its first rank. Mpirun is the job's, if it has one. The layout is zero if the
+// hosts' network could not be chosen.
+func (h *Host) Survey(ctx context.Context, layout Layout, mpirun string) hostinfo.Facts {
+	ranks := max(1, h.Host.Slots)
+	launch, err := h.Launch(layout, Rank{Slot: hostfile.Slot{Host: h.Host.Name, Size: ranks, LocalSize: ranks, CrossSize: 1}})
+	rank := hostinfo.Rank{NCCL: launch.Env[ncclInterfaces], Threads: launch.Env[threadsVariable], CPUs: launch.CPUs, Warnings: launch.Warnings}
+	if h.nccl.file != "" {
+		rank.NCCL, rank.NCCLFile = h.nccl.value, h.nccl.file
+	}
+	if err != nil {
+		rank.Problems = []hostinfo.Problem{{What: fmt.Sprint("a rank cannot start: ", err)}}
+	}
+	// The doctor counts the GPUs that all the host's ranks choose from.
+	inherited := h.inherited()
+	for _, name := range DeviceLists() {
+		if value, set := inherited[name]; set {
+			launch.Env[name] = value
+		} else {
+			launch.Env.Remove(name)
+		}
+	}
+	facts := hostinfo.Gather(ctx, h.Dir, mpirun, h.Command, launch.Env.List())
+	facts.Rank = rank
+	facts.GPUProblems, _ = h.checkGPUs()
+	return facts
+}

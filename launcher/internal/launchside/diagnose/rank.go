@@ -1,0 +1,42 @@
+// Package diagnose draws conclusions from what package inspect saw of a job's
+// ranks: which rank holds the others up, which is slow, and whether all have stood
+// still for too long. It is pure: it reads no process and no clock.
+package diagnose
+
+import (
+	"strconv"
+
+	"github.com/gorun/gorun/launcher/internal/capability/inspect"
+	"github.com/gorun/gorun/launcher/internal/centre/outcome"
+)
+
+// Rank is one rank of the job, and what was seen of it.
+type Rank struct {
+	Number int
+	Host   string
+	// Exit says how it ended, as in "exited with status 0". It is empty while it runs.
+	Exit string
+	inspect.Rank
+}
+
+// seen reports whether the rank runs and could be looked into.
+func (r Rank) seen() bool { return r.Exit == "" && r.Problem == "" }
+
+// where names ranks and their hosts: "ranks 0-2,7 on n[1-2]".
+func where(ranks []Rank) string {
+	named := make([]*outcome.Rank, len(ranks))
+	for i, r := range ranks {
+		named[i] = &outcome.Rank{Rank: r.Number, Host: r.Host}
+	}
+	return outcome.Where(named)
+}
+
+// agree picks the form of a word that goes with a count.
+func agree(n int, one, many string) string {
+	if n == 1 {
+		return one
+	}
+	return many
+}
+
+func percent(share float64) string { return strconv.FormatFloat(100*share, 'f', 0, 64) + "%" }

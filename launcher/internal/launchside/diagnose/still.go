@@ -1,0 +1,113 @@
+package diagnose
+
+import (
+	"slices"
+	"time"
+
+	"github.com/gorun/gorun/launcher/internal/capability/inspect"
+)
+
+const (
+	// A standstill is unusual at this many times the longest that has ended.
+	timesUsual = 3
+	// Time in which a rank saves, downloads or compiles counts this many times less.
+	timesPatient = 10
+	// A rank that reads or writes this many bytes a second is at work. A logger does less.
+	busyBytes = 256 << 10
+	// A rank that only waits and logs is at few places, and mostly asleep.
+	idlePlaces = 6
+	idleCPU    = 0.1
+)
+
+// Stillness notices that a job has stood still for much longer than is usual for it.
+//
+// A rank is stuck while its Pulse shows that it cannot have got anywhere. It idles
+// while it sleeps in a small loop, as one does that logs "still waiting". The job
+// stands still while at least half of its ranks are stuck and the rest idle. Output
+// plays no part, so no logger can hide a hang, and no quiet job is taken for one.
+type Stillness struct {
+	// Least is the shortest standstill that is reported.
+	Least time.Duration
+
+	ranks map[int]*track
+	// still is how long the present standstill has lasted, and usual the longest before it.
+	still, usual time.Duration
+	// excused is the part of still that does not count towards Least.
+	excused  time.Duration
+	reported bool
+}
+
+// track follows a rank through one standstill.
+type track struct {
+	last    inspect.Pulse
+	places  []uint64
+	stirred bool
+}
+
+// Change is news about a job: it has stood still For too long, or has Resumed
+// after that. Usual is its longest pause before.
+type Change struct {
+	Resumed    bool
+	For, Usual time.Duration
+}
+
+// Suspect reports whether the job stands still, and that has yet to be reported.
+func (s *Stillness) Suspect() bool { return s.still > 0 && !s.reported }
+
+// Observe takes the ranks' pulses, a time after the last. Each standstill is
+// reported once.
+func (s *Stillness) Observe(elapsed time.Duration, ranks []Rank) (c Change, news bool) {
+	stuck, running, patient, moving := 0, 0, false, false
+	for _, r := range ranks {
+		t := s.ranks[r.ID]
+		switch {
+		case r.Exit != "":
+			continue
+		case r.Problem != "" && t != nil:
+			// Nothing is known of it, so the others decide.
+		case t == nil || t.works(r.Pulse, elapsed):
+			moving = true
+		case !t.stirred:
+			stuck++
+		}
+		running++
+		patient = patient || r.Pulse.Patient
+	}
+	// Once reported, a standstill lasts until the stuck ranks themselves move.
+	if moving && !s.reported || stuck == 0 || 2*stuck < running {
+		c, news = Change{Resumed: true, For: s.still, Usual: s.usual}, s.reported && running > 0
+		s.usual, s.still, s.excused, s.reported = max(s.usual, s.still), 0, 0, false
+		s.ranks = make(map[int]*track, len(ranks))
+		for _, r := range ranks {
+			s.ranks[r.ID] = &track{last: r.Pulse, places: []uint64{r.Pulse.Place}}
+		}
+		return c, news
+	}
+	s.still += elapsed
+	if patient {
+		s.excused += elapsed - elapsed/timesPatient
+	}
+	if s.reported || s.still < max(s.Least+s.excused, timesUsual*s.usual) {
+		return Change{}, false
+	}
+	s.reported = true
+	return Change{For: s.still, Usual: s.usual}, true
+}
+
+// works takes a rank's next pulse, and reports whether it is neither stuck nor idle.
+func (t *track) works(now inspect.Pulse, elapsed time.Duration) bool {
+	// The kernel counts CPU time in steps of 10 ms.
+	const rounding = 20 * time.Millisecond
+	last := t.last
+	t.last = now
+	if !slices.Contains(t.places, now.Place) {
+		t.places = append(t.places, now.Place)
+	}
+	stirs := now.Place != last.Place || now.Writes != last.Writes || now.Stirs != last.Stirs && (!now.Polling || !last.Polling)
+	t.stirred = t.stirred || stirs
+	// On a crowded host a rank that computes gets little CPU time, but never sleeps.
+	computes := now.Place != last.Place && now.Running && last.Running
+	return now.Held || computes || len(t.places) > idlePlaces ||
+		now.Bytes > last.Bytes && float64(now.Bytes-last.Bytes) > busyBytes*elapsed.Seconds() ||
+		stirs && (now.CPU-last.CPU-rounding).Seconds() > idleCPU*elapsed.Seconds()
+}

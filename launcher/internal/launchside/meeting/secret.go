@@ -1,0 +1,114 @@
+package meeting
+
+import (
+	"context"
+	"crypto/hmac"
+	"crypto/rand"
+	"crypto/sha256"
+	"crypto/tls"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/gorun/gorun/launcher/internal/common/lookup"
+	"github.com/gorun/gorun/launcher/internal/launchside/record"
+)
+
+// SecretVariable holds a secret that every process of the job must then have.
+const SecretVariable = "GORUN_MEETING_SECRET"
+
+// A secret is empty where there is none, and then proves nothing.
+type secret struct {
+	text string
+	// required says that the user gave it, and wants nobody who lacks it.
+	required bool
+}
+
+// homePatience is how long a host waits for the secret in its home. It is well within
+// arrivalWait, since a guest reads the secret while the chair waits for its request.
+const homePatience = 3 * time.Second
+
+// findSecret prefers the user's, and otherwise takes the one in the home. A home on a hung
+// file server leaves the host unproven, as having no home does.
+func findSecret(ctx context.Context, environ []string, create bool) secret {
+	if text := strings.TrimSpace(lookup.Value(environ, SecretVariable)); text != "" {
+		return secret{text, true}
+	}
+	found := make(chan secret, 1)
+	go func() { found <- homeSecret(environ, create) }()
+	select {
+	case s := <-found:
+		return s
+	case <-time.After(homePatience):
+	case <-ctx.Done():
+	}
+	return secret{}
+}
+
+// homeSecret lets hosts that share a home prove each other unasked. The chair creates it
+// before it listens, and a guest reads it only after connecting.
+func homeSecret(environ []string, create bool) secret {
+	store, err := record.Locate(environ)
+	if err != nil {
+		return secret{}
+	}
+	path := filepath.Join(filepath.Dir(string(store)), "meeting-secret")
+	if _, err := os.Lstat(path); err != nil && create && store.Create() == nil {
+		writeSecret(path)
+	}
+	return secret{text: readSecret(path)}
+}
+
+// writeSecret links a finished file into place, so that of two chairs one wins whole.
+// A home that cannot take it only leaves the hosts unproven.
+func writeSecret(path string) {
+	file, err := os.CreateTemp(filepath.Dir(path), ".secret")
+	if err != nil {
+		return
+	}
+	defer func() { _ = os.Remove(file.Name()) }()
+	_, err = file.WriteString(rand.Text() + "\n")
+	if file.Close() == nil && err == nil {
+		_ = os.Link(file.Name(), path)
+	}
+}
+
+// readSecret ignores a file that another user could have read or written.
+func readSecret(path string) string {
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return ""
+	}
+	defer func() { _ = file.Close() }()
+	info, err := file.Stat()
+	if err != nil || info.Mode()&^0o700 != 0 || !record.Owns(filepath.Dir(path), info) {
+		return ""
+	}
+	text, _ := io.ReadAll(io.LimitReader(file, 1024))
+	return strings.TrimSpace(string(text))
+}
+
+// The two ends' labels differ, so that neither's proof can be sent back to it.
+const (
+	byGuest = "EXPERIMENTAL gorun meeting guest"
+	byChair = "EXPERIMENTAL gorun meeting chair"
+)
+
+// proof is bound to one TLS session, and so is of no use to someone in the middle.
+func (s secret) proof(conn *tls.Conn, by string) []byte {
+	state := conn.ConnectionState()
+	session, err := state.ExportKeyingMaterial(by, nil, sha256.Size)
+	if err != nil || s.text == "" {
+		return nil
+	}
+	mac := hmac.New(sha256.New, []byte(s.text))
+	mac.Write(session)
+	return mac.Sum(nil)
+}
+
+func (s secret) proves(proof []byte, conn *tls.Conn, by string) bool {
+	return len(proof) > 0 && hmac.Equal(proof, s.proof(conn, by))
+}

@@ -1,0 +1,158 @@
+// Package record keeps a file for each of a user's jobs in their home, and the
+// output of the detached ones. The files are all that jobs have in common: no
+// service stands between them, and each is written by its own launcher.
+package record
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/gorun/gorun/hostfile"
+	"github.com/gorun/gorun/launcher/internal/common/transport"
+	"github.com/gorun/gorun/launcher/internal/launchside/lineage"
+)
+
+// Version covers a record, its log and the protocol of its launcher. It changes only
+// if an older gorun would misread one of them.
+const Version = 1
+
+// Heartbeat is how often a launcher writes its record again, to show that it lives.
+const Heartbeat = 15 * time.Second
+
+// State is how a job stands.
+type State string
+
+// The states. They are part of the format.
+const (
+	Starting State = "starting"
+	Running  State = "running"
+	Stopping State = "stopping"
+	Ended    State = "ended"
+	// Stale is a job whose launcher has gone without a verdict.
+	Stale State = "stale"
+	// Unreachable is a job whose launcher does not answer, but may live.
+	Unreachable State = "unreachable"
+)
+
+// Job is the part of a record that is shown.
+type Job struct {
+	ID       string `json:"id"`
+	Name     string `json:"name"`
+	State    State  `json:"state"`
+	Detached bool   `json:"detached"`
+	// Launcher is the machine on which PID is the launcher.
+	Launcher  string    `json:"launcher"`
+	PID       int       `json:"pid"`
+	Command   []string  `json:"command"`
+	Directory string    `json:"directory"`
+	Size      int       `json:"size"`
+	Hosts     string    `json:"hosts"`
+	Restarts  int       `json:"restarts"`
+	Started   time.Time `json:"started"`
+	Ended     time.Time `json:"ended,omitzero"`
+	// ExitCode and Outcome are as in the report, once the job has ended.
+	ExitCode *int   `json:"exit_code"`
+	Outcome  string `json:"outcome,omitempty"`
+	// Message says why it ended, or why it is stale or unreachable.
+	Message string `json:"message,omitempty"`
+	// LogIncomplete says that the end of a detached job's output could not be kept.
+	LogIncomplete bool `json:"log_incomplete,omitempty"`
+}
+
+// Over reports whether the job is known to run no more.
+func (j Job) Over() bool { return j.State == Ended || j.State == Stale }
+
+// Title names the job in a message.
+func (j Job) Title() string {
+	if j.Name == "" {
+		return "job " + j.ID
+	}
+	return fmt.Sprintf("job %s (%s)", j.Name, j.ID)
+}
+
+// Record is a job, and the way to its launcher.
+type Record struct {
+	Version int `json:"version"`
+	Job
+	Key   transport.Key `json:"key"`
+	Login Login         `json:"login"`
+	// Store is where the launcher keeps this record, as its own machine has it.
+	Store Store `json:"store"`
+	// Source is set for a job with --sync and --coordinator.
+	Source *Source `json:"source,omitempty"`
+
+	// A record may lack any of the following.
+
+	// Process is the launcher, and Origin says where the job was asked for.
+	Process lineage.Process `json:"process,omitzero"`
+	Origin  lineage.Origin  `json:"origin,omitzero"`
+	// Serial is above that of every record that the store had when this one was made.
+	Serial int `json:"serial,omitempty"`
+	// Unlisted is set for a start that failed and had no name. Only its id, or the
+	// script that tried it, finds such a record.
+	Unlisted bool `json:"unlisted,omitempty"`
+	// Superseded says that a later start of this name failed, with no room for a record.
+	Superseded bool `json:"superseded,omitempty"`
+
+	// Copy says that the launcher has another home, which holds the real record.
+	Copy bool `json:"-"`
+	// Written is when the file last was.
+	Written time.Time `json:"-"`
+}
+
+// Follows reports whether r was started after other. It goes by their serial numbers
+// where it can, since two machines' clocks need not agree.
+func (r Record) Follows(other Record) bool {
+	if r.Serial > 0 && other.Serial > 0 && r.Serial != other.Serial {
+		return r.Serial > other.Serial
+	}
+	return r.Started.After(other.Started)
+}
+
+// Number gives r its serial number, and reports whether a record that is to stay has its name.
+func (s Store) Number(r *Record) (nameReused bool) {
+	earlier, _ := s.List(func(error) {})
+	r.Serial = 1
+	for _, e := range earlier {
+		r.Serial = max(r.Serial, e.Serial+1)
+		nameReused = nameReused || r.Name != "" && e.Name == r.Name && (e.Detached || e.Over())
+	}
+	return nameReused
+}
+
+// Login says how to log in to the launcher's machine, where its port is out of reach.
+type Login struct {
+	Host         hostfile.Host `json:"host"`
+	Port         int           `json:"port,omitempty"`
+	IdentityFile string        `json:"identity_file,omitempty"`
+	Client       string        `json:"client,omitempty"`
+	RemoteShell  []string      `json:"remote_shell,omitempty"`
+	AgentPath    string        `json:"agent_path,omitempty"`
+}
+
+// LoginOf keeps the part of config that the user chose.
+func LoginOf(host hostfile.Host, config transport.Config) Login {
+	return Login{host, config.Port, config.IdentityFile, config.Client, config.RemoteShell, config.AgentPath}
+}
+
+// Config is the reverse of LoginOf.
+func (l Login) Config() transport.Config {
+	return transport.Config{Port: l.Port, IdentityFile: l.IdentityFile, Client: l.Client, RemoteShell: l.RemoteShell, AgentPath: l.AgentPath}
+}
+
+// CheckName accepts a name that can be typed after "gorun job status", or none.
+func CheckName(name string) error {
+	const longest = 128
+	switch {
+	case len(name) > longest:
+		return fmt.Errorf("--name: a name has at most %d bytes", longest)
+	case strings.HasPrefix(name, "-"):
+		return errors.New(`--name: a name cannot begin with "-"`)
+	case strings.ContainsFunc(name, func(r rune) bool { return !unicode.IsPrint(r) || r == unicode.ReplacementChar }):
+		return fmt.Errorf("--name %q: a name has only printable characters", name)
+	}
+	return nil
+}

@@ -1,0 +1,151 @@
+// Package reportfile delivers a job's report to the path that the user named, without
+// destroying anything else that is written there.
+package reportfile
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"syscall"
+
+	"github.com/gorun/gorun/launcher/internal/common/filelock"
+)
+
+// A Target is where a path leads.
+type Target struct {
+	// Path is the end of the path's links. It need not exist.
+	Path string
+	// Descriptor is the one of this process that the path names, or that is open on the
+	// same file. It is -1 if there is none.
+	Descriptor int
+	// found is what was at Path when Find looked, or nil.
+	found fs.FileInfo
+}
+
+// Find refuses a directory, and a descriptor that cannot be written.
+func Find(path string) (Target, error) {
+	path, err := followLinks(path)
+	if err != nil {
+		return Target{}, err
+	}
+	t := Target{Path: path, Descriptor: OwnDescriptor(path)}
+	if t.Descriptor >= 0 {
+		if !writable(t.Descriptor) {
+			return t, fmt.Errorf("descriptor %d is not open for writing", t.Descriptor)
+		}
+		return t, nil
+	}
+	t.found, err = os.Stat(path)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return t, nil
+	case err != nil:
+		return t, errors.Unwrap(err)
+	case t.found.IsDir():
+		return t, errors.New("that is a directory; name a file")
+	case t.found.Mode().IsRegular():
+		t.Descriptor = inheritedDescriptor(t.found)
+	}
+	return t, nil
+}
+
+// Replaced reports whether Write makes a new file in the directory of Path. Descriptors,
+// pipes and devices are written to instead.
+func (t Target) Replaced() bool {
+	return t.Descriptor < 0 && (t.found == nil || t.found.Mode().IsRegular() && !namesDescriptor(t.Path))
+}
+
+// Write delivers data. If the file to be replaced has been written since Find, as by
+// another job with the same --report, Write keeps it under the name that it returns.
+func (t Target) Write(data []byte) (kept string, err error) {
+	if !t.Replaced() {
+		file, err := t.open()
+		if err != nil {
+			return "", err
+		}
+		return "", writeAndClose(file, data)
+	}
+	part, err := writePart(t.Path, data)
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = os.Remove(part) }() // It has gone already, unless something failed.
+	dir, name := filepath.Split(t.Path)
+	defer filelock.Hold(dir + "." + name + ".gorun-lock")()
+	now, _ := os.Lstat(t.Path)
+	if now != nil && !filelock.Same(now, t.found) {
+		kept = freeName(t.Path)
+		if err := os.Rename(t.Path, kept); err != nil {
+			return "", err
+		}
+	}
+	err = os.Rename(part, t.Path)
+	if errors.Is(err, syscall.EBUSY) {
+		// The file is a mount point, as one that is mounted in a container is.
+		err = os.WriteFile(t.Path, data, 0o666)
+	}
+	return kept, err
+}
+
+// open never truncates. A copy of a descriptor shares its offset, so that whoever writes
+// next to the original does not overwrite the report.
+func (t Target) open() (*os.File, error) {
+	if t.Descriptor >= 0 {
+		return duplicate(t.Descriptor, t.Path)
+	}
+	return os.OpenFile(t.Path, os.O_WRONLY|os.O_APPEND, 0)
+}
+
+// Replace puts a file at path in one step, so that a reader never sees part of it.
+func Replace(path string, data []byte) error {
+	part, err := writePart(path, data)
+	if err != nil {
+		return err
+	}
+	if err := os.Rename(part, path); err != nil {
+		_ = os.Remove(part)
+		return err
+	}
+	return nil
+}
+
+// writePart writes a new file beside path, with the permissions of the one that is there.
+func writePart(path string, data []byte) (string, error) {
+	mode := fs.FileMode(0o666)
+	old, err := os.Stat(path)
+	if err == nil {
+		mode = old.Mode().Perm()
+	}
+	dir, _ := filepath.Split(path)
+	part, err := os.OpenFile(dir+".gorun-"+rand.Text(), os.O_WRONLY|os.O_CREATE|os.O_EXCL|os.O_SYNC, mode)
+	if err != nil {
+		return "", err
+	}
+	if old != nil {
+		_ = part.Chmod(mode) // This undoes the umask, where the file system has permissions.
+	}
+	if err := writeAndClose(part, data); err != nil {
+		_ = os.Remove(part.Name())
+		return "", err
+	}
+	return part.Name(), nil
+}
+
+func writeAndClose(file *os.File, data []byte) error {
+	_, err := file.Write(data)
+	return errors.Join(err, file.Close())
+}
+
+// freeName returns the first of path.1, path.2 and so on that does not exist.
+func freeName(path string) string {
+	for n := 1; ; n++ {
+		name := path + "." + strconv.Itoa(n)
+		if _, err := os.Lstat(name); err != nil {
+			return name
+		}
+	}
+}

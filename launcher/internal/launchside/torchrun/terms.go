@@ -1,0 +1,183 @@
+package torchrun
+
+import (
+	"cmp"
+	"crypto/rand"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/gorun/gorun/hostfile"
+	"github.com/gorun/gorun/launcher/internal/common/lookup"
+	"github.com/gorun/gorun/launcher/internal/launchside/meeting"
+)
+
+// torchrun's own defaults.
+const (
+	staticPort, c10dPort         = 29500, 29400
+	staticPatience, c10dPatience = 900 * time.Second, 600 * time.Second
+	lastCall                     = 30 * time.Second
+)
+
+// readTerms reads the flags that say how the hosts meet.
+func (p *parser) readTerms() {
+	v, t := p.values, &p.Terms
+	t.Environ, t.Name, t.Role, t.RunID, t.Ranks = p.environ, p.ownName(), v["role"].text, v["rdzv-id"].text, p.countRanks()
+	nnodes := v["nnodes"]
+	least, most, ranged := strings.Cut(nnodes.text, ":")
+	t.MinHosts = p.integer(value{text: least, source: nnodes.source}, 1, hostfile.MaxHosts)
+	if t.MaxHosts = t.MinHosts; ranged {
+		t.MaxHosts = p.integer(value{text: most, source: nnodes.source}, t.MinHosts, hostfile.MaxHosts)
+	}
+	for _, name := range []string{"node-rank", "master-port"} {
+		if _, err := wholeNumber(v[name].text); v[name].given && err != nil {
+			p.fail(v[name], "want a whole number, not %q", v[name].text) // even where it is not used
+			return
+		}
+	}
+	conf := p.readConf(v["rdzv-conf"])
+	backend, endpoint := v["rdzv-backend"], v["rdzv-endpoint"]
+	switch standalone := p.on("standalone"); {
+	case standalone && t.MinHosts > 1:
+		p.fail(v["standalone"], "that is a job of one host, but %s is %s", nnodes.source, nnodes.text)
+	case standalone, backend.text == "static" && endpoint.text == "" && !v["master-port"].given && t.MaxHosts == 1:
+		t.Host, t.MaxHosts, t.RunID, t.LocalAddr = "localhost", 1, newRunID(), p.address(v["local-addr"])
+	case backend.text == "static":
+		p.readStatic(conf)
+	case backend.text == "c10d":
+		p.readC10d(conf)
+	default:
+		p.refuse(backend, "use c10d, which needs no server")
+	}
+	if t.RunID == "" {
+		t.RunID = newRunID()
+	}
+	for _, name := range []string{"SLURM_STEP_NODELIST", "SLURM_JOB_NODELIST"} {
+		if hosts, _ := hostfile.Expand(lookup.Value(p.environ, name)); len(hosts) == t.MaxHosts && t.Expected == nil {
+			t.Expected = hosts
+		}
+	}
+}
+
+func (p *parser) readStatic(conf values) {
+	v, t := p.values, &p.Terms
+	t.Static, t.MinHosts, t.NodeRank = true, t.MaxHosts, p.integer(v["node-rank"], 0, t.MaxHosts-1)
+	t.Chairs = new(t.NodeRank == 0)
+	endpoint := v["rdzv-endpoint"]
+	if endpoint.text == "" {
+		port := staticPort
+		if v["master-port"].given {
+			port = p.integer(v["master-port"], 0, 65535)
+		}
+		endpoint = value{text: v["master-addr"].text + ":" + strconv.Itoa(port), source: v["master-addr"].source}
+	}
+	p.readEndpoint(endpoint, -1)
+	t.Patience = p.timeout(conf["timeout"], staticPatience)
+	t.Reach = t.Patience
+}
+
+func (p *parser) readC10d(conf values) {
+	v, t := p.values, &p.Terms
+	p.readEndpoint(v["rdzv-endpoint"], c10dPort)
+	t.LocalAddr = p.address(v["local-addr"])
+	t.Patience, t.LastCall = p.timeout(conf["join_timeout"], p.timeout(conf["timeout"], c10dPatience)), p.timeout(conf["last_call_timeout"], lastCall)
+	t.Reach = p.timeout(conf["read_timeout"], t.Patience)
+	switch isHost := conf["is_host"]; strings.ToLower(isHost.text) {
+	case "":
+	case "1", "true", "t", "yes", "y":
+		t.Chairs = new(true)
+	case "0", "false", "f", "no", "n":
+		t.Chairs = new(false)
+	default:
+		p.fail(isHost, "want true or false, not %q", isHost.text)
+	}
+	if store := conf["store_type"]; store.given && !strings.EqualFold(store.text, "tcp") {
+		p.refuse(store, "leave it out and give --rdzv-endpoint HOST:PORT")
+	}
+	if rank, _ := wholeNumber(v["node-rank"].text); rank != 0 {
+		p.Warnings = append(p.Warnings, "--rdzv-backend c10d ignores --node-rank, and numbers the hosts itself")
+	}
+	if v["rdzv-endpoint"].text == "" && v["master-addr"].given && t.MaxHosts > 1 {
+		p.Warnings = append(p.Warnings, "--rdzv-backend c10d ignores --master-addr; without --rdzv-endpoint it meets on this machine")
+	}
+}
+
+// readEndpoint takes a negative port where the endpoint must have its own.
+func (p *parser) readEndpoint(v value, port int) {
+	t, host := &p.Terms, cmp.Or(strings.TrimSpace(v.text), "localhost")
+	if i := strings.LastIndexByte(host, ':'); i >= 0 && !strings.HasSuffix(host, "]") {
+		host, port = host[:i], p.integer(value{text: host[i+1:], source: v.source + "'s port"}, 0, 65535)
+	}
+	switch t.Host, t.Port = p.address(value{text: host, source: v.source}), port; {
+	case host == "":
+		p.fail(v, "want a host's name or address, not an empty one")
+	case port < 0:
+		p.fail(v, "want HOST:PORT, not %q", v.text)
+	case port == 0 && t.MaxHosts > 1:
+		p.fail(v, "the other hosts cannot find port 0; choose one")
+	case port == 0:
+		t.Static = false // which finds a free one
+	}
+}
+
+func (p *parser) address(v value) string {
+	host := v.text
+	if strings.HasPrefix(host, "[") && strings.HasSuffix(host, "]") {
+		host = host[1 : len(host)-1]
+	}
+	if v.text != "" && !meeting.IsName(host) {
+		p.fail(v, "want a host's name or address, not %q", v.text)
+	}
+	return host
+}
+
+// readConf returns the settings of --rdzv-conf by their keys.
+func (p *parser) readConf(v value) values {
+	conf := values{}
+	for item := range strings.SplitSeq(v.text, ",") {
+		key, text, _ := strings.Cut(item, "=")
+		if key, text = strings.TrimSpace(key), strings.TrimSpace(text); key != "" && text != "" {
+			conf[key] = value{text, v.source + " " + key, true}
+		} else if strings.TrimSpace(v.text) != "" {
+			p.fail(v, "want KEY=VALUE,KEY=VALUE, not %q", v.text)
+			break
+		}
+	}
+	known := []string{"timeout", "join_timeout", "last_call_timeout", "read_timeout", "is_host", "store_type"}
+	for _, key := range slices.Sorted(maps.Keys(conf)) {
+		if !slices.Contains(known, key) {
+			p.Warnings = append(p.Warnings, conf[key].source+" has no effect under gorun")
+		}
+	}
+	return conf
+}
+
+func (p *parser) timeout(v value, otherwise time.Duration) time.Duration {
+	if !v.given {
+		return otherwise
+	}
+	return p.seconds(v, 1)
+}
+
+// ownName is what messages call this host.
+func (p *parser) ownName() string {
+	host, _ := os.Hostname()
+	for _, name := range []string{lookup.Value(p.environ, "SLURMD_NODENAME"), host} {
+		if meeting.IsName(name) {
+			return name
+		}
+	}
+	return "host"
+}
+
+// newRunID has the form of torchrun's, which is a random UUID.
+func newRunID() string {
+	var b [16]byte
+	_, _ = rand.Read(b[:]) // documented never to fail
+	b[6], b[8] = b[6]&0x0f|0x40, b[8]&0x3f|0x80
+	return fmt.Sprintf("%x-%x-%x-%x-%x", b[:4], b[4:6], b[6:8], b[8:10], b[10:])
+}
