@@ -226,7 +226,8 @@ func TestMembershipUnderRandomEvents(t *testing.T) {
 			}
 			w.proceed()
 		}
-		if resets += w.rounds; w.end != nil {
+		resets += w.rounds
+		if w.end != nil {
 			continue
 		}
 		for _, id := range w.ids() {

@@ -116,7 +116,8 @@ sys.stdin.read()`)
 	if err := notice.CheckReply(reply); err != nil {
 		t.Fatal(err)
 	}
-	if lines.Scan(); lines.Text() != "8589934592 3" {
+	lines.Scan()
+	if lines.Text() != "8589934592 3" {
 		t.Errorf("the worker heard %q", lines.Text())
 	}
 	if notice.CheckReply(reply[:len(reply)-1]) == nil || notice.CheckReply(nil) == nil {

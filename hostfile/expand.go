@@ -65,7 +65,8 @@ func expandPattern(pattern string) ([]string, error) {
 	for pattern != "" {
 		var parts []string
 		var err error
-		if parts, pattern, err = nextParts(pattern); err != nil {
+		parts, pattern, err = nextParts(pattern)
+		if err != nil {
 			return nil, err
 		}
 		if len(parts) > MaxHosts/len(names) {

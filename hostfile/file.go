@@ -68,7 +68,8 @@ func parse(source string, r io.Reader, format lineFormat) ([]Host, error) {
 	for line := range strings.Lines(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data))) {
 		lineNumber++
 		line, _, _ = strings.Cut(line, "#")
-		if line = strings.TrimSpace(line); line == "" {
+		line = strings.TrimSpace(line)
+		if line == "" {
 			continue
 		}
 		if len(line) > maxLineBytes {

@@ -85,7 +85,8 @@ var keys = []string{"slots", "max_slots", "port", "user", "gpus", "ifhn", "bindi
 
 // usualKey knows the synonyms of Open MPI's hostfile parser.
 func usualKey(spelt string) (key string, known bool) {
-	switch key = strings.ReplaceAll(strings.ToLower(spelt), "-", "_"); key {
+	key = strings.ReplaceAll(strings.ToLower(spelt), "-", "_")
+	switch key {
 	case "slots", "cpu", "count":
 		return "slots", true
 	case "max_slots", "slots_max", "max_cpu", "cpu_max", "max_count", "count_max":
@@ -118,7 +119,8 @@ func (s settings) values() (e entry, errs []error) {
 			return absent
 		}
 		n, err := number(key, text, lowest, highest)
-		if note(err); err != nil {
+		note(err)
+		if err != nil {
 			return absent
 		}
 		return n

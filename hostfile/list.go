@@ -107,7 +107,8 @@ func (s *hostSet) add(e entry, defaultSlots int) error {
 	if err != nil {
 		return err
 	}
-	if s.mentions += len(names); s.mentions > MaxRanks {
+	s.mentions += len(names)
+	if s.mentions > MaxRanks {
 		s.overflow = true
 		return fmt.Errorf("more than %d names, repeats included, which is the limit", MaxRanks)
 	}
@@ -121,7 +122,8 @@ func (s *hostSet) add(e entry, defaultSlots int) error {
 		key := strings.ToLower(name)
 		i, seen := s.index[key]
 		if !seen {
-			if i = len(s.list); i == MaxHosts {
+			i = len(s.list)
+			if i == MaxHosts {
 				s.overflow = true
 				return errTooManyHosts
 			}

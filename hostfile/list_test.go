@@ -118,7 +118,8 @@ func TestFormatIsReadBack(t *testing.T) {
 		var names []string
 		shape, n := 0, 0
 		for range 1 + random.IntN(20) {
-			if n++; random.IntN(4) == 0 {
+			n++
+			if random.IntN(4) == 0 {
 				shape, n = random.IntN(len(shapes)), random.IntN(110)
 			}
 			if name := fmt.Sprintf(shapes[shape], n); !slices.Contains(names, name) {

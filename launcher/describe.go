@@ -138,7 +138,8 @@ func (p *blueprint) pastable(c plan.Command, settings []string) string {
 			words = append(words, "-u", name)
 		}
 	}
-	if words = slices.Concat(words, settings, c.Env); len(words) > 0 {
+	words = slices.Concat(words, settings, c.Env)
+	if len(words) > 0 {
 		words = append([]string{"env"}, words...)
 	}
 	line := transport.Quote(append(words, c.Args...))

@@ -38,7 +38,8 @@ func ExamplePlan_Start() {
 	for event := range job.Events() {
 		switch event.Kind {
 		case launcher.RankPrinted:
-			if ready++; ready == 2 {
+			ready++
+			if ready == 2 {
 				job.Signal(syscall.SIGUSR1)
 			}
 		case launcher.RankEnded:

@@ -42,7 +42,8 @@ func (p *planner) findHosts(ctx context.Context) error {
 			p.warn("--exclude %s: that is not one of the hosts", name)
 		}
 	}
-	if hosts = p.selection().Apply(hosts); len(hosts) == 0 {
+	hosts = p.selection().Apply(hosts)
+	if len(hosts) == 0 {
 		return errors.New("--exclude leaves no host")
 	}
 	p.useScheduler(hosts)
@@ -64,7 +65,8 @@ func (p *planner) findHosts(ctx context.Context) error {
 	case stretch && o.SlotsPerHost == 0 && o.MaxHosts == 0 && o.NumProc > countSlots(hosts):
 		hosts = hostfile.Spread(hosts, o.NumProc)
 	}
-	if p.spec.Hosts = hosts; err == nil && o.MaxHosts > 0 {
+	p.spec.Hosts = hosts
+	if err == nil && o.MaxHosts > 0 {
 		return p.takeHosts(hosts, stretch)
 	}
 	return err
@@ -103,7 +105,8 @@ func (p *planner) countGPUs(ctx context.Context, hosts []hostfile.Host) error {
 	var without []string
 	total := 0
 	for i, host := range hosts {
-		if hosts[i].Slots = counts[host.Name]; hosts[i].Slots == 0 && host.Slots > 0 {
+		hosts[i].Slots = counts[host.Name]
+		if hosts[i].Slots == 0 && host.Slots > 0 {
 			without = append(without, host.Name)
 		}
 		total += hosts[i].Slots

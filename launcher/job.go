@@ -181,7 +181,8 @@ func resultOf(a *outcome.Attempt) Result {
 		result.Ranks = append(result.Ranks, rankResultOf(r))
 	}
 	if e := a.Ending; e != nil {
-		if result.Outcome, result.Host = string(e.Kind), e.Host; e.Rank != nil {
+		result.Outcome, result.Host = string(e.Kind), e.Host
+		if e.Rank != nil {
 			result.Rank = new(rankResultOf(e.Rank))
 		}
 	}

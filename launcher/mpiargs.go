@@ -113,7 +113,8 @@ func (p *planner) followMPIDefaults(ctx context.Context) error {
 	case p.allocation != nil:
 		p.note("ignoring the hostfile %s, from %s: %s gives the hosts", reach.Hostfile, reach.HostfileSource, p.allocation.title)
 	default:
-		if o.Hosts, err = p.readMPIHostfile(reach.Hostfile); err != nil {
+		o.Hosts, err = p.readMPIHostfile(reach.Hostfile)
+		if err != nil {
 			return fmt.Errorf("%s names a hostfile: %w", reach.HostfileSource, err)
 		}
 		p.note("using the hosts of %s, from %s", reach.Hostfile, reach.HostfileSource)

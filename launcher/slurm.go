@@ -24,7 +24,8 @@ type slurmJob struct {
 }
 
 func slurmAllocation(ctx context.Context, p *planner) (*allocation, error) {
-	if p.idle = slurm.ExtraTask(p.options.Environ); p.idle {
+	p.idle = slurm.ExtraTask(p.options.Environ)
+	if p.idle {
 		return nil, nil
 	}
 	read, err := slurm.Read(p.options.Environ)
@@ -162,7 +163,8 @@ func (s slurmBackend) useTasks(plugin, reason string) {
 	tool, library := s.job.tool(slurm.Step{Ordered: true, MPI: plugin, Options: s.options.SrunArgs}), s.program.Library
 	tool.PMI1 = library != nil && library.PMI1 && s.getenv(intelPMI) == ""
 	// In this layout, pmi2 would tell the MPI that each rank has a node to itself.
-	if misled := plugin == "pmi2" && !tool.PMI1 && s.spec.NumProc > len(s.Plan.Hosts) && !s.InBlocks(s.Plan.Hosts); misled && library.PMI1 {
+	misled := plugin == "pmi2" && !tool.PMI1 && s.spec.NumProc > len(s.Hosts) && !s.job.InBlocks(s.Hosts)
+	if misled && library.PMI1 {
 		s.note("keeping %s from the job: Slurm's PMI-2 cannot describe this layout, so gorun serves PMI-1", intelPMI)
 		s.spec.Unset, tool.PMI1 = append(s.spec.Unset, intelPMI), true
 	} else if misled {

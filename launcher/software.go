@@ -18,7 +18,8 @@ type software struct {
 }
 
 func (s software) ask(ctx context.Context, q site.Question) site.Answer {
-	if q.System = s.System; s.elsewhere != nil {
+	q.System = s.System
+	if s.elsewhere != nil {
 		return s.elsewhere(q)
 	}
 	return q.Answer(ctx, nil)

@@ -48,7 +48,8 @@ func Torchrun(args, environ []string, console Console) (int, error) {
 		console.Log.Warn().Msg(warning)
 	}
 	n := &node{Request: request, console: console}
-	if err = n.planRanks(); err != nil {
+	err = n.planRanks()
+	if err != nil {
 		return badInput, err
 	}
 	// One of several hosts joins in any case, so that the others do not wait for it.
@@ -66,7 +67,8 @@ func Torchrun(args, environ []string, console Console) (int, error) {
 			return 1, fmt.Errorf("%w; choose another with --master-port", err)
 		}
 	}
-	if n.logs, err = request.OpenLogDir(); err != nil {
+	n.logs, err = request.OpenLogDir()
+	if err != nil {
 		return badInput, err
 	}
 	defer n.logs.Close()

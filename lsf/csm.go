@@ -46,7 +46,9 @@ func (a *Allocation) readCSM(ctx context.Context, query Query, id string, hosts 
 	var attributes map[string]record
 	if err == nil {
 		attributes, err = queryNodes(ctx, query, names)
-	} else if names = fromLSF; len(names) == 0 {
+	} else if len(fromLSF) > 0 {
+		names = fromLSF
+	} else {
 		return errors.Join(err, cmp.Or(hostsErr, errors.New("LSF lists no host but the launch node")))
 	}
 	if err != nil {
@@ -61,7 +63,8 @@ func (a *Allocation) readCSM(ctx context.Context, query Query, id string, hosts 
 		if node.Cores <= 0 {
 			return errors.Join(fmt.Errorf("neither CSM nor LSF gives %s any usable cores", name), err)
 		}
-		if node.Slots = node.GPUs; node.Slots <= 0 {
+		node.Slots = node.GPUs
+		if node.Slots <= 0 {
 			node.Slots = cmp.Or(slots[name], node.Cores)
 		}
 		a.Nodes = append(a.Nodes, node)
@@ -108,7 +111,8 @@ func queryNodes(ctx context.Context, query Query, names []string) (map[string]re
 			if strings.HasPrefix(line, "Record_") {
 				current = record{}
 			}
-			if current.add(line); current.number("discovered_cores") > 0 {
+			current.add(line)
+			if current.number("discovered_cores") > 0 {
 				records[current["node_name"]] = current
 			}
 		}

@@ -29,7 +29,8 @@ func launcher(name string) *Mpirun {
 func commandLine(t *testing.T, name, hosts string, job Job) string {
 	t.Helper()
 	var err error
-	if job.Hosts, err = hostfile.ParseList(hosts); err != nil {
+	job.Hosts, err = hostfile.ParseList(hosts)
+	if err != nil {
 		t.Fatal(err)
 	}
 	job.Task, job.RemoteShell = []string{"TASK"}, "/gorun"

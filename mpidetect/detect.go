@@ -46,7 +46,8 @@ func (m *Mpirun) major() int {
 // mpiexec, on PATH. For a broken or unknown one the error shows what it said.
 func (s System) Detect(ctx context.Context, mpirun string) (*Mpirun, error) {
 	if mpirun == "" {
-		if mpirun = cmp.Or(s.lookPath("mpirun"), s.lookPath("mpiexec")); mpirun == "" {
+		mpirun = cmp.Or(s.lookPath("mpirun"), s.lookPath("mpiexec"))
+		if mpirun == "" {
 			return nil, ErrNoMpirun
 		}
 	}
@@ -117,7 +118,8 @@ func recognise(path, banner string) *Mpirun {
 
 // excerpt quotes the start of what a program printed, on one line.
 func excerpt(output string) string {
-	if output = strings.Join(strings.Fields(output), " "); output == "" {
+	output = strings.Join(strings.Fields(output), " ")
+	if output == "" {
 		return ""
 	}
 	return fmt.Sprintf("; it printed %.200q", output)

@@ -72,7 +72,8 @@ func (s System) Leftovers(m *Mpirun, library *Library) []string {
 		if root == "" || len(files) == 0 {
 			continue
 		}
-		if root = s.abs(root); name == "OPAL_LIBDIR" {
+		root = s.abs(root)
+		if name == "OPAL_LIBDIR" {
 			root = filepath.Dir(root)
 		}
 		if !slices.ContainsFunc(files, func(file string) bool {

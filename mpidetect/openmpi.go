@@ -94,7 +94,10 @@ func openMPIRelayed(previous, line string) (int, []string) {
 	m, words := openMPITag().FindStringSubmatch(line), []string{previous, line}
 	if m != nil {
 		words = m[2:]
-	} else if m = openMPIAbortedBy().FindStringSubmatch(previous); m == nil {
+	} else {
+		m = openMPIAbortedBy().FindStringSubmatch(previous)
+	}
+	if m == nil {
 		return 0, nil
 	}
 	rank, err := strconv.Atoi(m[1])

@@ -65,7 +65,8 @@ func firstOption(args []string) option {
 		n = 2
 	case (name == "genv" || name == "env") && len(args) > 1:
 		// Hydra takes both "NAME VALUE" and "NAME=VALUE".
-		if n = 3; strings.Contains(args[1], "=") {
+		n = 3
+		if strings.Contains(args[1], "=") {
 			n = 2
 		}
 	default:

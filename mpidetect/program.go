@@ -105,7 +105,8 @@ func (in *inspection) command(s System, argv []string) Program {
 	} else if path == "" {
 		return Program{}
 	}
-	if in.commands++; in.commands > maxCommands {
+	in.commands++
+	if in.commands > maxCommands {
 		return Program{}
 	}
 	name, args := filepath.Base(path), argv[1:]

@@ -46,7 +46,8 @@ const impliedOptions = `allow-run-as-root envall genvall l prepend-rank tag-outp
 func ReadRequest(args []string) (Request, error) {
 	var r Request
 	var err error
-	if args, r.RemoteShell, err = TakeRemoteShell(args); err != nil {
+	args, r.RemoteShell, err = TakeRemoteShell(args)
+	if err != nil {
 		return r, err
 	}
 	options, delimiter := splitOptions(args), ";"
@@ -71,7 +72,8 @@ func ReadRequest(args []string) (Request, error) {
 func (r *Request) take(o option) (err error) {
 	switch o.name {
 	case "":
-		if r.Wrapper = o.words; o.words[0] == "--" {
+		r.Wrapper = o.words
+		if o.words[0] == "--" {
 			r.Wrapper = o.words[1:]
 		}
 	case "unset-env":

@@ -72,7 +72,8 @@ func (s System) inHome(name string) string {
 func (s System) configLines(file string) []string {
 	var lines []string
 	for line := range strings.Lines(readText(s.abs(file), maxText)) {
-		if line = strings.TrimSpace(line); line != "" && line[0] != '#' && !strings.HasPrefix(line, "//") {
+		line = strings.TrimSpace(line)
+		if line != "" && line[0] != '#' && !strings.HasPrefix(line, "//") {
 			lines = append(lines, line)
 		}
 	}
@@ -87,10 +88,12 @@ func (s System) readSettings(prefix string, files ...string) []setting {
 		for _, line := range s.configLines(file) {
 			var options []option
 			var entries []string
-			if name, value, ok := strings.Cut(line, "="); line[0] == '-' {
+			name, value, ok := strings.Cut(line, "=")
+			name, value = strings.TrimSpace(name), strings.TrimSpace(value)
+			if line[0] == '-' {
 				words, _ := shlex.Split(line) // The MPI reports a line that it cannot read.
 				options = splitOptions(words)
-			} else if name, value = strings.TrimSpace(name), strings.TrimSpace(value); ok {
+			} else if ok {
 				entries = []string{prefix + name + "=" + value}
 				if name == envList {
 					options = []option{{name, []string{value}, []string{name}}}

@@ -26,7 +26,8 @@ func findInstallation(python string) installation {
 		in.prefix, in.sealed = filepath.Join(python, "../.."), true
 		for line := range strings.Lines(config) {
 			key, value, _ := strings.Cut(line, "=")
-			switch value = strings.TrimSpace(value); strings.TrimSpace(key) {
+			value = strings.TrimSpace(value)
+			switch strings.TrimSpace(key) {
 			case "home":
 				in.base = filepath.Dir(value)
 			case "include-system-site-packages":
@@ -63,7 +64,8 @@ func (in installation) searchPath(s System, options string) []string {
 		path = append(path, site)
 		for _, file := range list(site, "*.pth") {
 			for line := range strings.Lines(readText(file, maxText)) {
-				if line = strings.TrimSpace(line); line != "" && line[0] != '#' && !strings.HasPrefix(line, "import ") {
+				line = strings.TrimSpace(line)
+				if line != "" && line[0] != '#' && !strings.HasPrefix(line, "import ") {
 					path = append(path, System{Dir: site}.abs(line))
 				}
 			}

@@ -111,7 +111,8 @@ func codeOnly(source string) string {
 			i++
 		case closer != "":
 			if strings.HasPrefix(source[i:], closer) {
-				if i += len(closer) - 1; closer == "\n" {
+				i += len(closer) - 1
+				if closer == "\n" {
 					i-- // The line's end is not part of its comment.
 				}
 				closer = ""
@@ -119,7 +120,8 @@ func codeOnly(source string) string {
 		case c == '#':
 			closer = "\n"
 		case c == '"' || c == '\'':
-			if closer = strings.Repeat(string(c), 3); !strings.HasPrefix(source[i:], closer) {
+			closer = strings.Repeat(string(c), 3)
+			if !strings.HasPrefix(source[i:], closer) {
 				closer = string(c)
 			}
 			i += len(closer) - 1

@@ -72,7 +72,8 @@ func Read(environ []string) (*Allocation, error) {
 }
 
 func (a *Allocation) read() (err error) {
-	if a.Task, a.Tasks, err = a.env.task(); err != nil {
+	a.Task, a.Tasks, err = a.env.task()
+	if err != nil {
 		return err
 	}
 	envs, err := a.partEnvironments()
@@ -140,7 +141,8 @@ func readNodes(env environment) (p part, err error) {
 	}
 	cpus, cpusErr := env.counts("SLURM_JOB_CPUS_PER_NODE")
 	for i, name := range names {
-		if p.nodes = append(p.nodes, node{name: name}); len(cpus) == len(names) {
+		p.nodes = append(p.nodes, node{name: name})
+		if len(cpus) == len(names) {
 			p.nodes[i].cpus = cpus[i]
 		}
 	}

@@ -163,7 +163,8 @@ func (a *Allocation) askNodes(ctx context.Context, srun Srun, p *part) error {
 	for line := range strings.Lines(out) {
 		if words := strings.Split(line, " "); len(words) == 4 && words[0] == "gpus" {
 			env := newEnvironment([]string{"SLURMD_NODENAME=" + words[1], "SLURM_GPUS_ON_NODE=" + words[2], "SLURM_STEP_GPUS=" + words[3]})
-			if counts[words[1]], err = env.localGPUs(); err != nil {
+			counts[words[1]], err = env.localGPUs()
+			if err != nil {
 				return err
 			}
 		}
@@ -189,7 +190,8 @@ func (p *part) guessGPUs() {
 	}
 	for i := range p.nodes {
 		if n := &p.nodes[i]; n.gpus == unknown {
-			if n.gpus = seen; p.totalGPUs > 0 {
+			n.gpus = seen
+			if p.totalGPUs > 0 {
 				n.gpus = max(left+nodes-1, 0) / nodes
 			}
 			left, nodes = left-n.gpus, nodes-1

@@ -113,7 +113,8 @@ func (c configReader) entries(what string, node *yaml.Node) []entry {
 	visited, taken := map[*yaml.Node]bool{}, map[string]bool{}
 	var visit func(what string, node *yaml.Node)
 	visit = func(what string, node *yaml.Node) {
-		if node = target(node); isNull(node) || visited[node] {
+		node = target(node)
+		if isNull(node) || visited[node] {
 			return
 		}
 		visited[node] = true

@@ -16,7 +16,8 @@ func parseDuration(s string) (time.Duration, error) {
 	if seconds, err := parseReal(s); err == nil {
 		rest = strconv.FormatFloat(seconds, 'f', -1, 64) + "s"
 	} else if before, after, found := strings.Cut(rest, "d"); found && !strings.ContainsAny(before, "hms") {
-		if days, rest = before, after; rest == "" {
+		days, rest = before, after
+		if rest == "" {
 			rest = "0"
 		}
 	} else if strings.ContainsAny(rest, ":-") {

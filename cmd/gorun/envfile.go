@@ -80,7 +80,8 @@ func parseEnvLine(line string) (entry string, unexpanded bool, err error) {
 	trimmed := strings.TrimSpace(value)
 	unexpanded = !strings.HasPrefix(trimmed, "'") && strings.Contains(strings.ReplaceAll(cutComment(value), `\$`, ""), "$")
 	if strings.HasPrefix(trimmed, "'") || strings.HasPrefix(trimmed, `"`) {
-		if value, err = unquote(trimmed); err != nil {
+		value, err = unquote(trimmed)
+		if err != nil {
 			return "", false, fmt.Errorf("%s: %w", name, err)
 		}
 		return name + "=" + value, unexpanded, nil

@@ -147,7 +147,8 @@ func (r *request) refuseForeign(word string, args []string, f *flag, err error) 
 	// srun's one-letter flags may have their number attached.
 	if _, notNumber := parseReal(word[2:]); h == nil && err != nil && notNumber == nil {
 		name, value, attached = word[:2], word[2:], true
-		if h = habitOf(name); name == "-n" {
+		h = habitOf(name)
+		if name == "-n" {
 			h = habitOf("-np")
 		}
 	}

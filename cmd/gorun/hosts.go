@@ -15,7 +15,8 @@ import (
 func (r *request) setSlots(s string) error {
 	o := &r.options
 	o.SlotsPerHost, o.SlotPerCPU = 0, false
-	if o.SlotPerGPU = strings.EqualFold(s, "gpu"); !o.SlotPerGPU && count(&o.SlotsPerHost, 1)(s) != nil {
+	o.SlotPerGPU = strings.EqualFold(s, "gpu")
+	if !o.SlotPerGPU && count(&o.SlotsPerHost, 1)(s) != nil {
 		return fmt.Errorf("want a whole number from 1, or gpu, not %q", s)
 	}
 	return nil
@@ -36,7 +37,8 @@ func (r *request) setHostCount(s string) (err error) {
 	if !ranged {
 		most = least
 	}
-	if o.MinHosts, err = parseInteger(least, 1, math.MaxInt32); err == nil {
+	o.MinHosts, err = parseInteger(least, 1, math.MaxInt32)
+	if err == nil {
 		o.MaxHosts, err = parseInteger(most, o.MinHosts, math.MaxInt32)
 	}
 	if err != nil {

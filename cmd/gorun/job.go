@@ -109,7 +109,8 @@ func parseJob(args []string) (c launcher.JobCommand, err error) {
 	}
 	if len(words) > 0 {
 		// As from "$id" after a start that failed. Any other job would be the wrong one.
-		if c.Job = words[0]; c.Job == "" {
+		c.Job = words[0]
+		if c.Job == "" {
 			return c, fmt.Errorf("the job's name is empty; %s", usage)
 		}
 	}
@@ -121,7 +122,8 @@ func parseJob(args []string) (c launcher.JobCommand, err error) {
 func runJobCommand(ctx context.Context, args, environ []string, console launcher.Console) int {
 	c, err := parseJob(args)
 	status := exitBadInput
-	if c.Environ = environ; err == nil && c.Verb == "" {
+	c.Environ = environ
+	if err == nil && c.Verb == "" {
 		_, err = io.WriteString(console.Stdout, jobHelp())
 		status, err = failureIf(err)
 	} else if err == nil {

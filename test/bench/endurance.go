@@ -91,7 +91,8 @@ func restartTime(b *bench, l launcher) {
 func (b *bench) watchMemory(l launcher, p *cluster.Process, change func(n int)) {
 	var peaks []float64
 	for n := 1; n <= changes; n++ {
-		if change(n); n%(changes/4) == 0 {
+		change(n)
+		if n%(changes/4) == 0 {
 			peaks = append(peaks, b.peakMegabytes(fmt.Sprint("/proc/", p.Pid())))
 			b.printf("    after %3d: %.1f MB\n", n, peaks[len(peaks)-1])
 		}

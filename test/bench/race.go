@@ -115,7 +115,8 @@ func (b *bench) entrants(launchers ...launcher) (chosen []launcher) {
 		if !b.includes(l) {
 			continue
 		}
-		if chosen = append(chosen, l); l.isGorun() && b.against != "" {
+		chosen = append(chosen, l)
+		if l.isGorun() && b.against != "" {
 			chosen = append(chosen, l.asRival())
 		}
 	}
@@ -174,7 +175,8 @@ func (b *bench) runOnce(l launcher, j job) sample {
 	}
 	_, err = output.Seek(0, io.SeekStart)
 	b.check(err)
-	if s.broken, err = verify(output, j, l); err != nil {
+	s.broken, err = verify(output, j, l)
+	if err != nil {
 		b.t.Fatalf("%s: %v; %s", l.name, err, r)
 	}
 	return s

@@ -133,7 +133,8 @@ func (h *Host) start(spec Cmd) (*Process, error) {
 		})
 	}
 	err := h.Do(func() error {
-		if cmd.Path = lookPath(spec.Args[0], path); cmd.Path == "" {
+		cmd.Path = lookPath(spec.Args[0], path)
+		if cmd.Path == "" {
 			return exec.ErrNotFound
 		}
 		p.started = time.Now()

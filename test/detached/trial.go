@@ -129,7 +129,8 @@ func checkLines(output, me string, last int) error {
 	seen := 0
 	for line := range strings.Lines(output) {
 		if number, ok := strings.CutPrefix(line, me+" "); ok {
-			if seen++; number != fmt.Sprintln(seen) {
+			seen++
+			if number != fmt.Sprintln(seen) {
 				return fmt.Errorf("line %d of %s is %q", seen, me, line)
 			}
 		}

@@ -115,7 +115,8 @@ func (r containerRuntime) outlastsNothing() {
 		func(*cluster.Process) { inside(a, "gorun").Signal(syscall.SIGKILL) },
 	} {
 		job := r.start("-H", "a", puppet, ignoreTerm).AwaitPuppets(1)
-		if kill(job); job.Wait().Status == 0 {
+		kill(job)
+		if job.Wait().Status == 0 {
 			r.t.Errorf("the job succeeded:\n%s", job.Stderr())
 		}
 		r.assertGone()

@@ -52,7 +52,8 @@ func TestDoctorFindsTheOddOnesOut(t *testing.T) {
 	}
 	found := map[string]string{}
 	for _, p := range findings.Problems {
-		if found[p.Check] = strings.Join(p.Hosts, ","); p.Remedy == "" {
+		found[p.Check] = strings.Join(p.Hosts, ",")
+		if p.Remedy == "" {
 			t.Errorf("no remedy: %+v", p)
 		}
 	}

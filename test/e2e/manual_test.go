@@ -37,7 +37,8 @@ func TestManualCommandsDoWhatItShows(t *testing.T) {
 					continue
 				}
 				r := s.run(t, c)
-				if status = r.Status; i+1 == len(steps) || steps[i+1].command != showStatus {
+				status = r.Status
+				if i+1 == len(steps) || steps[i+1].command != showStatus {
 					r.Want(0)
 				}
 			}

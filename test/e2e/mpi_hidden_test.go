@@ -60,7 +60,8 @@ func TestHiddenOpenMPIFailsWhenGorunDoesWithoutMpirun(t *testing.T) {
 			withEnv(c, []string{"PATH=" + cluster.Home + "/broken:" + cluster.Path})("-H", "a:2,b:1", "./wrapper").Wait(),
 			withEnv(c, mpiEnv(t, mpi))("-H", "localhost,127.0.0.1", "./wrapper").Wait(),
 		} {
-			if r.WantNo("rank 0 of 1").WantStderr("gorun-started-this-rank-without-mpirun"); r.Status == 0 {
+			r.WantNo("rank 0 of 1").WantStderr("gorun-started-this-rank-without-mpirun")
+			if r.Status == 0 {
 				t.Errorf("the ranks were not one job, but %s", r)
 			}
 		}

@@ -123,7 +123,8 @@ func (g generator) compare() bool {
 
 	if _, outer, nested := strings.Cut(way, " from "); nested {
 		outerOptions := g.request()
-		if r = g.c.Sbatch(g.leftovers(outer, outerOptions), slices.Concat(options, script)...).Wait(); refusal.MatchString(r.Stderr) {
+		r = g.c.Sbatch(g.leftovers(outer, outerOptions), slices.Concat(options, script)...).Wait()
+		if refusal.MatchString(r.Stderr) {
 			return true
 		}
 		inner := g.read(r)

@@ -33,7 +33,8 @@ func (b *bench) hangs() {
 			time.Sleep(settle)
 			answer, _ := j.stacks()
 			first, _, _ := strings.Cut(answer, "\n")
-			if planted++; strings.HasPrefix(first, "rank "+victim+" ") && strings.Contains(first, line) {
+			planted++
+			if strings.HasPrefix(first, "rank "+victim+" ") && strings.Contains(first, line) {
 				right++
 				fmt.Printf("%-7s %d ranks %-9s %s\n", framework, np, order, first)
 			} else {

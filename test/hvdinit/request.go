@@ -20,7 +20,8 @@ func request(method, key string, body []byte) (value []byte, found bool) {
 		if err == nil && (status == http.StatusOK || status == http.StatusNotFound) {
 			return value, status == http.StatusOK
 		}
-		if problem = err; err == nil {
+		problem = err
+		if err == nil {
 			problem = fmt.Errorf("status %d", status)
 		}
 		time.Sleep(500 * time.Millisecond)

@@ -113,7 +113,8 @@ func drain(conn net.Conn) (float64, error) {
 	}
 	for began := time.Now(); ; {
 		n, err := conn.Read(block)
-		if total += n; time.Since(began) >= window {
+		total += n
+		if time.Since(began) >= window {
 			return float64(total) / time.Since(began).Seconds(), nil
 		} else if err != nil {
 			return 0, err

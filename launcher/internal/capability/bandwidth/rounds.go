@@ -34,7 +34,8 @@ func Measure(hosts int, test Test) []Speed {
 			group.Go(func() {
 				rate, err := test(pair[0], pair[1])
 				for _, i := range pair {
-					if speeds[i].Rate = max(speeds[i].Rate, rate); speeds[i].Rate > 0 {
+					speeds[i].Rate = max(speeds[i].Rate, rate)
+					if speeds[i].Rate > 0 {
 						speeds[i].Error = ""
 					} else if err != nil {
 						speeds[i].Error = err.Error()

@@ -100,7 +100,8 @@ func TestDiagnose(t *testing.T) {
 		report := Diagnose(job)
 		var got []string
 		for _, p := range report.problems {
-			if got = append(got, p.Level.String(), p.Check); fmt.Sprint(p.Hosts) != "[gpu01]" || p.Remedy == "" {
+			got = append(got, p.Level.String(), p.Check)
+			if fmt.Sprint(p.Hosts) != "[gpu01]" || p.Remedy == "" {
 				t.Errorf("want a remedy for gpu01 alone, got %+v", p)
 			}
 		}

@@ -96,7 +96,8 @@ func (e *exam) fold() []row {
 			index[key], rows = len(rows), append(rows, row{check: e.name, text: c.text, level: c.level})
 		}
 		r := &rows[index[key]]
-		if r.hosts = append(r.hosts, h.Name); c.address != "" && !slices.Contains(r.addresses, c.address) {
+		r.hosts = append(r.hosts, h.Name)
+		if c.address != "" && !slices.Contains(r.addresses, c.address) {
 			r.addresses = append(r.addresses, c.address)
 		}
 	}
@@ -107,7 +108,8 @@ func (e *exam) fold() []row {
 		return cmp.Or(cmp.Compare(a.level, b.level), cmp.Compare(len(b.hosts), len(a.hosts)))
 	})
 	for i := range rows {
-		if rows[i].text = cmp.Or(rows[i].text, "none"); i > 0 {
+		rows[i].text = cmp.Or(rows[i].text, "none")
+		if i > 0 {
 			rows[i].level = max(rows[i].level, differs)
 		}
 	}

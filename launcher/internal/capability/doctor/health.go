@@ -14,7 +14,8 @@ func checkHealth(e *exam) {
 		}
 		for _, trouble := range h.Troubles {
 			remedy := ""
-			if texts = append(texts, trouble.What); trouble.Hardware {
+			texts = append(texts, trouble.What)
+			if trouble.Hardware {
 				remedy = "Have it reset or repaired, or leave the host out with --exclude."
 			}
 			e.flag(h, warning, trouble.What, remedy)

@@ -124,7 +124,8 @@ func Diagnose(job Job) *Report {
 	r := &Report{job: job, problems: []problem{}}
 	var all, examined []*Host
 	for i := range job.Hosts {
-		if all = append(all, &job.Hosts[i]); job.Hosts[i].Facts != nil {
+		all = append(all, &job.Hosts[i])
+		if job.Hosts[i].Facts != nil {
 			examined = append(examined, &job.Hosts[i])
 		}
 	}

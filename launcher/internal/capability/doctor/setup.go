@@ -11,7 +11,8 @@ func checkSetup(e *exam) {
 	}
 	e.hosts = slices.DeleteFunc(slices.Clone(e.hosts), (*Host).loginFailed)
 	for _, h := range e.hosts {
-		if e.cells[h].text = "done"; h.SetupError != "" {
+		e.cells[h].text = "done"
+		if h.SetupError != "" {
 			e.cells[h].text = "failed"
 			e.flag(h, failure, h.SetupError, "")
 		}

@@ -13,7 +13,8 @@ import (
 func checkDirectory(e *exam) {
 	for _, h := range e.hosts {
 		e.cells[h].text = e.job.Dir
-		if e.fail(h, h.DirProblems); len(h.DirProblems) > 0 {
+		e.fail(h, h.DirProblems)
+		if len(h.DirProblems) > 0 {
 			e.cells[h].text = "cannot be entered"
 		}
 	}
@@ -66,7 +67,8 @@ func checkScript(e *exam) {
 func (e *exam) showFiles(of func(*Host) (*hostinfo.File, []hostinfo.Problem)) {
 	for _, h := range e.hosts {
 		file, problems := of(h)
-		if e.fail(h, problems); len(problems) > 0 {
+		e.fail(h, problems)
+		if len(problems) > 0 {
 			e.cells[h].text = "cannot be run"
 		} else if file != nil {
 			path := strings.TrimPrefix(file.Path, e.job.Dir+"/")
@@ -86,7 +88,8 @@ func checkLibraries(e *exam) {
 	e.hosts = slices.DeleteFunc(slices.Clone(e.hosts), func(h *Host) bool { return h.Program == nil })
 	for _, h := range e.hosts {
 		e.cells[h].text = "none missing"
-		if e.fail(h, h.LibraryProblems); len(h.LibraryProblems) > 0 {
+		e.fail(h, h.LibraryProblems)
+		if len(h.LibraryProblems) > 0 {
 			e.cells[h].text = "the program cannot be loaded"
 		}
 	}
@@ -111,7 +114,8 @@ func checkPython(e *exam) {
 		if h.Python != nil {
 			e.cells[h].text = versions(h) + " (" + h.Python.Path + ")"
 		}
-		if e.fail(h, h.PythonProblems); len(h.PythonProblems) == 0 {
+		e.fail(h, h.PythonProblems)
+		if len(h.PythonProblems) == 0 {
 			sound = append(sound, h)
 		}
 	}

@@ -121,7 +121,8 @@ func (r *Report) writeProblems(b *strings.Builder, style Style) {
 	seen := map[string]int{}
 	hidden := 0
 	for _, p := range r.problems {
-		if seen[p.Check]++; seen[p.Check] > maxPerCheck {
+		seen[p.Check]++
+		if seen[p.Check] > maxPerCheck {
 			hidden++
 			continue
 		}

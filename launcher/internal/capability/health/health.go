@@ -48,7 +48,8 @@ func (h Host) Check(c Check) error {
 	if err == nil {
 		return nil
 	}
-	if printed = strings.TrimSpace(printed); printed == "" {
+	printed = strings.TrimSpace(printed)
+	if printed == "" {
 		return fmt.Errorf("the health check %w, and printed nothing", err)
 	}
 	all := strings.Split(printed, "\n")

@@ -36,7 +36,8 @@ func RunIn(open func() (agent.Processes, error)) Runner {
 		exits := make(chan proctree.Status, 1)
 		pid, err := tree.Start(proctree.Spec{Path: args[0], Args: args, Env: env, Dir: dir, Files: []*os.File{null, theirs, theirs}},
 			func(status proctree.Status) { exits <- status })
-		if _ = theirs.Close(); err != nil {
+		_ = theirs.Close()
+		if err != nil {
 			return "", errors.New("could not be started: " + err.Error())
 		}
 		printed := make(chan string, 1)
@@ -61,7 +62,8 @@ func readEnd(pipe *os.File) string {
 	var text []byte
 	for buffer := make([]byte, keep); ; {
 		n, err := pipe.Read(buffer)
-		if text = append(text, buffer[:n]...); len(text) > keep {
+		text = append(text, buffer[:n]...)
+		if len(text) > keep {
 			text = text[len(text)-keep:]
 		}
 		if err != nil {

@@ -72,7 +72,8 @@ func (l *look) scene() Scene {
 	if holder, found := l.gilHog(w); found {
 		w, s.Helper, s.HelperIs = holder, holder.spot, "the thread that holds its GIL"
 	} else if len(helpers) > 0 && !w.stat.Stopped() {
-		if s.HelperIs = "its child process"; helpers[0].pid == w.pid {
+		s.HelperIs = "its child process"
+		if helpers[0].pid == w.pid {
 			s.HelperIs = "another of its threads"
 		}
 		w, s.Helper = helpers[0], helpers[0].spot

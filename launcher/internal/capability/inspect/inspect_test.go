@@ -156,7 +156,8 @@ func TestPulses(t *testing.T) {
 			var before Pulse
 			inARow := 0
 			startRank(t, direct, c.program).await(Request{}, func(r Rank) bool {
-				if inARow++; !c.want(before, r.Pulse) {
+				inARow++
+				if !c.want(before, r.Pulse) {
 					inARow = 0
 				}
 				before = r.Pulse

@@ -95,7 +95,8 @@ func (in *Inspector) track(pids map[int]int) map[int]*subject {
 	now := map[int]*subject{}
 	for _, pid := range pids {
 		// A forgotten subject's files are closed when it is collected.
-		if now[pid] = in.subjects[pid]; now[pid] == nil {
+		now[pid] = in.subjects[pid]
+		if now[pid] == nil {
 			now[pid] = &subject{pid: pid, turn: make(chan struct{}, 1), interpreters: map[int]interpreter{}}
 		}
 	}

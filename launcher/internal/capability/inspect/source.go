@@ -104,7 +104,8 @@ func readLine(file string, line int) string {
 	}
 	defer func() { _ = f.Close() }()
 	for lines := bufio.NewScanner(io.LimitReader(f, maxSize)); lines.Scan(); {
-		if line--; line == 0 {
+		line--
+		if line == 0 {
 			return lines.Text()
 		}
 	}

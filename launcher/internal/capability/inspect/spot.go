@@ -92,7 +92,8 @@ func libraryWait(frames []pystack.Frame) (name string, wait Wait) {
 			if w == "" || wait != "" && w != wait {
 				return name, cmp.Or(wait, standard)
 			}
-			if wait = w; name == "" || f.Function != "wrapper" && f.Function[0] != '_' {
+			wait = w
+			if name == "" || f.Function != "wrapper" && f.Function[0] != '_' {
 				name = f.Function
 			}
 		case wait != "":

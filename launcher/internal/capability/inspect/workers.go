@@ -119,7 +119,8 @@ func (l *look) programBehind(wrapper worker) worker {
 	var descendants []worker
 	for queue := slices.Clone(l.family()[wrapper.pid]); len(queue) > 0 && len(descendants) < maxProcesses; queue = queue[1:] {
 		w := l.mainThread(queue[0])
-		if descendants = append(descendants, w); !w.python() {
+		descendants = append(descendants, w)
+		if !w.python() {
 			queue = append(queue, l.family()[w.pid]...)
 		}
 	}

@@ -99,7 +99,8 @@ func recognise(argv []string) (l *launcher, name string, args []string) {
 	if i < 0 {
 		return nil, "", nil
 	}
-	switch l = &launchers[i]; {
+	l = &launchers[i]
+	switch {
 	case l.verb == "" || strings.HasSuffix(name, l.verb):
 	case len(args) > 0 && args[0] == l.verb:
 		name, args = name+" "+l.verb, args[1:]
@@ -116,7 +117,8 @@ func (l *launcher) parse(args []string) (options map[string]string, program []st
 	for len(args) > 0 && strings.HasPrefix(args[0], "-") {
 		word, value, joined := strings.Cut(args[0], "=")
 		name, values := l.unabbreviated(optionName(word)), 1
-		switch args = args[1:]; {
+		args = args[1:]
+		switch {
 		case name == "":
 			return options, args
 		case among(l.pairs, name):

@@ -88,7 +88,8 @@ func (p *Pool) Start(tree agent.Processes, slot hostfile.Slot, spec proctree.Spe
 func (p *Pool) Refill(tree agent.Processes, modules []string) (err error) {
 	waiting := map[int]*python{}
 	for _, w := range p.wanted {
-		if err = w.start(tree, modules); err != nil {
+		err = w.start(tree, modules)
+		if err != nil {
 			break
 		}
 		waiting[w.slot.LocalRank] = w
@@ -103,7 +104,8 @@ func (p *Pool) Refill(tree agent.Processes, modules []string) (err error) {
 }
 
 func (w *python) discard(tree agent.Processes) {
-	if _ = w.socket.Close(); w.alive() {
+	_ = w.socket.Close()
+	if w.alive() {
 		tree.Signal(-w.pid, syscall.SIGKILL)
 	}
 }
@@ -181,7 +183,8 @@ func (w *python) handOver(spec proctree.Spec) error {
 	}
 	controlErr := raw.Control(func(fd uintptr) {
 		var n int
-		if n, err = syscall.SendmsgN(int(fd), message, syscall.UnixRights(fds...), nil, 0); err == nil && n < len(message) {
+		n, err = syscall.SendmsgN(int(fd), message, syscall.UnixRights(fds...), nil, 0)
+		if err == nil && n < len(message) {
 			err = fmt.Errorf("the socket took %d of %d bytes", n, len(message))
 		} else if err == nil {
 			err = syscall.Shutdown(int(fd), syscall.SHUT_WR)

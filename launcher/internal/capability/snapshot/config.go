@@ -65,7 +65,8 @@ func ParseSize(text string) (int64, error) {
 		}
 	}
 	value, err := strconv.ParseFloat(strings.TrimSpace(number), 64)
-	if value *= scale; err == nil && value >= 1 && value < 1<<60 {
+	value *= scale
+	if err == nil && value >= 1 && value < 1<<60 {
 		return int64(value), nil
 	}
 	return 0, fmt.Errorf("want a size such as 800M or 2G, not %q", text)

@@ -84,7 +84,8 @@ func (u *update) next() (err error) {
 		if u.file != nil {
 			file, e := u.file, u.want.entries[u.need[0]]
 			u.file, u.need = nil, u.need[1:]
-			if err = u.finish(file, e); err == nil {
+			err = u.finish(file, e)
+			if err == nil {
 				err = u.copyTwins(e)
 			}
 		} else if len(u.need) > 0 {
@@ -106,7 +107,8 @@ func (u *update) put(data []byte) error {
 			return errors.New("more arrived than was asked for")
 		}
 		n, err := u.file.Write(data[:min(int64(len(data)), u.left)])
-		if data, u.left = data[n:], u.left-int64(n); err == nil {
+		data, u.left = data[n:], u.left-int64(n)
+		if err == nil {
 			err = u.next()
 		}
 		if err != nil {
@@ -127,7 +129,8 @@ func readPart(tree string, r Read) ([]byte, error) {
 	}
 	defer func() { _ = file.Close() }()
 	data := make([]byte, r.Size)
-	if _, err = file.ReadAt(data, r.Offset); errors.Is(err, io.EOF) {
+	_, err = file.ReadAt(data, r.Offset)
+	if errors.Is(err, io.EOF) {
 		err = fmt.Errorf("%s has shrunk", r.Path)
 	}
 	return data, err

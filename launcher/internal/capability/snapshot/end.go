@@ -77,10 +77,12 @@ func (j *Job) endOne(ctx context.Context, e *ending, turns chan struct{}) error 
 		if err != nil {
 			return err
 		}
-		if e.looked, e.wrote = true, reply.Wrote; len(reply.Files) > 0 {
+		e.looked, e.wrote = true, reply.Wrote
+		if len(reply.Files) > 0 {
 			turns <- struct{}{}
 			e.fetched, err = j.fetch(ctx, e.Hosts[0], patient, reply.Files)
-			if <-turns; err != nil {
+			<-turns
+			if err != nil {
 				return err
 			}
 		}
@@ -118,7 +120,8 @@ func (j *Job) report(endings []ending) error {
 		}
 		if e.err != nil && j.config.Fetch != nil {
 			text = "cannot fetch the files: " + e.err.Error()
-			if troubles[text] = append(troubles[text], e.Hosts...); e.reached || e.Needed {
+			troubles[text] = append(troubles[text], e.Hosts...)
+			if e.reached || e.Needed {
 				failed = append(failed, e.Hosts[0])
 			}
 		}

@@ -48,7 +48,8 @@ func matcher(patterns []string) func(path string) bool {
 		} else if strings.HasPrefix(bare, "#") {
 			bare = `\` + bare
 		}
-		if lines[i] = bare; negated {
+		lines[i] = bare
+		if negated {
 			lines[i] = "!" + bare
 		}
 	}

@@ -97,7 +97,8 @@ func (f filter) enter(dir string, has func(name string) bool) (_ filter, err err
 	if has(".gitignore") {
 		files = append(files, filepath.Join(dir, ".gitignore"))
 	}
-	if f.git, err = read(f.git, files, depth); err == nil && has(ownIgnoreFile) {
+	f.git, err = read(f.git, files, depth)
+	if err == nil && has(ownIgnoreFile) {
 		f.own, err = read(f.own, []string{filepath.Join(dir, ownIgnoreFile)}, depth)
 	}
 	return f, err
@@ -132,7 +133,8 @@ func read(rules ignore.Rules, files []string, depth int) (ignore.Rules, error) {
 func ownLines(text string) []string {
 	lines := ignore.Lines(strings.ReplaceAll(text, "\r", "\n"))
 	for i, line := range lines {
-		if line = strings.TrimLeftFunc(line, unicode.IsSpace); !strings.Contains(line, `\`) {
+		line = strings.TrimLeftFunc(line, unicode.IsSpace)
+		if !strings.Contains(line, `\`) {
 			line = strings.TrimSpace(line)
 		}
 		if strings.HasPrefix(strings.TrimPrefix(line, "!"), "./") {

@@ -65,7 +65,8 @@ func (h *Host) Answer(r Request) (reply Reply, err error) {
 		err = errors.New("no snapshot is open")
 	case r.Survey:
 		h.settle(errors.New("another copy has begun"))
-		if h.update, err = newUpdate(h.ctx, h.dir, h.tree, h.user); err == nil {
+		h.update, err = newUpdate(h.ctx, h.dir, h.tree, h.user)
+		if err == nil {
 			reply.Has = h.update.old.digest
 		}
 	case r.Update != nil:
@@ -92,7 +93,8 @@ func (h *Host) open(o Open) (Place, error) {
 	if err != nil {
 		return Place{}, err
 	}
-	if h.dir = dir; h.guard != nil {
+	h.dir = dir
+	if h.guard != nil {
 		h.guard.Own(h.userFile())
 	}
 	place, err := dir.place()
@@ -163,7 +165,8 @@ func (h *Host) settle(err error) {
 }
 
 func (h *Host) finish(f Finish) (reply Reply, err error) {
-	if _, reply.Wrote, err = h.dir.firstOutput(h.ctx, h.tree, false); errors.Is(err, errUnfinished) {
+	_, reply.Wrote, err = h.dir.firstOutput(h.ctx, h.tree, false)
+	if errors.Is(err, errUnfinished) {
 		return reply, nil
 	} else if reply.Wrote == "" || f.Fetch == nil {
 		return reply, err

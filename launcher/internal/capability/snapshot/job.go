@@ -81,7 +81,8 @@ func (j *Job) Take(failed func(error)) {
 		}
 		// A spare's copy may still be reading the last one's file, which is therefore
 		// left for the garbage collector to close.
-		switch t.frozen, t.err = freeze(j.copying, j.config); {
+		t.frozen, t.err = freeze(j.copying, j.config)
+		switch {
 		case t.err == nil:
 			j.large.Store(len(t.entries) > lookLimit)
 			j.log.Debug().Msgf("snapshot %s has %s of %s", t.digest, amount(t.entries), j.config.Dir)
@@ -102,7 +103,8 @@ func (j *Job) Stop() {
 	defer j.mu.Unlock()
 	if t := j.latest; t != nil {
 		go func() {
-			if <-t.done; t.err == nil {
+			<-t.done
+			if t.err == nil {
 				_ = t.contents.Close()
 			}
 		}()
@@ -181,14 +183,16 @@ func (j *Job) within(times time.Duration, call Call) Call {
 // refresh makes a shared copy that of a take, unless it is. The caller has the turn.
 func (j *Job) refresh(host string, call Call, shared *sharedCopy, t *take) error {
 	if shared.digest != "" {
-		if <-t.done; t.err != nil || shared.digest == t.digest {
+		<-t.done
+		if t.err != nil || shared.digest == t.digest {
 			return t.err
 		}
 	}
 	shared.digest = ""
 	// The host looks at its files while the user's are still being read.
 	surveyed, err := call(j.copying, Request{Survey: true})
-	if <-t.done; t.err != nil {
+	<-t.done
+	if t.err != nil {
 		return t.err
 	} else if err == nil {
 		err = j.send(host, call, t.frozen, surveyed.Has)

@@ -92,7 +92,8 @@ func (d snapshotDir) donors(tree string, wanted map[string][]int) map[string][]s
 				paths[e.Content] = append(paths[e.Content], filepath.Join(o.tree, e.Path))
 			}
 		}
-		if searched++; searched == maxDonors {
+		searched++
+		if searched == maxDonors {
 			break
 		}
 	}
@@ -109,8 +110,10 @@ func (d snapshotDir) prune(ctx context.Context) {
 			continue
 		}
 		_, err := o.manifest()
-		if ok = errors.Is(err, errUnfinished); err == nil {
-			if kept++; kept > keptIdle {
+		ok = errors.Is(err, errUnfinished)
+		if err == nil {
+			kept++
+			if kept > keptIdle {
 				_, wrote, err := o.firstOutput(ctx, o.tree, false)
 				ok = err == nil && wrote == ""
 			}

@@ -95,7 +95,8 @@ func (s *scanner) add(relative string, child fs.DirEntry, f filter) error {
 	e, path := entryOf(relative, info), filepath.Join(s.dir, relative)
 	switch {
 	case e.isLink():
-		if e.Content, err = os.Readlink(path); err != nil {
+		e.Content, err = os.Readlink(path)
+		if err != nil {
 			return err
 		}
 	case !e.Mode.IsRegular() && !e.Mode.IsDir():

@@ -138,7 +138,8 @@ func (d snapshotDir) use(ctx context.Context, name, user string) error {
 		if !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
-		if err = d.create(name, user); !errors.Is(err, fs.ErrExist) {
+		err = d.create(name, user)
+		if !errors.Is(err, fs.ErrExist) {
 			return err
 		}
 		// Another host has just made it, or another job is about to move it away.

@@ -137,7 +137,8 @@ func (s *survey) walk(prefix string, asSent bool) error {
 func (s *survey) visit(relative string, stat status, i int) (err error) {
 	found := Entry{Path: relative, Mode: stat.fileMode()}
 	if found.isLink() {
-		if found.Content, err = os.Readlink(filepath.Join(s.tree, relative)); err != nil {
+		found.Content, err = os.Readlink(filepath.Join(s.tree, relative))
+		if err != nil {
 			return err
 		}
 	} else if found.Mode.IsRegular() {
@@ -151,7 +152,8 @@ func (s *survey) visit(relative string, stat status, i int) (err error) {
 	switch before := s.outputs; {
 	case found.Mode.IsDir() && (sent || s.output != nil || path.Base(relative) == pythonCache):
 		asSent := sent && s.trustTimes && max(stat.changed, stat.modified) < s.sealed
-		if err = s.walk(relative+"/", asSent); !sent && s.outputs == before {
+		err = s.walk(relative+"/", asSent)
+		if !sent && s.outputs == before {
 			s.litter = append(s.litter, relative)
 		}
 		return err
@@ -165,7 +167,8 @@ func (s *survey) visit(relative string, stat status, i int) (err error) {
 }
 
 func (s *survey) wrote(e Entry) error {
-	if s.outputs++; s.output == nil {
+	s.outputs++
+	if s.output == nil {
 		return nil
 	}
 	return s.output(e)
@@ -177,7 +180,8 @@ func (s *survey) compare(sent, found Entry, changed int64) state {
 	const second = 1e9 // all that some file systems keep
 	sameTime := found.Time == sent.Time || found.Time == sent.Time-sent.Time%second
 	if found.Mode.IsRegular() && found.Size == sent.Size {
-		if found.Content = sent.Content; !sameTime || changed >= s.sealed {
+		found.Content = sent.Content
+		if !sameTime || changed >= s.sealed {
 			found.Content = hashOf(filepath.Join(s.tree, sent.Path), sent.Size)
 		}
 	}

@@ -59,8 +59,10 @@ func newUpdate(ctx context.Context, dir snapshotDir, tree, user string) (*update
 	}
 	var err error
 	u.old, err = dir.survey(ctx, tree, false, nil)
-	if u.live = err == nil; errors.Is(err, errUnfinished) {
-		if err = removeAll(tree); err == nil {
+	u.live = err == nil
+	if errors.Is(err, errUnfinished) {
+		err = removeAll(tree)
+		if err == nil {
 			u.old = cmp.Or(dir.reuse(ctx, tree, u.staging), &survey{manifest: &manifest{}})
 		}
 	}
@@ -124,7 +126,8 @@ func (u *update) stays(old Entry) bool {
 func (u *update) removeOld() (salvaged map[string]string, _ error) {
 	for i, e := range u.old.entries {
 		if e.Mode.IsDir() && (u.old.states[i] == retouched || u.old.states[i] == intact && e.Mode&0o700 != 0o700) {
-			if u.old.states[i] = retouched; os.Chmod(u.path(e), 0o700) != nil {
+			u.old.states[i] = retouched
+			if os.Chmod(u.path(e), 0o700) != nil {
 				return nil, fmt.Errorf("cannot make %s writable", u.path(e))
 			}
 		}
@@ -165,7 +168,8 @@ func (u *update) provide(i int) error {
 		if unedited && !e.Mode.IsDir() && !u.leftOver(e.Path, info) {
 			return nil
 		}
-		if present = u.isAlready(e, info); !present {
+		present = u.isAlready(e, info)
+		if !present {
 			if err := u.moveAside(e); err != nil {
 				return err
 			}
@@ -173,7 +177,8 @@ func (u *update) provide(i int) error {
 	}
 	switch {
 	case e.Mode.IsDir():
-		if u.restamp = append(u.restamp, i); present {
+		u.restamp = append(u.restamp, i)
+		if present {
 			return os.Chmod(u.path(e), 0o700)
 		}
 		return os.Mkdir(u.path(e), 0o700)
@@ -221,7 +226,8 @@ func (u *update) leftOver(relative string, info fs.FileInfo) bool {
 func (u *update) moveAside(e Entry) (err error) {
 	for n := 1; u.replaced == ""; n++ {
 		dir := u.dir.join(replacedPrefix + strconv.Itoa(n))
-		if err = os.Mkdir(dir, 0o700); err == nil {
+		err = os.Mkdir(dir, 0o700)
+		if err == nil {
 			u.replaced = dir
 		} else if !errors.Is(err, fs.ErrExist) {
 			return err

@@ -108,7 +108,8 @@ func TestAGenerationLeavesNothingForTheNext(t *testing.T) {
 			t.Fatalf("generation %d ended with %+v", id, exit)
 		}
 		daemon, _ := strconv.Atoi(l.awaitLine(id))
-		if l.finish(); syscall.Kill(daemon, 0) != syscall.ESRCH {
+		l.finish()
+		if syscall.Kill(daemon, 0) != syscall.ESRCH {
 			t.Errorf("process %d outlived generation %d", daemon, id)
 		}
 	}
@@ -123,7 +124,8 @@ func TestAStopOfOneRankLeavesAWrappedProgramItsGrace(t *testing.T) {
 	if exit := await[wire.Exit](l); !exit.Stopped {
 		t.Errorf("%+v", exit)
 	}
-	if l.finish(); !strings.Contains(l.printed[1], "saved") {
+	l.finish()
+	if !strings.Contains(l.printed[1], "saved") {
 		t.Errorf("it printed %q", l.printed[1])
 	}
 }

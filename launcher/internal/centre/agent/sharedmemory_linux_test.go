@@ -17,7 +17,8 @@ func TestOnlySegmentsThatTheJobHeldIsRemoved(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if t.Cleanup(func() { _ = file.Close() }); !held {
+		t.Cleanup(func() { _ = file.Close() })
+		if !held {
 			_ = file.Close()
 		}
 	}

@@ -170,7 +170,8 @@ func (b *Bus) Cut() (whole bool) {
 			}
 			kept = append(kept, e)
 		}
-		if r.queue = kept; missed {
+		r.queue = kept
+		if missed {
 			b.warn(r, "not waiting for "+r.Name+", which will lack the last output")
 		}
 	}
@@ -247,7 +248,8 @@ func (b *Bus) serve(r *reader) {
 		r.queue, r.reading, r.stuck = r.queue[1:], false, false
 		// Waking every host's goroutine for each event would cost more than the event.
 		const low = paceAt / 2
-		if r.bytes -= bytes; len(r.queue) == 0 || b.cut || r.bytes < low && r.bytes+bytes >= low {
+		r.bytes -= bytes
+		if len(r.queue) == 0 || b.cut || r.bytes < low && r.bytes+bytes >= low {
 			b.room.Broadcast()
 		}
 	}

@@ -48,11 +48,13 @@ func TestAStuckConsoleSlowsOutputAndLosesNone(t *testing.T) {
 		console, logs := subscribe(t, b, "console", Forever, false), subscribe(t, b, "logs", time.Second, true)
 		go flood(b, 1000, false)
 		time.Sleep(time.Hour)
-		if synctest.Wait(); !b.Holding() || logs.chunks > paceAt/len(chunk.Data) {
+		synctest.Wait()
+		if !b.Holding() || logs.chunks > paceAt/len(chunk.Data) {
 			t.Errorf("%d chunks got past it", logs.chunks)
 		}
 		close(console.gate)
-		if synctest.Wait(); !b.Flush(t.Context()) || console.chunks != 1000 || logs.chunks != 1000 || logs.messages != "" {
+		synctest.Wait()
+		if !b.Flush(t.Context()) || console.chunks != 1000 || logs.chunks != 1000 || logs.messages != "" {
 			t.Errorf("%+v and %+v", console, logs)
 		}
 	})
@@ -86,7 +88,8 @@ func TestAStuckFileIsWarnedOfAndLeftBehind(t *testing.T) {
 			t.Errorf("%+v", console)
 		}
 		close(logs.gate)
-		if synctest.Wait(); logs.chunks != 100 {
+		synctest.Wait()
+		if logs.chunks != 100 {
 			t.Errorf("the logs caught up with %d chunks", logs.chunks)
 		}
 	})
@@ -96,11 +99,13 @@ func TestAReaderWithNoPatienceHoldsUpNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := NewBus()
 		caller := subscribe(t, b, "", 0, false)
-		if flood(b, 1000, false); !b.Flush(t.Context()) {
+		flood(b, 1000, false)
+		if !b.Flush(t.Context()) {
 			t.Error("its loss counts as the console's")
 		}
 		close(caller.gate)
-		if synctest.Wait(); caller.drops != 1 || caller.messages != "" {
+		synctest.Wait()
+		if caller.drops != 1 || caller.messages != "" {
 			t.Errorf("%+v", caller)
 		}
 	})
@@ -111,12 +116,14 @@ func TestCutLetsAMessagePassTheOutputBeforeIt(t *testing.T) {
 		b := NewBus()
 		console := subscribe(t, b, "console", Forever, false)
 		go flood(b, 100, false)
-		if synctest.Wait(); b.Cut() {
+		synctest.Wait()
+		if b.Cut() {
 			t.Error("the output counts as whole")
 		}
 		b.Publish(Message{Text: "the verdict"})
 		close(console.gate)
-		if b.Flush(t.Context()); console.chunks != 1 || console.messages != "not waiting for console, which will lack the last output\nthe verdict\n" {
+		b.Flush(t.Context())
+		if console.chunks != 1 || console.messages != "not waiting for console, which will lack the last output\nthe verdict\n" {
 			t.Errorf("%+v", console)
 		}
 	})

@@ -128,7 +128,8 @@ func (a *Agent) pump(outputs *queue.Queue[chunk], gone <-chan struct{}, window i
 			if output.show != nil {
 				output.show()
 			}
-			if owed += output.bytes; owed >= window/4 {
+			owed += output.bytes
+			if owed >= window/4 {
 				a.conn.Send(wire.Credit{Bytes: owed})
 				owed = 0
 			}

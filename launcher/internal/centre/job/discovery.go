@@ -56,7 +56,8 @@ func (d *discovery) keepRunning(ctx context.Context) {
 	const interval, laterLimit = time.Second, 10 * time.Second
 	timeout := d.job.plan.StartTimeout
 	hosts, err := d.runOnce(ctx, timeout, fmt.Errorf("no answer within %v (--start-timeout)", timeout))
-	if d.answered.Store(true); err != nil && ctx.Err() == nil {
+	d.answered.Store(true)
+	if err != nil && ctx.Err() == nil {
 		d.job.Tell(run.NotPrepared{Why: err.Error()})
 		return
 	}
@@ -74,7 +75,8 @@ func (d *discovery) keepRunning(ctx context.Context) {
 		case <-time.After(interval):
 		}
 		tooSlow := fmt.Errorf("it did not end within %v", limit)
-		if hosts, err = d.runOnce(ctx, limit, tooSlow); errors.Is(err, tooSlow) {
+		hosts, err = d.runOnce(ctx, limit, tooSlow)
+		if errors.Is(err, tooSlow) {
 			limit = min(2*limit, d.job.plan.Elastic.Rules.Timeout) // it may just be slow
 		}
 	}
@@ -135,7 +137,8 @@ type limitedBuffer struct {
 }
 
 func (b *limitedBuffer) Write(p []byte) (int, error) {
-	if b.full = b.text.Len()+len(p) > maxDiscovery; b.full {
+	b.full = b.text.Len()+len(p) > maxDiscovery
+	if b.full {
 		return 0, io.ErrShortWrite
 	}
 	return b.text.Write(p)

@@ -111,7 +111,8 @@ func suspectsOf(facts []Fact, ranks []*Rank) (suspects []suspect) {
 		case Abort:
 			// PMI-2's request has no room for the code, so the library's message supplies it.
 			r := what.Rank
-			if s.blame(r, what.Status, what.Why); what.Why == pmi.NoCode && r.Words.aborted {
+			s.blame(r, what.Status, what.Why)
+			if what.Why == pmi.NoCode && r.Words.aborted {
 				s.Status, s.Message = pmi.Aborted(r.Words.abortCode)
 			}
 		case StandInKilled:
@@ -121,11 +122,13 @@ func suspectsOf(facts []Fact, ranks []*Rank) (suspects []suspect) {
 		case ToolExit:
 			s.weight, s.Ending = byTool, Ending{Kind: LauncherFailed, Status: cmp.Or(what.Status, 1), Host: what.Host, Message: what.describe(ranks)}
 		case Loss:
-			if s.Ending = lostHost(what.Host, what.Why); what.Finished {
+			s.Ending = lostHost(what.Host, what.Why)
+			if what.Finished {
 				continue
 			}
 		case AgentSignal:
-			if s.Ending = lostHost(what.Host, what.Why()); cancelled {
+			s.Ending = lostHost(what.Host, what.Why())
+			if cancelled {
 				s.Ending = Ending{Kind: Interrupted, Status: what.Status, Message: "stopped by " + what.Signal + " from the scheduler"}
 			} else if what.Finished {
 				continue

@@ -97,7 +97,8 @@ func (a *Attempt) troubles() (lines []string) {
 	hosts := map[string][]string{}
 	for _, host := range slices.Sorted(maps.Keys(a.Conditions)) {
 		for _, trouble := range a.Conditions[host].Troubles {
-			if hosts[trouble.What] = append(hosts[trouble.What], host); len(hosts[trouble.What]) == 1 {
+			hosts[trouble.What] = append(hosts[trouble.What], host)
+			if len(hosts[trouble.What]) == 1 {
 				lines = append(lines, trouble.What)
 			}
 		}

@@ -54,7 +54,8 @@ func Used(hosts []hostfile.Host, slots []hostfile.Slot) []hostfile.Host {
 	}
 	var used []hostfile.Host
 	for _, host := range hosts {
-		if host.Slots = ranks[host.Name]; host.Slots > 0 {
+		host.Slots = ranks[host.Name]
+		if host.Slots > 0 {
 			used = append(used, host)
 		}
 	}

@@ -81,7 +81,8 @@ func (r *Run) note(fact outcome.Fact) {
 // one more of those cannot change the blame.
 func (r *Run) noteOf(rank *outcome.Rank, fact outcome.Fact) {
 	fresh := r.attempt.fresh
-	if r.note(fact); r.state == Failing && rank.Victim() {
+	r.note(fact)
+	if r.state == Failing && rank.Victim() {
 		r.attempt.fresh = fresh
 	}
 }
@@ -228,7 +229,8 @@ func (r *Run) finished(host string) (had bool) {
 // giveUpOn stops waiting for the ranks of a host, or for "" of all hosts.
 func (r *Run) giveUpOn(host string, state outcome.State) {
 	for _, k := range r.liveRanks(host) {
-		if k.record.State = state; state != outcome.Running {
+		k.record.State = state
+		if state != outcome.Running {
 			k.record.Ended = r.now
 		}
 		delete(r.attempt.live, k.source.ID)

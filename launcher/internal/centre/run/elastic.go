@@ -198,7 +198,8 @@ func (e *elastic) follow(orders gloo.Orders) {
 			stop.IDs = append(stop.IDs, k.source.ID)
 		}
 	}
-	if slices.Sort(stop.IDs); len(stop.IDs) > 0 {
+	slices.Sort(stop.IDs)
+	if len(stop.IDs) > 0 {
 		r.order(stop)
 	}
 	for _, id := range orders.Dismiss {

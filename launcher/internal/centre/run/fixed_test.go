@@ -27,7 +27,8 @@ type stage struct {
 
 func newStage(t *testing.T, hosts string, config Config) *stage {
 	var err error
-	if config.Hosts, err = hostfile.ParseList(hosts); err != nil {
+	config.Hosts, err = hostfile.ParseList(hosts)
+	if err != nil {
 		t.Fatal(err)
 	}
 	return &stage{run: New(config), now: epoch, sick: map[string]bool{}}
@@ -166,7 +167,8 @@ func TestWhatFollowsTheWarning(t *testing.T) {
 		s.wait(58 * time.Minute)
 		early := warnings()
 		s.wait(time.Minute)
-		if s.wait(time.Second); step != "" {
+		s.wait(time.Second)
+		if step != "" {
 			s.act(step)
 		}
 		s.wait(30 * time.Second)

@@ -45,7 +45,8 @@ func newRoster(c Config) *roster {
 // also returns how many ranks are left over.
 func fill(hosts []hostfile.Host, ranks int) (taken []hostfile.Host, left int) {
 	for _, host := range hosts {
-		if host.Slots = min(host.Slots, ranks); host.Slots > 0 {
+		host.Slots = min(host.Slots, ranks)
+		if host.Slots > 0 {
 			taken, ranks = append(taken, host), ranks-host.Slots
 		}
 	}
@@ -145,7 +146,8 @@ func (r *roster) seat(lineup []hostfile.Host) {
 
 // checked takes the result of a check in the background.
 func (r *roster) checked(host, why string) {
-	if r.ready[host] = why == ""; why != "" {
+	r.ready[host] = why == ""
+	if why != "" {
 		r.repairing[host] = r.repairing[host] || r.broken[host] != "" && r.down[host] == ""
 		r.down[host] = why
 		return

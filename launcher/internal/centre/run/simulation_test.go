@@ -68,7 +68,8 @@ func (w *world) losePeer(ranks []*process, peers ...*process) {
 func (w *world) toolGivesUp(ranks []*process, host string, status int) {
 	for _, p := range ranks {
 		w.after(w.upTo(200*time.Millisecond), func() {
-			if p.abandoned = true; p.alive {
+			p.abandoned = true
+			if p.alive {
 				w.send(p.Slot.Host, StandInKilled{ID: p.ID, At: w.now})
 			}
 		})
@@ -88,7 +89,8 @@ func (w *world) loseHost(host string, cut bool) {
 	for _, p := range w.live(host) {
 		p.alive = false
 	}
-	if w.unreachable[host] = true; cut {
+	w.unreachable[host] = true
+	if cut {
 		w.silent[host], w.arrivals[host] = true, w.now.Add(w.config.HostTimeout) // Clear waits for the news.
 		w.after(w.config.HostTimeout, func() { w.tell(gone) })
 	} else {
@@ -154,7 +156,8 @@ var retried = map[string]plot{
 	"an abort that mpirun serves": func(w *world, ranks []*process) string {
 		p := w.pick(ranks)
 		p.stderr = []string{"  Errorcode: 9"}
-		if w.toolGivesUp(ranks, ranks[0].Slot.Host, 9); w.oneIn(2) {
+		w.toolGivesUp(ranks, ranks[0].Slot.Host, 9)
+		if w.oneIn(2) {
 			w.after(w.upTo(time.Second), func() { w.exit(p, 9) })
 		}
 		w.losePeer(ranks, p)
@@ -163,7 +166,8 @@ var retried = map[string]plot{
 	"a lost host": func(w *world, ranks []*process) string {
 		host := w.pick(ranks).Slot.Host
 		w.loseHost(host, w.oneIn(2))
-		if w.losePeer(ranks); w.oneIn(2) && host != ranks[0].Slot.Host {
+		w.losePeer(ranks)
+		if w.oneIn(2) && host != ranks[0].Slot.Host {
 			w.toolGivesUp(ranks, ranks[0].Slot.Host, 1)
 		}
 		return verdict(outcome.HostLost, 1, host)
@@ -294,7 +298,8 @@ func (w *world) castFixed() (due *[]string) {
 				last, restarts = restarts == 0, restarts-1
 			}
 			w.history = append(w.history, entry{w.now, name})
-			if *due = append(*due, cause(w, ranks)); last && w.readerBack.After(epoch.Add(time.Hour)) {
+			*due = append(*due, cause(w, ranks))
+			if last && w.readerBack.After(epoch.Add(time.Hour)) {
 				w.outwaitReader(&(*due)[len(*due)-1])
 			}
 		})
@@ -313,7 +318,8 @@ func (w *world) outwaitReader(due *string) {
 		*due = verdict(outcome.Interrupted, 143, "")
 	}
 	w.after(2*time.Minute, func() {
-		if w.deadline = w.now.Add(10 * time.Second); timeout {
+		w.deadline = w.now.Add(10 * time.Second)
+		if timeout {
 			w.run.config.Timeout = w.now.Sub(epoch)
 		} else {
 			w.tell(Signalled{syscall.SIGTERM})

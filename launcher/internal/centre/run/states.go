@@ -101,7 +101,8 @@ func (r *Run) cleared(in Cleared) {
 	a := r.attempt
 	for id, last := range in.Last {
 		if k := a.ranks[id]; k != nil {
-			if k.record.LastLine = last.Line; last.Stderr != nil {
+			k.record.LastLine = last.Line
+			if last.Stderr != nil {
 				k.record.Words = outcome.ReadWords(last.Stderr)
 			}
 		}

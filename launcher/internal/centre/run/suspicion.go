@@ -68,7 +68,8 @@ func (s *suspicion) follows(a *outcome.Attempt, signature string, hosts *roster)
 }
 
 func (s *suspicion) blame(host, signature string, hosts *roster) {
-	if s.blamed[host] = append(s.blamed[host], signature); len(s.blamed[host]) > 1 && hosts.broken[host] == "" {
+	s.blamed[host] = append(s.blamed[host], signature)
+	if len(s.blamed[host]) > 1 && hosts.broken[host] == "" {
 		hosts.broken[host] = "it was blamed for two failures"
 	}
 }
@@ -78,7 +79,8 @@ func (s *suspicion) acquit(signature string, hosts *roster) {
 	s.ofProgram[signature] = true
 	for host, all := range s.blamed {
 		rest := slices.DeleteFunc(slices.Clone(all), func(other string) bool { return other == signature })
-		if s.blamed[host] = rest; len(all) > 1 && len(rest) < 2 {
+		s.blamed[host] = rest
+		if len(all) > 1 && len(rest) < 2 {
 			delete(hosts.broken, host)
 		}
 	}

@@ -165,7 +165,10 @@ func (w *world) play() bool {
 			next := heap.Pop(&w.agenda).(appointment)
 			w.now = next.at
 			next.do()
-		} else if w.now, tick = tick, tick.Add(TickInterval); !w.now.Before(w.suspended) {
+			continue
+		}
+		w.now, tick = tick, tick.Add(TickInterval)
+		if !w.now.Before(w.suspended) {
 			w.tell(Tick{Active: w.printing()})
 		}
 	}

@@ -139,7 +139,8 @@ func TestRareHeartbeatsKeepAConnectionUp(t *testing.T) {
 			go func() { _, _ = c.Receive() }()
 		}
 		time.Sleep(time.Hour)
-		if conns[0].Fail(io.EOF); errors.Is(conns[0].Err(), ErrSilent) || errors.Is(conns[1].Err(), ErrSilent) {
+		conns[0].Fail(io.EOF)
+		if errors.Is(conns[0].Err(), ErrSilent) || errors.Is(conns[1].Err(), ErrSilent) {
 			t.Error("given up")
 		}
 	})

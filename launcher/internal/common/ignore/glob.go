@@ -99,7 +99,8 @@ func matchSet(pattern string, c byte) int {
 			continue
 		}
 		low := next()
-		if found = found || c == low; len(rest) > 1 && rest[0] == '-' && rest[1] != ']' {
+		found = found || c == low
+		if len(rest) > 1 && rest[0] == '-' && rest[1] != ']' {
 			rest = rest[1:]
 			high := next()
 			found = found || low <= c && c <= high

@@ -45,7 +45,8 @@ func Files(env []string, dir, name string) []string {
 	var found []string
 	for entry := range strings.SplitSeq(path, ":") {
 		if file := Within(dir, Within(entry, name)); (dir != "" || filepath.IsAbs(file)) && IsFile(file) {
-			if found = append(found, file); Executable(file) {
+			found = append(found, file)
+			if Executable(file) {
 				break
 			}
 		}

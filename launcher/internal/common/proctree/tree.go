@@ -108,7 +108,8 @@ func (t *Tree) Start(spec Spec, exited func(Status)) (pid int, err error) {
 		} else if err == nil {
 			t.exited[pid] = exited
 		}
-		if t.early = nil; err == nil && !adopts {
+		t.early = nil
+		if err == nil && !adopts {
 			t.started = append(t.started, pid)
 		}
 	}

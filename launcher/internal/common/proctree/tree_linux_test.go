@@ -31,7 +31,8 @@ func shell(t *testing.T, tree *Tree, spec Spec, script string) (int, <-chan Stat
 	exited := make(chan Status, 1)
 	spec.Path, spec.Args, spec.Files = "/bin/sh", []string{"sh", "-c", script}, []*os.File{nil, writer}
 	pid, err := tree.Start(spec, func(s Status) { exited <- s })
-	if _ = writer.Close(); err != nil {
+	_ = writer.Close()
+	if err != nil {
 		t.Fatal(err)
 	}
 	line, _ := bufio.NewReader(reader).ReadString('\n')

@@ -52,7 +52,8 @@ func (f *Feeder) Attach(send func([]byte)) {
 func (f *Feeder) Read(n int) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if n = min(n, len(f.unread)); n > 0 {
+	n = min(n, len(f.unread))
+	if n > 0 {
 		f.source.take(n)
 		f.unread = f.unread[n:]
 		f.changed.Broadcast()

@@ -39,7 +39,8 @@ func (b *kernelBuffer) withCopy(f func(fd int) error) error {
 	}
 	fd, dupErr := -1, error(nil)
 	err = raw.Control(func(own uintptr) { fd, dupErr = unix.FcntlInt(own, unix.F_DUPFD_CLOEXEC, 0) })
-	if err = errors.Join(err, dupErr); err != nil {
+	err = errors.Join(err, dupErr)
+	if err != nil {
 		return err
 	}
 	defer func() { _ = unix.Close(fd) }()

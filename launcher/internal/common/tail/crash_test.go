@@ -25,7 +25,8 @@ func TestTheTailKeepsThePlaceOfACrash(t *testing.T) {
 func TestAPromptIsAnUnfinishedLineThatIsNoBar(t *testing.T) {
 	for printed, want := range map[string]string{"a\n(Pdb) ": "(Pdb) ", "a\n": "", "\r5%": "", "5%\r": "", "\r5%\n> ": "> "} {
 		r := New()
-		if r.Add(false, []byte(printed)); r.Prompt() != want {
+		r.Add(false, []byte(printed))
+		if r.Prompt() != want {
 			t.Errorf("after %q: got %q", printed, r.Prompt())
 		}
 	}

@@ -184,7 +184,8 @@ func (t *tail) crowdsOutCrash(line string) bool {
 	case t.frames < 0:
 		return true
 	default:
-		if t.frames--; t.frames == 0 {
+		t.frames--
+		if t.frames == 0 {
 			t.frames = -1
 		}
 	}

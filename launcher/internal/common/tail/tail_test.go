@@ -53,7 +53,8 @@ func TestTheCrashIsFoundWhereverItsReportIsCut(t *testing.T) {
 	for cut := range report {
 		r := New()
 		r.Add(true, []byte(report[:cut]))
-		if r.Add(true, []byte(report[cut:])); !slices.Contains(r.Stderr(), "  the place") {
+		r.Add(true, []byte(report[cut:]))
+		if !slices.Contains(r.Stderr(), "  the place") {
 			t.Fatalf("cut after %q: %q", report[:cut], r.Stderr())
 		}
 	}

@@ -116,7 +116,8 @@ func (k Key) Dial(ctx context.Context) (net.Conn, error) {
 	for i, name := range names {
 		tries.Go(func() {
 			var conn net.Conn
-			if conn, errs[i] = (&tls.Dialer{Config: config}).DialContext(ctx, "tcp", net.JoinHostPort(name, strconv.Itoa(k.Port))); errs[i] == nil {
+			conn, errs[i] = (&tls.Dialer{Config: config}).DialContext(ctx, "tcp", net.JoinHostPort(name, strconv.Itoa(k.Port)))
+			if errs[i] == nil {
 				opened <- conn
 				cancel()
 			}

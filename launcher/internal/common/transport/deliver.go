@@ -129,7 +129,8 @@ if [ -h %[1]s ] || [ ! -O %[1]s ]; then echo it is a link or belongs to another 
 	if err == nil {
 		// Another job's copy may have arrived, and be running: on NFS, replacing
 		// it would crash that job's agents.
-		if _, err = sh.runf("[ ! -d %[2]s ] && ln %[1]s %[2]s", part, final); err != nil && c.holds(sh, b, dir) {
+		_, err = sh.runf("[ ! -d %[2]s ] && ln %[1]s %[2]s", part, final)
+		if err != nil && c.holds(sh, b, dir) {
 			return nil
 		} else if err != nil {
 			// gorun makes no directory there, so one that holds anything is the user's.

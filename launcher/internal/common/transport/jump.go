@@ -43,7 +43,8 @@ func (d *Dialer) forward(ctx context.Context, route Route, jumps []sshconfig.Tar
 	}
 	if jump.failure != nil {
 		failure := *jump.failure
-		if failure.Route = route; depth == 0 {
+		failure.Route = route
+		if depth == 0 {
 			failure.Step = at + failure.Step
 		}
 		return nil, &failure

@@ -18,7 +18,8 @@ func (d *Dialer) Local(ctx context.Context) (Stream, error) {
 	s, err := startProcess(route, []string{d.config.Self, d.config.role()}, d.config.Environ)
 	if err == nil {
 		stop := context.AfterFunc(ctx, s.close)
-		if _, err = s.readUntil(Greeting); stop() && err == nil {
+		_, err = s.readUntil(Greeting)
+		if stop() && err == nil {
 			return s, nil
 		}
 		err = s.abandon(ctx, "", err)
@@ -70,7 +71,9 @@ func (d *Dialer) isOwn(name string) (own, named bool) {
 		addr = addr.Unmap().WithZone("")
 		if addr.IsLoopback() {
 			named = named || strings.HasPrefix(name, self+".")
-		} else if named = slices.Contains(d.addresses(), addr); !named {
+		} else if slices.Contains(d.addresses(), addr) {
+			named = true
+		} else {
 			// Say, a docker bridge's address that every host has, beside its own.
 			return false, false
 		}

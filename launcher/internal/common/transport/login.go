@@ -131,7 +131,8 @@ func runLogin(ctx context.Context, route Route, argv, environ []string) (*stream
 	if err != nil {
 		return nil, &DialError{Route: route, Step: step, Err: err, Remedy: remedyByHand}
 	}
-	if err = s.awaitShell(ctx); err == nil {
+	err = s.awaitShell(ctx)
+	if err == nil {
 		return s, nil
 	}
 	if known := explain(route, s.Stderr()); known != nil && errors.Is(err, errEnded) {

@@ -38,7 +38,8 @@ func (l *login) startAgent(ctx context.Context, s *stream, waiting func(string))
 	s.forgetStderr()
 	sh.send(l.config.execAgent(path) + "\n")
 	if chatter, err := s.readUntil(Greeting); !stop() || err != nil {
-		if err = s.abandon(ctx, chatter, err); errors.Is(err, errNoAnswer) {
+		err = s.abandon(ctx, chatter, err)
+		if errors.Is(err, errNoAnswer) {
 			return fail(startingAgent, err, "a busy host may need a longer --start-timeout")
 		}
 		return fail(startingAgent, err, remedyAgent)

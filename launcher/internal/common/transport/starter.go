@@ -77,7 +77,8 @@ func (s *starter) dial(ctx context.Context, host hostfile.Host, waiting func(str
 	waiting(s.Name + " has yet to start an agent that connects to the launcher")
 	stream, err := s.start(ctx, route, s.Commands[i])
 	if errors.Is(err, errNoAgent) {
-		if err = s.copied(); err == nil {
+		err = s.copied()
+		if err == nil {
 			stream, err = s.start(ctx, route, s.Commands[i])
 		}
 	}

@@ -174,7 +174,8 @@ func (d *Dialer) Dial(ctx context.Context, host hostfile.Host, waiting func(why 
 		}
 		waiting(err.Error())
 		// A random share spreads out the hosts that one sshd dropped together.
-		if earlier = err; !sleep(ctx, pause/2+rand.N(pause)) {
+		earlier = err
+		if !sleep(ctx, pause/2+rand.N(pause)) {
 			return nil, err
 		}
 	}

@@ -104,7 +104,8 @@ func TestRemoteShellFailures(t *testing.T) {
 		`echo 'ada@n1: Permission denied (publickey).' >&2`: "permission denied",
 	} {
 		s := newSite(t, "echo >>tries; "+script)
-		if s.wantFailure(s.dialer(Config{AgentPath: "gorun"}, 0), words); s.read("tries") != "\n" {
+		s.wantFailure(s.dialer(Config{AgentPath: "gorun"}, 0), words)
+		if s.read("tries") != "\n" {
 			t.Errorf("%s was tried again", script)
 		}
 	}

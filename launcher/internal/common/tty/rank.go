@@ -85,7 +85,8 @@ type Input struct {
 // NewInput takes the results of Open, before the rank has started.
 func NewInput(ours, theirs *os.File) *Input {
 	in := &Input{ours: ours, stirred: make(chan struct{}, 1), typed: make(chan struct{}, 1)}
-	if in.probe, _ = os.OpenFile(theirs.Name(), os.O_RDONLY|unix.O_NOCTTY|unix.O_NONBLOCK, 0); in.reading() {
+	in.probe, _ = os.OpenFile(theirs.Name(), os.O_RDONLY|unix.O_NOCTTY|unix.O_NONBLOCK, 0)
+	if in.reading() {
 		_ = in.probe.Close()
 		in.probe = nil
 	}

@@ -73,7 +73,8 @@ func (u *User) await() {
 // a line which the terminal has shown. It fails once the terminal has gone, or if ctx has
 // ended by the time that something is typed, which is then left for another reader.
 func (u *User) Next(ctx context.Context) (keys []byte, echoed bool, err error) {
-	if u.await(); ctx.Err() != nil {
+	u.await()
+	if ctx.Err() != nil {
 		return nil, false, ctx.Err()
 	}
 	keys = make([]byte, 4096)
@@ -82,7 +83,8 @@ func (u *User) Next(ctx context.Context) (keys []byte, echoed bool, err error) {
 		return nil, false, err
 	}
 	modes, err := unix.IoctlGetTermios(u.fd, getModes)
-	switch keys = keys[:n]; {
+	keys = keys[:n]
+	switch {
 	case err != nil:
 		return nil, false, err
 	case n > 0 && modes.Lflag&unix.ICANON == 0:
@@ -114,7 +116,8 @@ func (u *User) Follow(s State) {
 			u.saved = now
 		}
 		modes := *u.saved
-		if modes.Cc[unix.VSUSP] = noKey; s.Silent {
+		modes.Cc[unix.VSUSP] = noKey
+		if s.Silent {
 			modes.Lflag &^= unix.ECHO
 		}
 		if s.Keys {

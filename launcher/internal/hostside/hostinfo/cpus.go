@@ -92,7 +92,8 @@ func share(cpus []cpu, mode string, ranks int) ([][]int, error) {
 	case "numa":
 		units = groupBy(cpus, func(c cpu) int { return c.node })
 	case "cores":
-		if units = groupBy(cpus, func(c cpu) int { return c.core }); len(units) < ranks {
+		units = groupBy(cpus, func(c cpu) int { return c.core })
+		if len(units) < ranks {
 			units = groupBy(cpus, func(c cpu) int { return c.id })
 		}
 	default:

@@ -73,7 +73,8 @@ func (d Devices) all(env []string) []string {
 func (d Devices) Visible(env []string) (devices []string, limit string) {
 	installed := len(d.gpus)
 	if d.behindROCr(env) {
-		if limit, installed = ROCRDevices, len(d.numbered(env)); installed == 0 {
+		limit, installed = ROCRDevices, len(d.numbered(env))
+		if installed == 0 {
 			return nil, limit
 		}
 	}

@@ -123,7 +123,8 @@ func knock(ctx context.Context, target Target, address string) Outcome {
 	defer func() { _ = conn.Close() }()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 	answer := make([]byte, secretSize)
-	if _, err = conn.Write(target.Token[:secretSize]); err == nil {
+	_, err = conn.Write(target.Token[:secretSize])
+	if err == nil {
 		_, err = io.ReadFull(conn, answer)
 	}
 	switch {

@@ -47,7 +47,8 @@ func (s *search) unmatched() error {
 		if len(n.candidates) > 0 {
 			continue
 		}
-		if fault.Hosts = append(fault.Hosts, n.Name); len(fault.Hosts) == 1 {
+		fault.Hosts = append(fault.Hosts, n.Name)
+		if len(fault.Hosts) == 1 {
 			for _, a := range n.Info.Addresses[:min(len(n.Info.Addresses), maxCandidates)] {
 				fault.Details = append(fault.Details, fmt.Sprintf("%s has %s %s", n.Name, a.Interface, a.CIDR))
 			}

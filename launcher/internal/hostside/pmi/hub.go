@@ -114,7 +114,8 @@ func (h *Hub) apply(kind byte, rank int, body string) (*failure, error) {
 			return nil, fmt.Errorf("rank %d entered one PMI barrier twice", rank)
 		}
 		h.entered[rank] = true
-		if h.waiting++; h.waiting == len(h.entered) {
+		h.waiting++
+		if h.waiting == len(h.entered) {
 			h.release()
 		}
 	case msgExit:

@@ -118,7 +118,8 @@ func (c *session) put(key, value string) (string, error) {
 	if key == "" || len(key) > maxKey || len(value) > maxValue {
 		return "put_result rc=-1 msg=bad_length", nil
 	}
-	if c.putBytes += len(key) + len(value); c.putBytes > maxPutBytes {
+	c.putBytes += len(key) + len(value)
+	if c.putBytes > maxPutBytes {
 		return "", fmt.Errorf("put over %d MiB of PMI keys; start it with --mpi", maxPutBytes>>20)
 	}
 	c.server.put(key, value)
@@ -153,7 +154,8 @@ func (r request) abort() (status int, why string) {
 // code, and a description that reads on from "rank 3 on a".
 func Aborted(code int) (status int, why string) {
 	// A code such as 256 must not wrap round to success.
-	if status = code & 0xff; status == 0 && code != 0 {
+	status = code & 0xff
+	if status == 0 && code != 0 {
 		status = 1
 	}
 	return status, fmt.Sprint(NoCode, " with code ", code)

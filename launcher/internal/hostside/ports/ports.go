@@ -43,7 +43,8 @@ func (c *Claims) Pick(n int) ([]int, error) {
 			return nil, fmt.Errorf("found no free port from %d to %d: %w", lowest, highest, err)
 		}
 		port := lowest + rand.IntN(highest-lowest+1)
-		if err = c.take(port, "", false); err == nil {
+		err = c.take(port, "", false)
+		if err == nil {
 			ports = append(ports, port)
 		}
 	}

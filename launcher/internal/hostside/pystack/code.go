@@ -36,7 +36,8 @@ func (p *Process) code(address uint64) (code, record) {
 	}
 	if m.err == nil {
 		const overhead = 128
-		if p.kept += overhead + len(c.function) + len(c.file) + len(c.lineTable); p.kept > maxKept {
+		p.kept += overhead + len(c.function) + len(c.file) + len(c.lineTable)
+		if p.kept > maxKept {
 			clear(p.codes)
 			p.kept = 0
 		}
@@ -110,7 +111,8 @@ func (c code) location(offset int) int {
 		case 13, 14:
 			line += signedVarint(c.lineTable[i+1:])
 		}
-		if end += 2 * (int(b&7) + 1); end > offset {
+		end += 2 * (int(b&7) + 1)
+		if end > offset {
 			break
 		}
 	}
@@ -121,7 +123,8 @@ func (c code) location(offset int) int {
 func signedVarint(data []byte) int {
 	n := 0
 	for i, b := range data[:min(len(data), 6)] {
-		if n |= int(b&63) << (6 * i); b&64 == 0 {
+		n |= int(b&63) << (6 * i)
+		if b&64 == 0 {
 			break
 		}
 	}

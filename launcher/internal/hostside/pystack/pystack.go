@@ -162,7 +162,8 @@ func (p *Process) frames(state uint64) (frames []Frame, cut bool) {
 	const tags = 3
 	l, m := &p.layout, &p.memory
 	if l.cframe != 0 {
-		if state = m.word(state + l.cframe); state == 0 {
+		state = m.word(state + l.cframe)
+		if state == 0 {
 			return nil, false
 		}
 	}

@@ -20,7 +20,8 @@ func folded(peers []Peer, textsOf func(Peer) []string) (lines []string) {
 	hosts := map[string][]string{}
 	for _, peer := range peers {
 		for _, text := range textsOf(peer) {
-			if hosts[text] = append(hosts[text], peer.Host.Name); len(hosts[text]) == 1 {
+			hosts[text] = append(hosts[text], peer.Host.Name)
+			if len(hosts[text]) == 1 {
 				lines = append(lines, text)
 			}
 		}

@@ -19,7 +19,8 @@ const (
 func (h *Host) dealCPUs(rank Rank, gpus []string, launch *Launch) (err error) {
 	sharers := 0
 	if h.Bind != "" {
-		if sharers, err = h.bind(rank, gpus, launch); err != nil {
+		sharers, err = h.bind(rank, gpus, launch)
+		if err != nil {
 			return err
 		}
 	}
@@ -55,7 +56,8 @@ func (h *Host) nodesOf(gpus []string, launch *Launch) (nodes []int) {
 	}
 	// By default CUDA numbers the fastest GPU first, which gorun cannot foresee.
 	if h.devices().NVIDIA() && slices.ContainsFunc(gpus, func(id string) bool { return !strings.HasPrefix(id, "GPU-") }) {
-		if h.suggest(launch.Env, deviceOrder+"="+byBus); launch.Env[deviceOrder] != byBus {
+		h.suggest(launch.Env, deviceOrder+"="+byBus)
+		if launch.Env[deviceOrder] != byBus {
 			launch.Warnings = append(launch.Warnings, "--bind cannot put ranks beside their GPUs unless "+deviceOrder+" is "+byBus)
 			return nil
 		}

@@ -92,7 +92,8 @@ func (h *Host) dealGPUs(rank Rank, env environ.Env) (used []string) {
 		if h.TFConfig && !mig && len(gpus) > ranks {
 			first, end = local*len(gpus)/ranks, (local+1)*len(gpus)/ranks
 		}
-		if used = append(used, gpus[first]); local == rank.Slot.LocalRank && (mig || h.TFConfig) && ranks > 1 {
+		used = append(used, gpus[first])
+		if local == rank.Slot.LocalRank && (mig || h.TFConfig) && ranks > 1 {
 			showOnly(env, gpus[first:end])
 		}
 	}

@@ -98,7 +98,8 @@ func (h *Host) openNetwork() (info netprobe.Info, err error) {
 	if h.Alone {
 		return netprobe.Describe()
 	}
-	if h.responder, err = netprobe.Listen(); err != nil {
+	h.responder, err = netprobe.Listen()
+	if err != nil {
 		return info, fmt.Errorf("listening for the other hosts: %w", err)
 	}
 	return h.responder.Info(), nil

@@ -225,7 +225,8 @@ func (m MPI) inherit(own environ.Env, standIn *task.Request) ([]string, []int) {
 				dirs = append(dirs, dir)
 			}
 		}
-		if given[name] = strings.Join(dirs, ":"); len(dirs) == 0 {
+		given[name] = strings.Join(dirs, ":")
+		if len(dirs) == 0 {
 			given.Remove(name)
 		}
 	}

@@ -45,7 +45,8 @@ func readNCCLChoice(env environ.Env, dir, siteFile string) ncclChoice {
 		text, _ := os.ReadFile(file)
 		for line := range strings.SplitSeq(string(text), "\n") {
 			name, value, ok := strings.Cut(strings.TrimPrefix(line, "\ufeff"), "=")
-			if value = strings.TrimSpace(value); ok && strings.TrimSpace(name) == ncclInterfaces {
+			value = strings.TrimSpace(value)
+			if ok && strings.TrimSpace(name) == ncclInterfaces {
 				return ncclChoice{value, file, line != ncclInterfaces+"="+value}
 			}
 		}
@@ -88,7 +89,8 @@ func ncclList(link netprobe.Choice, all []net.Interface) string {
 // checkInterfaces marks the addresses that NCCL may not use, and warns of
 // variables that name only interfaces which this host lacks.
 func (h *Host) checkInterfaces(report *Report) {
-	if h.nccl = readNCCLChoice(h.env, h.Dir, ncclSiteFile); h.nccl.file != "" && len(h.Interfaces) > 0 {
+	h.nccl = readNCCLChoice(h.env, h.Dir, ncclSiteFile)
+	if h.nccl.file != "" && len(h.Interfaces) > 0 {
 		h.nccl = ncclChoice{} // the flag wins over a file
 	}
 	h.interfaces, _ = net.Interfaces() // netprobe has just listed them

@@ -157,7 +157,8 @@ func execAlone(rank int, layout string, words []string) error {
 	}
 	for i, word := range words {
 		if escaped, ok := strings.CutPrefix(word, "%"); ok {
-			if words[i], err = url.QueryUnescape(escaped); err != nil {
+			words[i], err = url.QueryUnescape(escaped)
+			if err != nil {
 				return err
 			}
 		}

@@ -30,7 +30,8 @@ func TestAForegroundJobsHistoryIsBoundedAndResumes(t *testing.T) {
 			return nil
 		})
 		err := more()
-		if finish(); err != nil || got != want {
+		finish()
+		if err != nil || got != want {
 			t.Errorf("%+v gave %q, %v; want %q", q, got, err, want)
 		}
 		return next

@@ -126,7 +126,8 @@ func (c Command) printScreen(screen string, escapes bool) error {
 			if text != "\x1b[H" {
 				row = fmt.Sprintf("%.*s", width-1, row)
 			}
-			if height -= 1 + len([]rune(row))/width; height > 0 {
+			height -= 1 + len([]rune(row))/width
+			if height > 0 {
 				text += row + "\x1b[K\n"
 			}
 		}

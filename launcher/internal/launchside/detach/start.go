@@ -21,7 +21,8 @@ func Hand(ctx context.Context, stream io.ReadWriter, order any, stderr io.Writer
 	defer spare()
 	for err == nil {
 		var news News
-		switch err = talk.Receive(&news); {
+		err = talk.Receive(&news)
+		switch {
 		case news.Started != nil && spare():
 			return news.Started, 0, nil
 		case news.Status != nil:
@@ -70,7 +71,8 @@ func (s *Start) read(e event.Event) {
 			s.attempt, s.ranks = started.Source.Attempt, 0
 		}
 		s.ranks++
-		if s.Began, s.Done = true, s.ranks >= started.Source.Slot.Size; s.Done {
+		s.Began, s.Done = true, s.ranks >= started.Source.Slot.Size
+		if s.Done {
 			s.link.Tell(News{Started: new(s.record())})
 		}
 	}

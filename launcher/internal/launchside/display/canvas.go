@@ -142,10 +142,12 @@ func (c *Canvas) text(text []byte) int {
 	if c.entered && !c.editing() {
 		*r = row{owner: c} // an ordinary line does not mix with a bar that was left there
 	}
-	if c.entered = false; r.begun.IsZero() {
+	c.entered = false
+	if r.begun.IsZero() {
 		r.begun = c.written
 	}
-	if r.prefix = c.now; !r.edited && c.pen == (pen{}) {
+	r.prefix = c.now
+	if !r.edited && c.pen == (pen{}) {
 		r.plain = append(r.plain, text...)
 	} else {
 		c.edit()
@@ -160,7 +162,8 @@ func (c *Canvas) edit() *row {
 		c.newline()
 	}
 	r := c.rows[c.y]
-	if c.entered = false; !r.edited {
+	c.entered = false
+	if !r.edited {
 		r.expand()
 		c.x = len(r.cells)
 	}
@@ -213,7 +216,8 @@ func (c *Canvas) newline() {
 		c.x = end
 		return
 	}
-	if c.x, c.y = 0, c.y+1; c.y == len(c.rows) {
+	c.x, c.y = 0, c.y+1
+	if c.y == len(c.rows) {
 		c.rows = append(c.rows, c.newRow())
 	}
 	c.entered = true

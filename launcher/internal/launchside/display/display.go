@@ -153,7 +153,8 @@ func (d *Display) reopen(c *Canvas) *row {
 	live := d.live
 	for i, r := range slices.Backward(d.recent) {
 		widths = append(widths, r.columns())
-		if live += height(r.columns(), columns); live >= rows {
+		live += height(r.columns(), columns)
+		if live >= rows {
 			break
 		} else if r.owner == c {
 			d.finished = slices.Concat(d.recent[i+1:], d.finished)
@@ -166,7 +167,8 @@ func (d *Display) reopen(c *Canvas) *row {
 
 func (d *Display) paintIn(delay time.Duration) {
 	if due := time.Now().Add(delay); d.due.IsZero() || due.Before(d.due) {
-		if d.due = due; d.timer == nil {
+		d.due = due
+		if d.timer == nil {
 			d.timer = time.AfterFunc(delay, func() { d.change(func() { d.due = time.Time{} }) })
 		} else {
 			d.timer.Reset(delay)
@@ -258,7 +260,8 @@ func (d *Display) paint() error {
 		d.recent = slices.Delete(d.recent, 0, max(0, len(d.recent)-rows))
 	}
 	d.finished, d.passed = nil, nil
-	if out = d.placeCursor(out, live, typing, columns); len(out) == 0 {
+	out = d.placeCursor(out, live, typing, columns)
+	if len(out) == 0 {
 		return nil
 	}
 	return d.terminal.Send(out)
@@ -270,7 +273,8 @@ func (d *Display) placeCursor(out []byte, live []*row, typing *Canvas, columns i
 	top := 0
 	for i, r := range live {
 		if typing != nil && r == typing.rows[typing.y] {
-			if top, d.at = d.live, r.columns(); r.edited {
+			top, d.at = d.live, r.columns()
+			if r.edited {
 				d.at = min(r.prefix.Columns+typing.x, height(d.at, columns)*columns+columns-1)
 			}
 			for _, earlier := range live[:i] {

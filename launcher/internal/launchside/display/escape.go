@@ -123,7 +123,8 @@ func (c *Canvas) sequence(parameters string, final byte) {
 func (c *Canvas) colour(parameters string) {
 	first, rest, _ := strings.Cut(parameters, ";")
 	if strings.Trim(first, "0") == "" {
-		if c.pen.style, parameters = "", rest; rest == "" {
+		c.pen.style, parameters = "", rest
+		if rest == "" {
 			return
 		}
 	}

@@ -122,7 +122,8 @@ func (h *Hall) clear(a *attempt, how run.Clear) run.Cleared {
 	for i, s := range a.seats {
 		calls.Go(func() {
 			var err error
-			if conditions[i], err = fleet.Call[outcome.Condition](context.Background(), s.agent, wire.Finish{}); err != nil {
+			conditions[i], err = fleet.Call[outcome.Condition](context.Background(), s.agent, wire.Finish{})
+			if err != nil {
 				s.agent.HangUp()
 				<-s.gone
 			}
@@ -136,7 +137,8 @@ func (h *Hall) clear(a *attempt, how run.Clear) run.Cleared {
 	defer h.mu.Unlock()
 	cleared := run.Cleared{Last: map[int]run.LastWords{}, Conditions: map[string]outcome.Condition{}}
 	for i, s := range a.seats {
-		if s.ranks = nil; s.proven && how.Look {
+		s.ranks = nil
+		if s.proven && how.Look {
 			cleared.Conditions[s.Name] = conditions[i]
 		}
 	}
@@ -232,7 +234,8 @@ func (h *Hall) leaves(s *seat, news run.Input) {
 	}
 	s.leaving = true
 	h.mu.Unlock()
-	if h.noteChange(); concerns {
+	h.noteChange()
+	if concerns {
 		h.job.Tell(news)
 	}
 }

@@ -70,7 +70,8 @@ func (d *door) open() (opened bool, err error) {
 	if d.listener != nil {
 		return false, nil
 	}
-	if d.listener, err = net.Listen("tcp", ":"+strconv.Itoa(d.port)); err != nil {
+	d.listener, err = net.Listen("tcp", ":"+strconv.Itoa(d.port))
+	if err != nil {
 		return false, fmt.Errorf("cannot wait for the other hosts on port %d: %w; choose another port, or end the job that has it", d.port, cause(err))
 	}
 	return true, nil
@@ -143,7 +144,8 @@ func knock(ctx context.Context, t Terms) (_ *Guest, err error) {
 	}
 	stop := context.AfterFunc(ctx, func() { _ = raw.Close() })
 	defer func() {
-		if stop(); err != nil {
+		stop()
+		if err != nil {
 			_ = raw.Close()
 		}
 	}()
@@ -153,7 +155,8 @@ func knock(ctx context.Context, t Terms) (_ *Guest, err error) {
 	}
 	own := findSecret(ctx, t.Environ, false)
 	var a answer
-	if err = writeValue(conn, request{wire.Version, t.Application, own.proof(conn, byGuest)}); err == nil {
+	err = writeValue(conn, request{wire.Version, t.Application, own.proof(conn, byGuest)})
+	if err == nil {
 		err = readValue(conn, &a)
 	}
 	proven := own.proves(a.Proof, conn, byChair)

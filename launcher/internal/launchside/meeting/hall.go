@@ -91,7 +91,8 @@ func (h *Hall) Host(j *job.Job) {
 			}
 		},
 	})
-	if h.greet(h.own, h.ownLink, nil); h.door != nil {
+	h.greet(h.own, h.ownLink, nil)
+	if h.door != nil {
 		h.door.admit(h)
 	}
 }
@@ -191,7 +192,8 @@ func (a Application) nnodes() string {
 func (h *Hall) turnedAway(name, why string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.complaints++; h.complaints <= maxComplaints {
+	h.complaints++
+	if h.complaints <= maxComplaints {
 		h.job.Log.Warn().Msgf("turned %s away: %s", name, why)
 	}
 }

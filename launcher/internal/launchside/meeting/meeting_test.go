@@ -107,7 +107,8 @@ func TestOnlyASharedSecretProvesHostsToEachOther(t *testing.T) {
 	} {
 		hall := openHall(t, newTerms(t, c.chair))
 		guest, err := join(t, hall, "b", 1, func(terms *Terms) {
-			if terms.Environ = []string{c.guest, terms.Environ[1]}; !c.sharedHome {
+			terms.Environ = []string{c.guest, terms.Environ[1]}
+			if !c.sharedHome {
 				terms.Environ[1] = "HOME=" + t.TempDir()
 			}
 		})
@@ -198,7 +199,8 @@ func TestAChairCanAskForNothingButTheGuestsOwnCommand(t *testing.T) {
 		go func() {
 			all := ""
 			for frame, err := chair.Receive(); err == nil; frame, err = chair.Receive() {
-				if all += fmt.Sprint(frame.Message); frame.Message == any(wire.Quit{}) {
+				all += fmt.Sprint(frame.Message)
+				if frame.Message == any(wire.Quit{}) {
 					chair.Fail(net.ErrClosed)
 				}
 			}
@@ -208,7 +210,8 @@ func TestAChairCanAskForNothingButTheGuestsOwnCommand(t *testing.T) {
 			got = "ran, with the master " + turn.MasterAddr
 			return nil, nil, errors.New("/private/path is missing")
 		}, nil, zerolog.Nop())
-		if got += parting.Message; !strings.Contains(got, c.want) || strings.HasPrefix(got, "ran") != strings.HasPrefix(c.want, "ran") {
+		got += parting.Message
+		if !strings.Contains(got, c.want) || strings.HasPrefix(got, "ran") != strings.HasPrefix(c.want, "ran") {
 			t.Errorf("%+v: got %q, want %q", c.message, got, c.want)
 		}
 		if all := <-heard; strings.Contains(all, "/private") {

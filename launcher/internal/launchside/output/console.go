@@ -48,7 +48,8 @@ func (c Console) panes() []*pane {
 		if w == nil {
 			w = io.Discard
 		}
-		if p.user = tty.Of(w); p.user != nil && c.AllowsEscapes() {
+		p.user = tty.Of(w)
+		if p.user != nil && c.AllowsEscapes() {
 			p.display = display.New(terminal{p.user, w}, mayReachTerminal(other))
 		} else {
 			p.screen = &screen{w: w, holds: true, terminal: p.user != nil}

@@ -115,7 +115,8 @@ func TestAFailureToWriteAnUnfinishedLineIsReported(t *testing.T) {
 	_ = reader.Close()
 	r := openRanks(newRig(t, Console{Stdout: writer}), 1, 0)[0]
 	say(t, r, false, "no newline")
-	if r.close(); !errors.Is(r.failure, syscall.EPIPE) {
+	r.close()
+	if !errors.Is(r.failure, syscall.EPIPE) {
 		t.Errorf("got %v", r.failure)
 	}
 }
@@ -129,7 +130,8 @@ func TestTextAfterAGapStartsANewLine(t *testing.T) {
 	r.logs.read(event.Dropped{})
 	say(t, r, false, "5\n")
 	const want = ">loss 1\n>5\n"
-	if wantLogs(t, dir, map[string]string{"rank.0/stdout": want}); console.String() != want {
+	wantLogs(t, dir, map[string]string{"rank.0/stdout": want})
+	if console.String() != want {
 		t.Errorf("got %q", &console)
 	}
 }

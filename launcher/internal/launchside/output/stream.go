@@ -106,7 +106,8 @@ func (s *stream) skipEnding(chunk []byte) []byte {
 }
 
 func (s *stream) resetRow(bar bool) {
-	if s.row = s.row[:0]; cap(s.row) > maxPrompt {
+	s.row = s.row[:0]
+	if cap(s.row) > maxPrompt {
 		s.row = nil
 	}
 	s.shown, s.bar, s.spilled = 0, bar, false

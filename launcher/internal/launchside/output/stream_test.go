@@ -60,7 +60,8 @@ func newRig(t testing.TB, c Console) *rig {
 	r.panes = c.panes()
 	if c.Dir != "" {
 		var err error
-		if r.logs, err = newLogDir(c.Config, func(text string) { r.publish(event.Message{Text: text}) }); err != nil {
+		r.logs, err = newLogDir(c.Config, func(text string) { r.publish(event.Message{Text: text}) })
+		if err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -179,7 +180,8 @@ func TestRowsInAPipe(t *testing.T) {
 func randomLine(random *rand.Rand) string {
 	line := make([]byte, []int{0, 1, 80, 80, 5000, 200_000}[random.IntN(6)])
 	for i := range line {
-		if line[i] = byte(random.Uint32()); line[i] == '\n' || line[i] == '\r' {
+		line[i] = byte(random.Uint32())
+		if line[i] == '\n' || line[i] == '\r' {
 			line[i] = ' '
 		}
 	}
@@ -248,7 +250,8 @@ func FuzzRows(f *testing.F) {
 				piece += []string{"", "ab"[rank : rank+1], "\r", "\n"}[bits&3]
 			}
 			sent[rank] += piece
-			if steps = append(steps, fmt.Sprint(rank, " ", piece)); b>>7 == 1 {
+			steps = append(steps, fmt.Sprint(rank, " ", piece))
+			if b>>7 == 1 {
 				steps = append(steps, "pause")
 			}
 		}

@@ -121,7 +121,8 @@ func readFlags(args, environ []string) (_ values, command []string, _ error) {
 		default:
 			text, args = args[0], args[1:]
 		}
-		if v[f.name] = (value{text, "--" + f.name, true}); f.name == "help" || f.name == "print-completion" {
+		v[f.name] = (value{text, "--" + f.name, true})
+		if f.name == "help" || f.name == "print-completion" {
 			return v, nil, nil
 		}
 	}

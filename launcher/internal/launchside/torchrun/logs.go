@@ -182,7 +182,8 @@ func (d *LogDir) begin(turn wire.Turn) (*Logs, error) {
 				r.file = create(dir, name+".log")
 			}
 			r.hidden = r.file != nil && !c.Tee[local].has(i) || c.Shown != nil && !slices.Contains(c.Shown, local)
-			if r.teed = c.Tee[local].has(i) && !r.hidden; r.teed {
+			r.teed = c.Tee[local].has(i) && !r.hidden
+			if r.teed {
 				r.prefix = substitute(c.Prefix, map[string]string{
 					"role_name": t.Role, "local_rank": strconv.Itoa(local), "rank": strconv.Itoa(turn.FirstRank + local), "hostname": host})
 			}
@@ -248,7 +249,8 @@ func (l *Logs) Files(warn func(string)) event.Reader {
 			case event.Output:
 				i := streamOf(e)
 				r := &l.ranks[e.Source.Slot.LocalRank][i]
-				if write(r.file, e.Data); r.teed && l.filtered[i] != nil {
+				write(r.file, e.Data)
+				if r.teed && l.filtered[i] != nil {
 					write(l.filtered[i], r.filter(e.Data, l.filters[i]))
 				}
 			case event.OutputEnded:
@@ -274,7 +276,8 @@ func (r *route) filter(data []byte, texts []string) (picked []byte) {
 		if line != "" && slices.ContainsFunc(texts, func(text string) bool { return strings.Contains(line, text) }) {
 			picked = append(picked, r.prefix+line+"\n"...)
 		}
-		if r.unfinishedRow = r.unfinishedRow[:0]; b != '\n' && b != '\r' {
+		r.unfinishedRow = r.unfinishedRow[:0]
+		if b != '\n' && b != '\r' {
 			r.unfinishedRow = append(r.unfinishedRow, b)
 		}
 	}

@@ -166,20 +166,23 @@ func (p *parser) readRest() {
 	}
 	p.Grace = p.seconds(grace, 0)
 
-	if p.VirtualLocalRank = p.on("virtual-local-rank"); p.VirtualLocalRank {
+	p.VirtualLocalRank = p.on("virtual-local-rank")
+	if p.VirtualLocalRank {
 		if gpus := p.variable(hostinfo.CUDADevices, ""); gpus.given && len(strings.Split(gpus.text, ",")) < p.Terms.Ranks {
 			p.fail(v["virtual-local-rank"], "%s=%s has too few GPUs for %d ranks", gpus.source, gpus.text, p.Terms.Ranks)
 		}
 	}
 	if binding := v["numa-binding"]; binding.given {
-		if p.Bind = map[string]string{"node": "numa", "exclusive": "cores"}[binding.text]; p.Bind == "" {
+		p.Bind = map[string]string{"node": "numa", "exclusive": "cores"}[binding.text]
+		if p.Bind == "" {
 			p.refuse(binding, "use node or exclusive")
 		}
 	}
 	signals := v["signals-to-handle"]
 	p.Signals = signals.text
 	for name := range strings.SplitSeq(signals.text, ",") {
-		if name = strings.TrimSpace(name); !slices.Contains([]string{"", "SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2"}, name) {
+		name = strings.TrimSpace(name)
+		if !slices.Contains([]string{"", "SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2"}, name) {
 			p.refuse(value{text: name, source: signals.source}, "name only SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1 and SIGUSR2")
 		}
 	}

@@ -30,7 +30,8 @@ func (p *parser) readTerms() {
 	nnodes := v["nnodes"]
 	least, most, ranged := strings.Cut(nnodes.text, ":")
 	t.MinHosts = p.integer(value{text: least, source: nnodes.source}, 1, hostfile.MaxHosts)
-	if t.MaxHosts = t.MinHosts; ranged {
+	t.MaxHosts = t.MinHosts
+	if ranged {
 		t.MaxHosts = p.integer(value{text: most, source: nnodes.source}, t.MinHosts, hostfile.MaxHosts)
 	}
 	for _, name := range []string{"node-rank", "master-port"} {
@@ -112,7 +113,8 @@ func (p *parser) readEndpoint(v value, port int) {
 	if i := strings.LastIndexByte(host, ':'); i >= 0 && !strings.HasSuffix(host, "]") {
 		host, port = host[:i], p.integer(value{text: host[i+1:], source: v.source + "'s port"}, 0, 65535)
 	}
-	switch t.Host, t.Port = p.address(value{text: host, source: v.source}), port; {
+	t.Host, t.Port = p.address(value{text: host, source: v.source}), port
+	switch {
 	case host == "":
 		p.fail(v, "want a host's name or address, not an empty one")
 	case port < 0:
@@ -140,7 +142,8 @@ func (p *parser) readConf(v value) values {
 	conf := values{}
 	for item := range strings.SplitSeq(v.text, ",") {
 		key, text, _ := strings.Cut(item, "=")
-		if key, text = strings.TrimSpace(key), strings.TrimSpace(text); key != "" && text != "" {
+		key, text = strings.TrimSpace(key), strings.TrimSpace(text)
+		if key != "" && text != "" {
 			conf[key] = value{text, v.source + " " + key, true}
 		} else if strings.TrimSpace(v.text) != "" {
 			p.fail(v, "want KEY=VALUE,KEY=VALUE, not %q", v.text)

@@ -121,7 +121,8 @@ func (r *Resolver) find(t Target) answer {
 			return
 		}
 		a := r.once(t, t)
-		if r.outline = readOutline(a.log); r.outline != nil {
+		r.outline = readOutline(a.log)
+		if r.outline != nil {
 			r.mu.Lock()
 			defer r.mu.Unlock()
 			r.answers[r.outline.class(t)] = func() answer { return a }

@@ -121,7 +121,8 @@ func readDatabase(paths []string) (db *database, err error) {
 			}
 		}
 	}
-	if db.HostKeyDB, err = knownhosts.NewDB(readable...); err != nil {
+	db.HostKeyDB, err = knownhosts.NewDB(readable...)
+	if err != nil {
 		db.HostKeyDB, err = knownhosts.NewDB(slices.DeleteFunc(readable, holdsNoKey)...)
 	}
 	return db, err

@@ -81,7 +81,8 @@ func (k *Keyring) Signers(s *sshconfig.Settings) (signers []ssh.Signer, sources 
 	}
 	for _, signer := range append(certify(certs, slices.Concat(keys, held)), keys...) {
 		offered := slices.ContainsFunc(signers, func(o ssh.Signer) bool { return sameKey(o.PublicKey(), signer.PublicKey()) })
-		if signer = restrict(signer, s.PubkeyAlgorithms); signer != nil && !offered && checkSize(signer.PublicKey(), s) == nil {
+		signer = restrict(signer, s.PubkeyAlgorithms)
+		if signer != nil && !offered && checkSize(signer.PublicKey(), s) == nil {
 			signers = append(signers, signer)
 		}
 	}
