@@ -121,7 +121,20 @@ func (g *generation) joinNetwork(ctx context.Context, m *fleet.Member) error {
 	if err != nil {
 		return err
 	}
+	// Any host may come to have rank 0, but one claim serves all the names of a machine.
+	sameMachine := func(other *fleet.Member) bool { return other.Report.Network.Machine == m.Report.Network.Machine }
+	if !slices.ContainsFunc(ms.network, sameMachine) {
+		if err := claimChosenPorts(ctx, m); err != nil {
+			return err
+		}
+	}
+	alike := slices.ContainsFunc(ms.network, func(other *fleet.Member) bool {
+		return other.Report.Python == m.Report.Python && slices.Equal(other.Report.Warnings, m.Report.Warnings)
+	})
 	ms.network = append(ms.network, m)
+	if alike {
+		return nil // Its warnings have been given, for another host.
+	}
 	return g.cluster.compare(slices.Compact([]*fleet.Member{members[0], m}))
 }
 

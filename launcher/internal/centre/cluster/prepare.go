@@ -60,7 +60,7 @@ func (g *generation) getReady(planned []hostfile.Slot) ([]hostfile.Slot, error) 
 			return nil, err
 		}
 	}
-	if err := g.member(placed.slots[0].Host).claimChosenPorts(ctx).Err(); err != nil {
+	if err := claimChosenPorts(ctx, g.member(placed.slots[0].Host).Member); err != nil {
 		return nil, err
 	}
 	g.claims = placed.claims
@@ -136,11 +136,12 @@ func (c *Cluster) setAside(wanted map[string]bool) {
 
 // claimChosenPorts is for rank 0's host. It comes before any rank starts anywhere, as the
 // others would join whichever job listens on such a port.
-func (m *member) claimChosenPorts(ctx context.Context) fleet.Problems {
+func claimChosenPorts(ctx context.Context, m *fleet.Member) error {
 	for _, chosen := range m.Plan.ChosenPorts() {
-		_, err := fleet.Ask[wire.Reply](ctx, m.Member, wire.ClaimPort{Port: chosen.Port})
+		_, err := fleet.Ask[wire.Reply](ctx, m, wire.ClaimPort{Port: chosen.Port})
 		if problems := m.Problem(err); problems != nil {
 			problems[0].Remedy = "choose another in " + chosen.Variable + ", or give --unset " + chosen.Variable + " to have gorun pick a free one"
+			problems[0].OfJob = !problems[0].Unreachable
 			return problems
 		}
 	}

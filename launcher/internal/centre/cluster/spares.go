@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -54,13 +55,10 @@ func (c *Cluster) standBy(hosts []hostfile.Host) (checks []*spareCheck) {
 // checkSpare tells the run whether a host can take ranks, and later if it no longer can.
 func (c *Cluster) checkSpare(ctx context.Context, target hostfile.Host, check *spareCheck) {
 	defer check.cancel()
-	members, _ := c.Ready(ctx, fleet.Want{Hosts: []hostfile.Host{target}, KeepGoing: true, Quiet: true})
-	m := members[0]
-	why := m.Problems.What()
-	if why == "" && m.Err != nil {
-		why = m.Err.Error()
-	}
-	if why != "" {
+	members, err := c.Ready(ctx, fleet.Want{Hosts: []hostfile.Host{target}, Quiet: true})
+	m, why := members[0], ""
+	if err != nil {
+		why = cmp.Or(m.Problems.What(), err.Error())
 		c.spares.remove(target.Name, check)
 	}
 	if ctx.Err() == nil {

@@ -58,16 +58,13 @@ func (f *Fleet) connect(ctx context.Context, want Want) ([]*Member, error) {
 	for _, h := range agents[len(lacking):] {
 		members = append(members, &Member{Host: h, Target: h.Origin.Target, Plan: want.Plan, Dir: want.Plan.Dir})
 	}
-	if problems := problemsOf(members); problems != nil {
-		return members, problems
-	}
-	return members, failAll(members, cmp.Or(err, context.Cause(ctx)))
+	return members, failAll(members, cmp.Or(problemsOf(members).Err(), err, context.Cause(ctx)))
 }
 
-// failAll gives an error, which may be nil, to the members that have no agent.
+// failAll gives an error, which may be nil, to the members that have neither an agent nor an error.
 func failAll(members []*Member, err error) error {
 	for _, m := range members {
-		if m.Host == nil {
+		if m.Host == nil && m.Err == nil {
 			m.Err = err
 		}
 	}
