@@ -36,8 +36,8 @@ type Want struct {
 	Hosts []hostfile.Host
 	// Stages are run in order, each on all hosts at once.
 	Stages []*Stage
-	// Complete is needed for a provisional plan. It returns the whole one, with the help
-	// of the first host that has been through the stages that install.
+	// Complete turns a provisional plan into the whole one, with the help of the first host
+	// that has been through the stages that install. It is nil if the stages need no backend.
 	Complete func(context.Context, *Member) (*plan.Job, error)
 	// Arrived, if set, hears of the members before any stage runs.
 	Arrived func([]*Member)
@@ -95,7 +95,7 @@ func (f *Fleet) Ready(ctx context.Context, want Want) ([]*Member, error) {
 	for _, m := range members {
 		m.alone = alone
 	}
-	provisional := want.Plan.Provisional
+	provisional := want.Plan.Provisional && want.Complete != nil
 	for _, stage := range want.Stages {
 		going := Going(members)
 		if len(going) == 0 || problemsOf(members) != nil && !want.KeepGoing {
