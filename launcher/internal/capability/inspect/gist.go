@@ -3,6 +3,7 @@ package inspect
 import (
 	"hash/maphash"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/gorun/gorun/launcher/internal/common/procfs"
@@ -25,7 +26,11 @@ func (l *look) pulse() Pulse {
 	} else {
 		add(main.path)
 	}
-	p := Pulse{Polling: true, Patient: patient(main.frames)}
+	p := Pulse{Polling: true, Slow: slowWork(main.frames), Waiting: true}
+	if python := l.interpreters[main.pid].python; python != nil && helpers[0].tid == main.tid {
+		p.Progress = python.Progress(waitingFrames(main.frames))
+	}
+	p.While, p.For = l.loop(helpers[0])
 	for _, w := range helpers {
 		switch {
 		case !w.python():
@@ -46,11 +51,27 @@ func (l *look) pulse() Pulse {
 		p.Running = p.Running || w.stat.State == 'R'
 		// A collective that sleeps on a futex wakes only when it is done.
 		p.Polling = p.Polling && (w.spot.Wait == ForData || w.spot.Wait.Outside() && w.call.name != "futex")
-		p.Patient = p.Patient || patient(w.frames)
-		p.Held = p.Held || debugging(w.frames) || w.call.name == "write" && (w.call.fd == 1 || w.call.fd == 2)
+		p.Waiting = p.Waiting && w.spot.Wait.Outside()
+		p.Slow = p.Slow || slowWork(w.frames)
+		p.Held = p.Held || debugging(w.frames) || l.writesToConsole(w)
 	}
 	p.Place = place.Sum64()
 	return p
+}
+
+// writesToConsole reports whether a thread is blocked on the rank's own output. A child's
+// standard output may instead be a pipe that its parent fails to read.
+func (l *look) writesToConsole(w worker) bool {
+	if w.call.name != "write" || w.call.fd != 1 && w.call.fd != 2 {
+		return false
+	}
+	target, rank := w.dir.Link("fd/"+strconv.Itoa(w.call.fd)), procfs.Process(l.pid)
+	if target == rank.Link("fd/1") || target == rank.Link("fd/2") {
+		return true
+	}
+	// A wrapper script may send the program's output through a filter, such as tee.
+	main, _ := l.workers()
+	return w.pid == main.pid || target == main.dir.Link("fd/1") || target == main.dir.Link("fd/2")
 }
 
 // sample returns the one spot where the rank is spending its time.
@@ -68,7 +89,17 @@ func (l *look) sample() Spot {
 
 func (l *look) scene() Scene {
 	w, helpers := l.workers()
-	s := Scene{Spot: w.spot, Path: w.path}
+	s := Scene{Spot: w.spot, Path: w.path, Exiting: w.exiting(), Handling: l.handling(w)}
+	if inner := w.frames[:len(w.frames)-len(w.path)]; w.spot.Wait.Outside() && waitingFrames(inner) < len(inner) {
+		s.Library = inner[waitingFrames(inner):]
+	}
+	if s.Exiting && w.spot.Wait == ForThreads && len(helpers) == 0 {
+		// Python waits for its threads even if they are idle. The user's own is the likeliest.
+		helpers, _ = l.otherThreads(w.pid)
+		if i := slices.IndexFunc(helpers, func(h worker) bool { return h.python() && usersOwn(h.path[0]) }); i >= 0 {
+			helpers = helpers[i:]
+		}
+	}
 	if holder, found := l.gilHog(w); found {
 		w, s.Helper, s.HelperIs = holder, holder.spot, "the thread that holds its GIL"
 	} else if len(helpers) > 0 && !w.stat.Stopped() {

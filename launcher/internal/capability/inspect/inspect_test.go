@@ -148,7 +148,7 @@ func TestPulses(t *testing.T) {
 		"a collective polls":               {fakeComm + "while True: comm.Allreduce(0.01)", func(a, b Pulse) bool { return a.Place == b.Place && b.Polling }},
 		"a child's work counts": {"def work():\n while True: open('/dev/null', 'wb').write(bytes(1 << 20)); time.sleep(0.01)\np = multiprocessing.Process(target=work); p.start(); p.join()",
 			func(a, b Pulse) bool { return b.Bytes > a.Bytes+1<<20 && b.Writes > a.Writes }},
-		"a checkpoint":   {"def save_checkpoint(): time.sleep(600)\nsave_checkpoint()", func(_, b Pulse) bool { return b.Patient && !b.Held }},
+		"a checkpoint":   {"def save_checkpoint(): time.sleep(600)\nsave_checkpoint()", func(_, b Pulse) bool { return b.Slow && !b.Held }},
 		"a debugger":     {"breakpoint()\npass", func(_, b Pulse) bool { return b.Held }},
 		"a full console": {"while True: print('x' * 9999)", func(_, b Pulse) bool { return b.Held }},
 	} {
@@ -185,7 +185,7 @@ func TestSourceThatIsNoPlainFileIsNotRead(t *testing.T) {
 	f, _ := os.OpenFile(fifo, os.O_RDWR, 0)
 	defer func() { _ = f.Close() }()
 	_, _ = f.WriteString("the rank's input\n")
-	if got := readLine(fifo, 1); got != "" {
+	if got := readLines(fifo, 1); got != nil {
 		t.Errorf("took %q", got)
 	}
 }

@@ -52,6 +52,7 @@ func (in *Inspector) Answer(req Request, pids map[int]int) Reply {
 		r := Rank{ID: id, PID: pids[id]}
 		l := &look{subject: subjects[r.PID], sources: &in.sources, family: everyone, afresh: req.Stacks}
 		reply.Ranks = append(reply.Ranks, r)
+		reply.Ranks[i].Unresponsive = true
 		reply.Ranks[i].Problem = fmt.Sprintf("could not be read within %v, so it may be stuck in a driver or on a file system", Patience)
 		go func() {
 			if runtime.GOOS != "linux" {

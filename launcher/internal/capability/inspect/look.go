@@ -27,6 +27,9 @@ type interpreter struct {
 	// exe and opened tell when to try again after an error.
 	exe    string
 	opened time.Time
+	// jax says that it had loaded JAX when that was last sought.
+	jax       bool
+	jaxSought time.Time
 }
 
 // python returns up to limit Python threads of a process.

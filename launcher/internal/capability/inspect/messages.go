@@ -37,12 +37,14 @@ type Rank struct {
 	// ID is the caller's number for the rank, and PID its first process.
 	ID, PID int
 	// Problem says why nothing could be seen.
-	Problem   string
-	Pulse     Pulse
-	Usage     Usage
-	Spots     map[Spot]int
-	Scene     Scene
-	Processes []Process
+	Problem string
+	// Unresponsive says that the Problem is the rank's or its host's, and no limit of gorun's.
+	Unresponsive bool
+	Pulse        Pulse
+	Usage        Usage
+	Spots        map[Spot]int
+	Scene        Scene
+	Processes    []Process
 }
 
 // Pulse shows, when compared with an earlier one, whether a rank has moved. It
@@ -53,6 +55,15 @@ type Pulse struct {
 	Place uint64
 	// Stirs grows when they wake or touch new memory, and Writes when they write.
 	Stirs, Writes uint64
+	// Progress changes when the main thread's loops advance, even if it is always found at
+	// one line. It is 0 if unknown.
+	Progress uint64
+	// While is a hash of the innermost loop of the user's that they are in, if that is a
+	// while loop, and otherwise 0. For says that it is a for loop, which should end by itself.
+	While uint64
+	For   bool
+	// Waiting means that they wait for other ranks, or for a GPU.
+	Waiting bool
 	// Bytes counts what they have read and written.
 	Bytes uint64
 	CPU   time.Duration
@@ -60,8 +71,8 @@ type Pulse struct {
 	Running bool
 	// Polling means that they are in a wait that stirs without getting anywhere.
 	Polling bool
-	// Patient means that they save, download or compile, which may rightly take long.
-	Patient bool
+	// Slow means that they save, download or compile, which may rightly take long.
+	Slow bool
 	// Held means that they wait for the user: in a debugger, or for the console.
 	Held bool
 }
@@ -114,6 +125,12 @@ type Scene struct {
 	Spot Spot `json:"spot"`
 	// Path is the stack from the frame of Spot outwards.
 	Path []pystack.Frame `json:"frames,omitempty"`
+	// Library has the frames between Spot and the call in which it waits for other ranks.
+	Library []pystack.Frame `json:"library_frames,omitempty"`
+	// Exiting says that the program has ended, and that Python runs an exit handler or waits
+	// for a thread. Handling says that it is in an except or finally block, or in __exit__.
+	Exiting  bool `json:"exiting,omitempty"`
+	Handling bool `json:"handling,omitempty"`
 	// Helper is the thread or child that the rank seems to wait for, if any, and
 	// HelperIs says which.
 	Helper   Spot   `json:"helper,omitzero"`

@@ -27,7 +27,11 @@ var waitingCalls = []struct {
 	{pattern(`mpi4py import (MPI)`), ForRanks},
 	{pattern(`async_op=True\)\.(wait)\(`), ForRanks},
 	{pattern(`\.(item|cpu|tolist|synchronize|block_until_ready)\(\)`), ForDevice},
+	{pattern(`\.(cuda)\(`), ForDevice},
+	{pattern(`\.(to)\([^)]*(?:device|cuda|rank)`), ForDevice},
 }
+
+var locking = pattern(`(?i)(^|[^b])lock|mutex|\.(acquire|wait|get|put|join|result)\(`)
 
 // pattern compiles an expression when first used, so that starting gorun costs no more.
 func pattern(text string) func() *regexp.Regexp {
@@ -44,23 +48,32 @@ func waitingCall(line string) (name string, wait Wait) {
 	return "", ""
 }
 
-// sources remembers which lines of source hold a call that waits.
+// sources remembers what was read of each line of source.
 type sources struct {
 	mu    sync.Mutex
 	lines map[pystack.Frame]*sourceLine
 }
 
 type sourceLine struct {
-	// ready is closed when name and wait are set.
+	// ready is closed when the statement is set.
 	ready   chan struct{}
 	overdue time.Time
-	name    string
-	wait    Wait
+	statement
 }
 
-// waitingCall looks at a frame's line, as the process at dir sees the file. A file
-// system that hangs may be why the job does, so a slow answer is not waited for.
-func (s *sources) waitingCall(dir procfs.Dir, f pystack.Frame) (name string, wait Wait) {
+// A statement is what the source says of a line.
+type statement struct {
+	// name is the call on it that waits, if there is one.
+	name string
+	wait Wait
+	// locks says that it seems to wait for a lock or a queue of the rank's own.
+	locks bool
+	blocks
+}
+
+// at reads a frame's line, as the process at dir sees the file. A file system that hangs
+// may be why the job does, so a slow answer is not waited for, and inTime is then false.
+func (s *sources) at(dir procfs.Dir, f pystack.Frame) (_ statement, inTime bool) {
 	const maxLines, patience = 8192, 500 * time.Millisecond
 	s.mu.Lock()
 	line := s.lines[f]
@@ -76,38 +89,44 @@ func (s *sources) waitingCall(dir procfs.Dir, f pystack.Frame) (name string, wai
 			if path.IsAbs(f.File) {
 				from = "/root"
 			}
-			line.name, line.wait = waitingCall(readLine(string(dir)+from+f.File, f.Line))
+			if text := readLines(string(dir)+from+f.File, f.Line); text != nil {
+				line.name, line.wait = waitingCall(text[len(text)-1])
+				line.locks = locking().MatchString(text[len(text)-1])
+				line.blocks = enclosingBlocks(text)
+			}
 		}()
 	}
 	s.mu.Unlock()
 	select {
 	case <-line.ready:
-	case <-time.After(time.Until(line.overdue)):
+		return line.statement, true
+	default:
 	}
 	select {
 	case <-line.ready:
-		return line.name, line.wait
-	default:
-		return "", ""
+		return line.statement, true
+	case <-time.After(time.Until(line.overdue)):
+		return statement{}, false
 	}
 }
 
-func readLine(file string, line int) string {
+// readLines returns a file's first lines, or nil if it has fewer.
+func readLines(file string, count int) (text []string) {
 	const maxSize = 4 << 20
 	// Reading anything else, such as /dev/stdin, would take data from the rank.
 	if info, err := os.Stat(file); err != nil || !info.Mode().IsRegular() {
-		return ""
+		return nil
 	}
 	f, err := os.OpenFile(file, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
-		return ""
+		return nil
 	}
 	defer func() { _ = f.Close() }()
 	for lines := bufio.NewScanner(io.LimitReader(f, maxSize)); lines.Scan(); {
-		line--
-		if line == 0 {
-			return lines.Text()
+		text = append(text, lines.Text())
+		if len(text) == count {
+			return text
 		}
 	}
-	return ""
+	return nil
 }

@@ -23,6 +23,8 @@ var waitingFiles = []struct {
 	{"horovod/", ForRanks},
 	{"mpi4py/", ForRanks},
 	{"jax/_src/distributed.py", ForRanks},
+	{"jax/experimental/multihost_utils.py", ForRanks},
+	{"jax/_src/array.py", ForDevice},
 	{"torch/autograd/graph.py", ForDevice},
 	{"torch/autograd/__init__.py", ForDevice},
 	{"torch/cuda/streams.py", ForDevice},
@@ -110,7 +112,7 @@ func fileWait(file, function string) Wait {
 	if function == "" || function == "<module>" {
 		return ""
 	}
-	if file == "torch/cuda/__init__.py" && function == "synchronize" {
+	if file == "torch/cuda/__init__.py" && function == "synchronize" || file == "jax/_src/api.py" && strings.HasSuffix(function, "block_until_ready") {
 		return ForDevice
 	}
 	for _, known := range waitingFiles {
@@ -138,9 +140,9 @@ func spot(frames []pystack.Frame, source func(pystack.Frame) (string, Wait)) (Sp
 	return Spot{Name: name, File: f.File, Line: f.Line, Wait: wait}, frames[own:]
 }
 
-// patient reports whether a stack is in work that is known to take long without
+// slowWork reports whether a stack is in work that is known to take long without
 // showing it: saving, downloading or compiling.
-func patient(frames []pystack.Frame) bool {
+func slowWork(frames []pystack.Frame) bool {
 	return slices.ContainsFunc(frames, func(f pystack.Frame) bool {
 		// Activation checkpointing is part of every step, and saves nothing to disk.
 		if file, _ := installedName(f.File); file == "torch/utils/checkpoint.py" {
@@ -152,6 +154,17 @@ func patient(frames []pystack.Frame) bool {
 			return slices.Contains([]string{"save", "checkpoint", "ckpt", "snapshot", "download", "upload", "compile", "pretrained"}, word)
 		})
 	})
+}
+
+// waitingFrames counts the innermost frames that belong to a library's wait, or to the
+// standard library. They may go round a loop while the program gets nowhere.
+func waitingFrames(frames []pystack.Frame) int {
+	for i, f := range frames {
+		if file, standard := installedName(f.File); !standard && fileWait(file, f.Function) == "" {
+			return i
+		}
+	}
+	return len(frames)
 }
 
 // debugging reports whether a stack is at a debugger's prompt.

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"math"
 	"slices"
+	"strings"
+	"time"
 
 	"github.com/gorun/gorun/launcher/internal/common/procfs"
 	"github.com/gorun/gorun/launcher/internal/hostside/pystack"
@@ -26,12 +28,34 @@ func (l *look) worker(pid, tid int, frames []pystack.Frame) worker {
 	w.stat, w.call = w.dir.Stat(), currentCall(w.dir)
 	w.spot = Spot{Name: printable(w.stat.Name)}
 	if len(frames) > 0 {
-		w.spot, w.path = spot(w.frames, func(f pystack.Frame) (string, Wait) { return l.sources.waitingCall(procfs.Process(pid), f) })
+		w.spot, w.path = spot(w.frames, func(f pystack.Frame) (string, Wait) {
+			s, _ := l.sources.at(procfs.Process(pid), f)
+			return s.name, s.wait
+		})
+	}
+	if w.python() && w.spot.Wait == "" && w.call.name == "futex" && l.waitsInJAX(w) {
+		w.spot.Name, w.spot.Wait = "JAX", ForDevice
 	}
 	if w.call.name == "wait" {
 		w.spot.Wait = ForChildren
 	}
 	return w
+}
+
+// waitsInJAX reports whether a thread that sleeps on a futex is in a compiled function of
+// JAX's. Such a call has no frame, and looks like any other in the source.
+func (l *look) waitsInJAX(w worker) bool {
+	const retryAfter = 10 * time.Second
+	dir, in := procfs.Process(w.pid), l.interpreters[w.pid]
+	if !in.jax && time.Since(in.jaxSought) > retryAfter {
+		in.jax, in.jaxSought = strings.Contains(dir.Read("maps"), "/jaxlib/"), time.Now()
+		l.interpreters[w.pid] = in
+	}
+	if !in.jax || slowWork(w.frames) {
+		return false
+	}
+	s, _ := l.sources.at(dir, w.frames[0])
+	return !s.locks
 }
 
 func (l *look) mainThread(pid int) worker {
@@ -108,7 +132,7 @@ func (l *look) workers() (main worker, helpers []worker) {
 		helpers = append(helpers, l.mainThread(pid))
 	}
 	helpers = slices.DeleteFunc(helpers, worker.idle)
-	slices.SortStableFunc(helpers, func(a, b worker) int { return a.innocence() - b.innocence() })
+	slices.SortStableFunc(helpers, func(a, b worker) int { return a.sortKey() - b.sortKey() })
 	return main, helpers
 }
 
@@ -140,8 +164,8 @@ func (l *look) programBehind(wrapper worker) worker {
 	return wrapper
 }
 
-// innocence is lowest for the helper that is likeliest to hold its rank up.
-func (w worker) innocence() int {
+// sortKey is lowest for the helper that is likeliest to hold its rank up.
+func (w worker) sortKey() int {
 	switch {
 	case w.stat.Stopped():
 		return 0

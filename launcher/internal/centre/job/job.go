@@ -50,9 +50,8 @@ type Job struct {
 	Bus *event.Bus
 	// Log publishes gorun's own messages.
 	Log zerolog.Logger
-	// Inspect, if set, says more of ranks that have run out of time, before they are
-	// stopped. Its lines, each with a newline in front, end the summary's message.
-	Inspect func(context.Context) string
+	// Inspect, if set, says what the running ranks are doing, before they are stopped.
+	Inspect func(context.Context) run.Examined
 	// Hosts is the job's cluster, unless something else is put here before Run.
 	Hosts Hosts
 
@@ -180,7 +179,11 @@ func (j *Job) do(order run.Order) {
 	case run.Cut:
 		go j.Tell(run.Flushed{Whole: j.Bus.Cut()})
 	case run.Examine:
-		go j.examineRanks(j.Hosts.Roll())
+		roll := ""
+		if o.Overdue {
+			roll = j.Hosts.Roll()
+		}
+		go j.examineRanks(o, roll)
 	case run.Discover:
 		j.discovery = j.discover()
 	case run.Clear:
@@ -191,13 +194,15 @@ func (j *Job) do(order run.Order) {
 	}
 }
 
-func (j *Job) examineRanks(text string) {
+func (j *Job) examineRanks(order run.Examine, roll string) {
+	var answer run.Examined
 	if j.Inspect != nil {
 		ctx, cancel := context.WithTimeout(j.lasting, run.ExamineWindow-time.Second)
 		defer cancel()
-		text += j.Inspect(ctx)
+		answer = j.Inspect(ctx)
 	}
-	j.Tell(run.Examined{Text: text})
+	answer.Attempt, answer.Text = order.Attempt, roll+answer.Text
+	j.Tell(answer)
 }
 
 // showWait publishes what the run waits for or, if that is nothing, what else is.

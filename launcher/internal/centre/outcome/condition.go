@@ -28,36 +28,46 @@ type Condition struct {
 	OOMKills *int
 }
 
-// hardwareWords are how CUDA, NCCL and the driver report a broken GPU. Xids that a
-// program can cause, such as 13, 31 and 43, are left out.
-var hardwareWords = pattern(`(?i)uncorrectable (ECC|NVLink) error|ECC_?uncorrectable|NVLink_?uncorrectable|double.bit ECC|fallen off the bus|GPU is lost|` +
-	`\bXid\b( \([^)]*\))?( error)?:? (48|62|64|74|79|94|95|119|120|140)\b`)
+// hardwareWords are how CUDA, HIP, NCCL and the driver report a broken GPU. The Xids are
+// those for which NVIDIA's catalogue asks for a reset. So 13, 31 and 43, which a program can
+// cause, are left out, and so is 94, which needs only the program to be restarted.
+var hardwareWords = pattern(`(?i)uncorrectable (ECC|NVLink) error|ECC_?(un|not)correctable|NVLink_?uncorrectable|double.bit ECC|` +
+	`fallen off the bus|GPU is lost|GPU requires reset|` +
+	`\bXid\b( \([^)]*\))?( error)?:? ((48|62|64|74|79|95|110|119|120|136|140|143|155|156|158)\b|(14[4-9]|150)\b.*\sFatal\b|154\b.* to 0x0*[1-9a-f])`)
 
 // ReportsHardwareFault reports whether a line of a rank's or the kernel's does.
 func ReportsHardwareFault(line string) bool { return hardwareWords(line) }
 
-// HardwareFault returns the host whose hardware ended the attempt, and what shows
-// it. That is the blamed host, or any host if the blamed rank only lost a peer.
-func (a *Attempt) HardwareFault() (host, what string) {
+// HardwareFaults returns the hosts whose hardware ended the attempt, and what shows it.
+// Only the blamed host can be one, unless the ranks only waited or lost a peer.
+func (a *Attempt) HardwareFaults() map[string]string {
 	e := a.Ending
 	if e == nil || e.Kind != RankFailed && e.Kind != Stalled {
-		return "", ""
+		return nil
 	}
-	if i := slices.IndexFunc(e.stderr(), hardwareWords); i >= 0 {
-		return e.Host, strings.TrimSpace(e.stderr()[i])
-	}
-	suspects := []string{e.Host}
-	if e.Secondary || e.Kind == Stalled {
-		suspects = append(suspects, slices.Sorted(maps.Keys(a.Conditions))...)
-	}
-	for _, host := range suspects {
-		for _, trouble := range a.Conditions[host].Troubles {
-			if trouble.Hardware {
-				return host, trouble.What
-			}
+	faults := map[string]string{}
+	for host, condition := range a.Conditions {
+		if i := slices.IndexFunc(condition.Troubles, func(t Trouble) bool { return t.Hardware }); i >= 0 {
+			faults[host] = condition.Troubles[i].What
 		}
 	}
-	return "", ""
+	anyHost := e.Secondary || e.Kind == Stalled
+	// A rank may print its GPU's error and then hang. One broken NVLink shows on many
+	// hosts, so the words of such ranks count only if they all come from one.
+	printed := map[string]string{}
+	for _, r := range a.Ranks {
+		if r != e.Rank && !anyHost {
+			continue
+		}
+		if i := slices.IndexFunc(r.Words.Stderr, hardwareWords); i >= 0 {
+			printed[r.Host] = strings.TrimSpace(r.Words.Stderr[i])
+		}
+	}
+	if len(printed) == 1 {
+		maps.Copy(faults, printed)
+	}
+	maps.DeleteFunc(faults, func(host, _ string) bool { return host != e.Host && !anyHost })
+	return faults
 }
 
 var (
@@ -69,7 +79,9 @@ var (
 // hosts, ranks, times and addresses.
 func (r *Rank) Signature() string {
 	line := ""
-	if lines := r.Words.Stderr; len(lines) > 0 && !r.Killed() {
+	if r.Words.exception != "" && !r.Killed() {
+		line = r.Words.exception
+	} else if lines := r.Words.Stderr; len(lines) > 0 && !r.Killed() {
 		// Libraries print warnings while they unwind, after the error itself.
 		line = lines[len(lines)-1]
 		for _, candidate := range lines {

@@ -39,7 +39,11 @@ func (a *Attempt) hint() string {
 	case e.Rank.Signal != nil && strings.HasPrefix(*e.Rank.Signal, "SIGUSR"):
 		return "The rank does not handle that signal. If a script runs your program, start the program there with exec."
 	case slices.ContainsFunc(e.stderr(), hardwareWords):
-		return "That is a hardware fault on " + e.Host + ". --exclude leaves the host out, and its GPUs need a reset or a repair."
+		return hardwareHint(e.Host)
+	case e.Cause != nil && a.HardwareFaults()[e.Cause.Host] != "":
+		return hardwareHint(e.Cause.Host)
+	case e.Cause != nil:
+		return ""
 	}
 	for _, line := range slices.Backward(e.stderr()) {
 		for _, h := range hints {
@@ -50,7 +54,11 @@ func (a *Attempt) hint() string {
 		}
 	}
 	if e.victim() {
-		return "It seems to have lost a connection, but no other rank had failed by itself.\ngorun doctor checks the network between the hosts."
+		return a.doubt()
 	}
 	return ""
+}
+
+func hardwareHint(host string) string {
+	return "That is a hardware fault on " + host + ". --exclude leaves the host out, and its GPUs need a reset or a repair."
 }

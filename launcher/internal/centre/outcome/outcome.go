@@ -55,6 +55,8 @@ type Rank struct {
 
 	OutOfMemory bool  `json:"-"`
 	Words       Words `json:"-"`
+	// Seen is what it was doing after another rank had lost a peer, or nil.
+	Seen *Sighting `json:"-"`
 }
 
 // Exited describes how it did, reading on from "rank 3 on a".
@@ -78,6 +80,8 @@ type Ending struct {
 	// Secondary says that it looks like the effect of something that gorun has not
 	// seen, and may yet see.
 	Secondary bool
+	// Cause is set by FindCause, or is nil.
+	Cause *Cause
 }
 
 func (e *Ending) stderr() []string {
@@ -102,6 +106,8 @@ type Attempt struct {
 	LeftOut []Absence
 	// Conditions are what the agents saw after it failed, by host.
 	Conditions map[string]Condition
+	// Stacks says where the surviving ranks were, in lines that each start with a newline.
+	Stacks string
 	// Remark is what earlier attempts say about its failure.
 	Remark string
 	// Warned is the signal that told its ranks of the job's end, or 0. It was sent WarnedAt.

@@ -22,12 +22,13 @@ type Report struct {
 }
 
 type result struct {
-	Outcome      Kind      `json:"outcome"`
-	ExitCode     int       `json:"exit_code"`
-	Message      string    `json:"message"`
-	Started      time.Time `json:"started"`
-	Ended        time.Time `json:"ended"`
-	FirstFailure *failure  `json:"first_failure"`
+	Outcome      Kind         `json:"outcome"`
+	ExitCode     int          `json:"exit_code"`
+	Message      string       `json:"message"`
+	Started      time.Time    `json:"started"`
+	Ended        time.Time    `json:"ended"`
+	FirstFailure *failure     `json:"first_failure"`
+	Cause        *causeReport `json:"probable_cause,omitempty"`
 	// HostProblems are by host.
 	HostProblems map[string][]Trouble `json:"host_problems,omitempty"`
 }
@@ -36,6 +37,12 @@ type attemptReport struct {
 	Attempt int `json:"attempt"`
 	result
 	Ranks []*Rank `json:"ranks"`
+}
+
+type causeReport struct {
+	Rank    *int   `json:"rank"`
+	Host    string `json:"host"`
+	Message string `json:"message"`
 }
 
 type failure struct {
@@ -72,6 +79,12 @@ func (a *Attempt) result() result {
 	for host, condition := range a.Conditions {
 		if len(condition.Troubles) > 0 {
 			r.HostProblems[host] = condition.Troubles
+		}
+	}
+	if c := e.Cause; c != nil {
+		r.Cause = &causeReport{Host: c.Host, Message: c.Message}
+		if c.Rank != nil {
+			r.Cause.Rank = &c.Rank.Rank
 		}
 	}
 	if e.Host != "" {

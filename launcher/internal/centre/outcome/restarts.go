@@ -42,7 +42,9 @@ func newRestart(before, after *Attempt) restart {
 	result, earlier := before.result(), before.hosts()
 	r := restart{Attempt: after.Number, Cause: result.Outcome, Message: result.Message, Ranks: len(after.Ranks),
 		Hosts: after.hosts(), Joined: []string{}, LeftOut: append([]Absence{}, after.LeftOut...)}
-	if result.FirstFailure != nil {
+	if result.Cause != nil {
+		r.Host = result.Cause.Host
+	} else if result.FirstFailure != nil {
 		r.Host = result.FirstFailure.Host
 	}
 	for _, host := range r.Hosts {

@@ -16,18 +16,27 @@ func (a *Attempt) Summary() string {
 	if e == nil || e.Message == "" {
 		return ""
 	}
-	lines := []string{e.Headline()}
-	if e.Rank != nil {
-		lines[0] = "the first failure: " + lines[0]
+	var lines []string
+	switch {
+	case e.Rank == nil:
+		lines = []string{e.Message}
+	case e.Cause != nil:
+		lines = append(e.causeLines(), "  That led to the first failure: "+e.failure())
+	case e.victim() && e.Rank.Words.timedOut:
+		lines = []string{"the first failure: " + e.failure() + ", after waiting too long for another rank"}
+	default:
+		lines = []string{"the first failure: " + e.failure()}
 	}
-	if tail := e.stderr(); len(tail) > 0 {
-		lines = append(lines, "  Its last lines on stderr:")
-		for _, line := range tail {
-			lines = append(lines, "  | "+line)
-		}
+	if e.Cause != nil && e.Rank.Words.exception != "" {
+		lines = append(lines, "  | "+e.Rank.Words.exception) // A victim's frames would bury the cause.
+	} else {
+		lines = append(lines, quoted(e.stderr())...)
 	}
 	if hint := a.hint(); hint != "" {
 		lines = append(lines, "  "+strings.ReplaceAll(hint, "\n", "\n  "))
+	}
+	if e.victim() && e.Cause == nil && a.Stacks != "" {
+		lines = append(lines, strings.TrimPrefix(a.Stacks, "\n"))
 	}
 	for _, trouble := range a.troubles() {
 		lines = append(lines, "  "+trouble)
@@ -44,7 +53,7 @@ func (a *Attempt) Summary() string {
 		what  string
 	}{{Finished, "Exited with status 0, perhaps too early"}, {Failed, "Also failed"}, {Lost, "Lost"}, {Stopped, "Then stopped by gorun"}} {
 		ranks := slices.DeleteFunc(slices.Clone(a.Ranks), func(r *Rank) bool { return r.State != group.state || r == e.Rank || slices.Contains(alike, r) })
-		if len(ranks) > 0 && (group.state != Finished || e.victim()) {
+		if len(ranks) > 0 && (group.state != Finished || e.victim() && e.Cause == nil) {
 			lines = append(lines, fmt.Sprintf("  %s: %s.", group.what, Where(ranks)))
 		}
 	}
@@ -66,9 +75,16 @@ func (a *Attempt) failedAlike() []*Rank {
 
 // Headline is the ending in one sentence.
 func (e *Ending) Headline() string {
-	if e.Rank == nil {
+	switch {
+	case e.Rank == nil:
 		return e.Message
+	case e.Cause != nil:
+		return e.Cause.Message + "; then " + e.failure()
 	}
+	return e.failure()
+}
+
+func (e *Ending) failure() string {
 	return fmt.Sprintf("rank %d on %s %s", e.Rank.Rank, e.Rank.Host, e.Message)
 }
 

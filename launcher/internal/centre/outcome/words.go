@@ -5,7 +5,9 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 
+	"github.com/gorun/gorun/launcher/internal/common/tail"
 	"github.com/gorun/gorun/mpidetect"
 )
 
@@ -14,8 +16,14 @@ import (
 // never give a rank another status than its own.
 type Words struct {
 	Stderr []string
-	// lostPeer says that they speak of a broken connection to another rank.
-	lostPeer bool
+	// LostPeer says that they end in a broken connection to another rank, or in a time-out
+	// while waiting for one. With timedOut it is the latter.
+	LostPeer, timedOut bool
+	// lostPeerEarlier says that their last exception is of that kind, and that other lines
+	// follow it. The rank may have survived it.
+	lostPeerEarlier bool
+	// exception is the line that names the last one, if there is one.
+	exception string
 	// aborted says that they hold an MPI's report of MPI_Abort with abortCode.
 	aborted   bool
 	abortCode int
@@ -24,9 +32,19 @@ type Words struct {
 var (
 	// brokenLink is how Gloo, NCCL, Horovod and plain sockets say that a peer has gone.
 	brokenLink = pattern(`(?i)connection ?(was )?(reset|closed|refused|aborted|timed out)|broken ?pipe|` +
-		`(peer|socket|remote end) (has )?(closed|disconnected)|remote process exited|ncclRemoteError|` +
-		`Horovod has been shut down|HorovodInternalError|` +
-		`timed out waiting \d+ms for (send|recv)|collective operation timeout`)
+		`(peer|socket|remote end) (has )?(closed|disconnected)|remote process exited|` +
+		`failed to recv, got 0 bytes`)
+	// lostRank is how libraries say so in words that can only be about a rank.
+	lostRank = pattern(`(?i)Horovod has been shut down|HorovodInternalError|gloo.*connection (closed|reset)|ncclRemoteError|` +
+		`NCCL communicator was aborted|DistNetworkError|JAX distributed service detected fatal errors`)
+	// waitedTooLong is how Gloo, NCCL's watchdog, PyTorch's store and JAX give up on other ranks.
+	waitedTooLong = pattern(`(?i)timed out waiting \d+ms for (send|recv)|timeout caused pair closure|to pass monitoredBarrier|` +
+		`collective (operation )?timeout|dump signal from another rank|watchdog got stuck|` +
+		`DistStoreError.*time|waiting for clients|store->get.*timeout|wait timeout after \d+ms|barrier timed out`)
+	// warning is a line of Python's warnings or of PyTorch's log that reports no failure.
+	warning = pattern(`^(\[rank\d+\]: ?)?\[?W(\d{3,4})? |\b\w*Warning: `)
+	// complaint is how a program names an error without a traceback.
+	complaint = pattern(`(?i)^\W*([\w.]*(error|exception)|fatal|panic)\b`)
 	// otherService is a client of something that is no rank, such as a data store.
 	otherService = pattern(`urllib|requests[./]|http[./]client|httpx|aiohttp|botocore|psycopg|pymongo|redis[./]|sqlalchemy|HTTPS?ConnectionPool`)
 	// peerRead is a Python frame that reads from another process.
@@ -45,12 +63,50 @@ func ReadWords(stderr []string) Words {
 		return Words{}
 	}
 	mpi := mpidetect.ReadLastWords(stderr)
+	w := Words{Stderr: stderr, aborted: mpi.Aborted, abortCode: mpi.Code}
+	// Python reports an abort after the message that explains it.
+	lines := stderr
+	if i := slices.Index(lines, "Fatal Python error: Aborted"); i >= 0 {
+		lines = lines[:i]
+	}
+	var exception []string
+	if i := tail.FindError(lines); i >= 0 {
+		w.exception, lines = strings.TrimSpace(tail.Unmarked(lines[i])), lines[i:]
+		exception = slices.DeleteFunc(slices.Clone(lines[:min(len(lines), nearby)]), warning)
+		if slices.ContainsFunc(lines[min(len(lines), nearby):], complaint) {
+			exception = nil // The rank survived it, and failed of something else.
+		}
+	}
 	// Earlier lines may be retries that the rank survived.
-	last := stderr[max(0, len(stderr)-4):]
-	broken := slices.ContainsFunc(last, brokenLink) && !slices.ContainsFunc(stderr, otherService)
-	// The end of a file raises EOFError too.
-	endOfStream := strings.HasPrefix(last[len(last)-1], "EOFError") && slices.ContainsFunc(stderr, peerRead)
-	return Words{Stderr: stderr, lostPeer: mpi.LostPeer || broken || endOfStream, aborted: mpi.Aborted, abortCode: mpi.Code}
+	last := lines[max(0, len(lines)-nearby):]
+	if exception != nil {
+		last = slices.DeleteFunc(slices.Clone(last), warning)
+	}
+	w.LostPeer = mpi.LostPeer || w.blamePeer(last)
+	w.lostPeerEarlier = w.blamePeer(exception)
+	w.timedOut = slices.ContainsFunc(last, waitedTooLong) || slices.ContainsFunc(exception, waitedTooLong)
+	return w
+}
+
+// nearby is how many lines one error's message is taken to span.
+const nearby = 4
+
+// blamePeer reports whether some of the lines say that another rank has gone or is late.
+func (w Words) blamePeer(lines []string) bool {
+	return slices.ContainsFunc(lines, func(line string) bool {
+		return lostRank(line) || waitedTooLong(line) ||
+			brokenLink(line) && !slices.ContainsFunc(w.Stderr, otherService) ||
+			// The end of a file raises EOFError too.
+			strings.HasPrefix(tail.Unmarked(line), "EOFError") && slices.ContainsFunc(w.Stderr, peerRead)
+	})
+}
+
+// OwnError returns the line that names the last exception, unless that blames a peer.
+func (w Words) OwnError() string {
+	if w.LostPeer || w.lostPeerEarlier {
+		return ""
+	}
+	return w.exception
 }
 
 // traceback returns the frames of the last Python stack among the words, and the line
@@ -58,9 +114,7 @@ func ReadWords(stderr []string) Words {
 func (w Words) traceback() (lines []string) {
 	inStack := false
 	for _, line := range w.Stderr {
-		if mark, rest, ok := strings.Cut(line, "]: "); ok && strings.HasPrefix(mark, "[rank") {
-			line = rest // PyTorch marks each line with its rank
-		}
+		line = tail.Unmarked(line)
 		switch frame := strings.HasPrefix(line, `  File "`); {
 		case frame && !inStack:
 			lines, inStack = []string{line}, true
@@ -76,5 +130,7 @@ func (w Words) traceback() (lines []string) {
 // Victim reports whether a rank seems to have died only because a peer did. Such
 // a rank can exit before the peer, which may be slow to unwind.
 func (r *Rank) Victim() bool {
-	return r.Words.lostPeer || r.Signal != nil && *r.Signal == "SIGPIPE"
+	// An uncaught exception ends Python with status 1, and C++ with SIGABRT.
+	uncaught := r.ExitCode != nil && (*r.ExitCode == 1 || *r.ExitCode == 128+int(syscall.SIGABRT))
+	return r.Words.LostPeer || r.Words.lostPeerEarlier && uncaught || r.Signal != nil && *r.Signal == "SIGPIPE"
 }

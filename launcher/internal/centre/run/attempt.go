@@ -29,6 +29,10 @@ type attempt struct {
 	stuck bool
 	// overdue is the time-out that ended it, if one did.
 	overdue *outcome.Decision
+	// examining is set once Failing has asked what the survivors are doing, and examined
+	// once it knows. Of those, the unwinding ones may yet end by themselves.
+	examining, examined bool
+	unwinding           map[int]bool
 	// over says that the policy has nothing more to run.
 	over bool
 	// stopped says that all its ranks have been told to stop.
@@ -158,10 +162,12 @@ func (r *Run) rankExited(in RankExited) {
 		fact = &outcome.Fact{At: in.At, What: &outcome.Decision{Kind: outcome.NotStarted, Status: 1, Message: record.Host + ": " + in.Error}}
 	default:
 		record.State, record.Words = outcome.Failed, outcome.ReadWords(in.Stderr)
+		record.Words.LostPeer = record.Words.LostPeer || in.Victim
 		fact = &outcome.Fact{At: in.At, What: outcome.Exit{Rank: record, Abandoned: in.Abandoned}}
 		r.diedOf(in.Status)
 	}
 	delete(r.attempt.live, in.ID)
+	delete(r.attempt.unwinding, in.ID)
 	r.policy.exited(k, fact)
 	r.publish(event.RankEnded{Source: k.source, Rank: *record})
 }

@@ -16,26 +16,26 @@ type fixed struct {
 	run       *Run
 	roster    *roster
 	suspicion *suspicion
-	// lineup is the current attempt's hosts, or the next one's from replace on. Out
+	// active are the current attempt's hosts, or the next one's from replace on. Out
 	// are those that it does without, and why.
-	lineup []hostfile.Host
+	active []hostfile.Host
 	out    map[string]string
-	// newcomers are the spares in lineup.
+	// newcomers are the spares among them.
 	newcomers []string
 }
 
 func newFixed(r *Run) *fixed {
 	hosts := newRoster(r.config)
-	return &fixed{run: r, roster: hosts, suspicion: newSuspicion(), lineup: hosts.seats}
+	return &fixed{run: r, roster: hosts, suspicion: newSuspicion(), active: hosts.lastFull}
 }
 
 func (f *fixed) begin() {
 	f.run.attempt.record.LeftOut = f.roster.absences(f.out)
-	f.roster.seat(f.lineup)
-	if slots, err := hostfile.Assign(f.lineup, 0); err != nil {
+	f.roster.begin(f.active)
+	if slots, err := hostfile.Assign(f.active, 0); err != nil {
 		f.run.decide(outcome.NotStarted, 1, err.Error())
 	} else {
-		f.run.order(Prepare{Hosts: f.roster.widen(f.lineup, f.out), Slots: slots})
+		f.run.order(Prepare{Hosts: f.roster.widen(f.active, f.out), Slots: slots})
 	}
 }
 
@@ -73,18 +73,18 @@ func (f *fixed) spares() (standby, awaited []hostfile.Host) {
 	if r := f.run; r.restarts >= r.config.MaxRestarts && !r.attempt.restart {
 		return nil, nil
 	}
-	standby = f.roster.standby(f.lineup)
-	if size(f.lineup) < f.roster.numProc {
+	standby = f.roster.standby(f.active)
+	if size(f.active) < f.roster.numProc {
 		awaited = standby
 	}
 	return standby, awaited
 }
 
 func (f *fixed) checked(in HostChecked) {
-	if slices.ContainsFunc(f.lineup, func(h hostfile.Host) bool { return h.Name == in.Host }) {
+	if slices.ContainsFunc(f.active, func(h hostfile.Host) bool { return h.Name == in.Host }) {
 		return // an attempt has taken it meanwhile, and finds out for itself
 	}
-	if in.Why != "" && f.roster.down[in.Host] == "" && !f.roster.seated[in.Host] && f.run.undecided() {
+	if in.Why != "" && f.roster.down[in.Host] == "" && !f.roster.used[in.Host] && f.run.undecided() {
 		f.run.say(zerolog.WarnLevel, "the spare %s cannot be used for now: %s", in.Host, in.Why)
 	}
 	f.roster.checked(in.Host, in.Why)
@@ -107,17 +107,17 @@ func (f *fixed) replace(lost []string) (c change) {
 	if f.run.config.MaxRestarts > 0 {
 		f.suspicion.weigh(&a.record, f.roster)
 	}
-	before := names(f.lineup)
-	f.lineup, f.out = f.roster.choose(lost)
+	before := names(f.active)
+	f.active, f.out = f.roster.choose(lost)
 	c.replaced = len(lost) > 0 && f.avoids(lost)
-	c.blocked = slices.ContainsFunc(f.lineup, func(h hostfile.Host) bool { return f.roster.stuck[h.Name] != "" })
+	c.blocked = slices.ContainsFunc(f.active, func(h hostfile.Host) bool { return f.roster.stuck[h.Name] != "" })
 	// Each free try leaves out one more host than the last, so they come to an end.
-	c.free = c.replaced && a.record.Ending.Kind == outcome.NotStarted && !slices.ContainsFunc(f.lineup, func(h hostfile.Host) bool { return f.roster.down[h.Name] != "" }) &&
+	c.free = c.replaced && a.record.Ending.Kind == outcome.NotStarted && !slices.ContainsFunc(f.active, func(h hostfile.Host) bool { return f.roster.down[h.Name] != "" }) &&
 		(a.unhealthy || !slices.ContainsFunc(lost, func(host string) bool { return !slices.Contains(f.newcomers, host) }))
 	if !c.free {
 		f.newcomers = nil
 	}
-	joined := slices.DeleteFunc(names(f.lineup), func(host string) bool { return slices.Contains(before, host) })
+	joined := slices.DeleteFunc(names(f.active), func(host string) bool { return slices.Contains(before, host) })
 	f.newcomers = append(f.newcomers, joined...)
 	c.text = f.describe(before, joined)
 	return c
@@ -137,7 +137,7 @@ func whyLost(a *attempt) string {
 	return "it was lost"
 }
 
-// describe says how the lineup has changed, reading on from "restart 1 of 3".
+// describe says how the hosts have changed, reading on from "restart 1 of 3".
 func (f *fixed) describe(before, joined []string) string {
 	var text strings.Builder
 	var absent []string
@@ -150,7 +150,7 @@ func (f *fixed) describe(before, joined []string) string {
 	if len(joined) > 0 {
 		text.WriteString(", with " + hostfile.Fold(joined))
 	}
-	if ranks := size(f.lineup); ranks < f.roster.numProc {
+	if ranks := size(f.active); ranks < f.roster.numProc {
 		fmt.Fprintf(&text, ", on %d of %d ranks", ranks, f.roster.numProc)
 	}
 	for _, host := range before {

@@ -23,6 +23,9 @@ type stage struct {
 	lineups []string
 	said    string
 	orders  []Order
+	// seen and conditions are what the survivors and the hosts show after a failure.
+	seen       map[int]outcome.Sighting
+	conditions map[string]outcome.Condition
 }
 
 func newStage(t *testing.T, hosts string, config Config) *stage {
@@ -70,8 +73,10 @@ func (s *stage) answer(order Order) (inputs []Input) {
 		for _, rank := range s.live {
 			inputs = append(inputs, RankExited{ID: rank.ID, At: s.now, Status: 143, Stopped: true})
 		}
+	case Examine:
+		return []Input{Examined{Attempt: o.Attempt, Seen: s.seen}}
 	case Clear:
-		return append(s.check(o.Recheck), Cleared{})
+		return append(s.check(o.Recheck), Cleared{Conditions: s.conditions})
 	case Close:
 		return []Input{Closed{}}
 	case Flush:

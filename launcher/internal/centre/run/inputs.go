@@ -52,8 +52,15 @@ type (
 		// Unhealthy says that the Unreachable hosts failed the health check.
 		Unhealthy bool
 	}
-	// Examined answers Examine, with lines to append to the ending's message.
-	Examined struct{ Text string }
+	// Examined answers Examine.
+	Examined struct {
+		// Attempt repeats the order's, as an answer may be late.
+		Attempt int
+		// Text has lines for the summary, each with a newline in front.
+		Text string
+		// Seen says what each running rank was doing, by id.
+		Seen map[int]outcome.Sighting
+	}
 	// Cleared answers Clear. No input about that generation follows it.
 	Cleared struct {
 		// Last holds what each rank printed last, by id.
@@ -98,6 +105,8 @@ type (
 		OutOfMemory        bool
 		PeakMemory         int64
 		Stderr             []string
+		// Victim says that it only lost a peer, where Stderr is withheld and cannot show that.
+		Victim bool
 	}
 	// RankAborted is a rank that ended the job through PMI. It may still be running.
 	RankAborted struct {

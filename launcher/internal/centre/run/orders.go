@@ -51,8 +51,12 @@ type (
 		// Direct says that it is gorun's own, so no scheduler is sending it too.
 		Direct bool
 	}
-	// Examine asks what the running ranks are doing.
-	Examine struct{}
+	// Examine asks what the running ranks are doing. Overdue says that the reason is a
+	// time-out of gorun's, and not another rank's failure.
+	Examine struct {
+		Attempt int
+		Overdue bool
+	}
 	// Clear ends a generation in which no rank runs any more. It ends whatever is
 	// still starting and whatever the ranks left behind, and collects their output.
 	Clear struct {

@@ -13,14 +13,14 @@ import (
 // given a whole cluster's hostfile.
 const maxSpares = 16
 
-// roster knows which of a job's hosts are fit, and seats the ranks on them.
+// roster knows which of a job's hosts are fit, and places the ranks on them.
 type roster struct {
 	hosts []hostfile.Host
 	// numProc is the job's size, and least the size that it may shrink to.
 	numProc, least int
-	// seats are the hosts of the last attempt that had all its ranks, in order, each
+	// lastFull are the hosts of the last attempt that had all its ranks, in order, each
 	// with as many slots as it had ranks.
-	seats []hostfile.Host
+	lastFull []hostfile.Host
 	// down hosts did not answer, or failed a check, and count again once they pass
 	// one. Broken hosts have broken the job. Both maps say why.
 	down, broken map[string]string
@@ -30,14 +30,14 @@ type roster struct {
 	// ready hosts have passed their last check. Repairing ones are broken, and have
 	// since failed one, as a host does that is taken down for repair.
 	ready, repairing map[string]bool
-	// seated hosts have been part of an attempt.
-	seated map[string]bool
+	// used hosts have been part of an attempt.
+	used map[string]bool
 }
 
 func newRoster(c Config) *roster {
 	r := &roster{hosts: c.Hosts, numProc: c.NumProc, least: cmp.Or(c.ShrinkTo, c.NumProc), down: map[string]string{}, broken: map[string]string{},
-		stuck: map[string]string{}, ready: map[string]bool{}, repairing: map[string]bool{}, seated: map[string]bool{}}
-	r.seats, _ = fill(c.Hosts, c.NumProc)
+		stuck: map[string]string{}, ready: map[string]bool{}, repairing: map[string]bool{}, used: map[string]bool{}}
+	r.lastFull, _ = fill(c.Hosts, c.NumProc)
 	return r
 }
 
@@ -69,11 +69,11 @@ func (r *roster) others(these []hostfile.Host, out map[string]string) []hostfile
 	return slices.DeleteFunc(slices.Clone(r.hosts), func(h hostfile.Host) bool { return h.Slots == 0 || taken[h.Name] || out[h.Name] != "" })
 }
 
-// lineUp seats as many ranks as it can without the hosts that are out. Spares take
+// assign places as many ranks as it can without the hosts that are out. Spares take
 // exactly their places, so that the other hosts keep their ranks.
-func (r *roster) lineUp(out map[string]string) (lineup []hostfile.Host) {
+func (r *roster) assign(out map[string]string) (active []hostfile.Host) {
 	var spares, unchecked []hostfile.Host
-	for _, host := range r.others(r.seats, out) {
+	for _, host := range r.others(r.lastFull, out) {
 		if r.ready[host.Name] {
 			spares = append(spares, host)
 		} else {
@@ -81,17 +81,17 @@ func (r *roster) lineUp(out map[string]string) (lineup []hostfile.Host) {
 		}
 	}
 	spares = append(spares, unchecked...)
-	for _, seat := range r.seats {
-		if out[seat.Name] == "" {
-			lineup = append(lineup, seat)
+	for _, former := range r.lastFull {
+		if out[former.Name] == "" {
+			active = append(active, former)
 			continue
 		}
 		candidates := spares
-		if i := slices.IndexFunc(spares, func(h hostfile.Host) bool { return h.Slots >= seat.Slots }); i >= 0 {
+		if i := slices.IndexFunc(spares, func(h hostfile.Host) bool { return h.Slots >= former.Slots }); i >= 0 {
 			candidates = spares[i:]
 		}
-		taken, _ := fill(candidates, seat.Slots)
-		lineup = append(lineup, taken...)
+		taken, _ := fill(candidates, former.Slots)
+		active = append(active, taken...)
 		spares = slices.DeleteFunc(spares, func(h hostfile.Host) bool {
 			return slices.ContainsFunc(taken, func(t hostfile.Host) bool { return t.Name == h.Name })
 		})
@@ -101,29 +101,29 @@ func (r *roster) lineUp(out map[string]string) (lineup []hostfile.Host) {
 	for _, host := range r.hosts {
 		slots[host.Name] = host.Slots
 	}
-	missing := r.numProc - size(lineup)
-	for i, host := range slices.Backward(lineup) {
+	missing := r.numProc - size(active)
+	for i, host := range slices.Backward(active) {
 		more := min(slots[host.Name]-host.Slots, missing)
-		lineup[i].Slots, missing = host.Slots+more, missing-more
+		active[i].Slots, missing = host.Slots+more, missing-more
 	}
-	return lineup
+	return active
 }
 
 // choose returns the next attempt's hosts, and those that it does without. Where
 // too few are fit it gives others another chance: first the broken ones, then those
 // that were down earlier, and last those that have just been lost.
-func (r *roster) choose(justLost []string) (lineup []hostfile.Host, out map[string]string) {
+func (r *roster) choose(justLost []string) (active []hostfile.Host, out map[string]string) {
 	lost := map[string]string{}
 	for _, host := range justLost {
 		lost[host] = r.down[host]
 	}
 	for _, out := range []map[string]string{both(r.down, r.broken), both(r.down, nil), both(lost, r.broken), lost} {
 		out = both(out, r.stuck)
-		if lineup := r.lineUp(out); size(lineup) >= r.least {
-			return lineup, out
+		if active := r.assign(out); size(active) >= r.least {
+			return active, out
 		}
 	}
-	return r.seats, nil
+	return r.lastFull, nil
 }
 
 func both(a, b map[string]string) map[string]string {
@@ -132,13 +132,13 @@ func both(a, b map[string]string) map[string]string {
 	return all
 }
 
-// seat notes that an attempt begins on these hosts.
-func (r *roster) seat(lineup []hostfile.Host) {
-	if size(lineup) == r.numProc {
-		r.seats = lineup
+// begin notes that an attempt begins on these hosts.
+func (r *roster) begin(active []hostfile.Host) {
+	if size(active) == r.numProc {
+		r.lastFull = active
 	}
-	for _, host := range lineup {
-		r.seated[host.Name] = true
+	for _, host := range active {
+		r.used[host.Name] = true
 		delete(r.down, host.Name)
 		delete(r.ready, host.Name)
 	}
@@ -160,29 +160,29 @@ func (r *roster) checked(host, why string) {
 	delete(r.repairing, host)
 }
 
-// standby returns the hosts to check while an attempt runs on lineup. Those that
+// standby returns the hosts to check while an attempt runs on the active ones. Those that
 // are not known to be unfit come first.
-func (r *roster) standby(lineup []hostfile.Host) []hostfile.Host {
-	fit := r.others(lineup, both(r.down, r.broken))
-	unfit := r.others(slices.Concat(lineup, fit), nil)
+func (r *roster) standby(active []hostfile.Host) []hostfile.Host {
+	fit := r.others(active, both(r.down, r.broken))
+	unfit := r.others(slices.Concat(active, fit), nil)
 	return slices.Concat(fit[:min(len(fit), maxSpares)], unfit[:min(len(unfit), maxSpares)])
 }
 
 // absences lists the hosts that are out, and have been part of an attempt.
 func (r *roster) absences(out map[string]string) (absent []outcome.Absence) {
 	for _, host := range r.hosts {
-		if why := out[host.Name]; why != "" && r.seated[host.Name] {
+		if why := out[host.Name]; why != "" && r.used[host.Name] {
 			absent = append(absent, outcome.Absence{Host: host.Name, Why: why})
 		}
 	}
 	return absent
 }
 
-// widen returns lineup, and then the idle hosts that are not out. Only its last
-// host gets all its slots back, so that filling them in order gives lineup again.
-func (r *roster) widen(lineup []hostfile.Host, out map[string]string) []hostfile.Host {
-	all := slices.Clone(lineup)
+// widen returns the active hosts, and then the idle hosts that are not out. Only the last active
+// one gets all its slots back, so that filling them in order gives the same places.
+func (r *roster) widen(active []hostfile.Host, out map[string]string) []hostfile.Host {
+	all := slices.Clone(active)
 	last := &all[len(all)-1]
 	*last = r.hosts[slices.IndexFunc(r.hosts, func(h hostfile.Host) bool { return h.Name == last.Name })]
-	return append(all, r.others(lineup, out)...)
+	return append(all, r.others(active, out)...)
 }

@@ -27,7 +27,8 @@ const (
 	Starting State = "starting"
 	// Running has started the ranks.
 	Running State = "running"
-	// Failing has seen the effect of a failure, and waits for its cause to show.
+	// Failing has seen the effect of a failure, and waits for its cause to show. If none
+	// does, it has the surviving ranks examined.
 	Failing State = "failing"
 	// Examining has run out of time, and records what the ranks are doing.
 	Examining State = "examining"
@@ -53,7 +54,10 @@ const (
 	// causeWindow bounds Failing. A rank that died of a broken connection may have
 	// beaten the one that broke it, which a TERM would pass off as stopped by gorun.
 	causeWindow = 2 * time.Second
-	// ExamineWindow bounds Examining.
+	// unwindWindow bounds Failing, as does the grace, while a rank is seen to be on its way
+	// out. Python prints a traceback only after the program has cleaned up.
+	unwindWindow = 20 * time.Second
+	// ExamineWindow bounds the wait for Examined.
 	ExamineWindow = 5 * time.Second
 	// killWindow is the least that Stopping waits for ranks after their KILL.
 	killWindow = 6 * time.Second
@@ -211,7 +215,7 @@ func (r *Run) Step(now time.Time, in Input) []Order {
 	case AgentSignalled:
 		r.agentSignalled(in.Signal)
 	case Examined:
-		r.examined(in.Text)
+		r.examined(in)
 	case Cleared:
 		r.cleared(in)
 	case Closed:

@@ -44,7 +44,7 @@ func (r *Run) advance() {
 // weighFacts ends the attempt if it must end, unless the cause may yet show.
 func (r *Run) weighFacts() {
 	a := r.attempt
-	waitOver := r.state == Failing && r.now.Sub(r.entered) >= causeWindow
+	waitOver := r.state == Failing && r.now.Sub(r.entered) >= causeWindow && !r.awaitSurvivors()
 	if !a.fresh && !a.over && !a.restart && !waitOver {
 		return
 	}
@@ -53,9 +53,10 @@ func (r *Run) weighFacts() {
 	switch ending := r.blame(); {
 	case a.overdue != nil:
 		r.enter(Examining)
-		r.order(Examine{})
+		r.order(Examine{Attempt: a.record.Number, Overdue: true})
 	case ending == nil && !a.over && !a.restart:
 		if r.state == Failing {
+			a.examining, a.examined, a.unwinding = false, false, nil
 			r.enter(Running) // a tool gave up over a host that the ranks do not need
 		}
 	case ending == nil && !a.restart && len(a.live) == 0:
@@ -67,10 +68,42 @@ func (r *Run) weighFacts() {
 	}
 }
 
-func (r *Run) examined(text string) {
-	if r.state == Examining {
-		r.attempt.overdue.Message += text
+// awaitSurvivors reports whether Failing goes on although no cause has shown in its window.
+// Stopping the ranks would destroy the evidence, so they are examined first.
+func (r *Run) awaitSurvivors() bool {
+	a, waited := r.attempt, r.now.Sub(r.entered)
+	switch {
+	case a.examined:
+		return len(a.unwinding) > 0 && waited < min(unwindWindow, r.config.Grace)
+	case a.examining:
+		return waited < causeWindow+ExamineWindow
+	}
+	if e := r.blame(); e == nil || e.Rank == nil || !e.Rank.Victim() || len(a.live) == 0 {
+		return false
+	}
+	a.examining = true
+	r.order(Examine{Attempt: a.record.Number})
+	return true
+}
+
+func (r *Run) examined(in Examined) {
+	a := r.attempt
+	switch {
+	case in.Attempt != a.record.Number:
+	case r.state == Examining:
+		a.overdue.Message += in.Text
 		r.stop()
+	case r.state == Failing && a.examining:
+		a.examined, a.record.Stacks, a.unwinding = true, in.Text, map[int]bool{}
+		for id, seen := range in.Seen {
+			if k := a.live[id]; k != nil {
+				k.record.Seen = &seen
+				// A rank that has printed its error has nothing more to tell.
+				if seen.Unwinding && seen.Suspicion != outcome.Erred && seen.Suspicion < outcome.Waiting {
+					a.unwinding[id] = true
+				}
+			}
+		}
 	}
 }
 
@@ -145,6 +178,7 @@ func (r *Run) cleared(in Cleared) {
 func (r *Run) conclude() {
 	a := r.attempt
 	a.record.Ending, a.record.Ended = r.blame(), r.now
+	a.record.FindCause()
 	if e := a.record.Ending; e == nil && a.restart {
 		a.record.Ending = &outcome.Ending{Kind: outcome.Restarted}
 	} else if e != nil && (e.Kind == outcome.HostLost || e.Kind == outcome.LauncherFailed) {

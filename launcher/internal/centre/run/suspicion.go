@@ -29,39 +29,55 @@ func newSuspicion() *suspicion {
 // that the program is at fault.
 func (s *suspicion) weigh(a *outcome.Attempt, hosts *roster) {
 	e := a.Ending
-	if host, what := a.HardwareFault(); host != "" {
+	faults := a.HardwareFaults()
+	for host, what := range faults {
 		hosts.broken[host] = "it has a hardware fault: " + what
 		delete(s.blamed, host)
-		return
 	}
 	switch {
-	case e == nil || e.Secondary:
+	case e == nil || len(faults) > 0:
+	case e.Cause != nil:
+		switch r := e.Cause.Rank; {
+		case r.State == outcome.Finished || r.Seen.Suspicion == outcome.Left:
+			// It left because its program had ended.
+		case r.Seen.Suspicion == outcome.Unresponsive:
+			s.blame(r.Host, hostLost, hosts)
+		case r.Seen.Unwinding && r.Words.OwnError() != "":
+			s.count(a, r, r.Signature(), hosts)
+		default:
+			s.count(a, r, r.Seen.Place, hosts)
+		}
+	case e.Secondary:
 	case e.Kind == outcome.HostLost:
 		s.blame(e.Host, hostLost, hosts)
 	case e.Kind == outcome.RankFailed:
-		signature := e.Rank.Signature()
-		if s.follows(a, signature, hosts) {
-			s.acquit(signature, hosts)
-			a.Remark = fmt.Sprintf("The same error has now come on %s, so it is the program's, and no host is blamed for it.", hostfile.Fold(s.seenOn[signature]))
-		} else {
-			s.blame(e.Host, signature, hosts)
-		}
+		s.count(a, e.Rank, e.Rank.Signature(), hosts)
 	}
 }
 
+// count holds a rank's failure against its host, unless other hosts have had the same.
+func (s *suspicion) count(a *outcome.Attempt, culprit *outcome.Rank, signature string, hosts *roster) {
+	if !s.follows(a, culprit, signature, hosts) {
+		s.blame(culprit.Host, signature, hosts)
+		return
+	}
+	s.blameProgram(signature, hosts)
+	a.Remark = fmt.Sprintf("The same error has now come on %s, so it is the program's, and no host is blamed for it.", hostfile.Fold(s.seenOn[signature]))
+}
+
 // follows notes where an error has come, and reports whether that is on several hosts.
-func (s *suspicion) follows(a *outcome.Attempt, signature string, hosts *roster) bool {
+func (s *suspicion) follows(a *outcome.Attempt, culprit *outcome.Rank, signature string, hosts *roster) bool {
 	seen := s.seenOn[signature]
 	for _, r := range a.Ranks {
-		if (r == a.Ending.Rank || r.State == outcome.Failed) && !slices.Contains(seen, r.Host) && r.Signature() == signature {
+		if !slices.Contains(seen, r.Host) && (r == culprit || r.State == outcome.Failed && r.Signature() == signature) {
 			seen = append(seen, r.Host)
 		}
 	}
 	s.seenOn[signature] = seen
-	if a.Ending.Rank.Killed() && !s.ofProgram[signature] {
+	if culprit.State == outcome.Failed && culprit.Killed() && !s.ofProgram[signature] {
 		// Anyone may kill a rank, so a KILL counts only once it has outlasted a host.
 		return slices.ContainsFunc(seen, func(host string) bool {
-			return host != a.Ending.Host && hosts.broken[host] != "" && len(slices.DeleteFunc(slices.Clone(s.blamed[host]), func(other string) bool { return other != signature })) > 1
+			return host != culprit.Host && hosts.broken[host] != "" && len(slices.DeleteFunc(slices.Clone(s.blamed[host]), func(other string) bool { return other != signature })) > 1
 		})
 	}
 	return len(seen) > 1
@@ -74,8 +90,8 @@ func (s *suspicion) blame(host, signature string, hosts *roster) {
 	}
 }
 
-// acquit takes back the blame for an error that has turned out to be the program's.
-func (s *suspicion) acquit(signature string, hosts *roster) {
+// blameProgram takes back the blame for an error that has turned out to be the program's.
+func (s *suspicion) blameProgram(signature string, hosts *roster) {
 	s.ofProgram[signature] = true
 	for host, all := range s.blamed {
 		rest := slices.DeleteFunc(slices.Clone(all), func(other string) bool { return other == signature })

@@ -228,6 +228,9 @@ func (w *world) exit(p *process, status int, stderr ...string) {
 	p.alive, p.stderr = false, append(p.stderr, stderr...)
 	p.succeeded = status == 0 && p.termed.IsZero()
 	exited := RankExited{ID: p.ID, PID: p.ID, At: w.now, Status: status, Stopped: !p.termed.IsZero(), Abandoned: p.abandoned, Stderr: p.stderr, PeakMemory: 1}
+	if slices.Contains(stderr, brokenLink) && p.ID%2 == 0 {
+		exited.Stderr, exited.Victim = nil, true // Its host keeps the lines to itself.
+	}
 	if status == 137 {
 		exited.Signal, exited.OutOfMemory = "SIGKILL", p.ID%2 == 0
 	}
@@ -304,7 +307,14 @@ func (w *world) do(order Order) {
 		})
 	case Examine:
 		if !w.oneIn(4) { // or a host never answers
-			w.after(w.upTo(time.Second), func() { w.tell(Examined{Text: "\n  a stack"}) })
+			seen := map[int]outcome.Sighting{}
+			for _, p := range w.live("") {
+				seen[p.ID] = outcome.Sighting{Suspicion: outcome.Waiting}
+				if w.chaotic {
+					seen[p.ID] = outcome.Sighting{Suspicion: outcome.Suspicion(w.IntN(int(outcome.LostPeer) + 1)), Unwinding: w.oneIn(3)}
+				}
+			}
+			w.after(w.upTo(time.Second), func() { w.tell(Examined{Attempt: o.Attempt, Text: "\n  a stack", Seen: seen}) })
 		}
 	case Clear:
 		w.wantNoRank(o)

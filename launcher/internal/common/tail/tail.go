@@ -14,6 +14,8 @@ import (
 
 const (
 	tailLines = 20
+	// keptLines is how far back an error is found, behind what was printed after it.
+	keptLines = 200
 	tailWidth = 1000 // bytes kept of each line, from its start, where the error's name is
 )
 
@@ -28,7 +30,7 @@ type Rank struct {
 }
 
 // New returns the tail of a rank that has printed nothing.
-func New() *Rank { return &Rank{streams: [2]tail{{limit: 1}, {limit: tailLines}}} }
+func New() *Rank { return &Rank{streams: [2]tail{{limit: 1}, {limit: keptLines}}} }
 
 // Add takes bytes as they were read from the rank, cut anywhere.
 func (r *Rank) Add(stderr bool, chunk []byte) {
@@ -54,11 +56,11 @@ func (r *Rank) AddRelayed(lines []string) {
 }
 
 // Stderr returns the last lines there as printable text, oldest first and without
-// blank ones.
+// blank ones. They include its last error, even if many lines have followed that.
 func (r *Rank) Stderr() []string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return append(r.streams[1].text(), r.relayed...)
+	return append(excerpt(r.streams[1].text(keptLines)), r.relayed...)
 }
 
 // Last returns what the rank printed last on either stream, and when. Both are
@@ -66,7 +68,7 @@ func (r *Rank) Stderr() []string {
 func (r *Rank) Last() (line string, at time.Time) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if lines := r.streams[r.latest].text(); len(lines) > 0 {
+	if lines := r.streams[r.latest].text(tailLines); len(lines) > 0 {
 		line = lines[len(lines)-1]
 	}
 	return line, r.printed
@@ -147,8 +149,7 @@ func (t *tail) finishLine() {
 		t.lines, t.current = append(t.lines, line), nil
 	default:
 		t.current = t.lines[0]
-		copy(t.lines, t.lines[1:])
-		t.lines[t.limit-1] = line
+		t.lines = append(t.lines[1:], line)
 	}
 	t.current, t.returned, t.redrawn = t.current[:0], false, false
 }
@@ -192,12 +193,13 @@ func (t *tail) crowdsOutCrash(line string) bool {
 	return false
 }
 
-func (t *tail) text() []string {
+// text returns up to limit of the last lines.
+func (t *tail) text(limit int) []string {
 	if len(t.lines)+len(t.current) == 0 {
 		return nil
 	}
 	var lines []string
-	for _, line := range append(t.lines[:len(t.lines):len(t.lines)], t.current) {
+	for _, line := range append(slices.Clip(t.lines[max(0, len(t.lines)-limit):]), t.current) {
 		text := strings.TrimRight(Printable(line[:min(len(line), tailWidth)]), " \t")
 		if len(line) > tailWidth {
 			text += "..."
@@ -206,7 +208,7 @@ func (t *tail) text() []string {
 			lines = append(lines, text)
 		}
 	}
-	return lines[max(0, len(lines)-t.limit):]
+	return lines[max(0, len(lines)-limit):]
 }
 
 func blank(line []byte) bool { return len(bytes.TrimSpace(line)) == 0 }

@@ -2,7 +2,7 @@
 //
 // It only reads /proc/PID/mem. The process is not stopped, signalled or traced,
 // and runs nothing for us, so the GIL may be held. Of its objects only threads,
-// frames and code are followed, never variables.
+// frames, code and the counters of loops are followed. No variable's value is read.
 package pystack
 
 import (
@@ -17,12 +17,14 @@ import (
 const (
 	maxInterpreters = 64
 	maxThreads      = 1024
-	maxFrames       = 256 // of one thread, from the innermost
 	maxName         = 512 // characters
 	maxLineTable    = 4 << 20
 	maxRead         = 32 << 20 // bytes, in one look
 	maxKept         = 1 << 20  // bytes, between looks
 )
+
+// MaxFrames is how many frames of a thread are read, from the innermost.
+const MaxFrames = 256
 
 // ErrGone means that a process has ended, or has become another program.
 var ErrGone = errors.New("the process has gone")
@@ -52,6 +54,10 @@ type Process struct {
 	runtime, codeType uint64
 	codes             map[codeKey]code
 	kept              int
+	// main has the first thread's frames as Threads last found them.
+	main []activation
+	// iterators says of each type that was met whether it is one of countingTypes.
+	iterators map[uint64]bool
 }
 
 // Open finds the interpreter in a process. The error matches [ErrNotPython] if
@@ -63,7 +69,7 @@ func Open(pid int) (*Process, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &Process{file: file, memory: memory{from: file, budget: maxRead}, codes: map[codeKey]code{}}
+	p := &Process{file: file, memory: memory{from: file, budget: maxRead}, codes: map[codeKey]code{}, iterators: map[uint64]bool{}}
 	if err := p.findLayout(dir); err != nil {
 		p.Close()
 		return nil, err
@@ -124,7 +130,7 @@ func (p *Process) threads(limit int) []Thread {
 				return threads
 			}
 			t := Thread{ID: p.threadID(state), HoldsGIL: state == holder}
-			t.Frames, t.Cut = p.frames(state)
+			t.Frames, t.Cut = p.frames(state, len(threads) == 0)
 			threads = append(threads, t)
 		}
 	}
@@ -155,12 +161,15 @@ func (p *Process) threadID(state uint64) int {
 	return aside.read(p.memory.word(state+p.layout.pthread)+offset, 4).int32(0)
 }
 
-func (p *Process) frames(state uint64) (frames []Frame, cut bool) {
+func (p *Process) frames(state uint64, main bool) (frames []Frame, cut bool) {
 	// Frames with this owner or a later one are the interpreter's own, and have no source.
 	const ownedByInterpreter = 3
 	// From 3.14 the lowest bits of a reference are flags.
 	const tags = 3
 	l, m := &p.layout, &p.memory
+	if main {
+		p.main = p.main[:0]
+	}
 	if l.cframe != 0 {
 		state = m.word(state + l.cframe)
 		if state == 0 {
@@ -170,14 +179,17 @@ func (p *Process) frames(state uint64) (frames []Frame, cut bool) {
 	// The record ends before the frame's variables begin.
 	size := max(l.caller+8, l.code+8, l.instruction+8, l.copyIndex+4, l.owner+1)
 	at := m.word(state + l.frame)
-	for steps := 0; at != 0 && len(frames) < maxFrames && m.require(steps <= 2*maxFrames); steps++ {
-		frame := m.read(at, size)
+	for steps := 0; at != 0 && len(frames) < MaxFrames && m.require(steps <= 2*MaxFrames); steps++ {
+		here, frame := at, m.read(at, size)
 		at = frame.word(l.caller)
 		if l.owner != 0 && frame[l.owner] >= ownedByInterpreter {
 			continue
 		}
 		address := frame.word(l.code) &^ tags
 		c, header := p.code(address)
+		if main {
+			p.main = append(p.main, activation{here, l.variables(header), c.function == "<module>"})
+		}
 		frames = append(frames, Frame{c.function, c.file, c.line(l.minor, p.offset(frame, address, header))})
 	}
 	return frames, at != 0

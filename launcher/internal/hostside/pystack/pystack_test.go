@@ -194,7 +194,7 @@ f(900, "hunter" + str(2))`)
 		r := &recorder{ReaderAt: p.file}
 		p.memory.from = r
 		threads, err := p.Threads(1)
-		if err != nil || !threads[0].Cut || len(threads[0].Frames) != maxFrames {
+		if err != nil || !threads[0].Cut || len(threads[0].Frames) != MaxFrames {
 			t.Fatalf("got %.200v, %v", threads, err)
 		}
 		if name := []rune(threads[0].Frames[0].Function); len(name) != maxName || string(name[:6]) != "f\uFFFD[2Jx" {

@@ -142,7 +142,7 @@ func logs(s uint64) inspect.Pulse {
 }
 func starves(s uint64) inspect.Pulse { return inspect.Pulse{Place: 2 + s%2, Running: true} }
 func writes(s uint64) inspect.Pulse  { return inspect.Pulse{Place: 7, Bytes: s << 20} }
-func saves(uint64) inspect.Pulse     { return inspect.Pulse{Place: 8, Patient: true} }
+func saves(uint64) inspect.Pulse     { return inspect.Pulse{Place: 8, Slow: true} }
 func debugs(uint64) inspect.Pulse    { return inspect.Pulse{Place: 9, Held: true} }
 
 func TestStillness(t *testing.T) {

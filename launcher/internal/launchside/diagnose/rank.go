@@ -16,11 +16,48 @@ type Rank struct {
 	Host   string
 	// Exit says how it ended, as in "exited with status 0". It is empty while it runs.
 	Exit string
+	// Words are its last lines on stderr. They come only with its stacks.
+	Words outcome.Words
 	inspect.Rank
 }
 
 // seen reports whether the rank runs and could be looked into.
 func (r Rank) seen() bool { return r.Exit == "" && r.Problem == "" }
+
+// suspicion places a rank on the scale that blame uses too. Counts of collectives, which
+// need the other ranks' for comparison, are weighed by Merge.
+func (r Rank) suspicion() outcome.Suspicion {
+	s := r.Scene
+	spot := s.Spot
+	if s.HelperIs != "" {
+		spot = s.Helper
+	}
+	switch {
+	case r.Exit == "" && r.Unresponsive:
+		return outcome.Unresponsive
+	case r.Exit == "" && s.Stopped:
+		return outcome.Suspended
+	case r.Words.LostPeer:
+		return outcome.LostPeer
+	case r.error() != "":
+		return outcome.Erred
+	case r.Exit != "" || s.Exiting:
+		return outcome.Left
+	case r.Problem != "" || len(s.Path) == 0:
+		return outcome.Unknown
+	case spot.Wait.Outside():
+		return outcome.Waiting
+	}
+	return outcome.Busy
+}
+
+// error returns the exception with which the rank's program has ended, if there is one.
+func (r Rank) error() string {
+	if r.Exit != "" || !r.Scene.Exiting {
+		return ""
+	}
+	return r.Words.OwnError()
+}
 
 // where names ranks and their hosts: "ranks 0-2,7 on n[1-2]".
 func where(ranks []Rank) string {

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/gorun/gorun/launcher/internal/capability/inspect"
+	"github.com/gorun/gorun/launcher/internal/centre/outcome"
 	"github.com/gorun/gorun/launcher/internal/hostside/nccl"
 	"github.com/gorun/gorun/launcher/internal/hostside/pystack"
 )
@@ -16,6 +17,8 @@ type Stacks struct {
 	Groups []Group `json:"groups"`
 	// NCCL is what NCCL says of its collectives, a sentence each.
 	NCCL []string `json:"nccl,omitempty"`
+	// Doubt says so if the evidence fits several ranks, whose order then means nothing.
+	Doubt string `json:"doubt,omitempty"`
 }
 
 // Group is the ranks that are at one place.
@@ -27,9 +30,10 @@ type Group struct {
 	// Processes are those of the first rank.
 	Processes []inspect.Process `json:"processes,omitempty"`
 
-	members []Rank
-	// behind means that NCCL has seen these ranks launch less than others.
-	behind bool
+	members   []Rank
+	suspicion outcome.Suspicion
+	// doing is Text without the ranks' names.
+	doing string
 }
 
 // Merge groups the ranks by place, and puts the odd ones first. addresses holds
@@ -38,17 +42,18 @@ func Merge(ranks []Rank, status nccl.Status, addresses map[string][]string) Stac
 	var s Stacks
 	var behind map[int]bool
 	s.NCCL, behind = readNCCL(status, ranks, addresses)
+	suspicions := weigh(ranks, behind)
 	index := map[string]int{}
 	for _, r := range slices.SortedFunc(slices.Values(ranks), func(a, b Rank) int { return a.Number - b.Number }) {
 		place := r.Scene
 		if place.Spot.File != "" {
 			place.Kernel = "" // each rank may read a file of its own
 		}
-		key := fmt.Sprint(r.Exit, r.Problem, behind[r.Number], place, place.Spot.Wait)
+		key := fmt.Sprint(r.Exit, r.Problem, behind[r.Number], suspicions[r.Number], r.error(), place, place.Spot.Wait)
 		i, known := index[key]
 		if !known {
 			i, index[key] = len(s.Groups), len(s.Groups)
-			s.Groups = append(s.Groups, Group{Scene: r.Scene, Processes: r.Processes, behind: behind[r.Number]})
+			s.Groups = append(s.Groups, Group{Scene: r.Scene, Processes: r.Processes, suspicion: suspicions[r.Number]})
 		}
 		g := &s.Groups[i]
 		g.Ranks, g.members = append(g.Ranks, r.Number), append(g.members, r)
@@ -57,48 +62,72 @@ func Merge(ranks []Rank, status nccl.Status, addresses map[string][]string) Stac
 		}
 	}
 	slices.SortStableFunc(s.Groups, func(a, b Group) int {
-		return cmp.Or(cmp.Compare(a.suspicion(), b.suspicion()), len(a.Ranks)-len(b.Ranks), furtherOn(a.Path, b.Path))
+		return cmp.Or(cmp.Compare(a.suspicion, b.suspicion), len(a.Ranks)-len(b.Ranks), furtherOn(a.Path, b.Path))
 	})
 	for i := range s.Groups {
-		s.Groups[i].Text = s.Groups[i].sentence(s.Groups[:min(len(s.Groups), maxGroups)])
+		g := &s.Groups[i]
+		g.doing = g.predicate(s.Groups[:min(len(s.Groups), maxGroups)])
+		g.Text = where(g.members) + " " + g.doing
 	}
+	s.Doubt = s.doubt()
 	return s
 }
 
-// A suspicion says how likely a group is to be the cause; the lowest is likeliest.
-type suspicion int
-
-const (
-	stopped suspicion = iota
-	unseen
-	ownWork // it waits for no other rank
-	exited
-	behindInNCCL
-	waiting // in a collective, or for a device
-)
-
-func (g Group) suspicion() suspicion {
-	switch r := g.members[0]; {
-	case r.Exit != "":
-		return exited
-	case r.Problem != "":
-		return unseen
-	case g.Stopped:
-		return stopped
-	case !g.decisive().Wait.Outside():
-		return ownWork
-	case g.behind:
-		return behindInNCCL
+// weigh returns each rank's suspicion, by its number.
+//
+// A rank that launches a GPU's work may block at any line, so the counts outrank the stacks.
+// But if most ranks are behind and only wait, it is the others that made a call too many.
+func weigh(ranks []Rank, behind map[int]bool) map[int]outcome.Suspicion {
+	suspicions := map[int]outcome.Suspicion{}
+	late, lateAndBusy := 0, 0
+	for _, r := range ranks {
+		suspicions[r.Number] = r.suspicion()
+		if behind[r.Number] {
+			late++
+			if r.suspicion() <= outcome.Left {
+				lateAndBusy++
+			}
+		}
 	}
-	return waiting
+	for number, suspicion := range suspicions {
+		// Of the ranks that are behind, some may only be waiting for the busy ones.
+		if behind[number] && (lateAndBusy > 0 && suspicion <= outcome.Left || lateAndBusy == 0 && 2*late <= len(ranks)) {
+			suspicions[number] = min(suspicion, outcome.Behind)
+		}
+	}
+	return suspicions
 }
 
-// decisive returns the spot that decides whether the group waits for other ranks.
-func (g Group) decisive() inspect.Spot {
-	if g.HelperIs != "" {
-		return g.Helper
+func (s Stacks) doubt() string {
+	var suspects []Rank
+	likeliest := outcome.Likeliest(s.Groups, func(g Group) outcome.Suspicion { return g.suspicion })
+	for _, g := range likeliest {
+		suspects = append(suspects, g.members...)
 	}
-	return g.Spot
+	switch {
+	case len(likeliest) > 1 && len(likeliest) < len(s.Groups):
+		return "The evidence fits " + where(suspects) + ", and gorun cannot tell which is at fault."
+	case len(likeliest) > 0 || len(s.Groups) == 0 || s.Groups[0].suspicion != outcome.Waiting:
+		return ""
+	case len(s.Groups) == 1 && len(s.Groups[0].Ranks) == 1:
+		return ""
+	case len(s.Groups) == 1 || len(s.Groups[0].Ranks) == len(s.Groups[1].Ranks):
+		return "All of them wait, and gorun cannot tell from their stacks which is at fault."
+	}
+	return ""
+}
+
+// Sightings returns what each running rank is doing, by its ID.
+func (s Stacks) Sightings() map[int]outcome.Sighting {
+	seen := map[int]outcome.Sighting{}
+	for _, g := range s.Groups {
+		for _, r := range g.members {
+			if r.Exit == "" {
+				seen[r.ID] = outcome.Sighting{Suspicion: g.suspicion, Doing: g.doing, Place: g.Spot.String(), Unwinding: g.Exiting || g.Handling}
+			}
+		}
+	}
+	return seen
 }
 
 // parting returns the frames at which two stacks part, seen from the outside.

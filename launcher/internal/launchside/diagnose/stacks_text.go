@@ -14,20 +14,33 @@ import (
 // be at different places.
 const maxGroups = 16
 
-// sentence says where a group is, in a way that tells it from the others.
-func (g Group) sentence(others []Group) string {
+// predicate says where a group is, in a way that tells it from the others. It reads on
+// from the names of its ranks.
+func (g Group) predicate(others []Group) string {
 	n, first := len(g.members), g.members[0]
-	text := where(g.members) + " "
 	switch {
 	case first.Exit != "":
-		return text + strings.Replace(first.Exit, "was ", agree(n, "was ", "were "), 1)
+		return strings.Replace(first.Exit, "was ", agree(n, "was ", "were "), 1)
 	case first.Problem != "":
-		return text + first.Problem
+		return first.Problem
 	}
-	text += doing(n, g.Spot, g.Stopped && g.HelperIs == "")
+	text := doing(n, g.Spot, g.Stopped && g.HelperIs == "")
+	if g.Exiting {
+		if g.Spot.Wait == inspect.ForThreads {
+			text = agree(n, "waits", "wait") + " for a thread"
+		}
+		text = agree(n, "has", "have") + " reached the program's end but " + text
+	}
 	for _, other := range others {
-		if caller, _ := parting(g.Path, other.Path); other.Spot == g.Spot && caller.File != "" && caller != g.Path[0] {
+		if other.Spot != g.Spot {
+			continue
+		}
+		if caller, _ := parting(g.Path, other.Path); caller.File != "" && caller != g.Path[0] {
 			text += ", called from " + brief(caller).String()
+			break
+		}
+		if callee, _ := parting(g.Library, other.Library); callee.File != "" {
+			text += ", by way of " + brief(callee).String()
 			break
 		}
 	}
@@ -39,6 +52,9 @@ func (g Group) sentence(others []Group) string {
 	}
 	if g.Unread != "" {
 		text += " (no frames: " + g.Unread + ")"
+	}
+	if first.error() != "" {
+		text += ", after " + first.error()
 	}
 	return text
 }
@@ -77,8 +93,13 @@ func (s Stacks) shown() (groups []Group, rest []Rank) {
 // String gives a line to each group.
 func (s Stacks) String() string { return s.text(0) }
 
-// Summary is String, with the nearest callers under each of the first groups.
-func (s Stacks) Summary() string { return s.text(4) }
+// Summary is Verdict, with the nearest callers under each of the first groups.
+func (s Stacks) Summary() string { return s.withDoubt(s.text(4)) }
+
+// Verdict is String, and then the Doubt if there is one.
+func (s Stacks) Verdict() string { return s.withDoubt(s.String()) }
+
+func (s Stacks) withDoubt(text string) string { return strings.TrimSuffix(text+"\n"+s.Doubt, "\n") }
 
 func (s Stacks) text(withCallers int) string {
 	const maxCallers = 8
@@ -99,10 +120,10 @@ func (s Stacks) text(withCallers int) string {
 	return strings.Join(append(lines, s.NCCL...), "\n")
 }
 
-// Full is String, and then every process and thread of each group's first rank.
+// Full is Verdict, and then every process and thread of each group's first rank.
 func (s Stacks) Full() string {
 	var b strings.Builder
-	b.WriteString(s.String())
+	b.WriteString(s.Verdict())
 	groups, _ := s.shown()
 	for _, g := range groups {
 		if len(g.Processes) == 0 {

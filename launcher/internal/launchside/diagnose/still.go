@@ -11,20 +11,24 @@ const (
 	// A standstill is unusual at this many times the longest that has ended.
 	timesUsual = 3
 	// Time in which a rank saves, downloads or compiles counts this many times less.
-	timesPatient = 10
+	timesSlow = 10
 	// A rank that reads or writes this many bytes a second is at work. A logger does less.
 	busyBytes = 256 << 10
 	// A rank that only waits and logs is at few places, and mostly asleep.
 	idlePlaces = 6
 	idleCPU    = 0.1
+	// Ranks that give up waiting move too, as they exit. So a job has resumed only once it
+	// has outlived its standstill by this long.
+	resumedAfter = 10 * time.Second
 )
 
 // Stillness notices that a job has stood still for much longer than is usual for it.
 //
-// A rank is stuck while its Pulse shows that it cannot have got anywhere. It idles
-// while it sleeps in a small loop, as one does that logs "still waiting". The job
-// stands still while at least half of its ranks are stuck and the rest idle. Output
-// plays no part, so no logger can hide a hang, and no quiet job is taken for one.
+// A rank is stuck while its Pulse shows that it cannot have got anywhere. It idles while it
+// sleeps in a small loop, as one does that logs "still waiting", or spins silently in one
+// while loop. The job stands still while no rank does more than that, and either half of
+// them are stuck or one is stuck waiting for the others. What they print plays no part, so
+// no logger can hide a hang, and no quiet job is taken for one.
 type Stillness struct {
 	// Least is the shortest standstill that is reported.
 	Least time.Duration
@@ -35,6 +39,9 @@ type Stillness struct {
 	// excused is the part of still that does not count towards Least.
 	excused  time.Duration
 	reported bool
+	// resumed is news that waits until sinceResumed has reached resumedAfter.
+	resumed      Change
+	sinceResumed time.Duration
 }
 
 // track follows a rank through one standstill.
@@ -42,6 +49,8 @@ type track struct {
 	last    inspect.Pulse
 	places  []uint64
 	stirred bool
+	// reports says that it has printed from a for loop, as one does that works through a list.
+	reports bool
 }
 
 // Change is news about a job: it has stood still For too long, or has Resumed
@@ -57,7 +66,14 @@ func (s *Stillness) Suspect() bool { return s.still > 0 && !s.reported }
 // Observe takes the ranks' pulses, a time after the last. Each standstill is
 // reported once.
 func (s *Stillness) Observe(elapsed time.Duration, ranks []Rank) (c Change, news bool) {
-	stuck, running, patient, moving := 0, 0, false, false
+	if s.resumed.Resumed {
+		s.sinceResumed += elapsed
+		if s.sinceResumed >= resumedAfter {
+			c, news, s.resumed = s.resumed, true, Change{}
+		}
+	}
+	stuck, running := 0, 0
+	var waiting, slow, moving bool
 	for _, r := range ranks {
 		t := s.ranks[r.ID]
 		switch {
@@ -69,13 +85,18 @@ func (s *Stillness) Observe(elapsed time.Duration, ranks []Rank) (c Change, news
 			moving = true
 		case !t.stirred:
 			stuck++
+			waiting = waiting || r.Pulse.Waiting
+		default:
+			slow = slow || t.reports
 		}
 		running++
-		patient = patient || r.Pulse.Patient
+		slow = slow || r.Pulse.Slow
 	}
 	// Once reported, a standstill lasts until the stuck ranks themselves move.
-	if moving && !s.reported || stuck == 0 || 2*stuck < running {
-		c, news = Change{Resumed: true, For: s.still, Usual: s.usual}, s.reported && running > 0
+	if moving && !s.reported || stuck == 0 || 2*stuck < running && !waiting {
+		if s.reported && running > 0 {
+			s.resumed, s.sinceResumed = Change{Resumed: true, For: s.still, Usual: s.usual}, 0
+		}
 		s.usual, s.still, s.excused, s.reported = max(s.usual, s.still), 0, 0, false
 		s.ranks = make(map[int]*track, len(ranks))
 		for _, r := range ranks {
@@ -84,11 +105,11 @@ func (s *Stillness) Observe(elapsed time.Duration, ranks []Rank) (c Change, news
 		return c, news
 	}
 	s.still += elapsed
-	if patient {
-		s.excused += elapsed - elapsed/timesPatient
+	if slow {
+		s.excused += elapsed - elapsed/timesSlow
 	}
-	if s.reported || s.still < max(s.Least+s.excused, timesUsual*s.usual) {
-		return Change{}, false
+	if news || s.resumed.Resumed || s.reported || s.still < max(s.Least+s.excused, timesUsual*s.usual) {
+		return c, news
 	}
 	s.reported = true
 	return Change{For: s.still, Usual: s.usual}, true
@@ -100,14 +121,23 @@ func (t *track) works(now inspect.Pulse, elapsed time.Duration) bool {
 	const rounding = 20 * time.Millisecond
 	last := t.last
 	t.last = now
-	if !slices.Contains(t.places, now.Place) {
+	if len(t.places) <= idlePlaces && !slices.Contains(t.places, now.Place) {
 		t.places = append(t.places, now.Place)
 	}
-	stirs := now.Place != last.Place || now.Writes != last.Writes || now.Stirs != last.Stirs && (!now.Polling || !last.Polling)
+	advanced := now.Progress != last.Progress && now.Progress != 0 && last.Progress != 0
+	wrote := now.Writes != last.Writes
+	stirs := advanced || wrote || now.Place != last.Place || now.Stirs != last.Stirs && (!now.Polling || !last.Polling)
 	t.stirred = t.stirred || stirs
+	t.reports = t.reports || wrote && now.For
+	switch {
+	case now.Held, now.Bytes > last.Bytes && float64(now.Bytes-last.Bytes) > busyBytes*elapsed.Seconds():
+		return true
+	case advanced && now.Waiting && last.Waiting && now.Place == last.Place:
+		return true // It has made a step, as a rank does that spends all its time in .item().
+	case now.While != 0 && now.While == last.While && !wrote && !now.Waiting && !last.Waiting:
+		return false
+	}
 	// On a crowded host a rank that computes gets little CPU time, but never sleeps.
 	computes := now.Place != last.Place && now.Running && last.Running
-	return now.Held || computes || len(t.places) > idlePlaces ||
-		now.Bytes > last.Bytes && float64(now.Bytes-last.Bytes) > busyBytes*elapsed.Seconds() ||
-		stirs && (now.CPU-last.CPU-rounding).Seconds() > idleCPU*elapsed.Seconds()
+	return computes || len(t.places) > idlePlaces || stirs && (now.CPU-last.CPU-rounding).Seconds() > idleCPU*elapsed.Seconds()
 }

@@ -57,7 +57,7 @@ func notice(c diagnose.Change, stacks diagnose.Stacks) string {
 	if c.Usual >= time.Second {
 		text += fmt.Sprintf("; its longest pause so far was %v", c.Usual.Round(time.Second))
 	}
-	return text + indented(stacks.String()) + "\n  It is left running. \"gorun job stacks\" shows every thread."
+	return text + indented(stacks.Verdict()) + "\n  It is left running. \"gorun job stacks\" shows every thread."
 }
 
 // indented puts each line on a new one, under a heading.

@@ -35,10 +35,13 @@ type Watcher struct {
 }
 
 // New watches a job that has yet to run. It has the stacks added to the summary of
-// a time-out and, if hangNotice is positive, reports a standstill at least that long.
+// a time-out or a lost peer and, if hangNotice is positive, reports a standstill at least that long.
 func New(j *job.Job, hangNotice time.Duration) *Watcher {
 	w := &Watcher{job: j, hangNotice: hangNotice, stopNoticing: func() {}, exits: map[int]string{}}
-	j.Inspect = func(ctx context.Context) string { return "\n  Where they were:" + indented(w.Stacks(ctx).Summary()) }
+	j.Inspect = func(ctx context.Context) run.Examined {
+		stacks := w.Stacks(ctx)
+		return run.Examined{Text: "\n  Where they were:" + indented(stacks.Summary()), Seen: stacks.Sightings()}
+	}
 	j.Bus.Subscribe(event.Reader{Read: w.read, Wants: func(e event.Event) bool {
 		switch e.(type) {
 		case event.StateChanged, event.RankEnded:
@@ -134,6 +137,7 @@ func (w *Watcher) ask(ctx context.Context, req inspect.Request) survey {
 			rank.Problem = "had no process, being about to start or just ended"
 		} else {
 			rank.Problem = cmp.Or(r.Unseen, "could not be seen, as the host did not answer")
+			rank.Unresponsive = r.Unseen == ""
 		}
 		s.ranks = append(s.ranks, rank)
 	}
@@ -157,6 +161,9 @@ func current(roster []cluster.Rank) []cluster.Rank {
 // Stacks says where all ranks are, the odd ones first.
 func (w *Watcher) Stacks(ctx context.Context) diagnose.Stacks {
 	s := w.ask(ctx, inspect.Request{Stacks: true, NCCL: true})
+	for i, r := range s.roster {
+		s.ranks[i].Words = outcome.ReadWords(r.Tail.Stderr())
+	}
 	return diagnose.Merge(s.ranks, s.nccl, s.addresses)
 }
 
