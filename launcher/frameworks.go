@@ -80,6 +80,9 @@ func (p *planner) sizeOf(call *nested.Call) (flags []string, ok bool) {
 	case len(p.options.Hosts) == 0:
 		return []string{"--nproc-per-node", call.PerHost}, true
 	}
+	if len(p.spares()) > 0 {
+		return nil, false // A new list of hosts would lose them.
+	}
 	hosts := slices.Clone(p.Hosts)
 	for i, h := range hosts {
 		if h.User != "" || h.Port != 0 || !slices.Equal(h.GPUs, p.options.GPUs) {

@@ -53,7 +53,13 @@ func (e *execution) reporter(log zerolog.Logger) event.Reader {
 	o, verdict := e.options, e.verdict
 	// Looking now shows later whether another job has written the file meanwhile. The
 	// job's start does not wait for that, as the file's server may hang.
-	find := sync.OnceValues(func() (reportfile.Target, error) { return reportfile.Find(o.ReportFile) })
+	find := sync.OnceValues(func() (reportfile.Target, error) {
+		target, err := reportfile.Find(o.ReportFile)
+		if err == nil {
+			target.RemoveEarlier()
+		}
+		return target, err
+	})
 	go func() { _, _ = find() }()
 	patience := output.FilePatience
 	if fd := reportfile.OwnDescriptor(o.ReportFile); fd == 1 || fd == 2 {
@@ -78,7 +84,7 @@ func (e *execution) reporter(log zerolog.Logger) event.Reader {
 				kept, err = o.writeReport(target, verdict(attempts, ended.Fallback))
 			}
 			if kept != "" {
-				log.Warn().Msgf("something else wrote %s while this job ran, and that is now %s; give each job a --report of its own", o.ReportFile, kept)
+				log.Warn().Msgf("%s held something other than an earlier job's report, and that is now %s; give each job a --report of its own", o.ReportFile, kept)
 			}
 			if err != nil {
 				log.Warn().Msgf("cannot write the report %s: %v", o.ReportFile, err)
@@ -108,25 +114,13 @@ func (o Options) reportRefusal(status int, why error) error {
 		return nil // That is then among the reasons for the refusal.
 	}
 	// In "gorun --report train.py", the flag has swallowed the program.
-	if len(o.Command) == 0 && target.Replaced() && holdsOtherText(target.Path) {
+	if target.HoldsOtherText() {
 		return fmt.Errorf("%s is no report, so it was left as it is", o.ReportFile)
 	}
 	if _, err := o.writeReport(target, outcome.NewReport(o.Version, nil, []*outcome.Attempt{refusal(status, why)})); err != nil {
 		return fmt.Errorf("cannot write the report %s: %w", o.ReportFile, err)
 	}
 	return nil
-}
-
-// holdsOtherText reports whether a file has contents, and they do not begin as a report does.
-func holdsOtherText(path string) bool {
-	file, err := os.Open(path)
-	if err != nil {
-		return false
-	}
-	defer func() { _ = file.Close() }()
-	var first [1]byte
-	n, _ := file.Read(first[:])
-	return n == 1 && first[0] != '{'
 }
 
 func refusal(status int, why error) *outcome.Attempt {

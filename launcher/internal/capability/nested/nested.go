@@ -164,8 +164,11 @@ func workersPython(program, dir string, env []string) string {
 		return program
 	}
 	own := filepath.Join(filepath.Dir(program), "python")
-	if words := cmdline.Shebang(lookup.Program(env, dir, program)); len(words) > 0 && cmdline.IsPython(words[len(words)-1]) {
+	path := lookup.Program(env, dir, program)
+	if words := cmdline.Shebang(path); len(words) > 0 && cmdline.IsPython(words[len(words)-1]) {
 		own = words[len(words)-1]
+	} else if path != "" && lookup.Program(env, dir, own) == "" {
+		return "python3" // This torchrun is a link to gorun, beside no Python.
 	}
 	if filepath.Dir(own) == filepath.Dir(lookup.Program(env, dir, "python")) && filepath.IsAbs(own) {
 		return "python"

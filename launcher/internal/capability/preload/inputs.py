@@ -9,6 +9,9 @@ import sys
 # These audit events read from a source that cannot be checked again.
 UNCHECKABLE = {"subprocess.Popen", "os.system", "os.posix_spawn", "socket.connect", "sqlite3.connect"}
 
+# These would take a file away from the rank that is running.
+DESTRUCTIVE = {"os.remove", "os.rename", "os.rmdir", "os.truncate", "shutil.rmtree"}
+
 
 class Unsafe(BaseException):
     """Ends an import that would harm the running rank. "except Exception" does not catch it."""
@@ -58,6 +61,8 @@ class Inputs:
         self.searched: dict[str, tuple[dict[str, set[str]], set[str]]] = {}
         self.variables: set[bytes] = set()
         self.all_variables = False
+        # The imports may do as they like with the files that they have made themselves.
+        self.made: set[object] = set()
         # This says why the imports cannot be used in any case.
         self.why = ""
 
@@ -116,12 +121,14 @@ class Inputs:
         if not self.recording:
             return
         if event == "open" and isinstance(args[2], int):
-            if args[2] & os.O_TRUNC and isinstance(args[0], (str, bytes, os.PathLike)):
+            if args[2] & os.O_EXCL:
+                self.made.add(args[0])
+            elif args[2] & os.O_TRUNC and isinstance(args[0], (str, bytes, os.PathLike)):
                 path = os.fsdecode(args[0])
                 if stamp(path)[2:3] > (0,) and by_own_module():
                     self.why = f"an import overwrites {path}"
                     raise Unsafe
-            elif not args[2] & (os.O_WRONLY | os.O_EXCL):
+            elif not args[2] & os.O_WRONLY:
                 self.note_file(args[0])
         elif event in ("os.listdir", "os.scandir") and not isinstance(args[0], int):
             # Python's own search for modules, and this file's, are covered by find_spec.
@@ -131,6 +138,10 @@ class Inputs:
                 self.listings.setdefault(directory, listing(directory))
         elif event in UNCHECKABLE and by_own_module():
             self.why = f"an import depends on more than files ({event})"
+            raise Unsafe
+        elif event in DESTRUCTIVE and args[0] not in self.made and by_own_module():
+            self.why = f"an import removes or renames {args[0]}"
+            raise Unsafe
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
         """Note where Python is about to look for a module, and leave the finding to others."""

@@ -185,3 +185,17 @@ func TestScratchIsRemovedWithTheToolsAndNothingBesideIt(t *testing.T) {
 		t.Errorf("left %q", left)
 	}
 }
+
+func TestASignalThatComesWhileARankIsBeingStartedReachesIt(t *testing.T) {
+	entered, resume := make(chan struct{}), make(chan struct{})
+	l := newLauncher(t, 1<<20, func() Processes { return stalled{realProcesses(), entered, resume} })
+	l.start(1, "exec sleep 20")
+	<-entered
+	l.conn.Send(wire.Signal{Name: "SIGUSR1"})
+	l.conn.SendCall(1, wire.Sweep{}) // Its reply shows that the signal has been read.
+	await[wire.Reply](l)
+	close(resume)
+	if exit := await[wire.Exit](l); exit.Signal != "SIGUSR1" {
+		t.Errorf("%+v", exit)
+	}
+}

@@ -39,6 +39,8 @@ type process struct {
 	pipes []*pipe
 	// pending is the signal that it should have had while it was being started.
 	pending syscall.Signal
+	// owed are the signals for its program that came meanwhile, and stop nothing.
+	owed []syscall.Signal
 	// stopped is set when it is meant to end.
 	stopped, exited bool
 	// open counts its pipes that have not ended.
@@ -63,6 +65,9 @@ func (g *generation) spawn(p *process, spec *proctree.Spec, s Streams) (err erro
 	p.pid = pid
 	if p.pending != 0 {
 		g.signalGroup(p, p.pending)
+	}
+	for _, sig := range p.owed {
+		g.tree.Signal(pid, sig)
 	}
 	g.pump(p, s, terminals)
 	piped := p.input != nil && !terminals[0]

@@ -138,6 +138,7 @@ func (g *generation) signalPrograms(sig syscall.Signal) {
 	descendants := sync.OnceValue(func() []proctree.Process { return g.tree.Descendants(nil) })
 	for _, p := range g.running(nil) {
 		if p.pid == 0 {
+			p.owed = append(p.owed, sig)
 			continue
 		}
 		for _, pid := range proctree.Recipients(p.pid, sig, descendants) {

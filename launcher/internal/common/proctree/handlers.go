@@ -1,6 +1,11 @@
 package proctree
 
-import "syscall"
+import (
+	"fmt"
+	"os"
+	"strings"
+	"syscall"
+)
 
 // This file decides who gets a signal that is meant for a rank's program.
 
@@ -31,6 +36,7 @@ func Recipients(pid int, sig syscall.Signal, descendants func() []Process) []int
 
 // Workers finds the processes that a program needs while it handles a signal, such as a
 // data loader's. It returns each with that program. Parents must come before their children.
+// A command that reads the program's output is its own program, as it ends with its input.
 //
 // A worker is a fork of the program or a child of Python's multiprocessing, or descends from
 // one. If it handles the signal itself, it may have state of its own to save. It then counts
@@ -48,7 +54,41 @@ func Workers(processes []Process, sig syscall.Signal) map[int]int {
 			programOf[p.PID] = program
 		}
 	}
+	for _, reader := range outputReaders(processes, sig) {
+		programOf[reader] = reader
+	}
 	return programOf
+}
+
+// outputReaders finds the commands, such as tee, into which the programs that handle a
+// signal pipe their output. Without them a program would die of its next print.
+func outputReaders(processes []Process, sig syscall.Signal) (readers []int) {
+	var writers []int
+	byInput := map[string][]int{}
+	for _, p := range processes {
+		if catches(p.PID, sig) && !isShell(p.PID) {
+			writers = append(writers, p.PID)
+		} else if input := pipeOf(p.PID, 0); input != "" {
+			byInput[input] = append(byInput[input], p.PID)
+		}
+	}
+	for ; len(writers) > 0; writers = writers[1:] {
+		for fd := 1; fd <= 2; fd++ {
+			output := pipeOf(writers[0], fd)
+			readers, writers = append(readers, byInput[output]...), append(writers, byInput[output]...)
+			delete(byInput, output)
+		}
+	}
+	return readers
+}
+
+// pipeOf names the pipe behind a process's descriptor, or returns "" if that is no pipe.
+func pipeOf(pid, fd int) string {
+	target, _ := os.Readlink(fmt.Sprintf("/proc/%d/fd/%d", pid, fd))
+	if !strings.HasPrefix(target, "pipe:") {
+		return ""
+	}
+	return target
 }
 
 // handles reports whether a process has a use for a signal. Bash also catches those of

@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -59,8 +60,44 @@ func (t Target) Replaced() bool {
 	return t.Descriptor < 0 && (t.found == nil || t.found.Mode().IsRegular() && !namesDescriptor(t.Path))
 }
 
-// Write delivers data. If the file to be replaced has been written since Find, as by
-// another job with the same --report, Write keeps it under the name that it returns.
+// HoldsOtherText reports whether Write would replace a file that has contents, which do not
+// begin as a report does.
+func (t Target) HoldsOtherText() bool {
+	if !t.Replaced() {
+		return false
+	}
+	file, err := os.Open(t.Path)
+	if err != nil {
+		return false
+	}
+	defer func() { _ = file.Close() }()
+	head := make([]byte, len(beginning))
+	n, _ := io.ReadFull(file, head)
+	return n > 0 && string(head) != beginning
+}
+
+// beginning is how every version of the report starts.
+const beginning = "{\n  \"version\": "
+
+// RemoveEarlier removes the report that Find saw. A job that is killed writes none, and
+// an earlier job's would then pass for its own.
+func (t Target) RemoveEarlier() {
+	if t.found == nil || !t.Replaced() {
+		return
+	}
+	defer t.lock()()
+	if now, _ := os.Lstat(t.Path); filelock.Same(now, t.found) && !t.HoldsOtherText() {
+		_ = os.Remove(t.Path) // Write says what is wrong with the place.
+	}
+}
+
+func (t Target) lock() (unlock func()) {
+	dir, name := filepath.Split(t.Path)
+	return filelock.Hold(dir + "." + name + ".gorun-lock")
+}
+
+// Write delivers data. If the file to be replaced is no report, or has been written since
+// Find, as by another job with the same --report, Write keeps it under the name that it returns.
 func (t Target) Write(data []byte) (kept string, err error) {
 	if !t.Replaced() {
 		file, err := t.open()
@@ -69,15 +106,14 @@ func (t Target) Write(data []byte) (kept string, err error) {
 		}
 		return "", writeAndClose(file, data)
 	}
-	part, err := writePart(t.Path, data)
+	part, err := writePart(t.Path, data, t.found)
 	if err != nil {
 		return "", err
 	}
 	defer func() { _ = os.Remove(part) }() // It has gone already, unless something failed.
-	dir, name := filepath.Split(t.Path)
-	defer filelock.Hold(dir + "." + name + ".gorun-lock")()
+	defer t.lock()()
 	now, _ := os.Lstat(t.Path)
-	if now != nil && !filelock.Same(now, t.found) {
+	if now != nil && !filelock.Same(now, t.found) || t.HoldsOtherText() {
 		kept = freeName(t.Path)
 		if err := os.Rename(t.Path, kept); err != nil {
 			return "", err
@@ -102,7 +138,8 @@ func (t Target) open() (*os.File, error) {
 
 // Replace puts a file at path in one step, so that a reader never sees part of it.
 func Replace(path string, data []byte) error {
-	part, err := writePart(path, data)
+	old, _ := os.Stat(path)
+	part, err := writePart(path, data, old)
 	if err != nil {
 		return err
 	}
@@ -113,11 +150,10 @@ func Replace(path string, data []byte) error {
 	return nil
 }
 
-// writePart writes a new file beside path, with the permissions of the one that is there.
-func writePart(path string, data []byte) (string, error) {
+// writePart writes a new file beside path, with the permissions of the old one, if there is one.
+func writePart(path string, data []byte, old fs.FileInfo) (string, error) {
 	mode := fs.FileMode(0o666)
-	old, err := os.Stat(path)
-	if err == nil {
+	if old != nil {
 		mode = old.Mode().Perm()
 	}
 	dir, _ := filepath.Split(path)
