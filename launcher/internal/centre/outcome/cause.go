@@ -103,8 +103,8 @@ func (a *Attempt) suspects() []*Rank {
 // just one host or one rank. It changes no exit status.
 func (a *Attempt) FindCause() {
 	e := a.Ending
-	if e == nil || !e.victim() {
-		return
+	if e == nil || !e.victim() || a.Warned != 0 {
+		return // After the warning, a rank that leaves does as it was told.
 	}
 	suspects, faults := a.suspects(), a.HardwareFaults()
 	switch {

@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"strings"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // reportVersion changes only if a field is removed or changes its meaning.
@@ -16,19 +18,23 @@ type Report struct {
 	// Plan is nil for a job that was refused.
 	Plan any `json:"plan"`
 	result
-	Attempts     []attemptReport `json:"attempts"`
-	Restarts     []restart       `json:"restarts"`
-	RunningShare float64         `json:"running_share"`
+	Attempts []attemptReport `json:"attempts"`
+	Restarts []restart       `json:"restarts"`
+	// LostFiles says, for each restart that went on without a host's files, what the ranks started from.
+	LostFiles    []string `json:"lost_files,omitempty"`
+	RunningShare float64  `json:"running_share"`
 }
 
 type result struct {
-	Outcome      Kind         `json:"outcome"`
-	ExitCode     int          `json:"exit_code"`
-	Message      string       `json:"message"`
-	Started      time.Time    `json:"started"`
-	Ended        time.Time    `json:"ended"`
-	FirstFailure *failure     `json:"first_failure"`
-	Cause        *causeReport `json:"probable_cause,omitempty"`
+	Outcome      Kind      `json:"outcome"`
+	ExitCode     int       `json:"exit_code"`
+	Message      string    `json:"message"`
+	Started      time.Time `json:"started"`
+	Ended        time.Time `json:"ended"`
+	FirstFailure *failure  `json:"first_failure"`
+	// Warned is the signal that told the ranks of the job's end, if they had one.
+	Warned string       `json:"warned,omitempty"`
+	Cause  *causeReport `json:"probable_cause,omitempty"`
 	// HostProblems are by host.
 	HostProblems map[string][]Trouble `json:"host_problems,omitempty"`
 }
@@ -70,6 +76,9 @@ func NewReport(gorun string, plan any, attempts []*Attempt) *Report {
 
 func (a *Attempt) result() result {
 	r := result{Outcome: Succeeded, ExitCode: a.Status(), Started: a.Started, Ended: a.Ended}
+	if a.Warned != 0 {
+		r.Warned = unix.SignalName(a.Warned)
+	}
 	e := a.Ending
 	if e == nil {
 		return r

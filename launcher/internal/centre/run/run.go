@@ -28,7 +28,7 @@ const (
 	// Running has started the ranks.
 	Running State = "running"
 	// Failing has seen the effect of a failure, and waits for its cause to show. If none
-	// does, it has the surviving ranks examined.
+	// does, it has the surviving ranks examined. After the warning it lets them save instead.
 	Failing State = "failing"
 	// Examining has run out of time, and records what the ranks are doing.
 	Examining State = "examining"

@@ -61,11 +61,17 @@ func (r *Run) weighFacts() {
 		}
 	case ending == nil && !a.restart && len(a.live) == 0:
 		r.clear()
-	case mustEnd || !ending.Secondary:
+	case mustEnd || !ending.Secondary && !r.maySave(ending):
 		r.stop()
 	case r.state != Failing:
 		r.enter(Failing)
 	}
+}
+
+// maySave reports whether the ending is a rank's after the warning. One rank may die of that
+// signal, or exit on it, while another is still saving the job's state.
+func (r *Run) maySave(e *outcome.Ending) bool {
+	return r.attempt.record.Warned != 0 && e.Kind == outcome.RankFailed
 }
 
 // awaitSurvivors reports whether Failing goes on although no cause has shown in its window.
@@ -73,6 +79,8 @@ func (r *Run) weighFacts() {
 func (r *Run) awaitSurvivors() bool {
 	a, waited := r.attempt, r.now.Sub(r.entered)
 	switch {
+	case a.record.Warned != 0:
+		return waited < r.config.Grace // They may be saving.
 	case a.examined:
 		return len(a.unwinding) > 0 && waited < min(unwindWindow, r.config.Grace)
 	case a.examining:

@@ -50,7 +50,7 @@ func (r *Run) warn() {
 		a.record.Warned, a.record.WarnedAt = w.Signal, r.now
 		r.say(zerolog.InfoLevel, "sending the ranks %s, as %v of the job's time are left", proctree.SignalName(w.Signal), left)
 		r.order(SignalRanks{Signal: w.Signal, Direct: true})
-	case r.state == Running && w.MaxRequeues > 0 && !w.End.IsZero() && w.End.Sub(r.now) <= min(w.Lead/2, r.config.Grace+requeueWindow):
+	case a.record.Warned != 0 && r.undecided() && w.MaxRequeues > 0 && !w.End.IsZero() && w.End.Sub(r.now) <= min(w.Lead/2, r.config.Grace+requeueWindow):
 		r.stopForGood(outcome.TimedOut, timedOut, fmt.Sprintf("stopped the ranks %v before the allocation's end", w.End.Sub(r.now).Round(time.Second)))
 	}
 }
