@@ -119,7 +119,7 @@ func TestAJobShrinksAndGrowsAgain(t *testing.T) {
 const fakeSMI = `#!/bin/sh
 case $1 in
 -L) echo "GPU 0: NVIDIA A100 (UUID: GPU-0)" ;;
---query-gpu=*) cat /srv/shared/smi.gpus ;;
+--query-gpu=*) cat /srv/shared/smi.gpus; touch /srv/shared/smi.asked ;;
 --query-compute-apps=*) cat /srv/shared/smi.apps; sed -i '0,/dead/{/dead/d}' /srv/shared/smi.apps ;;
 esac`
 
@@ -135,13 +135,15 @@ func TestTheSummarySaysWhatTheHostsSaw(t *testing.T) {
 	a.MountTmpfs("/dev/shm", "size=64k")
 
 	job := c.StartGorun("-H", "a,b", "--gpus", "0,1", "--report", "report.json", puppet).AwaitPuppets(2)
+	c.Eventually("the first count of errors", func() bool { return c.Head.Exists("/srv/shared/smi.asked") })
+	c.Head.Sh(`sed -i 's/GPU-1, 2/GPU-1, 3/; s/GPU-2, 5/GPU-2, 6/' /srv/shared/smi.gpus`)
 	a.Root("head -c 65536 /dev/zero >/dev/shm/ballast")
 	b.Root(`echo "4,2,2,-;NVRM: Xid (PCI:0000:a0:00): 79, GPU has fallen off the bus." >>/dev/kmsg`)
 	b.Fake(map[string]string{"/sys/class/infiniband/mlx5_0/ports/1/state": "1: DOWN"})
 	c.Tell("kill -9 $$", 0)
 	r := job.Wait().Want(137).WantNo("before the job", "GPU 2", "dead")
 	wantSummary(t, r, "nor, by the kernel's count, from its out-of-memory killer", "On a, the file system of /dev/shm is full",
-		"On b, the GPU driver logged Xid (PCI:0000:a0:00): 79", "On b, GPU 1 has had uncorrectable ECC errors (2)",
+		"On b, the GPU driver logged Xid (PCI:0000:a0:00): 79", "On b, GPU 1 has had uncorrectable ECC errors (3)",
 		"On b, process 1 (miner) holds 7000 MiB of GPU 0", "On b, the InfiniBand port mlx5_0:1 ")
 	wantEqual(t, "the report has them", strings.Contains(c.Head.ReadFile("report.json"), `"hardware": true`), true)
 

@@ -127,10 +127,10 @@ func (s Spec) apptainerCommand(h Host, mounts []mount, image image) []string {
 	for _, m := range mounts {
 		args = append(args, m.options("--bind")...)
 	}
-	if h.has(nvidiaDevice) && !s.gives("--nvccli") && !s.gives("--no-nv") {
+	if h.hasNVIDIA() && !s.gives("--nvccli") && !s.gives("--no-nv") {
 		args = append(args, "--nv")
 	}
-	if h.has(amdDevice) {
+	if h.has(amdDevice) && !s.gives("--no-rocm") {
 		args = append(args, "--rocm")
 	}
 	if image.form == inRegistry && !strings.HasPrefix(image.name, registryScheme) {
@@ -146,6 +146,7 @@ func (s Spec) engineCommand(kind string, h Host, mounts []mount, gpus []string, 
 		"--security-opt=label=disable", // or SELinux would refuse the mounts
 		"--cap-add=IPC_LOCK",           // for RDMA
 		"--cap-add=SYS_PTRACE",         // for stacks, and for MPI's copies between ranks
+		"--cap-add=SYS_NICE",           // NCCL 2.24 to 2.26 needs it to allocate host memory by NUMA node
 	}
 	// An engine refuses options that contradict each other, so gorun's yield to the user's.
 	unless := func(option string, rivals ...string) {
@@ -182,10 +183,7 @@ func (s Spec) engineCommand(kind string, h Host, mounts []mount, gpus []string, 
 	for _, m := range mounts {
 		args = append(args, m.options("--volume")...)
 	}
-	args = append(args, gpus...)
-	if h.has(rdmaDevices) {
-		args = append(args, "--device="+rdmaDevices)
-	}
+	args = slices.Concat(args, gpus, h.fabricOptions())
 	// The last of a repeated option wins. The agent needs these, whatever a habit of "-it" says.
 	args = slices.Concat(args, s.Args, []string{"--rm", "--interactive", "--tty=false", "--detach=false",
 		"--log-driver=none", // the streams carry the job's variables
@@ -200,7 +198,7 @@ func (s Spec) engineCommand(kind string, h Host, mounts []mount, gpus []string, 
 const (
 	nvidiaDevice = "/dev/nvidiactl"
 	amdDevice    = "/dev/kfd"
-	rdmaDevices  = "/dev/infiniband"
+	nvidiaDriver = "/proc/driver/nvidia/gpus"
 	// Podman's --ipc=host fails on a host that has not mounted this.
 	messageQueues = "/dev/mqueue"
 )
@@ -225,6 +223,10 @@ func (s Spec) mountsAt(dir string) bool {
 
 func (s Spec) findRuntime(h Host, image image) (string, error) {
 	able := image.form.runtimes()
+	// Apptainer stays in the job's cgroup, but finds only images that a registry has.
+	if grant := readGrant(); image.namesRegistry() && (grant.NVIDIA != nil || grant.AMD != nil) {
+		able = []string{apptainer, singularity, podman, docker}
+	}
 	if s.Runtime != "" {
 		if !slices.Contains(able, kindOf(s.Runtime)) {
 			return "", fmt.Errorf("%s cannot run %s, which is for %s", s.Runtime, image.name, strings.Join(able, " or "))

@@ -73,6 +73,11 @@ func TestTheContainerGetsWhatTheHostHasUnlessTheUserSaysOtherwise(t *testing.T) 
 		{"podman", devices, "", "--device=nvidia.com/gpu=all --device=/dev/infiniband --ipc=host --user=0:0", ""},
 		{"podman", "", "", "--volume=/dev/shm:/dev/shm", "--ipc=host"},
 		{"podman", devices, "--device nvidia.com/gpu=0 --userns=keep-id", "", "--device=nvidia.com/gpu=all --user=0:0"},
+		{"podman", devices, "--runtime=crun", "--device=nvidia.com/gpu=all --cap-add=SYS_NICE", ""},
+		{"docker", devices, "--runtime nvidia", "", "--gpus=all"},
+		{"docker", "../proc/driver/nvidia/gpus/0", "", "--gpus=all", ""},
+		{"docker", "cxi0 gdrdrv nvidia-caps-imex-channels/channel0", "", "--device=/dev/cxi0 --device=/dev/gdrdrv --device=/dev/nvidia-caps-imex-channels/channel0", ""},
+		{"apptainer", devices, "--no-rocm", "--nv", "--rocm"},
 		{"apptainer", "", "", "--cleanenv /work:/work", "--nv --rocm"},
 		{"apptainer", devices, "", "--nv --rocm", ""},
 	} {
@@ -104,6 +109,20 @@ func TestDockerGetsOnlyTheJobsGPUs(t *testing.T) {
 		readGrant = func() hostinfo.Grant { return c.grant }
 		if got := line(Spec{Image: "train"}, h); !strings.Contains(got, c.want) || strings.Contains(got, c.not) {
 			t.Errorf("%+v: got %s", c, got)
+		}
+	}
+}
+
+func TestAShareOfTheGPUsGoesToPodmanByUUIDOrToApptainer(t *testing.T) {
+	t.Cleanup(func() { readGrant = hostinfo.ReadGrant })
+	readGrant = func() hostinfo.Grant { return hostinfo.Grant{NVIDIA: []string{"GPU-c", "GPU-d"}} }
+	h := newHost(t, "bin/podman", "bin/apptainer", "dev/nvidiactl")
+	for image, want := range map[string]string{
+		"train:v1":                  " --device=nvidia.com/gpu=GPU-c --device=nvidia.com/gpu=GPU-d --rm ",
+		"registry.example/train:v1": "/bin/apptainer exec ",
+	} {
+		if got := line(Spec{Image: image}, h); !strings.Contains(got, want) {
+			t.Errorf("%s: got %s", image, got)
 		}
 	}
 }

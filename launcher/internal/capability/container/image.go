@@ -41,6 +41,12 @@ func (f form) runtimes() []string {
 	return []string{apptainer, singularity, podman}
 }
 
+// namesRegistry reports whether the image cannot be one that was built on the host.
+func (i image) namesRegistry() bool {
+	server, _, found := strings.Cut(i.name, "/")
+	return i.form == inRegistry && (strings.HasPrefix(i.name, registryScheme) || found && strings.Contains(server, "."))
+}
+
 func (s Spec) findImage(dir string) (image, error) {
 	name := s.Image
 	scheme, rest, _ := strings.Cut(name, ":")

@@ -7,12 +7,13 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/gorun/gorun/launcher/internal/centre/outcome"
 	"github.com/gorun/gorun/launcher/internal/common/procfs"
+	"github.com/gorun/gorun/launcher/internal/hostside/hostinfo"
 )
 
 // Check asks an agent to run the user's shell command. It is answered with an
@@ -30,6 +31,9 @@ type Look struct {
 
 // LookTimeout is the longest that a Look is worth waiting for.
 const LookTimeout = 10 * time.Second
+
+// probeTimeout bounds each part of a Look, so that the others' findings arrive in time.
+const probeTimeout = LookTimeout - time.Second
 
 // Host is this machine, as a job uses it.
 type Host struct {
@@ -59,36 +63,101 @@ func (h Host) Check(c Check) error {
 // Look examines the host. With a Watch, which may be nil, it also tells what has
 // happened since that began.
 func (h Host) Look(l Look, since *Watch) outcome.Condition {
-	root := os.DirFS("/")
 	var c outcome.Condition
-	var wereActive []string
+	var before *baseline
+	var ports []port
 	if since != nil {
-		c.Troubles, wereActive = since.gpuFaults(), <-since.active
-		since.active <- wereActive
+		before = since.known()
+		c.Troubles, ports = since.gpuFaults(before.gpus), before.ports
 		if now, counted := procfs.OOMKills(); counted {
 			c.OOMKills = new(now - since.oomKills)
 		}
 	}
-	c.Troubles = slices.Concat(c.Troubles, h.gpuTroubles(l.AwaitGPUs), portTroubles(readPorts(root), wereActive), h.fullDisks())
+	c.Troubles = append(c.Troubles, runProbes(probeTimeout,
+		probe{"the GPU driver", func() []outcome.Trouble { return h.gpuTroubles(l.AwaitGPUs, before) }},
+		probe{"the RDMA driver", func() []outcome.Trouble { return portTroubles(readPorts(os.DirFS("/")), ports, h.Env) }},
+		probe{"a file system", h.fullDisks})...)
 	return c
+}
+
+// A probe reads something that may block for ever, as a broken driver's files do.
+type probe struct {
+	subject string
+	run     func() []outcome.Trouble
+}
+
+// runProbes runs them side by side, and leaves behind those that do not end within limit.
+func runProbes(limit time.Duration, probes ...probe) (troubles []outcome.Trouble) {
+	answers := make([]chan []outcome.Trouble, len(probes))
+	for i, p := range probes {
+		answers[i] = make(chan []outcome.Trouble, 2)
+		timer := time.AfterFunc(limit, func() {
+			answers[i] <- []outcome.Trouble{{What: fmt.Sprintf("%s did not answer within %v", p.subject, limit)}}
+		})
+		defer timer.Stop()
+		go func() { answers[i] <- p.run() }()
+	}
+	for _, answer := range answers {
+		troubles = append(troubles, <-answer...)
+	}
+	return troubles
 }
 
 // Watch remembers how a host was when its ranks started.
 type Watch struct {
 	oomKills int
-	// active holds the InfiniBand ports that were, once they have been read.
-	active chan []string
 	// log is the kernel's, or -1. Many systems let only root read it.
 	log int
+
+	once     sync.Once
+	mu       sync.Mutex
+	baseline baseline
+}
+
+// A baseline is how the devices were. Each field is nil until it has been read.
+type baseline struct {
+	ports []port
+	gpus  addresses
+	// ecc has each GPU's count of uncorrectable errors, by UUID.
+	ecc map[string]int
 }
 
 // NewWatch waits for no device.
 func NewWatch() *Watch {
-	root := os.DirFS("/")
-	w := &Watch{active: make(chan []string, 1), log: openKernelLog()}
+	w := &Watch{log: openKernelLog()}
 	w.oomKills, _ = procfs.OOMKills()
-	go func() { w.active <- activePorts(readPorts(root)) }()
+	go func() {
+		ports := readPorts(os.DirFS("/"))
+		w.note(func(b *baseline) { b.ports = ports })
+	}()
 	return w
+}
+
+// readGPUs notes which GPUs are the job's, and their counts of errors. That can take long,
+// so it goes on beside the ranks. Only the first call does anything.
+func (w *Watch) readGPUs(ctx context.Context, h Host) {
+	w.once.Do(func() {
+		ctx, cancel := context.WithTimeout(ctx, startTimeout)
+		defer cancel()
+		devices := hostinfo.ReadDevices()
+		w.note(func(b *baseline) { b.gpus = devices.Addresses(h.Env) })
+		if s := h.findSMI(ctx, devices); s != nil {
+			counts := s.eccCounts(ctx)
+			w.note(func(b *baseline) { b.ecc = counts })
+		}
+	})
+}
+
+func (w *Watch) note(change func(*baseline)) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	change(&w.baseline)
+}
+
+func (w *Watch) known() *baseline {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return new(w.baseline)
 }
 
 func readText(root fs.FS, name string) string {

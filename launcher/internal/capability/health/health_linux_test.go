@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 	"testing/fstest"
+	"testing/synctest"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
@@ -56,30 +57,46 @@ func TestACheckThatFailsQuotesItsLastLines(t *testing.T) {
 	}
 }
 
-func TestOnlyTheJobsGPUsCount(t *testing.T) {
+func TestOnlyWhatHappenedToTheJobsGPUsCounts(t *testing.T) {
 	const (
-		printed = "0, GPU-aaaa, 0\n1, GPU-bbbb, 2\n2, GPU-cccc, [N/A]\n"
-		broken  = "!GPU 1 has had uncorrectable ECC errors (2)"
+		counts = "0, GPU-aaaa, 0\n1, GPU-bbbb, 2\n2, GPU-cccc, [N/A]\n"
+		broken = "GPU 1 has had uncorrectable ECC errors (2)"
+		lost   = "Unable to determine the device handle for GPU0000:A0:00.0: Unknown Error"
+		list   = "GPU 0: A100 (UUID: GPU-aaaa)\n  MIG 3g.20gb Device 0: (UUID: MIG-x)\nGPU 1: A100 (UUID: GPU-bbbb)\n  MIG 3g.20gb Device 0: (UUID: MIG-y)\n"
 	)
-	for variable, want := range map[string]struct {
-		gpus     int
-		troubles []string
+	had := func(count int) *baseline { return &baseline{ecc: map[string]int{"GPU-bbbb": count}} }
+	for name, c := range map[string]struct {
+		printed string
+		chosen  []string
+		own     addresses
+		before  *baseline
+		want    []string
 	}{
-		"OTHER=1":                     {3, []string{broken}},
-		"CUDA_VISIBLE_DEVICES=0, 2":   {2, nil},
-		"CUDA_VISIBLE_DEVICES=GPU-bb": {1, []string{broken}},
-		"CUDA_VISIBLE_DEVICES=":       {0, nil},
+		"outside a job":      {counts, nil, nil, nil, []string{"!" + broken}},
+		"a rise":             {counts, []string{"GPU-bb"}, nil, had(1), []string{"!" + broken}},
+		"an old count":       {counts, nil, nil, had(2), nil},
+		"no earlier count":   {counts, nil, nil, &baseline{}, []string{broken + ", perhaps before this job"}},
+		"other GPUs":         {counts, []string{"0", "2"}, nil, had(0), nil},
+		"no GPU":             {counts, []string{""}, nil, had(0), nil},
+		"a MIG instance":     {counts, parentsOf([]string{"MIG-y"}, list), nil, had(0), []string{"!" + broken}},
+		"another instance":   {counts, parentsOf([]string{"MIG-x"}, list), nil, had(0), nil},
+		"a lost GPU":         {lost, nil, addresses{"0000:a0:00.0"}, nil, []string{"!nvidia-smi has lost a GPU: " + lost}},
+		"another's lost GPU": {lost, nil, addresses{"0000:a1:00.0"}, nil, nil},
+		"a reset": {"0, GPU-aaaa, [GPU requires reset]\n1, GPU-bbbb, [GPU requires reset]\n", []string{"1"}, nil, had(0),
+			[]string{"!nvidia-smi says of GPU 1: [GPU requires reset]"}},
 	} {
-		gpus, troubles := readGPUs(printed, []string{variable})
-		if len(gpus) != want.gpus {
-			t.Errorf("%s: got the GPUs %v, want %d", variable, gpus, want.gpus)
-		}
-		wantTroubles(t, variable, troubles, want.troubles...)
+		wantTroubles(t, name, (&smi{chosen: c.chosen}).faults(c.printed, c.own, c.before), c.want...)
 	}
+}
 
-	const lost = "Unable to determine the device handle for GPU0000:A0:00.0: Unknown Error"
-	_, troubles := readGPUs(lost+"\n", nil)
-	wantTroubles(t, "a lost GPU", troubles, "!nvidia-smi has lost a GPU: "+lost)
+func TestAProbeThatBlocksCostsOnlyItsOwnFindings(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		release := make(chan []outcome.Trouble)
+		defer close(release)
+		got := runProbes(time.Second, probe{"the driver", func() []outcome.Trouble { return <-release }},
+			probe{"a disk", func() []outcome.Trouble { return []outcome.Trouble{{What: "full"}} }})
+		wantTroubles(t, "probes", got, "the driver did not answer within 1s", "full")
+	})
 }
 
 func TestHoldersOfAGPU(t *testing.T) {
@@ -109,12 +126,19 @@ func TestAPortThatIsDown(t *testing.T) {
 		return readPorts(root)
 	}
 	const up, down = "4: ACTIVE", "1: DOWN"
-	before := activePorts(ports("InfiniBand", up, up))
-	wantTroubles(t, "a spare port", portTroubles(ports("InfiniBand", up, down), nil))
-	wantTroubles(t, "unused RoCE", portTroubles(ports("Ethernet", down), nil))
-	wantTroubles(t, "the only port", portTroubles(ports("InfiniBand", "2: INIT"), nil), "the InfiniBand port mlx5_0:1 is down (state INIT)")
-	wantTroubles(t, "during the job", portTroubles(ports("InfiniBand", up, down), before), "!the InfiniBand port mlx5_1:1 went down while the ranks ran")
-	wantTroubles(t, "RoCE during the job", portTroubles(ports("Ethernet", down), before), "!the RDMA port mlx5_0:1 went down while the ranks ran")
+	before := ports("InfiniBand", up, up)
+	wantTroubles(t, "a spare port", portTroubles(ports("InfiniBand", up, down), nil, nil))
+	wantTroubles(t, "unused RoCE", portTroubles(ports("Ethernet", down), nil, nil))
+	wantTroubles(t, "the only port", portTroubles(ports("InfiniBand", "2: INIT"), nil, nil), "the InfiniBand port mlx5_0:1 is down (state INIT)")
+	wantTroubles(t, "during the job", portTroubles(ports("InfiniBand", up, down), before, nil), "!the InfiniBand port mlx5_1:1 went down while the ranks ran")
+	wantTroubles(t, "RoCE during the job", portTroubles(ports("Ethernet", down), before, nil), "!the RDMA port mlx5_0:1 went down while the ranks ran")
+	for _, variable := range []string{"NCCL_IB_HCA==mlx5_0,mlx5_10", "NCCL_IB_HCA=^mlx5_1:1", "NCCL_IB_DISABLE=1"} {
+		wantTroubles(t, variable, portTroubles(ports("InfiniBand", up, down), before, []string{variable}))
+	}
+	counted := func(state string, sent, drops int64) []port { return []port{{"mlx5_0:1", state, true, sent, drops}} }
+	wantTroubles(t, "no traffic", portTroubles(counted("DOWN", 90, 1), counted("ACTIVE", 0, 0), nil))
+	wantTroubles(t, "a drop", portTroubles(counted("ACTIVE", 1<<30, 4), counted("ACTIVE", 0, 3), nil),
+		"!the InfiniBand port mlx5_0:1 went down and came back while the ranks ran")
 }
 
 func TestXidsInTheKernelsLog(t *testing.T) {
@@ -133,11 +157,11 @@ func TestXidsInTheKernelsLog(t *testing.T) {
 		programs = "Xid (PCI:0000:a0:00): 13, Graphics Exception"
 		hardware = "Xid (PCI:0000:a0:00): 79, GPU has fallen off the bus"
 	)
-	for _, text := range []string{"eth0: link up", "NVRM: " + programs, "NVRM: " + programs + " again", "NVRM: " + hardware + "."} {
+	for _, text := range []string{"eth0: link up", "NVRM: Xid (PCI:0000:a1:00): 48, another job's", "NVRM: " + programs, "NVRM: " + programs + " again", "NVRM: " + hardware + "."} {
 		if _, err := unix.Write(ends[1], []byte("4,1,1,-;"+text+"\n")); err != nil {
 			t.Fatal(err)
 		}
 	}
-	wantTroubles(t, "Xids", watch.gpuFaults(), "the GPU driver logged "+programs, "!the GPU driver logged "+hardware)
-	wantTroubles(t, "no readable log", (&Watch{log: -1}).gpuFaults())
+	wantTroubles(t, "Xids", watch.gpuFaults(addresses{"0000:a0:00.0"}), "the GPU driver logged "+programs, "!the GPU driver logged "+hardware)
+	wantTroubles(t, "no readable log", (&Watch{log: -1}).gpuFaults(nil))
 }

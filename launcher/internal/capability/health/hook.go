@@ -73,6 +73,12 @@ func Serve(a *agent.Agent) agent.Hook {
 				watch.Store(NewWatch())
 			}
 		},
+		Started: func(started agent.Started) []string {
+			if w := watch.Load(); w != nil && len(started.Ranks) > 0 {
+				go w.readGPUs(started.Lasting, asUsed(started.Site))
+			}
+			return nil
+		},
 		Retire: func() { watch.Swap(nil).Close() },
 		Handlers: []agent.Handler{
 			agent.Answer(func(check Check) (wire.Reply, error) {

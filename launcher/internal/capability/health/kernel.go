@@ -3,10 +3,7 @@ package health
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"io"
-	"io/fs"
-	"path"
 	"slices"
 	"strings"
 
@@ -38,51 +35,6 @@ func (h Host) fullDisks() (troubles []outcome.Trouble) {
 	return troubles
 }
 
-// A port is one of an RDMA card's, as "mlx5_0:1". Its state is as "ACTIVE".
-type port struct {
-	name, state string
-	infiniBand  bool
-}
-
-func readPorts(root fs.FS) (ports []port) {
-	files, _ := fs.Glob(root, "sys/class/infiniband/*/ports/*/state") // the pattern is valid
-	for _, file := range files {
-		parts := strings.Split(file, "/")
-		_, state, _ := strings.Cut(readText(root, file), ": ")
-		ports = append(ports, port{parts[3] + ":" + parts[5], state, readText(root, path.Dir(file)+"/link_layer") != "Ethernet"})
-	}
-	return ports
-}
-
-func activePorts(ports []port) (names []string) {
-	for _, p := range ports {
-		if p.state == "ACTIVE" {
-			names = append(names, p.name)
-		}
-	}
-	return names
-}
-
-// portTroubles passes over a port that was never up while another is, as cards
-// often have one with no cable.
-func portTroubles(ports []port, wereActive []string) (troubles []outcome.Trouble) {
-	working := slices.ContainsFunc(ports, func(p port) bool { return p.infiniBand && p.state == "ACTIVE" })
-	for _, p := range ports {
-		kind := "InfiniBand"
-		if !p.infiniBand {
-			kind = "RDMA"
-		}
-		switch {
-		case p.state == "ACTIVE":
-		case slices.Contains(wereActive, p.name):
-			troubles = append(troubles, outcome.Trouble{What: fmt.Sprintf("the %s port %s went down while the ranks ran", kind, p.name), Hardware: true})
-		case p.infiniBand && !working:
-			troubles = append(troubles, outcome.Trouble{What: fmt.Sprintf("the InfiniBand port %s is down (state %s)", p.name, p.state)})
-		}
-	}
-	return troubles
-}
-
 // openKernelLog returns a descriptor that reads only what is logged from now on, or -1.
 func openKernelLog() int {
 	fd, err := unix.Open("/dev/kmsg", unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
@@ -103,9 +55,9 @@ func (w *Watch) Close() {
 	}
 }
 
-// gpuFaults returns the first of the Xids that NVIDIA's driver has logged, and the
-// first that means broken hardware.
-func (w *Watch) gpuFaults() (troubles []outcome.Trouble) {
+// gpuFaults returns the first of the Xids that NVIDIA's driver has logged for the job's
+// GPUs, and the first that means broken hardware.
+func (w *Watch) gpuFaults(own addresses) (troubles []outcome.Trouble) {
 	const maxRecords = 1 << 16
 	record := make([]byte, 8192)
 	for range maxRecords {
@@ -120,6 +72,9 @@ func (w *Watch) gpuFaults() (troubles []outcome.Trouble) {
 			continue
 		}
 		xid, _, _ = strings.Cut("Xid"+xid, "\n")
+		if own.foreign(xid) {
+			continue
+		}
 		trouble := outcome.Trouble{What: "the GPU driver logged " + strings.TrimSuffix(xid, "."), Hardware: outcome.ReportsHardwareFault(xid)}
 		if trouble.Hardware {
 			return append(troubles, trouble)

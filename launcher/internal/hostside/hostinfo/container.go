@@ -9,7 +9,8 @@ func InContainer(problems []Problem, dir string) {
 		if p.Remedy == copyRemedy && !strings.Contains(p.What, dir+"/") {
 			problems[i].Remedy = "The container lacks it. Add it to the image, or mount it with --container-args."
 		} else if p.Remedy == installRemedy {
-			problems[i].Remedy = "That is the image's PATH. Add the program to the image, or give its full path."
+			problems[i].Remedy = "That is the image's PATH, without what its entry point or runscript would add, as gorun runs neither.\n" +
+				"Give the program's full path, set PATH with --setup, or add the program to the image."
 		}
 	}
 }

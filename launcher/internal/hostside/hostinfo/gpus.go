@@ -24,6 +24,8 @@ const (
 type gpu struct {
 	uuid string
 	node int
+	// address is its place on the PCI bus, as "0000:3b:00.0", or empty if unknown.
+	address string
 }
 
 // Devices are a host's GPUs, in the order of their numbers. For NVIDIA's that is
@@ -131,6 +133,24 @@ func (d Devices) Node(env []string, id string) int {
 	return -1
 }
 
+// Addresses returns the places on the PCI bus of the GPUs that a process with this
+// environment could use. It is nil if one is unknown, as that of a MIG instance is.
+func (d Devices) Addresses(env []string) []string {
+	if !d.nvidia {
+		return nil
+	}
+	addresses := []string{}
+	ids, _ := d.Visible(env)
+	for _, id := range ids {
+		i := find(d.gpus, id)
+		if i < 0 || d.gpus[i].address == "" {
+			return nil
+		}
+		addresses = append(addresses, d.gpus[i].address)
+	}
+	return addresses
+}
+
 // NVIDIA reports whether the GPUs are NVIDIA's.
 func (d Devices) NVIDIA() bool { return d.nvidia }
 
@@ -168,7 +188,7 @@ func readNVIDIA(root fs.FS) (gpus []gpu) {
 	for _, bus := range known {
 		text := readText(root, driver+"/"+bus.Name()+"/information")
 		if slices.Contains(files, "dev/nvidia"+field(text, "Device Minor:")) {
-			gpus = append(gpus, gpu{field(text, "GPU UUID:"), readNode(root, "sys/bus/pci/devices/"+bus.Name())})
+			gpus = append(gpus, gpu{field(text, "GPU UUID:"), readNode(root, "sys/bus/pci/devices/"+bus.Name()), bus.Name()})
 		}
 	}
 	count := len(files)

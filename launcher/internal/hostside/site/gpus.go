@@ -75,6 +75,10 @@ func (h *Host) dealGPUs(rank Rank, env environ.Env) (used []string) {
 	gpus, ranks := h.Host.GPUs, rank.Slot.LocalSize
 	if gpus != nil {
 		showOnly(env, gpus)
+		// The numbers are nvidia-smi's, but by default CUDA puts the fastest GPU first.
+		if h.devices().NVIDIA() {
+			h.suggest(env, deviceOrder+"="+byBus)
+		}
 	} else if h.Bind != "" || h.TFConfig || strings.Contains(env[hostinfo.CUDADevices], migPrefix) {
 		gpus, _ = h.devices().Visible(env.List())
 		if rank.StandIn != nil && len(gpus) < ranks {
