@@ -18,16 +18,15 @@ import (
 	"github.com/gorun/gorun/launcher/internal/centre/job"
 	"github.com/gorun/gorun/launcher/internal/centre/plan"
 	"github.com/gorun/gorun/launcher/internal/centre/run"
-	"github.com/gorun/gorun/launcher/internal/centre/wire"
 	"github.com/gorun/gorun/launcher/internal/common/interrupt"
 	"github.com/gorun/gorun/launcher/internal/common/proctree"
 	"github.com/gorun/gorun/launcher/internal/hostside/hostinfo"
 	"github.com/gorun/gorun/launcher/internal/hostside/ports"
 	"github.com/gorun/gorun/launcher/internal/hostside/site"
 	"github.com/gorun/gorun/launcher/internal/launchside/control"
-	"github.com/gorun/gorun/launcher/internal/launchside/meeting"
 	"github.com/gorun/gorun/launcher/internal/launchside/output"
 	"github.com/gorun/gorun/launcher/internal/launchside/record"
+	"github.com/gorun/gorun/launcher/internal/launchside/rendezvous"
 	"github.com/gorun/gorun/launcher/internal/launchside/torchrun"
 	"github.com/gorun/gorun/launcher/internal/launchside/watch"
 )
@@ -47,56 +46,56 @@ func Torchrun(args, environ []string, console Console) (int, error) {
 	for _, warning := range request.Warnings {
 		console.Log.Warn().Msg(warning)
 	}
-	n := &node{Request: request, console: console}
-	err = n.planRanks()
+	h := &torchrunHost{Request: request, console: console}
+	err = h.planRanks()
 	if err != nil {
 		return badInput, err
 	}
 	// One of several hosts joins in any case, so that the others do not wait for it.
-	if dir := n.ranks.spec.Dir; n.Terms.MaxHosts == 1 && !strings.Contains(strings.Join(n.Command, " "), "local_rank") {
-		if _, problems := hostinfo.CheckProgram(dir, n.Command, environ); problems != nil {
-			return 1, fmt.Errorf("%s\n  %s", problems[0].What, problems[0].Reconsider(dir, n.Command, true))
+	if dir := h.ranks.spec.Dir; h.Rendezvous.MaxHosts == 1 && !strings.Contains(strings.Join(h.Command, " "), "local_rank") {
+		if _, problems := hostinfo.CheckProgram(dir, h.Command, environ); problems != nil {
+			return 1, fmt.Errorf("%s\n  %s", problems[0].What, problems[0].Reconsider(dir, h.Command, true))
 		}
 	}
 	// Rank 0 binds the port only once it has started up. Until then, a second job's ranks
 	// could join this one's.
-	if t := n.Terms; t.Static && t.NodeRank == 0 {
+	if t := h.Rendezvous; t.Static && t.NodeRank == 0 {
 		var claims ports.Claims
 		defer claims.Release()
 		if err := claims.Take(t.Port, environ); err != nil {
 			return 1, fmt.Errorf("%w; choose another with --master-port", err)
 		}
 	}
-	n.logs, err = request.OpenLogDir()
+	h.logs, err = request.OpenLogDir()
 	if err != nil {
 		return badInput, err
 	}
-	defer n.logs.Close()
-	if dir := n.logs.Unnamed(); dir != "" {
+	defer h.logs.Close()
+	if dir := h.logs.Unnamed(); dir != "" {
 		console.Log.Info().Msgf("the ranks' logs are in %s", dir)
 	}
 
-	var guest *meeting.Guest
-	var hall *meeting.Hall
+	var node *rendezvous.Node
+	var server *rendezvous.Server
 	err = interrupt.Unless(context.Background(), console.Signals, func(ctx context.Context) (err error) {
-		guest, hall, err = meeting.Convene(ctx, n.Terms, console.Log)
+		node, server, err = rendezvous.Join(ctx, h.Rendezvous, console.Log)
 		return err
 	})
 	switch {
 	case err != nil:
 		return interrupt.Status(err, 1), err
-	case hall != nil:
-		return n.chair(guest, hall)
+	case server != nil:
+		return h.serve(node, server)
 	}
-	parting := guest.Attend(n.local, console.Signals, console.Log)
-	if parting.Message == "" {
-		return parting.Status, nil
+	result := node.Run(h.local, console.Signals, console.Log)
+	if result.Message == "" {
+		return result.Status, nil
 	}
-	return parting.Status, errors.New(parting.Message)
+	return result.Status, errors.New(result.Message)
 }
 
-// A node is one host's torchrun.
-type node struct {
+// A torchrunHost is one host's torchrun.
+type torchrunHost struct {
 	*torchrun.Request
 	console Console
 	// ranks is the plan of its own ranks, as if they were a whole job.
@@ -106,10 +105,10 @@ type node struct {
 
 // planRanks asks no scheduler and chooses no backend. The ranks inherit this process's
 // whole environment, as torchrun's do.
-func (n *node) planRanks() error {
+func (h *torchrunHost) planRanks() error {
 	p := &planner{blueprint: blueprint{Backend: Builtin, options: Options{
-		Command: n.Command, Environ: n.Terms.Environ, Unset: []string{meeting.SecretVariable},
-		Bind: n.Bind, Grace: cmp.Or(n.Grace, -1), Prefix: new(""),
+		Command: h.Command, Environ: h.Rendezvous.Environ, Unset: []string{rendezvous.SecretVariable},
+		Bind: h.Bind, Grace: cmp.Or(h.Grace, -1), Prefix: new(""),
 	}}}
 	if err := p.readOptions(); err != nil {
 		return err
@@ -117,29 +116,29 @@ func (n *node) planRanks() error {
 	p.planVariables()
 	p.spec.Drop, p.spec.Withheld = nil, nil
 	p.spec.Signals = run.Signals{AsTheyAre: true, Batch: !hasTerminal()}
-	p.spec.Hosts, p.spec.NumProc = []hostfile.Host{{Name: meeting.LocalHost, Slots: n.Terms.Ranks}}, n.Terms.Ranks
-	n.ranks = &p.blueprint
+	p.spec.Hosts, p.spec.NumProc = []hostfile.Host{{Name: rendezvous.LocalHost, Slots: h.Rendezvous.Ranks}}, h.Rendezvous.Ranks
+	h.ranks = &p.blueprint
 	return nil
 }
 
-// local is a meeting.Local.
-func (n *node) local(turn wire.Turn) (*job.Job, func(), error) {
-	logs, err := n.logs.Begin(turn)
+// local makes the job of this host's ranks for one assignment. It is a rendezvous.Local.
+func (h *torchrunHost) local(assignment rendezvous.Assignment) (*job.Job, func(), error) {
+	logs, err := h.logs.Begin(assignment)
 	if err != nil {
 		return nil, nil, err
 	}
-	spec := n.ranks.spec
-	spec.Torchrun = n.Ranks(turn, logs)
+	spec := h.ranks.spec
+	spec.Torchrun = h.Ranks(assignment, logs)
 	spec.Command = spec.Torchrun.Ranks[0].Args
-	terminals := output.Console{Config: n.ranks.output, Stdout: n.console.Stdout, Stderr: n.console.Stderr}.Terminals()
+	terminals := output.Console{Config: h.ranks.output, Stdout: h.console.Stdout, Stderr: h.console.Stderr}.Terminals()
 	f, err := fleet.New(spec.Transport)
 	if err != nil {
 		logs.Close()
 		return nil, nil, err
 	}
-	j := job.New(&spec, f, wiring{blueprint: n.ranks, terminals: logs.Terminals(terminals), stdin: n.console.Stdin}.jobConfig())
-	// The verdict and the waits are the chair's to tell, who knows the ranks' numbers.
-	for _, reader := range n.screens(j, n.ranks.output) {
+	j := job.New(&spec, f, wiring{blueprint: h.ranks, terminals: logs.Terminals(terminals), stdin: h.console.Stdin}.jobConfig())
+	// The server tells the user of the verdict and the waits, as it knows the ranks' numbers.
+	for _, reader := range h.screens(j, h.ranks.output) {
 		j.Bus.Subscribe(without(logs.Console(reader), func(e event.Event) bool {
 			message, said := e.(event.Message)
 			_, waiting := e.(event.Waiting)
@@ -150,8 +149,8 @@ func (n *node) local(turn wire.Turn) (*job.Job, func(), error) {
 	return j, logs.Close, nil
 }
 
-func (n *node) screens(j *job.Job, look output.Config) []event.Reader {
-	return output.Console{Config: look, Stdout: n.console.Stdout, Stderr: n.console.Stderr, Level: zerolog.InfoLevel, Format: formatMessage,
+func (h *torchrunHost) screens(j *job.Job, look output.Config) []event.Reader {
+	return output.Console{Config: look, Stdout: h.console.Stdout, Stderr: h.console.Stderr, Level: zerolog.InfoLevel, Format: formatMessage,
 		Failed: func(err error) { j.Tell(run.OutputFailed{Err: err}) }}.Readers()
 }
 
@@ -161,49 +160,49 @@ func without(reader event.Reader, unwanted func(event.Event) bool) event.Reader 
 	return reader
 }
 
-// chair runs the whole job, and this host's ranks as its first guest.
-func (n *node) chair(guest *meeting.Guest, hall *meeting.Hall) (int, error) {
-	own := n.ranks.spec
+// serve runs the whole job in the rendezvous server, and this host's ranks as its first node.
+func (h *torchrunHost) serve(node *rendezvous.Node, server *rendezvous.Server) (int, error) {
+	own := h.ranks.spec
 	unused, err := fleet.New(own.Transport) // The hosts come by themselves.
 	if err != nil {
 		return 1, err
 	}
-	// The hall finds the hosts anew for each attempt. The plan needs only the first.
-	hosts := []hostfile.Host{{Name: n.Terms.Name, Slots: n.Terms.Ranks}}
+	// The server finds the hosts anew for each attempt. The plan needs only the first.
+	hosts := []hostfile.Host{{Name: h.Rendezvous.Name, Slots: h.Rendezvous.Ranks}}
 	j := job.New(&plan.Job{Hosts: hosts, NumProc: own.NumProc, Grace: own.Grace, HostTimeout: own.HostTimeout,
-		Signals: own.Signals, Recipe: site.Recipe{MaxRestarts: n.MaxRestarts}}, unused, job.Config{})
-	// It shares the console with the guest's job, and so must draw no live line.
-	for _, reader := range n.screens(j, output.Config{ShowRanks: "none", Environ: []string{"NO_COLOR=1"}}) {
+		Signals: own.Signals, Recipe: site.Recipe{MaxRestarts: h.MaxRestarts}}, unused, job.Config{})
+	// It shares the console with the node's job, and so must draw no live line.
+	for _, reader := range h.screens(j, output.Config{ShowRanks: "none", Environ: []string{"NO_COLOR=1"}}) {
 		j.Bus.Subscribe(reader)
 	}
-	server, err := control.Serve(control.Config{
-		Job: j, Watcher: watch.New(j, DefaultHangNotice), Wide: func() bool { return n.Terms.MaxHosts > 1 }, Environ: n.Terms.Environ,
-		Shown: record.Job{Command: n.Command, Directory: own.Dir, Size: own.NumProc, Hosts: n.Terms.Name},
+	commands, err := control.Serve(control.Config{
+		Job: j, Watcher: watch.New(j, DefaultHangNotice), Wide: func() bool { return h.Rendezvous.MaxHosts > 1 }, Environ: h.Rendezvous.Environ,
+		Shown: record.Job{Command: h.Command, Directory: own.Dir, Size: own.NumProc, Hosts: h.Rendezvous.Name},
 		Login: record.LoginOf(hostfile.Host{}, own.Transport),
 		Look:  output.Console{Level: zerolog.InfoLevel, Format: formatMessage},
 	})
 	if err != nil {
 		return 1, err
 	}
-	hall.Host(j)
+	server.Serve(j)
 
 	// USR1 and USR2 are for this host's ranks alone, as a scheduler signals every host.
-	forGuest, left := make(chan os.Signal, 16), make(chan struct{})
+	forNode, left := make(chan os.Signal, 16), make(chan struct{})
 	go func() {
 		defer close(left)
-		guest.Attend(n.local, forGuest, n.console.Log)
+		node.Run(h.local, forNode, h.console.Log)
 	}()
 	ended := make(chan struct{})
 	defer close(ended)
 	go func() {
 		for {
 			select {
-			case received := <-n.console.Signals:
+			case received := <-h.console.Signals:
 				if sig, _ := received.(syscall.Signal); !proctree.ForRanks(sig) {
 					j.Tell(run.Signalled{Signal: sig})
 				}
 				select {
-				case forGuest <- received:
+				case forNode <- received:
 				case <-left:
 				}
 			case <-ended:
@@ -212,8 +211,8 @@ func (n *node) chair(guest *meeting.Guest, hall *meeting.Hall) (int, error) {
 		}
 	}()
 	last := j.Run(context.Background())
-	hall.Adjourn(last)
+	server.Finish(last)
 	<-left
-	server.End(last)
+	commands.End(last)
 	return last.Status(), nil
 }

@@ -195,3 +195,6 @@ func (c *Conn) Err() error {
 	<-c.closed
 	return c.cause
 }
+
+// Unsent returns how many bytes of messages wait to be written.
+func (c *Conn) Unsent() int64 { return c.unsent.Load() }

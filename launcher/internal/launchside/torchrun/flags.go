@@ -84,7 +84,7 @@ type value struct {
 	text string
 	// source is the flag or the variable to name in a message.
 	source string
-	// given says that it is not merely the initial one.
+	// given says that the user set it, so that it is not merely the default.
 	given bool
 }
 

@@ -12,13 +12,13 @@ import (
 	"strings"
 
 	"github.com/gorun/gorun/launcher/internal/centre/event"
-	"github.com/gorun/gorun/launcher/internal/centre/wire"
 	"github.com/gorun/gorun/launcher/internal/launchside/output"
+	"github.com/gorun/gorun/launcher/internal/launchside/rendezvous"
 )
 
 const defaultPrefix = "[${role_name}${local_rank}]:"
 
-// Streams is a set of a rank's: 1 is stdout, and 2 stderr.
+// Streams is a set of a rank's output streams: 1 is stdout, and 2 is stderr.
 type Streams int
 
 func (s Streams) has(stream int) bool { return s&(1<<stream) != 0 }
@@ -46,8 +46,8 @@ type LogDir struct {
 	path, temporary string
 }
 
-// OpenLogDir comes before the meeting, so that a bad directory holds nobody else up. One
-// that nobody has asked for is left to Begin.
+// OpenLogDir comes before the rendezvous, so that a bad directory holds nobody else up. If the
+// user has asked for no logs, making one is left to Begin.
 func (r *Request) OpenLogDir() (*LogDir, error) {
 	if r.Logs.Dir == os.DevNull || r.Logs.onlyErrors() {
 		return &LogDir{request: r}, nil
@@ -67,7 +67,7 @@ func (r *Request) makeLogDir() (_ *LogDir, err error) {
 		root, err = filepath.Abs(root) // a rank may change its directory
 	}
 	if err == nil {
-		d.path, err = os.MkdirTemp(root, strings.ReplaceAll(r.Terms.RunID, "/", "_")+"_*")
+		d.path, err = os.MkdirTemp(root, strings.ReplaceAll(r.Rendezvous.RunID, "/", "_")+"_*")
 	}
 	if failed, ok := errors.AsType[*fs.PathError](err); ok {
 		err = failed.Err
@@ -137,17 +137,17 @@ type route struct {
 }
 
 // Begin makes an attempt's directories and files.
-func (d *LogDir) Begin(turn wire.Turn) (*Logs, error) {
+func (d *LogDir) Begin(assignment rendezvous.Assignment) (*Logs, error) {
 	if !d.request.Logs.onlyErrors() {
-		return d.begin(turn)
+		return d.begin(assignment)
 	}
 	// This directory lasts no longer than the attempt's agent, which removes it should
 	// this process be killed.
 	own, err := d.request.makeLogDir()
 	if err != nil {
-		return d.begin(turn) // A container with no writable /tmp can do without.
+		return d.begin(assignment) // A container with no writable /tmp can do without.
 	}
-	logs, err := own.begin(turn)
+	logs, err := own.begin(assignment)
 	if err != nil {
 		own.Close()
 		return nil, err
@@ -156,13 +156,13 @@ func (d *LogDir) Begin(turn wire.Turn) (*Logs, error) {
 	return logs, nil
 }
 
-func (d *LogDir) begin(turn wire.Turn) (*Logs, error) {
-	c, t := d.request.Logs, d.request.Terms
+func (d *LogDir) begin(assignment rendezvous.Assignment) (*Logs, error) {
+	c, t := d.request.Logs, d.request.Rendezvous
 	l := &Logs{ranks: make([][2]route, t.Ranks), filters: c.Filters}
 	if d.path == "" {
 		return l, nil
 	}
-	l.dir = filepath.Join(d.path, "attempt_"+strconv.Itoa(turn.Attempt))
+	l.dir = filepath.Join(d.path, "attempt_"+strconv.Itoa(assignment.Attempt))
 	var err error
 	create := func(names ...string) (file *os.File) {
 		if err == nil {
@@ -185,7 +185,7 @@ func (d *LogDir) begin(turn wire.Turn) (*Logs, error) {
 			r.teed = c.Tee[local].has(i) && !r.hidden
 			if r.teed {
 				r.prefix = substitute(c.Prefix, map[string]string{
-					"role_name": t.Role, "local_rank": strconv.Itoa(local), "rank": strconv.Itoa(turn.FirstRank + local), "hostname": host})
+					"role_name": t.Role, "local_rank": strconv.Itoa(local), "rank": strconv.Itoa(assignment.FirstRank + local), "hostname": host})
 			}
 		}
 	}

@@ -47,7 +47,7 @@ func meaningToGorun(line commandLine) (*meaning, error) {
 	if err != nil {
 		return nil, err
 	}
-	t, l := r.Terms, r.Logs
+	t, l := r.Rendezvous, r.Logs
 	if len(t.RunID) == len(newRunID()) {
 		t.RunID = "random"
 	}

@@ -6,15 +6,15 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/gorun/gorun/launcher/internal/centre/wire"
 	"github.com/gorun/gorun/launcher/internal/common/lookup"
 	"github.com/gorun/gorun/launcher/internal/hostside/hostinfo"
 	"github.com/gorun/gorun/launcher/internal/hostside/site"
+	"github.com/gorun/gorun/launcher/internal/launchside/rendezvous"
 )
 
-// Ranks returns the commands and the variables of this host's ranks, for one turn.
-func (r *Request) Ranks(turn wire.Turn, logs *Logs) *site.Torchrun {
-	t, number := r.Terms, strconv.Itoa
+// Ranks returns the commands and the variables of this host's ranks, for one assignment.
+func (r *Request) Ranks(assignment rendezvous.Assignment, logs *Logs) *site.Torchrun {
+	t, number := r.Rendezvous, strconv.Itoa
 	ranks := make([]site.TorchrunRank, t.Ranks)
 	for local := range ranks {
 		args := []string{r.Command[0]}
@@ -22,16 +22,16 @@ func (r *Request) Ranks(turn wire.Turn, logs *Logs) *site.Torchrun {
 			args = append(args, substitute(arg, map[string]string{"local_rank": number(local)}))
 		}
 		env := []string{
-			"RANK=" + number(turn.FirstRank+local), "WORLD_SIZE=" + number(turn.Size),
+			"RANK=" + number(assignment.FirstRank+local), "WORLD_SIZE=" + number(assignment.Size),
 			"LOCAL_RANK=" + number(local), "LOCAL_WORLD_SIZE=" + number(t.Ranks),
-			"GROUP_RANK=" + number(turn.Host), "GROUP_WORLD_SIZE=" + number(turn.Hosts),
-			"ROLE_NAME=" + t.Role, "ROLE_RANK=" + number(turn.FirstRoleRank+local), "ROLE_WORLD_SIZE=" + number(turn.RoleSize),
-			"MASTER_ADDR=" + turn.MasterAddr, "MASTER_PORT=" + number(turn.MasterPort),
+			"GROUP_RANK=" + number(assignment.Host), "GROUP_WORLD_SIZE=" + number(assignment.Hosts),
+			"ROLE_NAME=" + t.Role, "ROLE_RANK=" + number(assignment.FirstRoleRank+local), "ROLE_WORLD_SIZE=" + number(assignment.RoleSize),
+			"MASTER_ADDR=" + assignment.MasterAddr, "MASTER_PORT=" + number(assignment.MasterPort),
 			"TORCHELASTIC_RUN_ID=" + t.RunID, "TORCHELASTIC_ERROR_FILE=" + logs.errorFile(local),
-			"TORCHELASTIC_RESTART_COUNT=" + number(turn.Attempt), "TORCHELASTIC_MAX_RESTARTS=" + number(r.MaxRestarts),
+			"TORCHELASTIC_RESTART_COUNT=" + number(assignment.Attempt), "TORCHELASTIC_MAX_RESTARTS=" + number(r.MaxRestarts),
 			"TORCHELASTIC_SIGNALS_TO_HANDLE=" + r.Signals,
 			"TORCHELASTIC_USE_AGENT_STORE=False", // gorun serves no store, so rank 0 must
-			"GORUN_JOB_ID=" + turn.JobID, "GORUN_RESTART_COUNT=" + number(turn.Attempt),
+			"GORUN_JOB_ID=" + assignment.JobID, "GORUN_RESTART_COUNT=" + number(assignment.Attempt),
 		}
 		if _, set := lookup.Variable(t.Environ, "TORCH_NCCL_ASYNC_ERROR_HANDLING"); !set {
 			env = append(env, "TORCH_NCCL_ASYNC_ERROR_HANDLING=1")

@@ -14,7 +14,7 @@ import (
 
 	"github.com/gorun/gorun/launcher/internal/common/lookup"
 	"github.com/gorun/gorun/launcher/internal/hostside/hostinfo"
-	"github.com/gorun/gorun/launcher/internal/launchside/meeting"
+	"github.com/gorun/gorun/launcher/internal/launchside/rendezvous"
 )
 
 // ErrHelp is Parse's answer to --help.
@@ -24,7 +24,7 @@ var ErrHelp = errors.New("help was asked for")
 type Request struct {
 	// Command's arguments may hold ${local_rank}.
 	Command     []string
-	Terms       meeting.Terms
+	Rendezvous  rendezvous.Config
 	MaxRestarts int
 	Grace       time.Duration
 	// Bind is as for gorun's --bind.
@@ -56,7 +56,7 @@ func Parse(args, environ []string) (*Request, error) {
 	}
 	p := &parser{values: v, environ: environ}
 	p.readCommand(args[0], command)
-	p.readTerms()
+	p.readRendezvous()
 	p.readLogs()
 	p.readRest()
 	return &p.Request, errors.Join(p.problems...)
@@ -119,7 +119,8 @@ func (p *parser) readCommand(self string, command []string) {
 	}
 }
 
-// python returns the one that PyTorch's torchrun would be, which is installed beside it.
+// python returns the Python that PyTorch's torchrun would run under, which is installed beside
+// it.
 func (p *parser) python(self string) string {
 	if named := lookup.Value(p.environ, "PYTHON_EXEC"); named != "" {
 		return named
@@ -154,7 +155,7 @@ func (p *parser) countRanks() int {
 		p.refuse(v, "give the number of devices")
 		return 1
 	}
-	return p.integer(v, 1, meeting.MaxRanks)
+	return p.integer(v, 1, rendezvous.MaxRanks)
 }
 
 func (p *parser) readRest() {
@@ -168,8 +169,8 @@ func (p *parser) readRest() {
 
 	p.VirtualLocalRank = p.on("virtual-local-rank")
 	if p.VirtualLocalRank {
-		if gpus := p.variable(hostinfo.CUDADevices, ""); gpus.given && len(strings.Split(gpus.text, ",")) < p.Terms.Ranks {
-			p.fail(v["virtual-local-rank"], "%s=%s has too few GPUs for %d ranks", gpus.source, gpus.text, p.Terms.Ranks)
+		if gpus := p.variable(hostinfo.CUDADevices, ""); gpus.given && len(strings.Split(gpus.text, ",")) < p.Rendezvous.Ranks {
+			p.fail(v["virtual-local-rank"], "%s=%s has too few GPUs for %d ranks", gpus.source, gpus.text, p.Rendezvous.Ranks)
 		}
 	}
 	if binding := v["numa-binding"]; binding.given {
@@ -228,7 +229,7 @@ func (p *parser) readLogs() {
 
 // streams reads "3", which is for every rank, or a list such as "0:1,1:2".
 func (p *parser) streams(v value) []Streams {
-	each := make([]Streams, p.Terms.Ranks)
+	each := make([]Streams, p.Rendezvous.Ranks)
 	for item := range strings.SplitSeq(v.text, ",") {
 		rank, choice, listed := strings.Cut(item, ":")
 		if !listed {

@@ -5,7 +5,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/common/tty"
 )
 
-// Terminals narrows those of an output.Console to the streams that go straight to the
+// Terminals narrows the terminals of an output.Console to the streams that go straight to the
 // console. Under torchrun only those inherit its terminal.
 func (l *Logs) Terminals(console func(hostfile.Slot) tty.Request) func(hostfile.Slot) tty.Request {
 	if console == nil {

@@ -1,4 +1,4 @@
-package meeting
+package rendezvous
 
 import (
 	"context"
@@ -27,12 +27,12 @@ type secret struct {
 	required bool
 }
 
-// homePatience is how long a host waits for the secret in its home. It is well within
-// arrivalWait, since a guest reads the secret while the chair waits for its request.
-const homePatience = 3 * time.Second
+// homeWait is how long a host waits for the secret in its home. It is well within
+// handshakeWait, since a node reads the secret while the server waits for its request.
+const homeWait = 3 * time.Second
 
-// findSecret prefers the user's, and otherwise takes the one in the home. A home on a hung
-// file server leaves the host unproven, as having no home does.
+// findSecret prefers the user's secret, and otherwise takes the one in the home. A home on a
+// hung file server leaves the host unproven, as having no home does.
 func findSecret(ctx context.Context, environ []string, create bool) secret {
 	if text := strings.TrimSpace(lookup.Value(environ, SecretVariable)); text != "" {
 		return secret{text, true}
@@ -42,14 +42,14 @@ func findSecret(ctx context.Context, environ []string, create bool) secret {
 	select {
 	case s := <-found:
 		return s
-	case <-time.After(homePatience):
+	case <-time.After(homeWait):
 	case <-ctx.Done():
 	}
 	return secret{}
 }
 
-// homeSecret lets hosts that share a home prove each other unasked. The chair creates it
-// before it listens, and a guest reads it only after connecting.
+// homeSecret lets hosts that share a home prove themselves to each other without any setting.
+// The server creates the file before it listens, and a node reads it only after connecting.
 func homeSecret(environ []string, create bool) secret {
 	store, err := record.Locate(environ)
 	if err != nil {
@@ -62,8 +62,8 @@ func homeSecret(environ []string, create bool) secret {
 	return secret{text: readSecret(path)}
 }
 
-// writeSecret links a finished file into place, so that of two chairs one wins whole.
-// A home that cannot take it only leaves the hosts unproven.
+// writeSecret links a finished file into place, so that two servers end up with the same
+// secret. A home that cannot take it only leaves the hosts unproven.
 func writeSecret(path string) {
 	file, err := os.CreateTemp(filepath.Dir(path), ".secret")
 	if err != nil {
@@ -91,10 +91,12 @@ func readSecret(path string) string {
 	return strings.TrimSpace(string(text))
 }
 
-// The two ends' labels differ, so that neither's proof can be sent back to it.
+// The two ends' labels differ, so that neither's proof can be sent back to it. Their text is
+// part of the handshake, which must work between versions for the server to say that they
+// differ.
 const (
-	byGuest = "EXPERIMENTAL gorun meeting guest"
-	byChair = "EXPERIMENTAL gorun meeting chair"
+	byNode   = "EXPERIMENTAL gorun meeting guest"
+	byServer = "EXPERIMENTAL gorun meeting chair"
 )
 
 // proof is bound to one TLS session, and so is of no use to someone in the middle.

@@ -13,19 +13,19 @@ import (
 
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/common/lookup"
-	"github.com/gorun/gorun/launcher/internal/launchside/meeting"
+	"github.com/gorun/gorun/launcher/internal/launchside/rendezvous"
 )
 
 // torchrun's own defaults.
 const (
-	staticPort, c10dPort         = 29500, 29400
-	staticPatience, c10dPatience = 900 * time.Second, 600 * time.Second
-	lastCall                     = 30 * time.Second
+	staticPort, c10dPort       = 29500, 29400
+	staticTimeout, c10dTimeout = 900 * time.Second, 600 * time.Second
+	lastCall                   = 30 * time.Second
 )
 
-// readTerms reads the flags that say how the hosts meet.
-func (p *parser) readTerms() {
-	v, t := p.values, &p.Terms
+// readRendezvous reads the flags that say how the hosts meet.
+func (p *parser) readRendezvous() {
+	v, t := p.values, &p.Rendezvous
 	t.Environ, t.Name, t.Role, t.RunID, t.Ranks = p.environ, p.ownName(), v["role"].text, v["rdzv-id"].text, p.countRanks()
 	nnodes := v["nnodes"]
 	least, most, ranged := strings.Cut(nnodes.text, ":")
@@ -65,9 +65,9 @@ func (p *parser) readTerms() {
 }
 
 func (p *parser) readStatic(conf values) {
-	v, t := p.values, &p.Terms
+	v, t := p.values, &p.Rendezvous
 	t.Static, t.MinHosts, t.NodeRank = true, t.MaxHosts, p.integer(v["node-rank"], 0, t.MaxHosts-1)
-	t.Chairs = new(t.NodeRank == 0)
+	t.IsHost = new(t.NodeRank == 0)
 	endpoint := v["rdzv-endpoint"]
 	if endpoint.text == "" {
 		port := staticPort
@@ -77,22 +77,22 @@ func (p *parser) readStatic(conf values) {
 		endpoint = value{text: v["master-addr"].text + ":" + strconv.Itoa(port), source: v["master-addr"].source}
 	}
 	p.readEndpoint(endpoint, -1)
-	t.Patience = p.timeout(conf["timeout"], staticPatience)
-	t.Reach = t.Patience
+	t.JoinTimeout = p.timeout(conf["timeout"], staticTimeout)
+	t.DialTimeout = t.JoinTimeout
 }
 
 func (p *parser) readC10d(conf values) {
-	v, t := p.values, &p.Terms
+	v, t := p.values, &p.Rendezvous
 	p.readEndpoint(v["rdzv-endpoint"], c10dPort)
 	t.LocalAddr = p.address(v["local-addr"])
-	t.Patience, t.LastCall = p.timeout(conf["join_timeout"], p.timeout(conf["timeout"], c10dPatience)), p.timeout(conf["last_call_timeout"], lastCall)
-	t.Reach = p.timeout(conf["read_timeout"], t.Patience)
+	t.JoinTimeout, t.LastCall = p.timeout(conf["join_timeout"], p.timeout(conf["timeout"], c10dTimeout)), p.timeout(conf["last_call_timeout"], lastCall)
+	t.DialTimeout = p.timeout(conf["read_timeout"], t.JoinTimeout)
 	switch isHost := conf["is_host"]; strings.ToLower(isHost.text) {
 	case "":
 	case "1", "true", "t", "yes", "y":
-		t.Chairs = new(true)
+		t.IsHost = new(true)
 	case "0", "false", "f", "no", "n":
-		t.Chairs = new(false)
+		t.IsHost = new(false)
 	default:
 		p.fail(isHost, "want true or false, not %q", isHost.text)
 	}
@@ -107,9 +107,10 @@ func (p *parser) readC10d(conf values) {
 	}
 }
 
-// readEndpoint takes a negative port where the endpoint must have its own.
+// readEndpoint reads HOST[:PORT]. Port is the default, and is negative if the endpoint must
+// name one.
 func (p *parser) readEndpoint(v value, port int) {
-	t, host := &p.Terms, cmp.Or(strings.TrimSpace(v.text), "localhost")
+	t, host := &p.Rendezvous, cmp.Or(strings.TrimSpace(v.text), "localhost")
 	if i := strings.LastIndexByte(host, ':'); i >= 0 && !strings.HasSuffix(host, "]") {
 		host, port = host[:i], p.integer(value{text: host[i+1:], source: v.source + "'s port"}, 0, 65535)
 	}
@@ -131,7 +132,7 @@ func (p *parser) address(v value) string {
 	if strings.HasPrefix(host, "[") && strings.HasSuffix(host, "]") {
 		host = host[1 : len(host)-1]
 	}
-	if v.text != "" && !meeting.IsName(host) {
+	if v.text != "" && !rendezvous.IsName(host) {
 		p.fail(v, "want a host's name or address, not %q", v.text)
 	}
 	return host
@@ -170,14 +171,14 @@ func (p *parser) timeout(v value, otherwise time.Duration) time.Duration {
 func (p *parser) ownName() string {
 	host, _ := os.Hostname()
 	for _, name := range []string{lookup.Value(p.environ, "SLURMD_NODENAME"), host} {
-		if meeting.IsName(name) {
+		if rendezvous.IsName(name) {
 			return name
 		}
 	}
 	return "host"
 }
 
-// newRunID has the form of torchrun's, which is a random UUID.
+// newRunID returns a random UUID, as torchrun does.
 func newRunID() string {
 	var b [16]byte
 	_, _ = rand.Read(b[:]) // documented never to fail
