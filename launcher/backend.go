@@ -9,11 +9,11 @@ import (
 	"github.com/gorun/gorun/mpidetect"
 )
 
-// A backendPlanner plans what depends on the ranks' software. It works on a copy of a
-// planner, whose own blueprint so stays as it was.
+// A backendPlanner plans what depends on the ranks' software. It works on a copy of a planner,
+// so that the original's blueprint stays as it was.
 type backendPlanner struct {
 	planner
-	// program is what was found in system.
+	// program is what the planner has found out about the ranks' command.
 	program mpidetect.Program
 }
 

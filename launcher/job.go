@@ -18,7 +18,8 @@ import (
 // Job is a plan that has been started. Its methods are safe for concurrent use.
 type Job struct{ *handle }
 
-// handle is apart from Job so that a Job which its caller has dropped can be told.
+// handle is separate from Job, so that the garbage collector can report a Job that its caller
+// has dropped.
 type handle struct {
 	// running is nil if there was nothing to run.
 	running *job.Job
@@ -86,7 +87,7 @@ func (j *Job) Wait() Result {
 // EventKind says what an Event is. Later versions may add kinds.
 type EventKind string
 
-// The kinds, and the fields that each one sets.
+// These are the kinds, with the fields that each one sets.
 const (
 	// StateChanged has the new state as Text: starting, running, failing, examining,
 	// stopping, clearing, closing, flushing, reporting or ended.

@@ -33,7 +33,8 @@ func pbsAllocation(_ context.Context, p *planner) (*allocation, error) {
 	return a, nil
 }
 
-// pbsStarter returns nil if PBS has no program here for starting tasks.
+// pbsStarter returns the way to start a task on each host, or nil if PBS has no program here
+// for that.
 func (p *planner) pbsStarter(env environ.Env) *transport.Starter {
 	conf := readPBSConf(env)
 	bin := filepath.Join(conf["PBS_EXEC"], "bin")

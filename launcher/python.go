@@ -29,7 +29,7 @@ func (o Options) withPython() []string {
 	return slices.Concat([]string{o.python(env)}, o.Command)
 }
 
-// python returns a name and no path, as each host looks it up for itself.
+// python returns the interpreter's name without a path, as each host looks it up for itself.
 func (o Options) python(env []string) string {
 	if named := lookup.Value(env, "PYTHON_EXEC"); named != "" {
 		return named // as under torchrun

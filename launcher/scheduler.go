@@ -27,12 +27,12 @@ func schedulers() []func(context.Context, *planner) (*allocation, error) {
 // allocation is all that is particular to one scheduler's job. Only its title
 // and hosts are required.
 type allocation struct {
-	// title is as "Slurm job 12".
+	// title names the job, as in "Slurm job 12".
 	title string
 	hosts []hostfile.Host
 	// stretches says that an -np above the slots is spread over the hosts.
 	stretches bool
-	// gpus counts each host's, where that is known.
+	// gpus counts each host's GPUs, where that is known.
 	gpus map[string]int
 
 	// agents starts one task on each host, and login a command line on one. They

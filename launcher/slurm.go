@@ -41,7 +41,7 @@ func slurmAllocation(ctx context.Context, p *planner) (*allocation, error) {
 	}
 	s := slurmJob{p, read, p.findTool("srun")}
 	a := &allocation{title: "Slurm job " + read.JobID, stretches: true}
-	if s.srun != "" && s.survey(ctx) {
+	if s.srun != "" && s.askSlurm(ctx) {
 		a.tool, a.backend, a.useBackend = "srun", Srun, func(ctx context.Context, p *backendPlanner, forced bool) error {
 			return slurmBackend{p, s}.choose(ctx, forced)
 		}
@@ -61,8 +61,8 @@ func slurmAllocation(ctx context.Context, p *planner) (*allocation, error) {
 	return a, nil
 }
 
-// survey asks Slurm what the variables do not say, and reports whether srun is of use.
-func (s slurmJob) survey(ctx context.Context) bool {
+// askSlurm asks Slurm what the variables do not say, and reports whether srun is of use.
+func (s slurmJob) askSlurm(ctx context.Context) bool {
 	// An srun that cannot tell its version is taken for a new one. If it cannot start
 	// a step either, it says why then.
 	_ = s.AskVersion(ctx, s.ask)

@@ -1,22 +1,22 @@
 package launcher
 
-// This file serves a gorun that srun has started once for each task of a step.
-
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
-	"syscall"
 	"time"
 
+	"github.com/gorun/gorun/launcher/internal/common/interrupt"
 	"github.com/gorun/gorun/launcher/internal/common/procfs"
-	"github.com/gorun/gorun/launcher/internal/common/proctree"
 	"github.com/gorun/gorun/launcher/internal/launchside/record"
 	"github.com/gorun/gorun/launcher/internal/launchside/steptasks"
 	"github.com/gorun/gorun/slurm"
 )
+
+// This file serves a gorun that srun has started once for each task of a step.
 
 // RunOnce calls run and returns its status, unless srun has started this program
 // several times. Then only the first copy calls run, and the others wait for its
@@ -39,11 +39,11 @@ func RunOnce(args []string, o Options, console Console, run func() int) int {
 	}
 	// srun exits with the highest status of its tasks, so one that answers to srun alone
 	// misleads nobody with a 0. A script could act on that, and may be slow to get here.
-	patience, direct := 5*time.Minute, childOfSlurm()
+	timeout, direct := 5*time.Minute, childOfSlurm()
 	if direct {
-		patience = DefaultStartTimeout
+		timeout = DefaultStartTimeout
 	}
-	status, seen, err := followStep(join, cmp.Or(o.StartTimeout, patience))
+	status, seen, err := followStep(join, cmp.Or(o.StartTimeout, timeout))
 	switch {
 	case err == nil:
 		return status
@@ -75,16 +75,17 @@ func leadStep(join func() (*steptasks.Run, error), run func() int) int {
 
 // followStep returns the first task's status. It fails once that task has shown no life
 // for the time of patience. Seen says that it has shown some.
-func followStep(join func() (*steptasks.Run, error), patience time.Duration) (status int, seen bool, err error) {
+func followStep(join func() (*steptasks.Run, error), timeout time.Duration) (status int, seen bool, err error) {
 	shared, err := join()
 	if err != nil {
 		return 0, false, err
 	}
 	// Slurm signals every task, and may kill them all once one has died. The first may
 	// need its grace to save a checkpoint, so a signal only shortens the patience.
-	signals := NotifySignals()
+	signalled, stop := interrupt.Context(context.Background(), NotifySignals())
+	defer stop()
 	lastLife, heard := "", time.Now()
-	for pause := 50 * time.Millisecond; time.Since(heard) < patience; pause = min(2*pause, 2*time.Second) {
+	for pause := 50 * time.Millisecond; time.Since(heard) < timeout; pause = min(2*pause, 2*time.Second) {
 		status, ended, life := shared.Look()
 		if ended {
 			return status, true, nil
@@ -92,16 +93,13 @@ func followStep(join func() (*steptasks.Run, error), patience time.Duration) (st
 		if life != "" && life != lastLife {
 			lastLife, heard = life, time.Now()
 		}
-		select {
-		case received := <-signals:
-			if sig, _ := received.(syscall.Signal); !proctree.ForRanks(sig) {
-				patience = min(patience, 10*time.Second)
-			}
-		case <-time.After(pause):
+		time.Sleep(pause)
+		if signalled.Err() != nil {
+			timeout = min(timeout, 10*time.Second)
 		}
 	}
 	if lastLife == "" {
-		return 0, false, fmt.Errorf("it saw no first copy within %v (--start-timeout); the nodes may not share your home", patience)
+		return 0, false, fmt.Errorf("it saw no first copy within %v (--start-timeout); the nodes may not share your home", timeout)
 	}
 	return 0, true, errors.New("the first copy was given other arguments, or was killed")
 }

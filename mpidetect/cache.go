@@ -37,17 +37,18 @@ func (s System) cacheEntry(mpirun string) cacheEntry {
 	}
 }
 
-// read returns "" unless the entry is current. The stamp comes last, so a file
+// read returns the banner, or "" unless the entry is current. The stamp comes last, so a file
 // that was cut short does not match.
 func (e cacheEntry) read() string {
-	if banner, ok := strings.CutSuffix(readText(e.file, 2*maxBanner), e.stamp); ok {
+	if banner, ok := strings.CutSuffix(readText(e.file), e.stamp); ok {
 		return banner
 	}
 	return ""
 }
 
-// write ignores errors: a read-only home costs only the next probe. It replaces the file
-// in one step, as two jobs that wrote in place could leave one's banner with the other's stamp.
+// write stores the banner, and ignores errors: a read-only home costs only the next probe. It
+// replaces the file in one step, as two jobs that wrote in place could leave one's banner with
+// the other's stamp.
 func (e cacheEntry) write(banner string) {
 	if e.file == "" || os.MkdirAll(filepath.Dir(e.file), 0o700) != nil {
 		return

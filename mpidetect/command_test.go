@@ -66,7 +66,7 @@ func TestGoldenCommands(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
-		if diff := cmp.Diff(readText(file, maxText), got.String()); diff != "" {
+		if diff := cmp.Diff(readText(file), got.String()); diff != "" {
 			t.Errorf("%s (go test -update rewrites it): %s", file, diff)
 		}
 	}

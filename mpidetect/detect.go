@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"syscall"
@@ -109,7 +110,7 @@ func recognise(path, banner string) *Mpirun {
 		return nil
 	}
 	for _, d := range dialects() {
-		if match := d.bannerPattern().FindStringSubmatch(banner); match != nil {
+		if match := regexp.MustCompile(d.banner).FindStringSubmatch(banner); match != nil {
 			return &Mpirun{Path: path, Family: d.family, Version: match[1]}
 		}
 	}

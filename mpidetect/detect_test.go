@@ -117,7 +117,7 @@ func TestCache(t *testing.T) {
 	check := func(when string, s System, version string, probes int) {
 		t.Helper()
 		m, err := s.Detect(t.Context(), "")
-		if got := len(readText(dir+"/probes", maxText)); err != nil || m.Version != version || got != probes {
+		if got := len(readText(dir + "/probes")); err != nil || m.Version != version || got != probes {
 			t.Errorf("%s: %v, %v after %d probes; want %s after %d", when, m, err, got, version, probes)
 		}
 	}

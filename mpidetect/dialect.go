@@ -80,8 +80,6 @@ func (f Family) dialect() *dialect {
 	return findDialect(func(d *dialect) bool { return d.family == f })
 }
 
-func (d *dialect) bannerPattern() *regexp.Regexp { return regexp.MustCompile(d.banner) }
-
 func (d *dialect) signs(data []byte) bool {
 	return slices.ContainsFunc(d.signatures, func(s string) bool { return bytes.Contains(data, []byte(s)) })
 }

@@ -70,7 +70,7 @@ func newLoader(s System) loader {
 
 func configuredDirs(file string, depth int) []string {
 	var dirs []string
-	for line := range strings.Lines(readText(file, maxText)) {
+	for line := range strings.Lines(readText(file)) {
 		line, _, _ = strings.Cut(line, "#")
 		switch words := strings.Fields(line); {
 		case len(words) == 1:

@@ -29,8 +29,8 @@ func (code sources) importsAny(packages string) bool {
 	return slices.ContainsFunc(strings.Fields(packages), func(name string) bool { return code.imported[name] > None })
 }
 
-// usesJAX allows for a script that leaves the import to an installed library, unless
-// it shows that it has other means to join its ranks.
+// usesJAX reports whether the program uses JAX. It allows for a script that leaves the import
+// to an installed library, unless it shows that it has other means to join its ranks.
 func (code sources) usesJAX(installed bool) bool {
 	return code.importsAny(jaxPackages) || installed && !code.importsAny(torchPackages+" horovod mpi4py")
 }
@@ -52,7 +52,8 @@ func namesStrategy(source string) bool {
 	return strings.Contains(source, `"multi_worker_mirrored"`) || strings.Contains(source, `'multi_worker_mirrored'`)
 }
 
-// usesWorkers discounts what the source says of workers if it has no TensorFlow to say it to.
+// usesWorkers says whether the program may, or is certain to, use TensorFlow's multi-worker
+// strategy. What the source says of workers counts only if it could be using TensorFlow.
 func (code sources) usesWorkers(installed bool) (may, certain bool) {
 	imported := code.importsAny("tensorflow keras tf_keras tensorflow_models official")
 	may = code.multiWorker > None && (imported || installed && !code.importsAny(torchPackages+" "+jaxPackages))

@@ -42,7 +42,7 @@ func readHorovod(path []string) *Horovod {
 	h.Gloo, h.NCCL, h.DDL, h.CCL = has("GlooContext"), has("NCCLContext"), has("DDLContext"), has("10CCLContext")
 	h.MPI = has("MPIContext") || first(isMPIName, o.needed...) != ""
 
-	for line := range strings.Lines(readText(filepath.Join(dir, "__init__.py"), maxText)) {
+	for line := range strings.Lines(readText(filepath.Join(dir, "__init__.py"))) {
 		if value, ok := strings.CutPrefix(line, "__version__"); ok {
 			h.Version = strings.Trim(value, " =\"'\r\n")
 		}

@@ -78,7 +78,7 @@ func followImports(call cmdline.Call, path []string) sources {
 	mains := len(queue)
 	scan(call.Code, path[0], Certain, true)
 	for i := 0; i < len(queue); i++ {
-		scan(readText(queue[i].file, maxText), filepath.Dir(queue[i].file), queue[i].evidence, i < mains)
+		scan(readText(queue[i].file), filepath.Dir(queue[i].file), queue[i].evidence, i < mains)
 	}
 	return sources{imported, namesLibmpi, spawns, multiWorker}
 }

@@ -52,8 +52,8 @@ func dialectOfName(name string) *dialect {
 // pmiClient is a string in every PMI-1 client.
 const pmiClient = "PMI_FD\x00"
 
-// identify goes by the text of MPI_Get_library_version, because several
-// families share the name libmpi.so.12.
+// identify says which MPI a library is. It goes by the text of MPI_Get_library_version,
+// because several families share the name libmpi.so.12.
 func identify(name string, o object) *Library {
 	text := section(o.path, ".rodata")
 	l := &Library{Name: name, Path: o.path, Needed: o.needed}

@@ -66,7 +66,7 @@ func TestLinkedLibraries(t *testing.T) {
 	compile(t, dir+"/foreign", emptyMain, library(t, dir+"/gone/libmpi.so", "HPE MPT"), "-Wl,-rpath,"+dir+"/gone")
 	compile(t, dir+"/static", `const char text[] = "MPIR_Init_thread";`+emptyMain)
 	link(t, "../rpath", dir+"/bin/alias")
-	write(t, dir+"/short", readText(dir+"/rpath", 100))
+	write(t, dir+"/short", readText(dir + "/rpath")[:100])
 	write(t, dir+"/gpu.sh", "#!/bin/bash\nexport CUDA_VISIBLE_DEVICES=$LOCAL_RANK\nexec \"$@\"\n")
 	write(t, dir+"/bin/near.sh", "exec $(dirname \"$0\")/alias")
 	write(t, dir+"/loop.sh", "#!/bin/sh\n./loop.sh\n./loop.sh\n")

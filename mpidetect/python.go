@@ -18,7 +18,8 @@ func (s System) PythonOnPath() Program {
 	return s.inspectPython(s.behindShim(path), nil)
 }
 
-// readPythonCall also returns the directory of the program's own modules.
+// readPythonCall takes Python's arguments apart. It also returns the directory of the
+// program's own modules.
 func (s System) readPythonCall(args []string) (call cmdline.Call, home string) {
 	call = cmdline.Python(args)
 	// Tools such as pdb and cProfile run the script that follows them.

@@ -10,8 +10,8 @@ import (
 	"github.com/google/shlex"
 )
 
-// The variables by which an mpirun finds hosts and logs in to them. Kubeflow's
-// MPI operator sets those for the hostfile and the arguments.
+// These are the variables by which an mpirun finds hosts and logs in to them. Kubeflow's MPI
+// operator sets those for the hostfile and the arguments.
 const (
 	hostfileVariables = `OMPI_MCA_orte_default_hostfile PRTE_MCA_prte_default_hostfile OMPI_MCA_prte_default_hostfile
 		I_MPI_HYDRA_HOST_FILE HYDRA_HOST_FILE`

@@ -71,7 +71,7 @@ func (s System) inHome(name string) string {
 // configLines returns the lines of a file that are neither blank nor comments.
 func (s System) configLines(file string) []string {
 	var lines []string
-	for line := range strings.Lines(readText(s.abs(file), maxText)) {
+	for line := range strings.Lines(readText(s.abs(file))) {
 		line = strings.TrimSpace(line)
 		if line != "" && line[0] != '#' && !strings.HasPrefix(line, "//") {
 			lines = append(lines, line)

@@ -22,7 +22,7 @@ func findInstallation(python string) installation {
 	real := resolve(python)
 	in := installation{base: filepath.Join(real, "../.."), name: filepath.Base(real)}
 	in.prefix = in.base
-	if config := readText(filepath.Join(python, "../../pyvenv.cfg"), maxText); config != "" {
+	if config := readText(filepath.Join(python, "../../pyvenv.cfg")); config != "" {
 		in.prefix, in.sealed = filepath.Join(python, "../.."), true
 		for line := range strings.Lines(config) {
 			key, value, _ := strings.Cut(line, "=")
@@ -63,7 +63,7 @@ func (in installation) searchPath(s System, options string) []string {
 	for _, site := range sites {
 		path = append(path, site)
 		for _, file := range list(site, "*.pth") {
-			for line := range strings.Lines(readText(file, maxText)) {
+			for line := range strings.Lines(readText(file)) {
 				line = strings.TrimSpace(line)
 				if line != "" && line[0] != '#' && !strings.HasPrefix(line, "import ") {
 					path = append(path, System{Dir: site}.abs(line))
@@ -74,7 +74,8 @@ func (in installation) searchPath(s System, options string) []string {
 	return path
 }
 
-// sites covers the layouts of python.org, Red Hat and Debian.
+// sites returns the directories of packages under a prefix. It covers the layouts of
+// python.org, Red Hat and Debian.
 func (in installation) sites(prefix string) []string {
 	return within([]string{prefix}, "lib64/"+in.name+"/site-packages", "lib/"+in.name+"/site-packages",
 		"lib/"+in.name+"/dist-packages", "lib/python3/dist-packages")
@@ -90,10 +91,10 @@ func (s System) behindShim(path string) string {
 	root := filepath.Join(shims, "..")
 	versions := strings.ReplaceAll(s.getenv("PYENV_VERSION"), ":", " ")
 	for dir, last := s.abs("."), ""; versions == "" && dir != last; dir, last = filepath.Dir(dir), dir {
-		versions = readText(filepath.Join(dir, ".python-version"), maxText)
+		versions = readText(filepath.Join(dir, ".python-version"))
 	}
 	var dirs []string
-	for version := range strings.FieldsSeq(cmp.Or(versions, readText(filepath.Join(root, "version"), maxText))) {
+	for version := range strings.FieldsSeq(cmp.Or(versions, readText(filepath.Join(root, "version")))) {
 		dirs = append(dirs, filepath.Join(root, "versions", version, "bin"))
 		dirs = append(dirs, within(list(filepath.Join(root, "versions"), version+".*"), "bin")...)
 	}

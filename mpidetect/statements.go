@@ -20,7 +20,8 @@ type statement struct {
 	scriptOnly bool
 }
 
-// scanStatements follows Python's indentation. It is no parser, and errs towards conditional.
+// scanStatements splits Python source into statements, and follows Python's indentation. It is
+// no parser, and errs towards conditional.
 func scanStatements(source string) []statement {
 	type block struct {
 		indent int
@@ -72,8 +73,8 @@ func (s statement) calls(name string) bool {
 }
 
 // statements yields each statement of a source, and whether it is sure to run. Script says
-// that the source is the program, and not a module that it imports. A function is sure to
-// run if a statement that is calls it, or if it is the program's main.
+// that the source is the program, and not a module that it imports. A function is sure to run
+// if a statement that is sure to run calls it, or if it is the program's main.
 func statements(source string, script bool) iter.Seq2[statement, bool] {
 	all := scanStatements(source)
 	runs := map[string]bool{"": true, "main": script}

@@ -1,11 +1,12 @@
 package mpidetect
 
 import (
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/gorun/gorun/mpidetect/cmdline"
 )
 
 // System is the setting in which programs and libraries are looked up.
@@ -114,22 +115,9 @@ func list(dir, pattern string) []string {
 	return paths
 }
 
-// maxText is how much of a script or a configuration file is read.
-const maxText = 1 << 20
-
-// readText returns the start of a regular file, or "" if there is none. It
-// never opens a pipe, whose content belongs to the ranks.
-func readText(path string, limit int64) string {
-	if !isFile(path) {
-		return ""
-	}
-	f, err := os.Open(path)
-	if err != nil {
-		return ""
-	}
-	defer func() { _ = f.Close() }()
-	text, _ := io.ReadAll(io.LimitReader(f, limit))
-	return strings.TrimPrefix(string(text), "\ufeff")
+// readText returns the start of a script or a configuration file, or "" if there is none.
+func readText(path string) string {
+	return strings.TrimPrefix(cmdline.ReadStart(path, 1<<20), "\ufeff")
 }
 
-func isELF(path string) bool { return readText(path, 4) == "\x7fELF" }
+func isELF(path string) bool { return cmdline.ReadStart(path, 4) == "\x7fELF" }

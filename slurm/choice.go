@@ -54,7 +54,7 @@ func reordered(ids []string) bool {
 	return numbers != nil && !slices.IsSorted(numbers)
 }
 
-// numbered returns nil unless all the ids are numbers.
+// numbered returns the ids as numbers, or nil unless they all are.
 func numbered(ids []string) (numbers []int) {
 	for _, id := range ids {
 		n, err := strconv.Atoi(id)

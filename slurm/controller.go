@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -27,17 +28,6 @@ func (a *Allocation) LacksGPUsOnANode() bool {
 
 // Scontrol runs scontrol to its end and returns all that it printed.
 type Scontrol func(ctx context.Context, args ...string) (string, error)
-
-var (
-	// A line of "scontrol --details show job", and the numbers of a GPU type in it:
-	//	Nodes=n[1-2] CPU_IDs=0-7 Mem=0 GRES=gpu:a100(IDX:0-1,3),nic(IDX:0)
-	nodesLine  = pattern(`(?m)^\s+Nodes=(\S+) CPU_IDs=.*$`)
-	gpuIndexes = pattern(`[=,]gpu(?::[^(,]*)?\(IDX:([\d,-]+)\)`)
-	gpuCount   = pattern(`[=,]gpu(?::[^(,]*)?\(CNT:[1-9]`)
-
-	hasCgroups   = pattern(`(?m)^TaskPlugin\s*=.*cgroup`)
-	allowDevices = pattern(`(?m)^ConstrainDevices\s*= no`)
-)
 
 // CheckGPUs takes the job's GPUs from the controller's record, if the variables
 // do not show them, or may be those of the job that submitted this one.
@@ -86,21 +76,29 @@ func (a *Allocation) BorrowGPUs(ctx context.Context, scontrol Scontrol) (map[str
 	if err != nil {
 		return nil, err
 	}
-	if hasCgroups().MatchString(config) && !allowDevices().MatchString(config) {
+	hasCgroups := regexp.MustCompile(`(?m)^TaskPlugin\s*=.*cgroup`)
+	allowDevices := regexp.MustCompile(`(?m)^ConstrainDevices\s*= no`)
+	if hasCgroups.MatchString(config) && !allowDevices.MatchString(config) {
 		return nil, errors.New("a step can open only its own")
 	}
 	a.withoutGPUs = true
 	return gpus, nil
 }
 
+// parseGPUIndexes reads the lines of "scontrol --details show job" that are like this:
+//
+//	Nodes=n[1-2] CPU_IDs=0-7 Mem=0 GRES=gpu:a100(IDX:0-1,3),nic(IDX:0)
 func parseGPUIndexes(job string) (map[string][]string, error) {
-	gpus, lines := map[string][]string{}, nodesLine().FindAllStringSubmatch(job, -1)
+	nodesLine := regexp.MustCompile(`(?m)^\s+Nodes=(\S+) CPU_IDs=.*$`)
+	gpuIndexes := regexp.MustCompile(`[=,]gpu(?::[^(,]*)?\(IDX:([\d,-]+)\)`)
+	gpuCount := regexp.MustCompile(`[=,]gpu(?::[^(,]*)?\(CNT:[1-9]`)
+	gpus, lines := map[string][]string{}, nodesLine.FindAllStringSubmatch(job, -1)
 	// GPUs that have no device files in gres.conf are only counted.
-	if lines == nil || gpuCount().MatchString(job) {
+	if lines == nil || gpuCount.MatchString(job) {
 		return nil, errors.New("scontrol does not show which GPUs the job has")
 	}
 	for _, line := range lines {
-		for _, indexes := range gpuIndexes().FindAllStringSubmatch(line[0], -1) {
+		for _, indexes := range gpuIndexes.FindAllStringSubmatch(line[0], -1) {
 			nodes, nodesErr := expandNodeList(line[1])
 			ids, idsErr := hostfile.Expand("[" + indexes[1] + "]")
 			if err := errors.Join(nodesErr, idsErr); err != nil {

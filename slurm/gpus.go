@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -66,15 +67,13 @@ func (p *part) followsGPUs() bool {
 	return p.tasksPerGPU > 0 && unexplained == 0
 }
 
-// gpuType matches a type that is asked for without a count, which means one GPU.
-var gpuType = pattern(`^[\w.+-]*[[:alpha:]][\w.+-]*$`)
-
 // gpuRequest adds up a request such as "4", "a100" or "a100:2,v100:1".
 func (e environment) gpuRequest(name string) (int, error) {
 	sum := 0
 	for item := range strings.SplitSeq(cmp.Or(e.first(name), "0"), ",") {
 		n, err := parseCount(item[strings.LastIndex(item, ":")+1:])
-		if gpuType().MatchString(item) {
+		// A type that is asked for without a count means one GPU.
+		if err != nil && regexp.MustCompile(`^[\w.+-]*[[:alpha:]][\w.+-]*$`).MatchString(item) {
 			n = 1
 		} else if err != nil {
 			return 0, fmt.Errorf("%s: %w", name+e.suffix, err)

@@ -1,6 +1,7 @@
 package slurm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -77,11 +78,7 @@ func (a *Allocation) Command(step Step) (Command, error) {
 			c.Env = append(c.Env, "SLURM_GPUS_PER_SOCKET"+a.suffix(i)+"=1")
 		}
 		c.addLayout(hosts, step.Ordered, a.parts[i].inBlocks(hosts), a.version, fmt.Sprintf("%s/nodes.%d", step.Dir, i))
-		plugin := step.MPI
-		if plugin == "" {
-			plugin = "none"
-		}
-		c.Args = append(c.Args, "--mpi="+plugin, "--overcommit", "--cpu-bind=none", "--kill-on-bad-exit=0", "--wait=0", "--export=ALL")
+		c.Args = append(c.Args, "--mpi="+cmp.Or(step.MPI, "none"), "--overcommit", "--cpu-bind=none", "--kill-on-bad-exit=0", "--wait=0", "--export=ALL")
 		c.Args = slices.Concat(c.Args, a.sharing(step.Options), step.Options, step.Task)
 	}
 	return c, nil

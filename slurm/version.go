@@ -3,6 +3,7 @@ package slurm
 import (
 	"context"
 	"fmt"
+	"regexp"
 	"strconv"
 )
 
@@ -62,9 +63,6 @@ func (v version) has(t trait) bool {
 	return row.from <= v && (row.before == 0 || v < row.before)
 }
 
-// versionLine matches "slurm 19.05.8", and Debian's "slurm-wlm 22.05.8".
-var versionLine = pattern(`(?m)^slurm\S* (\d\d)\.(\d\d)\.(\d\d?)`)
-
 // AskVersion makes later commands suit this Slurm. Until it has succeeded they
 // suit the newest, and also every version from 22.05 on.
 func (a *Allocation) AskVersion(ctx context.Context, srun Srun) error {
@@ -72,7 +70,8 @@ func (a *Allocation) AskVersion(ctx context.Context, srun Srun) error {
 	if err != nil {
 		return err
 	}
-	found := versionLine().FindStringSubmatch(out)
+	// It prints "slurm 19.05.8", or on Debian "slurm-wlm 22.05.8".
+	found := regexp.MustCompile(`(?m)^slurm\S* (\d\d)\.(\d\d)\.(\d\d?)`).FindStringSubmatch(out)
 	if found == nil {
 		return fmt.Errorf("srun --version printed %.60q", out)
 	}

@@ -32,7 +32,7 @@ type configReader struct {
 
 // readConfig fills in what the flags left unsaid.
 func (r *request) readConfig(path string) {
-	content, err := readText(path)
+	content, err := readSettingsFile(path)
 	if err != nil {
 		r.fail(fmt.Errorf("--config-file: %w", err))
 		return

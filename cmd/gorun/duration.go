@@ -44,7 +44,8 @@ func parsePositiveDuration(s string) (time.Duration, error) {
 	return d, err
 }
 
-// parseGrace makes no grace negative, because zero asks for the default.
+// parseGrace returns a negative time for 0, because launcher.Options takes zero for the
+// default.
 func parseGrace(s string) (time.Duration, error) {
 	d, err := parseDuration(s)
 	if d == 0 {

@@ -14,8 +14,8 @@ import (
 // maxFileSize bounds a config file and an env file.
 const maxFileSize = 1 << 20
 
-// readText reads a small file, whatever its byte order mark and line ends.
-func readText(path string) (string, error) {
+// readSettingsFile reads a config file or an env file, whatever its byte order mark and line ends.
+func readSettingsFile(path string) (string, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return "", err
@@ -36,7 +36,7 @@ func readText(path string) (string, error) {
 // readEnvFile returns a file's NAME=value and NAME entries. No message shows a
 // line's text, which may be a secret.
 func (r *request) readEnvFile(path string) []string {
-	content, err := readText(path)
+	content, err := readSettingsFile(path)
 	if err != nil {
 		r.fail(fmt.Errorf("--env-file: %w", err))
 	}

@@ -45,7 +45,7 @@ type Command struct {
 func NewScript(call Call, path string, env []string) *Script {
 	s := &Script{Env: slices.Clone(env), text: call.Code, params: call.Args}
 	if call.Script != "" {
-		s.text = strings.TrimPrefix(string(readStart(path, maxScript)), "\ufeff")
+		s.text = strings.TrimPrefix(ReadStart(path, maxScript), "\ufeff")
 		s.params = slices.Concat([]string{path}, call.Args)
 	}
 	return s

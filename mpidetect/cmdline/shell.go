@@ -1,7 +1,6 @@
 package cmdline
 
 import (
-	"bytes"
 	"io"
 	"os"
 	"path/filepath"
@@ -51,25 +50,26 @@ func Shell(args []string) Call {
 // stays in the last word. It returns nil for a file without one, and never opens a pipe.
 func Shebang(path string) []string {
 	const limit = 256 // BINPRM_BUF_SIZE
-	head := readStart(path, limit)
-	line, _, ended := bytes.Cut(head, []byte("\n"))
-	line, found := bytes.CutPrefix(line, []byte("#!"))
-	if !found || !ended && len(head) == limit || bytes.IndexByte(line, 0) >= 0 {
+	head := ReadStart(path, limit)
+	line, _, ended := strings.Cut(head, "\n")
+	line, found := strings.CutPrefix(line, "#!")
+	if !found || !ended && len(head) == limit || strings.ContainsRune(line, 0) {
 		return nil
 	}
-	return strings.FieldsFunc(string(line), func(r rune) bool { return r == ' ' || r == '\t' })
+	return strings.FieldsFunc(line, func(r rune) bool { return r == ' ' || r == '\t' })
 }
 
-// readStart returns the start of a regular file, or nothing.
-func readStart(path string, limit int64) []byte {
+// ReadStart returns the start of a regular file, or "". It never opens a pipe, whose
+// content belongs to the ranks.
+func ReadStart(path string, limit int64) string {
 	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
-		return nil
+		return ""
 	}
 	file, err := os.Open(path)
 	if err != nil {
-		return nil
+		return ""
 	}
 	defer func() { _ = file.Close() }()
 	data, _ := io.ReadAll(io.LimitReader(file, limit)) // what could be read will do
-	return data
+	return string(data)
 }

@@ -178,9 +178,5 @@ func size(bytes int64) string {
 	if bytes == hostinfo.Unlimited {
 		return "unlimited"
 	}
-	value, unit := float64(bytes)/1024, 0
-	for ; value >= 1024 && unit < 3; unit++ {
-		value /= 1024
-	}
-	return fmt.Sprintf("%.0f %ciB", value, "KMGT"[unit])
+	return visible.Size(bytes)
 }

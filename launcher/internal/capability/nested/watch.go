@@ -1,14 +1,13 @@
 package nested
 
 import (
-	"fmt"
-	"os"
 	"strings"
 	"time"
 
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/centre/agent"
 	"github.com/gorun/gorun/launcher/internal/centre/fleet"
+	"github.com/gorun/gorun/launcher/internal/common/procfs"
 	"github.com/gorun/gorun/launcher/internal/common/proctree"
 )
 
@@ -63,14 +62,15 @@ type watcher struct {
 }
 
 func (w *watcher) look(pid int, rankEnv []string) (why string) {
-	c := command{pid, readProc(pid, "cmdline")}
+	dir := procfs.Process(pid)
+	c := command{pid, dir.ReadAll("cmdline")}
 	settled, known := w.before[c]
 	if !known {
-		env := readProc(pid, "environ")
-		if c.line == "" || env == "" || readProc(pid, "cmdline") != c.line {
+		env := dir.Environ()
+		if c.line == "" || len(env) == 0 || dir.ReadAll("cmdline") != c.line {
 			return "" // It has ended, or is in the middle of an exec.
 		}
-		why, settled = Started(strings.Split(c.line, "\x00"), strings.Split(env, "\x00"), rankEnv, w.size)
+		why, settled = Started(strings.Split(strings.TrimSuffix(c.line, "\x00"), "\x00"), env, rankEnv, w.size)
 	}
 	w.judged[c] = settled
 	for _, child := range w.children[pid] {
@@ -79,9 +79,4 @@ func (w *watcher) look(pid int, rankEnv []string) (why string) {
 		}
 	}
 	return why
-}
-
-func readProc(pid int, name string) string {
-	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/%s", pid, name))
-	return strings.TrimSuffix(string(text), "\x00")
 }

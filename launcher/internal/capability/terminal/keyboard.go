@@ -178,7 +178,7 @@ func (k *keyboard) give(r *cluster.Running, state tty.State) {
 	if r == k.holder && state == k.turn {
 		return
 	}
-	turn := event.Turn{Editing: state.Keys}
+	turn := event.Keyboard{Editing: state.Keys}
 	if state.Waiting {
 		turn.Source, turn.Prompt = r.Source, r.Tail.Prompt()
 		k.contested = k.contested || r != k.reader

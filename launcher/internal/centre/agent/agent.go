@@ -111,7 +111,6 @@ func (a *Agent) Serve() error {
 	if name, err := os.Hostname(); err == nil {
 		hello.Names = append(hello.Names, name)
 	}
-	hello.Executable, _ = os.Executable() // an empty one differs from any other
 	a.conn.Send(hello)
 	go a.receive()
 

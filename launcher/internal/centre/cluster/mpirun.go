@@ -74,7 +74,7 @@ func (m *mpirun) start(ctx context.Context, members []*member, hosts []hostfile.
 	}
 	m.members, m.env = members, append(slices.Clip(command.Env), task.JobVariable+"="+socket)
 	t := &fleet.Tool{Command: command}
-	m.claims.Watch(t)
+	m.claims.SetTool(t)
 	if err := fleet.Each(members, func(member *member) fleet.Problems {
 		member.OnClaim(socket, m.claimed)
 		return member.Problem(member.MakeScratch(ctx, wire.Scratch{Dir: dir, Files: command.Files}))

@@ -54,9 +54,9 @@ type Output struct {
 // OutputEnded says that a rank will print no more.
 type OutputEnded struct{ Source *Source }
 
-// Turn says that a rank has the keyboard of the user's terminal, or with no Source that
+// Keyboard says that a rank has the keyboard of the user's terminal, or with no Source that
 // none is reading it.
-type Turn struct {
+type Keyboard struct {
 	Source *Source
 	// Prompt is its unfinished line, if it has one.
 	Prompt string

@@ -55,7 +55,7 @@ type Handler struct {
 	Output func(wire.Output) (show func())
 	// Message must not wait for the console either. An error from it ends the connection.
 	Message func(wire.Frame) error
-	// Gone is called after the last Message. Why reads on from the host's name.
+	// Gone is called after the last Message. Why can follow the host's name in a sentence.
 	Gone func(why string, silent bool)
 	// Drained is called after Gone and the last show.
 	Drained func()

@@ -12,7 +12,7 @@ import (
 // Claims collects the stand-ins that a tool starts, one for each rank. It is safe
 // for concurrent use.
 type Claims struct {
-	// Tool is set by Watch.
+	// Tool is set by SetTool.
 	Tool *Tool
 
 	size  int
@@ -31,13 +31,13 @@ type claim struct {
 	id   int
 }
 
-// NewClaims expects so many stand-ins. Watch is given their tool before that starts.
+// NewClaims expects size stand-ins. It calls watch with their tool before that starts.
 func NewClaims(size int, watch func(*Tool)) *Claims {
 	return &Claims{size: size, watch: watch, settled: make(chan struct{}), byRank: map[int]claim{}}
 }
 
-// Watch takes the tool that is about to start the stand-ins.
-func (cs *Claims) Watch(t *Tool) {
+// SetTool takes the tool that is about to start the stand-ins.
+func (cs *Claims) SetTool(t *Tool) {
 	cs.Tool = t
 	cs.watch(t)
 }
@@ -45,7 +45,7 @@ func (cs *Claims) Watch(t *Tool) {
 // Settled is closed when all stand-ins have come, or the first problem has.
 func (cs *Claims) Settled() <-chan struct{} { return cs.settled }
 
-// Take is for Host.OnClaim.
+// Take records a stand-in that has come to a host's agent. It suits Host.OnClaim.
 func (cs *Claims) Take(h *Host, m wire.Claim) {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
@@ -83,14 +83,14 @@ func (cs *Claims) problem() error {
 	return cs.err
 }
 
-// Awaited is for Fleet.Await.
+// Awaited says how many stand-ins have yet to come. It suits Fleet.Await.
 func (cs *Claims) Awaited() string {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
 	return fmt.Sprintf("%d of %d ranks to be started", cs.size-len(cs.byRank), cs.size)
 }
 
-// Absent is the error when time has run out.
+// Absent returns the error for stand-ins that have not come in time.
 func (cs *Claims) Absent(p *plan.Job, planned []hostfile.Host) error {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()

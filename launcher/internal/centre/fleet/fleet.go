@@ -40,7 +40,7 @@ type Dialer interface {
 type Observer interface {
 	// Received ends the host's connection if it returns an error.
 	Received(*Host, wire.Frame) error
-	// Lost comes after the host's last message. Why reads on from its name.
+	// Lost comes after the host's last message. Why can follow its name in a sentence.
 	Lost(h *Host, why string)
 }
 

@@ -95,7 +95,7 @@ func (s *jobStep) run(ctx context.Context, f *Fleet, p *plan.Job, awaited *arriv
 			return err
 		}
 	}
-	listener, err := transport.ListenGang()
+	listener, err := transport.ListenForAgents()
 	if err != nil {
 		return err
 	}
@@ -112,7 +112,7 @@ func (s *jobStep) run(ctx context.Context, f *Fleet, p *plan.Job, awaited *arriv
 		}
 	}}
 	if s.claims != nil {
-		s.claims.Watch(s.running)
+		s.claims.SetTool(s.running)
 	}
 	env := append(stepEnv(p, command), task.JobVariable+"="+s.socket+":"+listener.Ticket())
 	s.running.Start(head, wire.RunTool{Args: command.Args, Dir: cmp.Or(p.StepDir, p.Dir), Env: env})
@@ -141,7 +141,7 @@ type greeted struct {
 }
 
 // greetAll greets the agents that connect, side by side, until ctx ends.
-func greetAll(ctx context.Context, listener *transport.Gang) <-chan greeted {
+func greetAll(ctx context.Context, listener *transport.AgentListener) <-chan greeted {
 	greetings := make(chan greeted)
 	go func() {
 		for {

@@ -20,7 +20,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/common/transport"
 )
 
-// What becomes of the lines that tools print.
+// These say what becomes of the lines that tools print.
 const (
 	// holdLines keeps them until the ranks start, or for the error if they do not.
 	holdLines = iota
@@ -41,7 +41,7 @@ type Tool struct {
 	// Name is its program's, unless it is set before Start.
 	Name    string
 	Command plan.Command
-	// ofScheduler says that it is srun or the like, and no mpirun.
+	// ofScheduler says that it is a scheduler's tool, such as srun, and not an mpirun.
 	ofScheduler bool
 	// OnLine and OnExit may be nil. They run on the connection's goroutine, and OnExit
 	// before Done is closed.
@@ -136,7 +136,7 @@ func (t *Tool) takeHeld() []string {
 	return held
 }
 
-// Printed is that of a Process.
+// Printed takes the tool's output line by line. It implements Process.
 func (t *Tool) Printed(m wire.Output) (show func()) {
 	partial := &t.partial[0]
 	if m.Stderr {
@@ -189,7 +189,7 @@ func (t *Tool) hold(line string) []string {
 	return nil
 }
 
-// Exited is that of a Process.
+// Exited records the tool's exit, once. It implements Process.
 func (t *Tool) Exited(exit wire.Exit, at time.Time) {
 	t.once.Do(func() {
 		t.exit = exit
@@ -200,7 +200,7 @@ func (t *Tool) Exited(exit wire.Exit, at time.Time) {
 	})
 }
 
-// Lost is that of a Process.
+// Lost records that the tool's agent has gone. It implements Process.
 func (t *Tool) Lost() {
 	t.Exited(wire.Exit{Status: 1, Error: "gorun's agent there has gone"}, time.Now())
 }

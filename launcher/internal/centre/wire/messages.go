@@ -25,8 +25,7 @@ type Hello struct {
 	// Messages is a checksum of the types that the build has registered.
 	Messages uint32
 	// Names are what the host calls itself, the scheduler's name first.
-	Names      []string
-	Executable string
+	Names []string
 }
 
 type ping struct{}
@@ -210,3 +209,22 @@ type Release struct {
 
 // Abandoned says that the stand-in of a running rank was killed.
 type Abandoned struct{ ID int }
+
+// Signal, from the launcher, is for every rank. From an agent it says that the
+// agent was told to end. Signals go by name, as their numbers vary by system.
+type Signal struct {
+	Name string
+	// Direct says that it is the launcher's own. The ranks get it at once, and are
+	// not taken to have been stopped.
+	Direct bool
+}
+
+// Stop ends the processes with these IDs, or all ranks: TERM, then KILL after Grace.
+type Stop struct {
+	IDs   []int
+	Grace time.Duration
+	// Signal, if set, names the one that is sent in place of TERM.
+	Signal string
+	// Signalled says that a signal ended the job, so a scheduler's may be on its way.
+	Signalled bool
+}

@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Values for Serve's maxUnproven.
+// These are values for Serve's maxUnproven.
 const (
 	// Few suits a port whose rightful callers come a few at a time, or try again.
 	Few = 256

@@ -61,13 +61,16 @@ func (e Env) List() []string {
 
 // ForSlot returns Horovod's and torchrun's variables for a rank's place.
 func ForSlot(slot hostfile.Slot) []string {
-	return append(gloo.WorkerEnv(slot),
-		"RANK="+strconv.Itoa(slot.Rank),
-		"WORLD_SIZE="+strconv.Itoa(slot.Size),
-		"LOCAL_RANK="+strconv.Itoa(slot.LocalRank),
-		"LOCAL_WORLD_SIZE="+strconv.Itoa(slot.LocalSize),
-		"GROUP_RANK="+strconv.Itoa(slot.HostIndex),
-		"NODE_RANK="+strconv.Itoa(slot.HostIndex))
+	return slices.Concat(gloo.WorkerEnv(slot), ForTorchrunSlot(slot), []string{"NODE_RANK=" + strconv.Itoa(slot.HostIndex)})
+}
+
+// ForTorchrunSlot returns only torchrun's variables for a rank's place.
+func ForTorchrunSlot(slot hostfile.Slot) []string {
+	return []string{
+		"RANK=" + strconv.Itoa(slot.Rank), "WORLD_SIZE=" + strconv.Itoa(slot.Size),
+		"LOCAL_RANK=" + strconv.Itoa(slot.LocalRank), "LOCAL_WORLD_SIZE=" + strconv.Itoa(slot.LocalSize),
+		"GROUP_RANK=" + strconv.Itoa(slot.HostIndex),
+	}
 }
 
 // ForInterface returns the variables that keep Gloo to one interface.

@@ -3,6 +3,7 @@
 package procfs
 
 import (
+	"io/fs"
 	"os"
 	"strconv"
 	"strings"
@@ -21,10 +22,13 @@ func Process(pid int) Dir { return Root + Dir("/"+strconv.Itoa(pid)) }
 // Thread returns the directory of one of a process's threads.
 func (d Dir) Thread(tid int) Dir { return d + Dir("/task/"+strconv.Itoa(tid)) }
 
+// Path returns the path of one of its files.
+func (d Dir) Path(name string) string { return string(d) + "/" + name }
+
 // Read returns a small file, or its first 8 KiB. It makes a third of the system calls
 // that os.ReadFile does, and those are most of what watching a job costs.
 func (d Dir) Read(name string) string {
-	fd, err := syscall.Open(string(d)+"/"+name, syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
+	fd, err := syscall.Open(d.Path(name), syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
 	if err != nil {
 		return ""
 	}
@@ -36,20 +40,20 @@ func (d Dir) Read(name string) string {
 
 // ReadAll returns a file of any length.
 func (d Dir) ReadAll(name string) string {
-	data, _ := os.ReadFile(string(d) + "/" + name)
+	data, _ := os.ReadFile(d.Path(name))
 	return string(data)
 }
 
 // Link returns the target of a symbolic link, such as "exe".
 func (d Dir) Link(name string) string {
-	target, _ := os.Readlink(string(d) + "/" + name)
+	target, _ := os.Readlink(d.Path(name))
 	return target
 }
 
 // Numbers lists the entries of a subdirectory that are numbers: a process's threads
 // in "task", or all processes in Root's "".
 func (d Dir) Numbers(name string) []int {
-	dir, err := os.Open(string(d) + "/" + name)
+	dir, err := os.Open(d.Path(name))
 	if err != nil {
 		return nil
 	}
@@ -89,3 +93,13 @@ func number(text string) int {
 	n, _ := strconv.Atoi(text)
 	return n
 }
+
+// Text returns a file of /proc or /sys without the white space around it. Root stands for
+// the directory above name, so that a test can put files of its own there.
+func Text(root fs.FS, name string) string {
+	data, _ := fs.ReadFile(root, name)
+	return strings.TrimSpace(string(data))
+}
+
+// BootID returns a text that differs between machines, and between boots of one machine.
+func BootID() string { return strings.TrimSpace(Root.Read("sys/kernel/random/boot_id")) }

@@ -17,6 +17,10 @@ type Stat struct {
 	State                  byte
 	Parent, Group, Session int
 	Faults                 uint64
+	// Terminal is its controlling terminal's device, or 0. Flags are the kernel's PF_ bits.
+	Terminal, Flags int
+	// Start is when it began, in Ticks since the machine booted.
+	Start uint64
 	// CPU is its own time, and Reaped that of the children it has waited for.
 	CPU, Reaped time.Duration
 	// Resident is its memory, in bytes.
@@ -36,6 +40,7 @@ func (d Dir) Stat() Stat {
 		Name: line[strings.IndexByte(line, '(')+1 : end], State: f[0][0],
 		Parent: number(f[1]), Group: number(f[2]), Session: number(f[3]), Faults: uint64(number(f[7]) + number(f[9])),
 		CPU: time.Duration(number(f[11])+number(f[12])) * Tick, Reaped: time.Duration(number(f[13])+number(f[14])) * Tick,
+		Terminal: number(f[4]), Flags: number(f[6]), Start: uint64(number(f[19])),
 		Resident: int64(number(f[21])) * int64(os.Getpagesize()),
 	}
 }

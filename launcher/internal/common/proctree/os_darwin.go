@@ -34,26 +34,9 @@ func processes() []Process {
 	return all
 }
 
-// Marked returns nil, as macOS has no /proc to read environments from.
-func Marked(string) []Process { return nil }
-
-// Held returns nil, as macOS has no /proc to list open files in.
-func Held([]string, []Process) []string { return nil }
-
 // Unread returns how many bytes wait in a pipe.
 func Unread(fd int) int {
 	const fionread = 0x4004667f // which package unix lacks
 	n, _ := unix.IoctlGetInt(fd, fionread)
 	return n
 }
-
-// catches takes every process to handle its signals, as macOS has no /proc to tell. The
-// next four have no answer there either.
-func catches(int, syscall.Signal) bool { return true }
-
-// Ignores returns false.
-func Ignores(int, syscall.Signal) bool { return false }
-
-func lacksTrap(int, syscall.Signal) bool { return false }
-func isShell(int) bool                   { return false }
-func isWorker(int) bool                  { return false }

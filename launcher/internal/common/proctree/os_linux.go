@@ -3,8 +3,6 @@ package proctree
 import (
 	"fmt"
 	"os"
-	"slices"
-	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -75,30 +73,6 @@ func processes() []Process {
 		}
 	}
 	return all
-}
-
-// Marked lists the processes that were started with this NAME=value.
-func Marked(variable string) []Process {
-	return slices.DeleteFunc(processes(), func(p Process) bool { return !slices.Contains(procfs.Process(p.PID).Environ(), variable) })
-}
-
-// Held returns those of the files that one of these processes has open or mapped.
-func Held(files []string, by []Process) (held []string) {
-	for _, p := range by {
-		// A file is opened, mapped and then closed, so this order cannot miss it.
-		dir := procfs.Process(p.PID)
-		names := strings.Join(dir.OpenFiles(), "\n") + "\n"
-		names += dir.ReadAll("maps")
-		for _, file := range files {
-			if !slices.Contains(held, file) && strings.Contains(names, file+"\n") {
-				held = append(held, file)
-			}
-		}
-		if len(held) == len(files) {
-			break
-		}
-	}
-	return held
 }
 
 // Unread returns how many bytes wait in a pipe.

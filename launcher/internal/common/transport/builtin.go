@@ -22,12 +22,12 @@ const remedySystemSSH = "install OpenSSH's ssh, and leave --ssh-client at auto"
 
 // builtinSSH opens a shell with x/crypto/ssh: one connection, one session.
 func (l *login) builtinSSH(ctx context.Context, settings *sshconfig.Settings) (*stream, *DialError) {
-	attempt, cancel := context.WithTimeout(ctx, max(l.patience, settings.ConnectTimeout))
+	attempt, cancel := context.WithTimeout(ctx, max(l.timeout, settings.ConnectTimeout))
 	defer cancel()
 	client, failure := l.connect(attempt, settings, 0)
 	if failure != nil {
 		if attempt.Err() != nil {
-			l.patience *= 2
+			l.timeout *= 2
 		}
 		return nil, failure
 	}

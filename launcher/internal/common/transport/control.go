@@ -49,7 +49,7 @@ func ListenControl(wide bool, serve func(net.Conn)) (*ControlListener, error) {
 	l, address := &ControlListener{Key: Key{Secret: rand.Text(), Host: host}}, "127.0.0.1:0"
 	if wide {
 		address = ":0"
-		for _, addr := range ownAddresses() {
+		for _, addr := range OwnAddresses() {
 			if addr.IsGlobalUnicast() {
 				l.Key.Addresses = append(l.Key.Addresses, addr.String())
 			}
@@ -100,7 +100,7 @@ func (k Key) Dial(ctx context.Context) (net.Conn, error) {
 			return nil, errors.New("it listens only on loopback")
 		}
 		// An address that this machine has too, such as docker0's, leads nowhere.
-		own := ownAddresses()
+		own := OwnAddresses()
 		names = append([]string{k.Host}, slices.DeleteFunc(slices.Clone(k.Addresses), func(address string) bool {
 			return slices.ContainsFunc(own, func(a netip.Addr) bool { return a.String() == address })
 		})...)
@@ -111,24 +111,9 @@ func (k Key) Dial(ctx context.Context) (net.Conn, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, handshakeWait)
 	defer cancel()
-	opened, errs := make(chan net.Conn, len(names)), make([]error, len(names))
-	var tries sync.WaitGroup
-	for i, name := range names {
-		tries.Go(func() {
-			var conn net.Conn
-			conn, errs[i] = (&tls.Dialer{Config: config}).DialContext(ctx, "tcp", net.JoinHostPort(name, strconv.Itoa(k.Port)))
-			if errs[i] == nil {
-				opened <- conn
-				cancel()
-			}
-		})
-	}
-	tries.Wait()
-	for len(opened) > 1 {
-		_ = (<-opened).Close()
-	}
-	if len(opened) == 1 {
-		return <-opened, nil
+	conn, errs := dialFirst(ctx, &tls.Dialer{Config: config}, names, strconv.Itoa(k.Port))
+	if conn != nil {
+		return conn, nil
 	}
 	// Only the first name is sure to be that machine: an address may be another's too.
 	_, otherProgram := errors.AsType[tls.RecordHeaderError](errs[0])

@@ -21,7 +21,7 @@ func (l *login) startDetached(ctx context.Context, waiting func(string)) (Stream
 	if failure != nil {
 		return nil, failure
 	}
-	listener, place, err := listenForAgents()
+	listener, place, err := openPort()
 	if err != nil {
 		return nil, &DialError{Route: Route{Via: ViaRsh}, Step: startingAgent, Err: err}
 	}
@@ -38,17 +38,17 @@ func (l *login) startDetached(ctx context.Context, waiting func(string)) (Stream
 	if len(secret) != 40 {
 		return fail(errors.New("the host could not make a secret: " + lastWords(secret)))
 	}
-	gang, err := serveGang(listener, secret, place)
+	agents, err := serveAgents(listener, secret, place)
 	if err != nil {
 		return fail(err)
 	}
-	defer gang.Close()
+	defer agents.Close()
 	go func() {
 		_, _ = io.Copy(io.Discard, s)
-		gang.Close() // the agent has gone
+		agents.Close() // the agent has gone
 	}()
 	waiting("its agent has yet to connect to the launcher")
-	back, err := gang.Accept(ctx)
+	back, err := agents.Accept(ctx)
 	if err != nil {
 		return fail(s.abandon(ctx, "", err))
 	}
@@ -60,16 +60,16 @@ func (l *login) findDetached(ctx context.Context) (string, *DialError) {
 	if l.config.AgentPath != "" {
 		return l.config.AgentPath, nil
 	}
-	b, err := l.courier.binary()
+	b, err := l.installer.binary()
 	if err != nil {
 		return "", &DialError{Route: Route{Via: ViaRsh}, Step: findingAgent, Err: err}
 	}
-	s, output, failure := l.runDetached(ctx, b.surveyScript()+quotef("; sha256sum <%s", b.path), "exit")
+	s, output, failure := l.runDetached(ctx, b.inventoryScript()+quotef("; sha256sum <%s", b.path), "exit")
 	if failure != nil {
 		return "", failure
 	}
 	s.close()
-	found := parseSurvey(output)
+	found := parseInventory(output)
 	if !found.foreign() && found.mayHaveOwn(b) && strings.Contains(output, b.whole.digest()) {
 		return b.path, nil
 	}

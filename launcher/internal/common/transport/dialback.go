@@ -10,14 +10,16 @@ import (
 	"net"
 	"strconv"
 	"strings"
+	"sync"
+	"sync/atomic"
 
 	"github.com/gorun/gorun/launcher/internal/common/admit"
 )
 
-// DialBack connects an agent to the Gang that issued ticket. It tries all the
+// DialBack connects an agent to the AgentListener that issued ticket. It tries all the
 // launcher's addresses at once and keeps the first that proves to be it.
 func DialBack(ctx context.Context, ticket string) (io.ReadWriteCloser, error) {
-	secret, addresses, err := parseTicket(ticket)
+	secret, port, names, err := parseTicket(ticket)
 	if err != nil {
 		return nil, err
 	}
@@ -25,53 +27,55 @@ func DialBack(ctx context.Context, ticket string) (io.ReadWriteCloser, error) {
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	dialer := tls.Dialer{NetDialer: &net.Dialer{KeepAlive: -1}, Config: config}
-	reached, failed := make(chan *tls.Conn), make(chan string, len(addresses))
-	for _, address := range addresses {
-		go func() {
-			conn, err := dialer.DialContext(ctx, "tcp", address)
-			if err == nil {
-				select {
-				case reached <- conn.(*tls.Conn):
-					return
-				case <-ctx.Done():
-					_ = conn.Close()
-					err = ctx.Err()
-				}
-			}
-			failed <- fmt.Sprintf("%s: %v", address, netCause(err))
-		}()
-	}
-	var failures []string
-	for len(failures) < len(addresses) {
-		select {
-		case conn := <-reached:
-			outlastOutages(conn.NetConn())
-			hangUp := func() { _ = conn.NetConn().Close() }
-			if _, err := conn.Write([]byte{chosen}); err != nil {
-				hangUp()
-				return nil, fmt.Errorf("answering the launcher: %w", err)
-			}
-			return newStream(Route{Via: ViaGang}, conn, conn, strings.NewReader(""), hangUp), nil
-		case failure := <-failed:
-			failures = append(failures, failure)
+	conn, errs := dialFirst(ctx, &tls.Dialer{NetDialer: &net.Dialer{KeepAlive: -1}, Config: config}, names, port)
+	if conn == nil {
+		var failures []string
+		for i, err := range errs {
+			failures = append(failures, fmt.Sprintf("%s: %v", net.JoinHostPort(names[i], port), netCause(err)))
 		}
+		return nil, fmt.Errorf("cannot reach the launcher at any of its addresses (%s)", strings.Join(failures, "; "))
 	}
-	return nil, fmt.Errorf("cannot reach the launcher at any of its addresses (%s)", strings.Join(failures, "; "))
+	outlastOutages(conn.NetConn())
+	hangUp := func() { _ = conn.NetConn().Close() }
+	if _, err := conn.Write([]byte{chosen}); err != nil {
+		hangUp()
+		return nil, fmt.Errorf("answering the launcher: %w", err)
+	}
+	return newStream(Route{Via: ViaDialBack}, conn, conn, strings.NewReader(""), hangUp), nil
 }
 
-func parseTicket(ticket string) (secret string, addresses []string, err error) {
+// dialFirst dials a port at all of a machine's names at once, and returns the first
+// connection to complete its handshake. If none does, it returns each name's error.
+func dialFirst(ctx context.Context, dialer *tls.Dialer, names []string, port string) (*tls.Conn, []error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var first atomic.Pointer[tls.Conn]
+	var tries sync.WaitGroup
+	errs := make([]error, len(names))
+	for i, name := range names {
+		tries.Go(func() {
+			conn, err := dialer.DialContext(ctx, "tcp", net.JoinHostPort(name, port))
+			switch {
+			case err != nil:
+				errs[i] = err
+			case first.CompareAndSwap(nil, conn.(*tls.Conn)):
+				cancel()
+			default:
+				_ = conn.Close()
+			}
+		})
+	}
+	tries.Wait()
+	return first.Load(), errs
+}
+
+func parseTicket(ticket string) (secret, port string, names []string, err error) {
 	secret, place, _ := strings.Cut(ticket, ".")
 	port, encoded, _ := strings.Cut(place, ".")
 	_, portErr := strconv.ParseUint(port, 10, 16)
-	names, namesErr := base64.RawURLEncoding.DecodeString(encoded)
-	if secret == "" || portErr != nil || namesErr != nil || len(names) == 0 {
-		return "", nil, errors.New("the job's ticket is malformed")
+	list, namesErr := base64.RawURLEncoding.DecodeString(encoded)
+	if secret == "" || portErr != nil || namesErr != nil || len(list) == 0 {
+		return "", "", nil, errors.New("the job's ticket is malformed")
 	}
-	for name := range strings.SplitSeq(string(names), ",") {
-		addresses = append(addresses, net.JoinHostPort(name, port))
-	}
-	return secret, addresses, nil
+	return secret, port, strings.Split(string(list), ","), nil
 }

@@ -5,11 +5,10 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"regexp"
 	"strings"
-	"sync"
 	"syscall"
 
+	"github.com/gorun/gorun/launcher/internal/common/lazy"
 	"github.com/gorun/gorun/launcher/internal/common/transport/sshtrust"
 )
 
@@ -31,8 +30,8 @@ type nextMove int
 const (
 	giveUp nextMove = iota
 	tryAgain
-	// tryAgainIfAwaited is for unknown names. Those are taken for misspelt, unless
-	// the user asked for patience or the hosts are pods, which get theirs late.
+	// tryAgainIfAwaited is for unknown names. Those are taken for misspelt, unless the user
+	// gave --start-timeout or the hosts are pods, which get theirs late.
 	tryAgainIfAwaited
 	trySystemSSH
 	// tryAcceptingKey is for a new host key, about which ssh would have asked.
@@ -52,7 +51,7 @@ var (
 )
 
 // offendingKey finds the FILE:LINE in ssh's warning about a changed key.
-var offendingKey = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`Offending \S+ key in (.+:\d+)`) })
+var offendingKey = lazy.Regexp(`Offending \S+ key in (.+:\d+)`)
 
 const (
 	remedyDown    = "check that the host is up and sshd listens there (-p sets the port), or raise --start-timeout"
@@ -133,7 +132,7 @@ func explain(route Route, text string) *DialError {
 	return nil
 }
 
-// Steps that several transports share.
+// These are steps that several transports share.
 const (
 	checkingKey   = "checking the host's key"
 	startingAgent = "starting gorun's agent"

@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
-	"sync"
+
+	"github.com/gorun/gorun/launcher/internal/common/lazy"
 )
 
 // A process that runs from a copy keeps an empty file beside it, so that prune spares the
@@ -16,9 +16,7 @@ import (
 //
 // Such a file never expires, as a job may be suspended for any time. If its process is
 // killed, it is removed when its own host next prunes.
-var useName = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`^\.use-(` + copyPrefix + `[0-9a-f]{16})-[A-Z2-7]+-([0-9]+)@(.*)$`)
-})
+var useName = lazy.Regexp(`^\.use-(` + copyPrefix + `[0-9a-f]{16})-[A-Z2-7]+-([0-9]+)@(.*)$`)
 
 // HoldCopy keeps this program from being pruned until release is called, if it is a copy.
 func HoldCopy() (release func()) {
@@ -34,8 +32,8 @@ func HoldCopy() (release func()) {
 	return func() { _ = os.Remove(path) }
 }
 
-// copiesInUse returns the names of those that processes hold. It is given the names in dir,
-// and removes the files of this host's processes that have gone.
+// copiesInUse returns the names of the copies that processes hold. It is given the names in
+// dir, and removes the files of this host's processes that have gone.
 func copiesInUse(sh *shell, dir string, names []string) map[string]bool {
 	used, here := map[string]bool{}, ""
 	for _, name := range names {

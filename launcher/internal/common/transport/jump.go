@@ -109,7 +109,7 @@ func (d *Dialer) connectJump(jumps []sshconfig.Target, depth int) (*ssh.Client, 
 	if last > 0 {
 		settings.Jumps = jumps[:last]
 	}
-	ctx, cancel := context.WithTimeout(d.ctx, max(2*firstPatience, settings.ConnectTimeout))
+	ctx, cancel := context.WithTimeout(d.ctx, max(2*firstTimeout, settings.ConnectTimeout))
 	defer cancel()
 	return d.connect(ctx, settings, depth+1)
 }

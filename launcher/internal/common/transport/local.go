@@ -74,14 +74,15 @@ func (d *Dialer) isOwn(name string) (own, named bool) {
 		} else if slices.Contains(d.addresses(), addr) {
 			named = true
 		} else {
-			// Say, a docker bridge's address that every host has, beside its own.
+			// This may be the address of a Docker bridge, which every host has beside its own.
 			return false, false
 		}
 	}
 	return len(addrs) > 0, named
 }
 
-func ownAddresses() []netip.Addr {
+// OwnAddresses returns the addresses of this machine's interfaces.
+func OwnAddresses() []netip.Addr {
 	var own []netip.Addr
 	addrs, _ := net.InterfaceAddrs() // without them, only loopback is known
 	for _, addr := range addrs {

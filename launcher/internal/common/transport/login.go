@@ -28,9 +28,9 @@ const (
 // login is the state of one Dial, from attempt to attempt.
 type login struct {
 	*Dialer
-	host     hostfile.Host
-	patience time.Duration
-	system   bool // the host is left to the system ssh
+	host    hostfile.Host
+	timeout time.Duration
+	system  bool // the host is left to the system ssh
 }
 
 // attempt returns a stream to a POSIX shell on the host.
@@ -78,7 +78,7 @@ func (l *login) systemSSH(ctx context.Context, settings *sshconfig.Settings) (*s
 		"BatchMode=yes", "ClearAllForwardings=yes", "ControlMaster=no", "LogLevel=INFO",
 		// Only the agents' heartbeats may give a host up.
 		"ServerAliveInterval=0", "TCPKeepAlive=no",
-		fmt.Sprintf("ConnectTimeout=%.0f", max(l.patience, settings.ConnectTimeout).Seconds()),
+		fmt.Sprintf("ConnectTimeout=%.0f", max(l.timeout, settings.ConnectTimeout).Seconds()),
 	}, settings.Overrides...)
 	if !settings.LacksAcceptNew && settings.Checking == sshconfig.AcceptNew {
 		options = append(options, "StrictHostKeyChecking=accept-new")
@@ -103,7 +103,7 @@ func (l *login) runSSH(ctx context.Context, route Route, options []string) (*str
 	})
 	s, failure := runLogin(ctx, route, slices.Concat(argv, l.target(l.host).Args(), []string{openShell}), environ)
 	if failure != nil && errors.Is(failure.Err, errNoAnswer) {
-		l.patience *= 2
+		l.timeout *= 2
 	}
 	return s, failure
 }

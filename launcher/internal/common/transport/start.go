@@ -27,7 +27,7 @@ func (l *login) startAgent(ctx context.Context, s *stream, waiting func(string))
 	}
 	var err error
 	if path == "" {
-		path, err = l.courier.provide(ctx, sh, waiting)
+		path, err = l.installer.provide(ctx, sh, waiting)
 	}
 	if sh.lost != nil || ctx.Err() != nil {
 		return fail(findingAgent, s.abandon(ctx, sh.said, sh.lost), "try again; a slow network may need a longer --start-timeout")
@@ -57,7 +57,7 @@ func (d *Dialer) Deliver(ctx context.Context, login, environ []string) (string, 
 	}
 	defer s.close()
 	defer context.AfterFunc(ctx, s.close)()
-	return d.courier.provide(ctx, &shell{stream: s}, func(string) {})
+	return d.installer.provide(ctx, &shell{stream: s}, func(string) {})
 }
 
 // execAgent returns the command that replaces a shell with the agent at path,

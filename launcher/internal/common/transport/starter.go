@@ -7,13 +7,13 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"sync"
 	"syscall"
 
 	"github.com/gorun/gorun/hostfile"
+	"github.com/gorun/gorun/launcher/internal/common/lazy"
 )
 
 // Starter is a scheduler's program that starts a task on one host of its job,
@@ -99,12 +99,12 @@ func (s *starter) dial(ctx context.Context, host hostfile.Host, waiting func(str
 
 // start runs the task with command, and waits for its agent.
 func (s *starter) start(ctx context.Context, route Route, command []string) (Stream, error) {
-	gang, err := ListenGang()
+	agents, err := ListenForAgents()
 	if err != nil {
 		return nil, err
 	}
-	defer gang.Close()
-	script, err := s.writeScript(gang.Ticket())
+	defer agents.Close()
+	script, err := s.writeScript(agents.Ticket())
 	if err != nil {
 		return nil, err
 	}
@@ -121,9 +121,9 @@ func (s *starter) start(ctx context.Context, route Route, command []string) (Str
 	go func() {
 		text, _ := tool.readUntil(Greeting) // which an agent that dials back never prints
 		printed <- text
-		gang.Close()
+		agents.Close()
 	}()
-	back, err := gang.Accept(ctx)
+	back, err := agents.Accept(ctx)
 	if err == nil {
 		return detachedStream{back, tool}, nil
 	}
@@ -136,7 +136,7 @@ func (s *starter) start(ctx context.Context, route Route, command []string) (Str
 }
 
 // pbsdshStatus is how pbsdsh, which itself exits 0, tells its task's status.
-var pbsdshStatus = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`pbsdsh.*: task \w+ exit status (\d+)`) })
+var pbsdshStatus = lazy.Regexp(`pbsdsh.*: task \w+ exit status (\d+)`)
 
 // taskFailure explains a task that ended before its agent had connected.
 func taskFailure(status int, said string) error {
@@ -172,7 +172,7 @@ func (s *starter) agentLines() (string, error) {
 	if s.config.AgentPath != "" {
 		return s.config.execAgent(s.config.AgentPath) + "\n", nil
 	}
-	b, err := s.courier.binary()
+	b, err := s.installer.binary()
 	if err != nil {
 		return "", err
 	}
@@ -190,7 +190,7 @@ func (s *starter) agentLines() (string, error) {
 func (s *starter) cacheDir() string { return filepath.Join(s.getenv("HOME"), ".cache", "gorun") }
 
 func (s *starter) copyAgent() error {
-	b, err := s.courier.binary()
+	b, err := s.installer.binary()
 	if err != nil {
 		return err
 	}
@@ -199,7 +199,7 @@ func (s *starter) copyAgent() error {
 		return err
 	}
 	defer local.close()
-	if err := s.courier.deliver(s.ctx, &shell{stream: local}, b, s.cacheDir()); err != nil {
+	if err := s.installer.deliver(s.ctx, &shell{stream: local}, b, s.cacheDir()); err != nil {
 		return fmt.Errorf("the host lacks this gorun, and %s cannot hold a copy: %w", s.cacheDir(), err)
 	}
 	return nil

@@ -45,13 +45,13 @@ type Route struct {
 	Port               int
 }
 
-// The values of Route.Via.
+// These are the values of Route.Via.
 const (
-	ViaLocal   = "local"
-	ViaBuiltin = "built-in ssh"
-	ViaSystem  = "system ssh"
-	ViaRsh     = "rsh"
-	ViaGang    = "dial-back"
+	ViaLocal    = "local"
+	ViaBuiltin  = "built-in ssh"
+	ViaSystem   = "system ssh"
+	ViaRsh      = "rsh"
+	ViaDialBack = "dial-back"
 )
 
 // stream is the Stream of every transport.

@@ -28,9 +28,9 @@ import (
 const (
 	// agentRole is the argument that makes gorun an agent.
 	agentRole = "_agent"
-	// firstPatience bounds the first attempt at a login. It doubles whenever it
-	// runs out, so that a slow host gets through in the end.
-	firstPatience = 10 * time.Second
+	// firstTimeout bounds the first attempt at a login. It doubles whenever it runs out, so
+	// that a slow host gets through in the end.
+	firstTimeout = 10 * time.Second
 	// The pause between attempts grows from firstPause to longestPause.
 	firstPause, longestPause = 50 * time.Millisecond, time.Second
 )
@@ -48,12 +48,13 @@ type Config struct {
 	Starter *Starter
 	// AgentPath is a gorun that is already on the hosts.
 	AgentPath string
-	// DisableCache has "ssh -G" run for every host, and the agent's content
-	// verified even where its size and date are right.
+	// DisableCache runs "ssh -G" for every host, and verifies the agent's content even where
+	// its size and date are right.
 	DisableCache bool
-	// AwaitNames has a name that does not resolve tried again, like a host that is down.
+	// AwaitNames says that a name which does not resolve is tried again, as a host that is
+	// down is.
 	AwaitNames bool
-	// Once has no failed login tried again.
+	// Once says that a failed login is not tried again.
 	Once bool
 	// Role, if set, is the part that gorun plays on the host in place of the agent's.
 	Role string
@@ -79,13 +80,13 @@ type Dialer struct {
 	knownHosts sshtrust.KnownHosts
 	jumps      jumpHosts
 	gates      sync.Map // of chan struct{}, by proxy
-	courier    *courier
+	installer  *installer
 	starter    *starter // may be nil
 }
 
-// New checks config. It contacts no host.
+// New returns a Dialer, or what is wrong with config. It contacts no host.
 func New(config Config) (*Dialer, error) {
-	d := &Dialer{Log: zerolog.Nop(), addresses: sync.OnceValue(ownAddresses)}
+	d := &Dialer{Log: zerolog.Nop(), addresses: sync.OnceValue(OwnAddresses)}
 	d.ssh = sync.OnceValue(func() string { return d.lookPath("ssh") })
 	d.resolver = sync.OnceValue(func() *sshconfig.Resolver {
 		return sshconfig.NewResolver(d.ssh(), config.Environ, !config.DisableCache)
@@ -98,7 +99,7 @@ func New(config Config) (*Dialer, error) {
 		return nil, err
 	}
 	d.ctx, d.cancel = context.WithCancel(context.Background())
-	d.courier, d.starter = newCourier(d.config), newStarter(d)
+	d.installer, d.starter = newInstaller(d.config), newStarter(d)
 	return d, nil
 }
 
@@ -137,7 +138,7 @@ func (d *Dialer) configure(config Config) error {
 func (d *Dialer) Close() {
 	d.cancel()
 	d.keys.Close()
-	d.courier.close()
+	d.installer.close()
 }
 
 // Dial starts host's agent, trying again while the host is not up, until ctx
@@ -158,7 +159,7 @@ func (d *Dialer) Dial(ctx context.Context, host hostfile.Host, waiting func(why 
 			return s, err
 		}
 	}
-	l := &login{Dialer: d, host: host, patience: firstPatience, system: d.config.Client == "system"}
+	l := &login{Dialer: d, host: host, timeout: firstTimeout, system: d.config.Client == "system"}
 	var earlier *DialError
 	for pause := firstPause; ; pause = min(2*pause, longestPause) {
 		s, err := l.attempt(ctx)
@@ -175,7 +176,9 @@ func (d *Dialer) Dial(ctx context.Context, host hostfile.Host, waiting func(why 
 		waiting(err.Error())
 		// A random share spreads out the hosts that one sshd dropped together.
 		earlier = err
-		if !sleep(ctx, pause/2+rand.N(pause)) {
+		select {
+		case <-time.After(pause/2 + rand.N(pause)):
+		case <-ctx.Done():
 			return nil, err
 		}
 	}
@@ -201,13 +204,3 @@ func (d *Dialer) target(host hostfile.Host) sshconfig.Target {
 func (d *Dialer) getenv(name string) string { return lookup.Value(d.config.Environ, name) }
 
 func (d *Dialer) lookPath(name string) string { return lookup.Program(d.config.Environ, "", name) }
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}

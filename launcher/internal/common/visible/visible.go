@@ -1,6 +1,7 @@
 // Package visible spells out the characters that a terminal would obey instead
 // of showing. gorun's messages repeat paths, keys and other programs' words, and
-// none of those may move the cursor, retitle the window or hide a line.
+// none of those may move the cursor, retitle the window or hide a line. It also
+// writes the sizes in those messages.
 package visible
 
 import (

@@ -2,6 +2,7 @@ package hostinfo
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io/fs"
 	"math"
@@ -11,6 +12,9 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+
+	"github.com/gorun/gorun/launcher/internal/common/procfs"
+	"github.com/gorun/gorun/launcher/internal/common/proctree"
 )
 
 // ShareCPUs divides the CPUs that this process may use among ranks, and returns
@@ -19,9 +23,9 @@ import (
 // ranks share where there are fewer nodes than ranks. Near, if not nil, has the
 // node that each rank should be on; it is followed if all of them have CPUs.
 func ShareCPUs(mode string, ranks int, near []int) ([][]int, error) {
-	allowed, err := affinity()
-	if err != nil {
-		return nil, fmt.Errorf("read the CPU affinity: %w", err)
+	allowed := proctree.CPUs()
+	if allowed == nil {
+		return nil, errors.New("cannot read this host's CPU affinity")
 	}
 	return shareNear(topology(os.DirFS("/sys/devices/system/cpu"), allowed), mode, ranks, near)
 }
@@ -55,9 +59,9 @@ func shareNear(cpus []cpu, mode string, ranks int, near []int) ([][]int, error) 
 var CPUQuota = sync.OnceValue(func() int { return cpuQuota(os.DirFS("/sys/fs/cgroup")) })
 
 func cpuQuota(cgroup fs.FS) int {
-	text := readText(cgroup, "cpu.max")
+	text := procfs.Text(cgroup, "cpu.max")
 	if text == "" { // version 1
-		text = readText(cgroup, "cpu/cpu.cfs_quota_us") + " " + readText(cgroup, "cpu/cpu.cfs_period_us")
+		text = procfs.Text(cgroup, "cpu/cpu.cfs_quota_us") + " " + procfs.Text(cgroup, "cpu/cpu.cfs_period_us")
 	}
 	var quota, period int
 	if _, err := fmt.Sscan(text, &quota, &period); err != nil || quota <= 0 || period <= 0 {
@@ -76,7 +80,7 @@ func topology(sys fs.FS, allowed []int) []cpu {
 	for _, id := range allowed {
 		c := cpu{core: id, id: id}
 		dir := "cpu" + strconv.Itoa(id)
-		_, _ = fmt.Sscanf(readText(sys, dir+"/topology/thread_siblings_list"), "%d", &c.core)
+		_, _ = fmt.Sscanf(procfs.Text(sys, dir+"/topology/thread_siblings_list"), "%d", &c.core)
 		if links, _ := fs.Glob(sys, dir+"/node[0-9]*"); len(links) > 0 {
 			c.node, _ = strconv.Atoi(strings.TrimPrefix(path.Base(links[0]), "node"))
 		}
@@ -125,4 +129,9 @@ func groupBy(cpus []cpu, key func(cpu) int) [][]int {
 		groups[len(groups)-1] = append(groups[len(groups)-1], c.id)
 	}
 	return groups
+}
+
+// Cores groups CPUs by the physical core whose threads they are.
+func Cores(cpus []int) [][]int {
+	return groupBy(topology(os.DirFS("/sys/devices/system/cpu"), cpus), func(c cpu) int { return c.core })
 }

@@ -103,7 +103,7 @@ func (c command) examineFiles(facts *Facts) {
 	}
 }
 
-// Digest reads a file on this host.
+// Digest returns the checksum of a file on this host.
 func Digest(path string) *File {
 	result := &File{Path: path}
 	if !isRegular(path) {

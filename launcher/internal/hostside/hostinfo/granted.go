@@ -15,7 +15,7 @@ type Grant struct {
 	AMD []string
 }
 
-// ReadGrant runs no program.
+// ReadGrant returns the GPUs that this process may open. It runs no program.
 func ReadGrant() Grant { return readGrant(os.DirFS("/"), ownFiles{os.DirFS("/")}) }
 
 func readGrant(all, own fs.FS) (grant Grant) {

@@ -34,7 +34,7 @@ type MissingFile struct {
 	Script, Link bool
 }
 
-// The remedies for a file that is missing.
+// These are the remedies for a file that is missing.
 const (
 	copyRemedy = "Copy it there, keep it on a file system that all hosts share, or have --sync send the working directory."
 	// These are for a job that has --sync already.

@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gorun/gorun/launcher/internal/common/procfs"
 )
 
 // System is the host's processor and operating system.
@@ -53,7 +55,7 @@ func readSystem(ctx context.Context) System {
 		Arch: unix.ByteSliceToString(name.Machine[:]), CPUs: runtime.NumCPU(),
 		Kernel: unix.ByteSliceToString(name.Sysname[:]) + " " + unix.ByteSliceToString(name.Release[:]),
 	}
-	for line := range strings.Lines(readText(os.DirFS("/"), "proc/cpuinfo")) {
+	for line := range strings.Lines(procfs.Root.ReadAll("cpuinfo")) {
 		// The key is "cpu" on POWER. ARM has none.
 		if key, value, _ := strings.Cut(line, ":"); slices.Contains([]string{"model name", "cpu"}, strings.TrimSpace(key)) {
 			system.CPUModel = strings.Join(strings.Fields(value), " ")
@@ -97,7 +99,7 @@ func bytesOf[Size int32 | int64 | uint32](blocks uint64, size Size) int64 {
 
 func readGPUs(ctx context.Context, env []string) GPUSet {
 	devices := ReadDevices()
-	set := GPUSet{Devices: devices.all(env), Driver: readText(os.DirFS("/"), "sys/module/nvidia/version")}
+	set := GPUSet{Devices: devices.all(env), Driver: procfs.Text(os.DirFS("/"), "sys/module/nvidia/version")}
 	models, complaint := askSMI(ctx, env)
 	slices.Sort(models)
 	set.Model = strings.Join(slices.Compact(models), " and ")

@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// patience lets TCP repeat a lost SYN three times, at 1, 3 and 7 seconds.
-	patience = 8 * time.Second
+	// checkTimeout lets TCP repeat a lost SYN three times, at 1, 3 and 7 seconds.
+	checkTimeout = 8 * time.Second
 	// linger is how long a silent address is waited for once another has answered.
 	linger = 300 * time.Millisecond
 )
@@ -24,10 +24,10 @@ type Request struct {
 	Targets []Target
 	// Timeout bounds the whole check.
 	Timeout time.Duration
-	// Patient waits for silent addresses even after another has answered.
-	Patient bool
-	// All goes on after a Target's first address has answered. Otherwise the others
-	// then no longer matter.
+	// WaitForSilent says to wait for silent addresses even after another has answered.
+	WaitForSilent bool
+	// All says to go on after a Target's first address has answered. Otherwise its other
+	// addresses no longer matter then.
 	All bool
 }
 
@@ -47,7 +47,7 @@ type Result struct {
 // the reason for a failure.
 type Outcome string
 
-// The outcomes that are not failures for good.
+// These outcomes do not rule an address out for good.
 const (
 	untried Outcome = ""
 	reached Outcome = "reached"
@@ -66,7 +66,7 @@ func Check(ctx context.Context, request Request) Result {
 	result := Result{Outcomes: make([][]Outcome, len(request.Targets))}
 	var wg sync.WaitGroup
 	for i, target := range request.Targets {
-		wg.Go(func() { result.Outcomes[i] = race(ctx, target, request, knock) })
+		wg.Go(func() { result.Outcomes[i] = race(ctx, target, request, dial) })
 	}
 	wg.Wait()
 	return result
@@ -93,7 +93,7 @@ func race(ctx context.Context, target Target, request Request, try func(context.
 			if outcomes[0] == reached && !request.All {
 				return outcomes
 			}
-			if f.outcome == reached && enough == nil && (!request.Patient || outcomes[0] == reached) {
+			if f.outcome == reached && enough == nil && (!request.WaitForSilent || outcomes[0] == reached) {
 				// Where even the first answer was slow, the others get longer too.
 				enough = time.After(linger + time.Since(start))
 			}
@@ -109,7 +109,7 @@ func race(ctx context.Context, target Target, request Request, try func(context.
 	return outcomes
 }
 
-func knock(ctx context.Context, target Target, address string) Outcome {
+func dial(ctx context.Context, target Target, address string) Outcome {
 	addr, err := netip.ParseAddr(address)
 	if err != nil || len(target.Token) != 2*secretSize {
 		return "malformed request"

@@ -99,22 +99,22 @@ func TestRaceWaitsOnlyAsLongAsItMust(t *testing.T) {
 		}
 	}
 	for _, c := range []struct {
-		delays  []string
-		patient bool
-		want    []Outcome
-		takes   time.Duration
+		delays        []string
+		waitForSilent bool
+		want          []Outcome
+		takes         time.Duration
 	}{
 		{[]string{"1ms", "1h"}, false, []Outcome{reached, untried}, time.Millisecond},
 		{[]string{"50ms", "1ms"}, false, []Outcome{reached, reached}, 50 * time.Millisecond},
 		{[]string{"1h", "1ms"}, false, []Outcome{outrun, reached}, linger + 2*time.Millisecond},
 		{[]string{"3s", "1ms"}, true, []Outcome{reached, reached}, 3 * time.Second},
-		{[]string{"1h", "1h"}, false, []Outcome{silent, silent}, patience},
+		{[]string{"1h", "1h"}, false, []Outcome{silent, silent}, checkTimeout},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			ctx, cancel := context.WithTimeout(t.Context(), patience)
+			ctx, cancel := context.WithTimeout(t.Context(), checkTimeout)
 			defer cancel()
 			start := time.Now()
-			got := race(ctx, Target{Addresses: c.delays}, Request{Patient: c.patient}, try)
+			got := race(ctx, Target{Addresses: c.delays}, Request{WaitForSilent: c.waitForSilent}, try)
 			if !slices.Equal(got, c.want) || time.Since(start) != c.takes {
 				t.Errorf("%v: got %q after %v, want %q after %v", c.delays, got, time.Since(start), c.want, c.takes)
 			}

@@ -26,7 +26,7 @@ type Choice struct {
 	Also string
 }
 
-// CheckFunc has the host with the index from run Check. Calls are concurrent.
+// A CheckFunc runs Check on the host whose index is from. Calls are concurrent.
 type CheckFunc = func(ctx context.Context, from int, request Request) (Result, error)
 
 // Choose returns a Choice for each host that the others have reached. Hosts

@@ -75,7 +75,7 @@ func (l *lab) check(_ context.Context, from int, request Request) (Result, error
 			}
 		}
 		for i := range outcomes {
-			if outcomes[i] == silent && !request.Patient && slices.Contains(outcomes, reached) {
+			if outcomes[i] == silent && !request.WaitForSilent && slices.Contains(outcomes, reached) {
 				outcomes[i] = outrun
 			}
 		}
@@ -261,7 +261,7 @@ func TestSlowAddressIsUsedWhenNothingElseWorks(t *testing.T) {
 	got, err := Choose(t.Context(), l.hosts, Filter{}, func(ctx context.Context, from int, request Request) (Result, error) {
 		result, err := l.check(ctx, from, request)
 		for i, target := range request.Targets {
-			if len(target.Addresses) == 2 && !request.Patient {
+			if len(target.Addresses) == 2 && !request.WaitForSilent {
 				result.Outcomes[i] = [][]Outcome{1: {outrun, reached}, 2: {reached, "no route to host"}}[from]
 			}
 		}

@@ -27,6 +27,8 @@ type Fault struct {
 	// What is a sentence, and Details are lines about the first of Hosts.
 	What    string
 	Details []string
+	// cutOff says that From reach none of their addresses.
+	cutOff bool
 }
 
 func (e *Error) Error() string {
@@ -77,15 +79,13 @@ func (s *search) unreachable() error {
 		if slices.ContainsFunc(n.candidates, func(c *candidate) bool { return !c.ruledOut() }) {
 			continue
 		}
-		fault, cutOff := s.faultOf(n)
-		if !cutOff {
+		fault := s.faultOf(n)
+		if !fault.cutOff {
 			fault.What = fmt.Sprintf("no one address of %s is reached by all of %s", n.Name, hostfile.Fold(fault.From))
 			e.Faults = append(e.Faults, fault)
 			continue
 		}
-		at := slices.IndexFunc(e.Faults, func(f Fault) bool {
-			return slices.Equal(f.From, fault.From) && strings.Contains(f.What, " cannot reach ")
-		})
+		at := slices.IndexFunc(e.Faults, func(f Fault) bool { return f.cutOff && slices.Equal(f.From, fault.From) })
 		if at < 0 {
 			at, e.Faults = len(e.Faults), append(e.Faults, fault)
 		} else {
@@ -101,7 +101,7 @@ func (s *search) unreachable() error {
 
 // faultOf blames the peers that reached none of a node's addresses. If there
 // are none, cutOff is false, and it blames those that missed any.
-func (s *search) faultOf(n *node) (fault Fault, cutOff bool) {
+func (s *search) faultOf(n *node) (fault Fault) {
 	missed, got := map[int]bool{}, map[int]bool{}
 	for _, c := range n.candidates {
 		for from, outcome := range c.outcomes {
@@ -114,7 +114,7 @@ func (s *search) faultOf(n *node) (fault Fault, cutOff bool) {
 	}
 	blamed := slices.Sorted(maps.Keys(missed))
 	if none := slices.DeleteFunc(slices.Clone(blamed), func(from int) bool { return got[from] }); len(none) > 0 {
-		blamed, cutOff = none, true
+		blamed, fault.cutOff = none, true
 	}
 	fault.Hosts = []string{n.Name}
 	for _, from := range blamed {
@@ -138,5 +138,5 @@ func (s *search) faultOf(n *node) (fault Fault, cutOff bool) {
 			fault.Details = append(fault.Details, line)
 		}
 	}
-	return fault, cutOff
+	return fault
 }

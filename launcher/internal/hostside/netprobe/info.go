@@ -14,6 +14,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/gorun/gorun/launcher/internal/common/procfs"
 )
 
 // Info is what a host tells the launcher about its network.
@@ -24,7 +26,7 @@ type Info struct {
 	Addresses []Address
 	// Fabric says that the host has an InfiniBand, RoCE or Slingshot device.
 	Fabric bool
-	// Port and Token are the Responder's.
+	// Port and Token are those of the host's Responder.
 	Port  int
 	Token []byte
 }
@@ -44,7 +46,7 @@ type Address struct {
 // Link says how likely an interface is to be the cluster's network. Less is better.
 type Link int
 
-// The kinds of link.
+// These are the kinds of link.
 const (
 	Hardware Link = iota // a card, or a bond, VLAN or bridge over one
 	Virtual              // such as a container's end of a veth pair
@@ -113,7 +115,7 @@ func overHardware(sysDir string) bool {
 
 // speedOf returns a link's speed, or else that of the fastest link under it.
 func speedOf(sysDir string) int {
-	if speed, _ := strconv.Atoi(readLine(filepath.Join(sysDir, "speed"))); speed > 0 {
+	if speed, _ := strconv.Atoi(procfs.Text(os.DirFS(sysDir), "speed")); speed > 0 {
 		return speed
 	}
 	speed := 0
@@ -126,7 +128,7 @@ func speedOf(sysDir string) int {
 	return speed
 }
 
-func isInfiniBand(sysDir string) bool { return readLine(filepath.Join(sysDir, "type")) == "32" } // ARPHRD_INFINIBAND
+func isInfiniBand(sysDir string) bool { return procfs.Text(os.DirFS(sysDir), "type") == "32" } // ARPHRD_INFINIBAND
 
 // lower returns the links that a bond, a VLAN or a bridge is made of.
 func lower(sysDir string) (dirs []string) {
@@ -142,8 +144,7 @@ func lower(sysDir string) (dirs []string) {
 // machine names this network namespace of this running kernel. Virtual machines
 // restored from one snapshot agree on both, so their addresses tell them apart.
 func machine(addresses []Address) string {
-	namespace, _ := os.Readlink("/proc/self/ns/net")
-	parts := []string{readLine("/proc/sys/kernel/random/boot_id"), namespace}
+	parts := []string{procfs.BootID(), procfs.Root.Link("self/ns/net")}
 	for _, address := range addresses {
 		parts = append(parts, address.CIDR)
 	}
@@ -154,11 +155,6 @@ func hasFabric() bool {
 	infiniband, _ := os.ReadDir("/sys/class/infiniband")
 	slingshot, _ := os.ReadDir("/sys/class/cxi")
 	return len(infiniband)+len(slingshot) > 0
-}
-
-func readLine(path string) string {
-	data, _ := os.ReadFile(path)
-	return strings.TrimSpace(string(data))
 }
 
 func exists(path string) bool {

@@ -54,7 +54,7 @@ func (r *Responder) Close() {
 // answer never counts a caller as proven, as it hangs up right after the proof.
 func (r *Responder) answer(conn net.Conn, _ func() bool) {
 	defer func() { _ = conn.Close() }()
-	_ = conn.SetDeadline(time.Now().Add(patience))
+	_ = conn.SetDeadline(time.Now().Add(checkTimeout))
 	proof := make([]byte, secretSize)
 	if _, err := io.ReadFull(conn, proof); err == nil && subtle.ConstantTimeCompare(proof, r.info.Token[:secretSize]) == 1 {
 		_, _ = conn.Write(r.info.Token[secretSize:])

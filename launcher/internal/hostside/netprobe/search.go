@@ -15,7 +15,7 @@ import (
 // A node is one machine, speaking through the first of its hosts.
 type node struct {
 	Host
-	// index is the host's for the CheckFunc.
+	// index is the number by which the CheckFunc knows the host.
 	index      int
 	candidates []*candidate
 	// peers are the nodes that it dials.
@@ -26,10 +26,10 @@ type node struct {
 // on until a plan is proven. Every address is dialled beside the planned one,
 // so there is seldom a third round, and usually no second.
 type search struct {
-	nodes   []*node
-	filter  Filter
-	check   CheckFunc
-	patient bool
+	nodes         []*node
+	filter        Filter
+	check         CheckFunc
+	waitForSilent bool
 }
 
 func (s *search) run(ctx context.Context) ([]Choice, error) {
@@ -61,7 +61,7 @@ func (s *search) hopeless() bool {
 	return slices.ContainsFunc(s.nodes, func(n *node) bool {
 		return !slices.ContainsFunc(n.candidates, func(c *candidate) bool {
 			return !slices.ContainsFunc(slices.Collect(maps.Values(c.outcomes)), func(o Outcome) bool {
-				return o != reached && o != untried && (o != outrun || s.patient)
+				return o != reached && o != untried && (o != outrun || s.waitForSilent)
 			})
 		})
 	})
@@ -69,7 +69,7 @@ func (s *search) hopeless() bool {
 
 // forgiveSlow gives another chance to addresses that were merely outrun.
 func (s *search) forgiveSlow() {
-	s.patient = true
+	s.waitForSilent = true
 	for _, n := range s.nodes {
 		for _, c := range n.candidates {
 			maps.DeleteFunc(c.outcomes, func(_ int, o Outcome) bool { return o == outrun })
@@ -79,9 +79,9 @@ func (s *search) forgiveSlow() {
 
 // round dials whatever of the plan is unproven, and reports if that was nothing.
 func (s *search) round(ctx context.Context, plan []*candidate) (proven bool, err error) {
-	timeout := patience
+	timeout := checkTimeout
 	if deadline, ok := ctx.Deadline(); ok {
-		// Better to say who did not answer than to run into the caller's time-out.
+		// It is better to say who did not answer than to run into the caller's time-out.
 		timeout = min(timeout, time.Until(deadline)*3/4)
 	}
 	targets := make([]Target, len(s.nodes))
@@ -106,7 +106,7 @@ func (s *search) round(ctx context.Context, plan []*candidate) (proven bool, err
 	var mu sync.Mutex
 	group, ctx := errgroup.WithContext(ctx)
 	for from, peers := range todo {
-		request := Request{Timeout: timeout, Patient: s.patient, All: s.wantsAll()}
+		request := Request{Timeout: timeout, WaitForSilent: s.waitForSilent, All: s.wantsAll()}
 		for _, to := range peers {
 			request.Targets = append(request.Targets, targets[to])
 		}

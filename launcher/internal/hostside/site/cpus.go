@@ -15,7 +15,8 @@ const (
 	byBus           = "PCI_BUS_ID"
 )
 
-// dealCPUs sets a rank's CPUs and its number of threads. Gpus are as from dealGPUs.
+// dealCPUs sets a rank's CPUs and its number of threads. Gpus has the GPU of each of the
+// host's ranks, or is nil.
 func (h *Host) dealCPUs(rank Rank, gpus []string, launch *Launch) (err error) {
 	sharers := 0
 	if h.Bind != "" {
@@ -65,8 +66,9 @@ func (h *Host) nodesOf(gpus []string, launch *Launch) (nodes []int) {
 	return nodes
 }
 
-// threads returns a rank's share of the CPUs. Left to itself, each rank's OpenMP
-// would start a thread for every one. Sharers is as from bind, or zero.
+// threads returns a rank's share of the CPUs. Left to itself, each rank's OpenMP would start a
+// thread for every CPU. Sharers is the number of ranks that are bound to the same CPUs, or
+// zero.
 func threads(launch *Launch, ranks, sharers int) int {
 	pool, own := runtime.NumCPU(), len(launch.CPUs)
 	// An agent that one of srun's tasks started may be bound to that task's CPUs.

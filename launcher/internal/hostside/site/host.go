@@ -38,7 +38,7 @@ type Report struct {
 	// Python is where the host finds Recipe.Python.
 	Python  string
 	Network netprobe.Info
-	// Ports have been claimed: as many as portsWanted, in its order.
+	// Ports are those that the host has claimed. portsWanted gives their number and order.
 	Ports []int
 	MPI   MPIReport
 }
@@ -47,7 +47,7 @@ type Report struct {
 // open it is safe for concurrent use.
 type Host struct {
 	Request
-	// env is the job's, before anything that varies by rank.
+	// env is the job's environment, before anything that varies by rank.
 	env environ.Env
 	// devices asks the GPUs' driver, which may be slow. Most jobs never need it.
 	devices    func() hostinfo.Devices
@@ -59,10 +59,9 @@ type Host struct {
 	notes     []string
 }
 
-// Open checks this machine, whose agent was started with the login variables. It
-// runs a program only to name an mpirun that is not the
-// launcher's. It raises this process's limit on locked
-// memory, which the ranks inherit.
+// Open checks this machine, whose agent was started with the login variables. It runs a
+// program only to identify an mpirun that differs from the launcher's. It raises this
+// process's limit on locked memory, which the ranks inherit.
 func Open(login []string, request Request) (*Host, Report, error) {
 	h := &Host{Request: request, devices: sync.OnceValue(hostinfo.ReadDevices), notes: raiseLockedMemory()}
 	h.env = h.jobEnv(login)

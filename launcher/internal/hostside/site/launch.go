@@ -14,11 +14,11 @@ import (
 // Rank is one rank that is about to start.
 type Rank struct {
 	Slot hostfile.Slot
-	// StandIn is the one whose place it takes, or nil.
+	// StandIn is the stand-in whose place the rank takes, or nil.
 	StandIn *task.Request
 	// Own are the agent's variables for it: the job's id, the rendezvous and PMI.
 	Own []string
-	// Terminal says that it prints to one.
+	// Terminal says that the rank prints to a terminal.
 	Terminal bool
 }
 
@@ -36,11 +36,7 @@ type Launch struct {
 // Launch is the one place where a rank's variables are laid down, on every backend.
 func (h *Host) Launch(layout Layout, rank Rank) (Launch, error) {
 	if h.Torchrun != nil {
-		launch, err := h.launchAsTorchrun(rank)
-		if rank.Terminal && err == nil {
-			h.suitTerminal(launch.Env)
-		}
-		return launch, err
+		return h.launchAsTorchrun(rank)
 	}
 	env := maps.Clone(h.env)
 	launch := Launch{Args: h.Command, Env: env, Notes: slices.Clone(h.notes)}

@@ -2,7 +2,6 @@ package site
 
 import (
 	"slices"
-	"strconv"
 
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/common/environ"
@@ -48,10 +47,7 @@ func (r *Recipe) shared(restarts int, slots []hostfile.Slot, master *Peer) []str
 		hosts = max(hosts, slot.HostIndex+1)
 	}
 	shared := environ.From(r.Forced)
-	shared.Set(
-		"MASTER_ADDR="+master.Link.Address, "MASTER_PORT="+strconv.Itoa(master.Report.Ports[0]),
-		"GROUP_WORLD_SIZE="+strconv.Itoa(hosts), "TORCHELASTIC_MAX_RESTARTS="+strconv.Itoa(r.MaxRestarts),
-		"GORUN_RESTART_COUNT="+strconv.Itoa(restarts), "TORCHELASTIC_RESTART_COUNT="+strconv.Itoa(restarts))
+	shared.Set(TorchrunJob{master.Link.Address, master.Report.Ports[0], hosts, restarts, r.MaxRestarts}.env()...)
 	users := r.usersVariables()
 	for _, name := range []string{"MASTER_ADDR", "MASTER_PORT"} {
 		if users[name] != "" {

@@ -1,9 +1,9 @@
 package site
 
 import (
-	"fmt"
-
 	"golang.org/x/sys/unix"
+
+	"github.com/gorun/gorun/launcher/internal/common/visible"
 )
 
 // raiseLockedMemory lets this process's children lock as much memory as the hard
@@ -20,5 +20,5 @@ func raiseLockedMemory() (notes []string) {
 	if unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: limit.Max, Max: limit.Max}) != nil {
 		return nil
 	}
-	return []string{fmt.Sprintf("raised the limit on locked memory from %d KiB to the hard limit", limit.Cur>>10)}
+	return []string{"raised the limit on locked memory from " + visible.Size(int64(limit.Cur)) + " to the hard limit"}
 }

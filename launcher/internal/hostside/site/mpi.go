@@ -4,9 +4,7 @@ import (
 	"cmp"
 	"context"
 	"hash/crc32"
-	"io"
 	"net/netip"
-	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -18,6 +16,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/common/proctree"
 	"github.com/gorun/gorun/launcher/internal/hostside/task"
 	"github.com/gorun/gorun/mpidetect"
+	"github.com/gorun/gorun/mpidetect/cmdline"
 )
 
 // MPI is the part of a Recipe that concerns the job's MPI, if it has one.
@@ -62,13 +61,7 @@ type MPIReport struct {
 // Fingerprint tells builds of a program apart by its first page, which holds the
 // linker's id for the build. It is zero for a file that cannot be read.
 func Fingerprint(path string) uint32 {
-	f, err := os.Open(path)
-	if err != nil {
-		return 0
-	}
-	defer func() { _ = f.Close() }()
-	page, _ := io.ReadAll(io.LimitReader(f, 4096))
-	return crc32.ChecksumIEEE(page)
+	return crc32.ChecksumIEEE([]byte(cmdline.ReadStart(path, 4096)))
 }
 
 // report reads this host's settings. It runs mpirun only if that differs from

@@ -29,7 +29,7 @@ type ChosenPort struct {
 	Port     int
 }
 
-// usersVariables returns those that the user gave the ranks.
+// usersVariables returns the variables that the user gave the ranks.
 func (r *Recipe) usersVariables() environ.Env {
 	env := environ.From(slices.Concat(r.Forward, r.Set))
 	env.Remove(r.Unset...)

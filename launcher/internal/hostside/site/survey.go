@@ -22,14 +22,7 @@ func (h *Host) Survey(ctx context.Context, layout Layout, mpirun string) hostinf
 		rank.Problems = []hostinfo.Problem{{What: fmt.Sprint("a rank cannot start: ", err)}}
 	}
 	// The doctor counts the GPUs that all the host's ranks choose from.
-	inherited := h.inherited()
-	for _, name := range DeviceLists() {
-		if value, set := inherited[name]; set {
-			launch.Env[name] = value
-		} else {
-			launch.Env.Remove(name)
-		}
-	}
+	launch.Env.Take(h.inherited(), DeviceLists()...)
 	facts := hostinfo.Gather(ctx, h.Dir, mpirun, h.Command, launch.Env.List())
 	facts.Rank = rank
 	facts.GPUProblems, _ = h.checkGPUs()

@@ -20,7 +20,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/common/proctree"
 )
 
-// The first arguments that select gorun's roles.
+// These are the first arguments that select gorun's roles.
 const (
 	AgentRole = "_agent"
 	RankRole  = "_rank"
@@ -65,7 +65,7 @@ func Rank(args []string) (int, error) {
 	}
 	request := Request{Rank: rank, Env: os.Environ(), CPUs: proctree.CPUs(), FDs: namedDescriptors()}
 	if ticket != "" {
-		return joinGang(id, request)
+		return joinOrStartAgent(id, request)
 	}
 	conn, err := net.DialUnix("unix", nil, address(id))
 	if err != nil {
@@ -92,16 +92,16 @@ func namedDescriptors() []int {
 	return fds
 }
 
-// inherited tells such a descriptor from the Go runtime's, which close on exec.
+// inherited tells an inherited descriptor from the Go runtime's, which close on exec.
 func inherited(fd int) bool {
 	flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0)
 	return err == nil && flags&unix.FD_CLOEXEC == 0
 }
 
-// joinGang serves where nothing has started agents: the host's first stand-in
+// joinOrStartAgent serves where nothing has started agents: the host's first stand-in
 // starts one, stays until it has gone, and alone passes on the signals that the
 // scheduler sends to all.
-func joinGang(id string, request Request) (int, error) {
+func joinOrStartAgent(id string, request Request) (int, error) {
 	signals := make(chan os.Signal, 8)
 	signal.Notify(signals, proctree.JobSignals()...)
 	gone := make(chan struct{})
@@ -126,7 +126,7 @@ func joinGang(id string, request Request) (int, error) {
 		defer func() { <-gone }()
 	}
 	// The launcher ends the wait sooner, by ending the step, unless it has died.
-	patience := time.After(5 * time.Minute)
+	timeout := time.After(5 * time.Minute)
 	for {
 		conn, err := net.DialUnix("unix", nil, address(id))
 		if err == nil {
@@ -135,7 +135,7 @@ func joinGang(id string, request Request) (int, error) {
 		select {
 		case <-gone:
 			return 1, nil
-		case <-patience:
+		case <-timeout:
 			return 0, fmt.Errorf("no agent came up on this host: %w", err)
 		case <-time.After(5 * time.Millisecond):
 		}

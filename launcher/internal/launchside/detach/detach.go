@@ -25,7 +25,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/launchside/record"
 )
 
-// The arguments that make gorun the one in the middle, and the launcher.
+// These are the arguments that make gorun the one in the middle, and the launcher.
 const (
 	RelayRole    = "_detach"
 	LauncherRole = "_launcher"

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gorun/gorun/launcher/internal/common/procfs"
 	"github.com/gorun/gorun/launcher/internal/launchside/lineage"
 )
 
@@ -52,8 +53,7 @@ func surviveLogout() ([]string, error) {
 }
 
 func inLoginSession() bool {
-	groups, _ := os.ReadFile("/proc/self/cgroup")
-	return os.Getenv("XDG_SESSION_ID") != "" || regexp.MustCompile(`/session-\w+\.scope\b`).Match(groups)
+	return os.Getenv("XDG_SESSION_ID") != "" || regexp.MustCompile(`/session-\w+\.scope\b`).MatchString(procfs.Root.ReadAll("self/cgroup"))
 }
 
 // userName falls back on the login's word, as a static binary cannot see users in LDAP.

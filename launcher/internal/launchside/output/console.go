@@ -31,8 +31,8 @@ type Console struct {
 	Failed func(error)
 }
 
-// Readers returns one for stdout and one for stderr, so that either may be stuck
-// alone, or one for both if they are the same file. Config must be valid.
+// Readers returns one reader for stdout and one for stderr, so that either may be stuck alone,
+// or one for both if they are the same file. Config must be valid.
 func (c Console) Readers() []event.Reader {
 	var readers []event.Reader
 	for _, p := range c.panes() {
@@ -92,22 +92,23 @@ type pane struct {
 	remindAfter  time.Duration
 }
 
-func streamIndex(stderr bool) int {
+// StreamIndex returns 0 for stdout, and 1 for stderr.
+func StreamIndex(stderr bool) int {
 	if stderr {
 		return 1
 	}
 	return 0
 }
 
-func (p *pane) name() string { return streamNames[streamIndex(!p.takes[0])] }
+func (p *pane) name() string { return streamNames[StreamIndex(!p.takes[0])] }
 
 func (p *pane) wants(e event.Event) bool {
 	switch e := e.(type) {
 	case event.Output:
-		return p.takes[streamIndex(e.Stderr)] && p.shows(e.Source)
+		return p.takes[StreamIndex(e.Stderr)] && p.shows(e.Source)
 	case event.OutputEnded:
 		return p.shows(e.Source)
-	case event.Turn:
+	case event.Keyboard:
 		if p.user != nil && e.Source != nil && e.Prompt != "" && !p.shows(e.Source) {
 			p.prompted = append(p.prompted, e.Source.ID)
 		}
@@ -131,7 +132,7 @@ func (p *pane) shows(source *event.Source) bool {
 func (p *pane) read(e event.Event) {
 	switch e := e.(type) {
 	case event.Output:
-		i := streamIndex(e.Stderr)
+		i := StreamIndex(e.Stderr)
 		p.check(i, p.stream(e.Source, i).write(e.Data))
 	case event.OutputEnded:
 		p.end(e.Source.ID)
@@ -143,8 +144,8 @@ func (p *pane) read(e event.Event) {
 		p.say(p.Format(e))
 	case event.ToolOutput:
 		p.say(e.Text)
-	case event.Turn:
-		p.showTurn(e)
+	case event.Keyboard:
+		p.showKeyboard(e)
 	case event.Typed:
 		p.display.Typed(e.Line)
 	case event.Waiting:
@@ -168,15 +169,15 @@ func (p *pane) setStatus(text string) {
 	}
 }
 
-func (p *pane) showTurn(turn event.Turn) {
+func (p *pane) showKeyboard(keyboard event.Keyboard) {
 	prompt := display.Prompt{Rank: -1}
-	if source := turn.Source; source != nil {
-		prompt = display.Prompt{Rank: source.Slot.Rank, Editing: turn.Editing}
-		if turn.Moved {
+	if source := keyboard.Source; source != nil {
+		prompt = display.Prompt{Rank: source.Slot.Rank, Editing: keyboard.Editing}
+		if keyboard.Moved {
 			p.log(zerolog.InfoLevel, fmt.Sprintf("rank %d on %s has the keyboard", source.Slot.Rank, source.Slot.Host))
 		}
-		if p.takes[0] && turn.Prompt != "" && !p.shown.has(source.Slot.Rank) && p.streams[source.ID] == nil {
-			p.check(0, p.stream(source, 0).write([]byte(turn.Prompt))) // it was printed while the rank was hidden
+		if p.takes[0] && keyboard.Prompt != "" && !p.shown.has(source.Slot.Rank) && p.streams[source.ID] == nil {
+			p.check(0, p.stream(source, 0).write([]byte(keyboard.Prompt))) // it was printed while the rank was hidden
 		}
 	}
 	if p.display != nil {

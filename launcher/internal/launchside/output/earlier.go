@@ -6,14 +6,13 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"syscall"
 
 	"github.com/gorun/gorun/launcher/internal/common/filelock"
+	"github.com/gorun/gorun/launcher/internal/common/lazy"
 )
 
 // This file keeps one job's logs from another's in the same directory. A new job
@@ -28,7 +27,7 @@ const (
 	lockFile  = ".gorun-lock"
 )
 
-var logFolder = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^(rank|attempt)\.\d+$`) })
+var logFolder = lazy.Regexp(`^(rank|attempt)\.\d+$`)
 
 // IsLog reports whether a path in a log directory has the name of one of the logs.
 func IsLog(path string) bool {

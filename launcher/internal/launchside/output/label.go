@@ -61,9 +61,9 @@ func lastRow(previous byte, data []byte) int {
 	return -1
 }
 
-// appendRows appends data to dst with prefix at the start of every row.
+// AppendRows appends data to dst with prefix at the start of every row.
 // previous is the byte that came before data.
-func appendRows(dst []byte, prefix string, previous byte, data []byte) []byte {
+func AppendRows(dst []byte, prefix string, previous byte, data []byte) []byte {
 	hasReturns := bytes.IndexByte(data, '\r') >= 0
 	for len(data) > 0 {
 		line := data

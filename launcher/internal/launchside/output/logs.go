@@ -87,7 +87,7 @@ func (d *logDir) wants(e event.Event) bool {
 	return false
 }
 
-// read ignores the streams' errors, as a logFile returns none.
+// read writes an event to the logs. It ignores the streams' errors, as a logFile returns none.
 func (d *logDir) read(e event.Event) {
 	if d.messages == nil {
 		d.begin()
@@ -102,7 +102,7 @@ func (d *logDir) read(e event.Event) {
 	case event.RankStarting:
 		d.streamsOf(e.Source)
 	case event.Output:
-		_ = d.streamsOf(e.Source)[streamIndex(e.Stderr)].write(e.Data)
+		_ = d.streamsOf(e.Source)[StreamIndex(e.Stderr)].write(e.Data)
 	case event.OutputEnded:
 		d.end(e.Source.ID)
 	case event.Dropped:

@@ -5,15 +5,15 @@ import (
 	"time"
 )
 
-// Limits on unfinished lines. A line that passes them is written in pieces, and
-// is broken only if another stream prints between two of those.
+// These limit unfinished lines. A line that passes them is written in pieces, and is broken
+// only if another stream prints between two of those.
 const (
 	maxLine  = 16 << 20
 	maxHeld  = 64 << 20  // all of a screen's lines together,
 	longLine = 256 << 10 // beyond which each may still be this long
 )
 
-// How long a stream must pause before its unfinished row is shown.
+// These say how long a stream must pause before its unfinished row is shown.
 const (
 	barDelay    = 20 * time.Millisecond
 	promptDelay = 200 * time.Millisecond
@@ -126,7 +126,7 @@ func (s *stream) draw(more []byte) {
 	prefix := s.prefix.now()
 	for _, data := range [...][]byte{s.row[s.shown:], more} {
 		if len(data) > 0 {
-			*sc.batch = appendRows(*sc.batch, prefix, sc.previous, data)
+			*sc.batch = AppendRows(*sc.batch, prefix, sc.previous, data)
 			sc.previous = data[len(data)-1]
 		}
 	}

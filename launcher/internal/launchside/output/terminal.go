@@ -24,10 +24,10 @@ type canvas struct{ *display.Canvas }
 func (c canvas) write(chunk []byte) error { return c.Write(chunk) }
 func (c canvas) close() error             { return c.Close() }
 
-// Terminals returns what tells the terminals that a rank should have for its stdout and
-// stderr: one for each that the console draws on a display. With log files there
-// are none, since a rank would fill those with its colours and frames. The result is nil
-// if the console is on no terminal at all.
+// Terminals returns a function that says which of a rank's stdout and stderr get a terminal:
+// those that the console draws on a display. With log files none does, since a rank would fill
+// the files with its colours and frames. The result is nil if the console is on no terminal at
+// all.
 func (c Console) Terminals() func(hostfile.Slot) tty.Request {
 	users := [2]*tty.User{tty.Of(c.Stdout), tty.Of(c.Stderr)}
 	if users == [2]*tty.User{} {

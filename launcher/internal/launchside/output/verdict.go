@@ -13,7 +13,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/launchside/reportfile"
 )
 
-// gorun's own files in a log directory. The names are unlike those that people give
+// These are gorun's own files in a log directory. The names are unlike those that people give
 // to their own, such as gorun.log or report.json.
 const (
 	messagesFile = "gorun-messages.txt"

@@ -210,11 +210,8 @@ func (s *Server) ended(m *member, msg Ended, at time.Time) error {
 	if msg.Error != "" {
 		exit.Error = "the ranks could not start; that host's own output says why"
 	}
-	// The verdict reads these lines too, and finds a victim by the closed connection.
-	if !m.proven && msg.Victim {
-		exit.Stderr = []string{"(shown on " + m.Name + " only; they say that a connection was closed)"}
-	} else if !m.proven {
-		exit.Stderr = []string{"(shown on " + m.Name + " only)"}
+	if !m.proven {
+		exit.Victim, exit.Stderr = msg.Victim, []string{"(shown on " + m.Name + " only)"}
 	}
 	s.mu.Lock()
 	r.over = true

@@ -27,6 +27,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/gorun/gorun/launcher/internal/centre/wire"
+	"github.com/gorun/gorun/launcher/internal/common/transport"
 )
 
 // MaxRanks bounds the number of ranks on one host.
@@ -122,13 +123,10 @@ func isThisMachine(ctx context.Context, host string) bool {
 		return true
 	}
 	addrs, _ := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
-	own, _ := net.InterfaceAddrs() // without them, only loopback is known
+	own := transport.OwnAddresses()
 	return slices.ContainsFunc(addrs, func(addr netip.Addr) bool {
 		addr = addr.Unmap().WithZone("")
-		return addr.IsLoopback() || slices.ContainsFunc(own, func(a net.Addr) bool {
-			prefix, err := netip.ParsePrefix(a.String())
-			return err == nil && prefix.Addr() == addr
-		})
+		return addr.IsLoopback() || slices.Contains(own, addr)
 	})
 }
 

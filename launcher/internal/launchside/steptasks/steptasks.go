@@ -16,9 +16,13 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/gorun/gorun/launcher/internal/launchside/reportfile"
 )
 
 const (
+	// version names the folder of all steps. It changes when the files in it do.
+	version = "1"
 	// beat is how often the first task shows that it is alive.
 	beat = 2 * time.Second
 	// keepFor is how long the directory of a step outlasts its last change.
@@ -33,7 +37,7 @@ type Run struct {
 // Join claims a task's next run of a command line. A script may repeat a command, so
 // its nth run in one task belongs with its nth in the others. Root holds all steps.
 func Join(root, step string, task int, args []string) (*Run, error) {
-	dir := filepath.Join(root, digest(step))
+	dir := filepath.Join(root, version, digest(step))
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
@@ -54,22 +58,23 @@ func digest(words ...string) string {
 	return fmt.Sprintf("%x", sum[:12])
 }
 
-// Lead is the first task's part. It returns once it has passed on the status that it receives.
+// Lead shows that the first task is alive, until it receives a status. It then passes that on,
+// and returns.
 func (r *Run) Lead(status <-chan int) error {
 	r.prune()
 	ticker := time.NewTicker(beat)
 	defer ticker.Stop()
 	for {
-		_ = replace(r.aliveFile(), time.Now().String()) // the next beat may succeed
+		_ = reportfile.Replace(r.aliveFile(), []byte(time.Now().String())) // the next beat may succeed
 		select {
 		case code := <-status:
-			return replace(r.statusFile, strconv.Itoa(code))
+			return reportfile.Replace(r.statusFile, []byte(strconv.Itoa(code)))
 		case <-ticker.C:
 		}
 	}
 }
 
-// Look is the other tasks' part. It returns the first task's status, if that has ended.
+// Look is called by the other tasks. It returns the first task's status, if that has ended.
 // Life changes while the first task runs any command, and is empty until it has run one.
 func (r *Run) Look() (status int, ended bool, life string) {
 	// A file that cannot be read is no news.
@@ -80,15 +85,6 @@ func (r *Run) Look() (status int, ended bool, life string) {
 }
 
 func (r *Run) aliveFile() string { return filepath.Join(r.dir, "alive") }
-
-// replace never shows a reader half of the text.
-func replace(path, text string) error {
-	part := fmt.Sprintf("%s.%d", path, os.Getpid())
-	if err := os.WriteFile(part, []byte(text), 0o600); err != nil {
-		return err
-	}
-	return os.Rename(part, path)
-}
 
 // prune removes the directories of steps that ended long ago.
 func (r *Run) prune() {

@@ -11,7 +11,9 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/centre/event"
+	"github.com/gorun/gorun/launcher/internal/common/tty"
 	"github.com/gorun/gorun/launcher/internal/launchside/output"
 	"github.com/gorun/gorun/launcher/internal/launchside/rendezvous"
 )
@@ -221,12 +223,7 @@ func (l *Logs) Close() {
 	removeEmpty(l.temporary)
 }
 
-func streamOf(e event.Output) int {
-	if e.Stderr {
-		return 1
-	}
-	return 0
-}
+func streamOf(e event.Output) int { return output.StreamIndex(e.Stderr) }
 
 // Files returns the reader that fills the files. A failure goes to warn, once.
 func (l *Logs) Files(warn func(string)) event.Reader {
@@ -298,7 +295,7 @@ func (l *Logs) Console(console event.Reader) event.Reader {
 			local, i := printed.Source.Slot.LocalRank, streamOf(printed)
 			if prefix := l.ranks[local][i].prefix; prefix != "" && len(printed.Data) > 0 {
 				data := printed.Data
-				printed.Data = withPrefix(prefix, cmp.Or(last[local][i], '\n'), data)
+				printed.Data = output.AppendRows(nil, prefix, cmp.Or(last[local][i], '\n'), data)
 				e, last[local][i] = printed, max(data[len(data)-1], 1)
 			}
 		}
@@ -307,15 +304,18 @@ func (l *Logs) Console(console event.Reader) event.Reader {
 	return wrapped
 }
 
-// withPrefix starts each line with prefix, and each frame of a progress bar. Previous is
-// the byte that came before data.
-func withPrefix(prefix string, previous byte, data []byte) []byte {
-	rows := make([]byte, 0, len(data)+len(prefix))
-	for _, b := range data {
-		if previous == '\n' || previous == '\r' && b != '\r' && b != '\n' {
-			rows = append(rows, prefix...)
-		}
-		rows, previous = append(rows, b), b
+// Terminals narrows the terminals of an output.Console to the streams that go straight to the
+// console. Under torchrun only those inherit its terminal.
+func (l *Logs) Terminals(console func(hostfile.Slot) tty.Request) func(hostfile.Slot) tty.Request {
+	if console == nil {
+		return nil
 	}
-	return rows
+	return func(slot hostfile.Slot) tty.Request {
+		request := console(slot)
+		for i := range streamNames {
+			r := &l.ranks[slot.LocalRank][i]
+			request.Streams[1+i] = request.Streams[1+i] && r.file == nil && !r.hidden
+		}
+		return request
+	}
 }

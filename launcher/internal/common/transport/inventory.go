@@ -14,9 +14,9 @@ import (
 	"github.com/gorun/gorun/launcher/internal/common/lookup"
 )
 
-// surveyScript is all that a host runs before its agent on most launches. It
-// forks twice. Its arguments are the copy's name and the launcher's own paths.
-const surveyScript = `echo "system $(uname -sm)"
+// inventoryScript is all that a host runs before its agent on most launches. It forks twice.
+// Its arguments are the copy's name and the launcher's own paths.
+const inventoryScript = `echo "system $(uname -sm)"
 printf 'onpath '; command -v gorun; echo
 gorun_dir=gorun-${USER:-$(id -u)}
 set -- "${XDG_CACHE_HOME:-$HOME/.cache}/gorun" "${TMPDIR:-/tmp}/$gorun_dir" "/var/tmp/$gorun_dir" "/dev/shm/$gorun_dir"
@@ -29,8 +29,8 @@ for gorun_path do
 done
 stat -c 'stat %%f %%u %%s %%Y %%n' -- "$@" 2>/dev/null; true`
 
-// survey is what a host has that bears on where its agent comes from.
-type survey struct {
+// An inventory is what a host has that bears on where its agent comes from.
+type inventory struct {
 	system string   // as "uname -sm" prints it
 	onPath string   // the gorun on its PATH
 	places []string // directories for copies, best first
@@ -45,12 +45,12 @@ type remoteFile struct {
 	size, mtime int64
 }
 
-func (b *binary) surveyScript() string {
-	return fmt.Sprintf(surveyScript, b.name, Quote(slices.Sorted(maps.Keys(b.owners))))
+func (b *binary) inventoryScript() string {
+	return fmt.Sprintf(inventoryScript, b.name, Quote(slices.Sorted(maps.Keys(b.owners))))
 }
 
-func parseSurvey(output string) survey {
-	s := survey{files: map[string]remoteFile{}}
+func parseInventory(output string) inventory {
+	s := inventory{files: map[string]remoteFile{}}
 	for line := range strings.SplitSeq(output, "\n") {
 		kind, value, _ := strings.Cut(line, " ")
 		switch file := s.files[value]; kind {
@@ -78,14 +78,14 @@ func parseSurvey(output string) survey {
 }
 
 // foreign reports whether the host is known to be unable to run this binary.
-func (s survey) foreign() bool {
+func (s inventory) foreign() bool {
 	system := strings.NewReplacer("x86_64", "amd64", "aarch64", "arm64", "i686", "386").Replace(strings.ToLower(s.system))
 	return system != "" && system != runtime.GOOS+" "+runtime.GOARCH
 }
 
 // mayHaveOwn reports whether the launcher's own path holds a program of the
 // right size that no stranger on that host can have put there.
-func (s survey) mayHaveOwn(b *binary) bool {
+func (s inventory) mayHaveOwn(b *binary) bool {
 	for name, owner := range b.owners {
 		file := s.files[name]
 		if file.mode == 0 { // no stat
@@ -102,13 +102,13 @@ func (s survey) mayHaveOwn(b *binary) bool {
 
 // hasOwn reports whether that program also has the launcher's date, as on a
 // shared file system, from one package or in one container image.
-func (s survey) hasOwn(b *binary) bool {
+func (s inventory) hasOwn(b *binary) bool {
 	return s.mayHaveOwn(b) && s.files[b.path].mtime == b.info.ModTime().Unix()
 }
 
 // hasCopy reports whether dir is private and holds a copy of b that was verified
 // and has not been written to since.
-func (s survey) hasCopy(b *binary, dir string) bool {
+func (s inventory) hasCopy(b *binary, dir string) bool {
 	d, f := s.files[dir], s.files[dir+"/"+b.name]
 	return d.mine && d.mode&(syscall.S_IFMT|0o022) == syscall.S_IFDIR &&
 		f.mine && f.runs && f.mode&(syscall.S_IFMT|0o222) == syscall.S_IFREG &&
@@ -116,7 +116,7 @@ func (s survey) hasCopy(b *binary, dir string) bool {
 }
 
 // ready returns the path of an agent that needs no verifying, or "".
-func (s survey) ready(b *binary) string {
+func (s inventory) ready(b *binary) string {
 	if s.hasOwn(b) {
 		return b.path
 	}
@@ -130,7 +130,7 @@ func (s survey) ready(b *binary) string {
 
 // installed falls back on the host's own gorun, whose version the agents'
 // protocol checks. Without one it returns why that was needed.
-func (s survey) installed(why error) (string, error) {
+func (s inventory) installed(why error) (string, error) {
 	if s.onPath == "" {
 		return "", why
 	}
@@ -149,7 +149,7 @@ func (c Config) CachedCopy() string {
 		return ""
 	}
 	dir := cmp.Or(lookup.Value(c.Environ, "XDG_CACHE_HOME"), lookup.Value(c.Environ, "HOME")+"/.cache") + "/gorun"
-	here, name := survey{files: map[string]remoteFile{}}, dir+"/"+b.name
+	here, name := inventory{files: map[string]remoteFile{}}, dir+"/"+b.name
 	for _, name := range []string{dir, name} {
 		if info, err := os.Lstat(name); err == nil {
 			stat := info.Sys().(*syscall.Stat_t)

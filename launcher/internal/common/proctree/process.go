@@ -1,19 +1,20 @@
 package proctree
 
 import (
-	"bytes"
 	"debug/elf"
 	"encoding/binary"
-	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 	"syscall"
+
+	"github.com/gorun/gorun/launcher/internal/common/procfs"
 )
 
-func procPath(pid int, name string) string { return fmt.Sprintf("/proc/%d/%s", pid, name) }
+// This file reads from /proc what a process does about signals. Without /proc, as on
+// macOS, no process is found to catch or ignore one, so a rank itself gets each signal.
 
 func catches(pid int, sig syscall.Signal) bool { return inMask(pid, "SigCgt", sig) }
 
@@ -21,8 +22,7 @@ func catches(pid int, sig syscall.Signal) bool { return inMask(pid, "SigCgt", si
 func Ignores(pid int, sig syscall.Signal) bool { return inMask(pid, "SigIgn", sig) }
 
 func inMask(pid int, field string, sig syscall.Signal) bool {
-	status, _ := os.ReadFile(procPath(pid, "status"))
-	_, rest, _ := strings.Cut(string(status), "\n"+field+":\t")
+	_, rest, _ := strings.Cut(procfs.Process(pid).ReadAll("status"), "\n"+field+":\t")
 	mask, _, _ := strings.Cut(rest, "\n")
 	bits, _ := strconv.ParseUint(mask, 16, 64)
 	return bits>>(sig-1)&1 == 1
@@ -30,8 +30,7 @@ func inMask(pid int, field string, sig syscall.Signal) bool {
 
 // programName is that of the executable. A script's process is named after the script.
 func programName(pid int) string {
-	path, _ := os.Readlink(procPath(pid, "exe"))
-	return strings.TrimSuffix(filepath.Base(path), " (deleted)")
+	return strings.TrimSuffix(filepath.Base(procfs.Process(pid).Link("exe")), " (deleted)")
 }
 
 func isShell(pid int) bool {
@@ -41,15 +40,9 @@ func isShell(pid int) bool {
 // isWorker reports whether a process still runs its parent's program, or was started by
 // Python's multiprocessing as a new interpreter.
 func isWorker(pid int) bool {
-	const forkedWithoutExec = 0x40 // PF_FORKNOEXEC, in the ninth field of stat
-	stat, _ := os.ReadFile(procPath(pid, "stat"))
-	if fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:])); len(fields) > 6 {
-		if flags, _ := strconv.ParseUint(fields[6], 10, 64); flags&forkedWithoutExec != 0 {
-			return true
-		}
-	}
-	command, _ := os.ReadFile(procPath(pid, "cmdline"))
-	return bytes.Contains(command, []byte("from multiprocessing."))
+	const forkedWithoutExec = 0x40 // PF_FORKNOEXEC
+	dir := procfs.Process(pid)
+	return dir.Stat().Flags&forkedWithoutExec != 0 || strings.Contains(dir.ReadAll("cmdline"), "from multiprocessing.")
 }
 
 // lacksTrap reports whether a process is known to be a bash with no trap on a signal. The
@@ -64,7 +57,7 @@ func lacksTrap(pid int, sig syscall.Signal) bool {
 	if !found {
 		return false
 	}
-	memory, err := os.Open(procPath(pid, "mem"))
+	memory, err := os.Open(procfs.Process(pid).Path("mem"))
 	if err != nil {
 		return false
 	}
@@ -76,7 +69,7 @@ func lacksTrap(pid int, sig syscall.Signal) bool {
 
 // addressOf finds a symbol that a process's 64-bit executable exports.
 func addressOf(pid int, name string) (address uint64, found bool) {
-	program, err := elf.Open(procPath(pid, "exe"))
+	program, err := elf.Open(procfs.Process(pid).Path("exe"))
 	if err != nil {
 		return 0, false
 	}
@@ -88,7 +81,7 @@ func addressOf(pid int, name string) (address uint64, found bool) {
 	}
 	// The auxiliary vector has the entry point, which has moved as far as the symbol has.
 	const atEntry, pairSize = 9, 16
-	vector, _ := os.ReadFile(procPath(pid, "auxv"))
+	vector := []byte(procfs.Process(pid).ReadAll("auxv"))
 	for pair := range slices.Chunk(vector, pairSize) {
 		if len(pair) == pairSize && binary.NativeEndian.Uint64(pair) == atEntry {
 			return symbols[i].Value + binary.NativeEndian.Uint64(pair[8:]) - program.Entry, true

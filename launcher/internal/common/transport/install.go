@@ -9,10 +9,11 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"regexp"
 	"runtime"
 	"strings"
 	"sync"
+
+	"github.com/gorun/gorun/launcher/internal/common/lazy"
 )
 
 const (
@@ -25,8 +26,8 @@ const (
 	markVerified = `chmod 500 %[1]s && { TZ=UTC0 touch -m -t 200109090146.40 %[1]s; true; }`
 )
 
-// courier sees to it that hosts have the launcher's binary.
-type courier struct {
+// An installer sees to it that hosts have the launcher's binary.
+type installer struct {
 	binary   func() (*binary, error)
 	close    func()
 	distrust bool   // sizes and dates prove nothing
@@ -42,10 +43,10 @@ type delivery struct {
 	refusal error
 }
 
-func newCourier(config Config) *courier {
-	// Opened now, since the file may be rebuilt while an elastic job runs.
+func newInstaller(config Config) *installer {
+	// The file is opened now, since the file may be rebuilt while an elastic job runs.
 	file, err := os.Open(config.Self)
-	return &courier{
+	return &installer{
 		distrust: config.DisableCache,
 		launch:   rand.Text(),
 		close:    func() { _ = file.Close() },
@@ -59,20 +60,20 @@ func newCourier(config Config) *courier {
 }
 
 // provide returns the path of an agent on sh's host, copying it there if need be.
-func (c *courier) provide(ctx context.Context, sh *shell, waiting func(string)) (string, error) {
-	b, err := c.binary()
+func (in *installer) provide(ctx context.Context, sh *shell, waiting func(string)) (string, error) {
+	b, err := in.binary()
 	if err != nil {
 		return "", err
 	}
-	output, err := sh.run(b.surveyScript())
+	output, err := sh.run(b.inventoryScript())
 	if err != nil {
 		return "", err
 	}
-	found := parseSurvey(output)
+	found := parseInventory(output)
 	if found.foreign() {
 		return found.installed(fmt.Errorf("the host is %s, and this gorun is for %s/%s", found.system, runtime.GOOS, runtime.GOARCH))
 	}
-	if path := found.ready(b); path != "" && !c.distrust {
+	if path := found.ready(b); path != "" && !in.distrust {
 		return path, nil
 	}
 	if found.mayHaveOwn(b) && verify(sh, b.whole, b.path) {
@@ -81,7 +82,7 @@ func (c *courier) provide(ctx context.Context, sh *shell, waiting func(string)) 
 	waiting("copying gorun")
 	var refusals []string
 	for _, dir := range found.places {
-		err := c.deliver(ctx, sh, b, dir)
+		err := in.deliver(ctx, sh, b, dir)
 		// Going on after an interruption would leave an empty directory in each place.
 		if stop := cmp.Or(sh.lost, context.Cause(ctx)); err == nil || stop != nil {
 			return dir + "/" + b.name, stop
@@ -93,11 +94,11 @@ func (c *courier) provide(ctx context.Context, sh *shell, waiting func(string)) 
 
 // deliver makes dir hold a verified copy. Of the hosts that share dir, the one
 // that first links its id there copies, and the others wait for it.
-func (c *courier) deliver(ctx context.Context, sh *shell, b *binary, dir string) error {
+func (in *installer) deliver(ctx context.Context, sh *shell, b *binary, dir string) error {
 	id, mine := rand.Text(), &delivery{done: make(chan struct{})}
-	c.deliveries.Store(id, mine)
+	in.deliveries.Store(id, mine)
 	defer close(mine.done)
-	claim, part, final := dir+"/.claim-"+c.launch, dir+"/.part-"+id, dir+"/"+b.name
+	claim, part, final := dir+"/.claim-"+in.launch, dir+"/.part-"+id, dir+"/"+b.name
 
 	if _, err := sh.runf(`(umask 077; mkdir -p %[1]s) &&
 if [ -h %[1]s ] || [ ! -O %[1]s ]; then echo it is a link or belongs to another user; false; else chmod 700 %[1]s; fi`, dir); err != nil {
@@ -111,7 +112,7 @@ if [ -h %[1]s ] || [ ! -O %[1]s ]; then echo it is a link or belongs to another 
 
 	link, _ := sh.runf(`ln -s %s %[2]s 2>/dev/null; ls -ld %[2]s`, id, claim)
 	owner := strings.Trim(link[strings.LastIndexByte(link, ' ')+1:], `"'`)
-	if other, ok := c.deliveries.Load(owner); ok && owner != id {
+	if other, ok := in.deliveries.Load(owner); ok && owner != id {
 		select {
 		case <-other.(*delivery).done:
 		case <-ctx.Done():
@@ -122,7 +123,7 @@ if [ -h %[1]s ] || [ ! -O %[1]s ]; then echo it is a link or belongs to another 
 		}
 	}
 
-	if c.holds(sh, b, dir) {
+	if in.holds(sh, b, dir) {
 		return nil
 	}
 	err := writeCopy(sh, b, part)
@@ -130,7 +131,7 @@ if [ -h %[1]s ] || [ ! -O %[1]s ]; then echo it is a link or belongs to another 
 		// Another job's copy may have arrived, and be running: on NFS, replacing
 		// it would crash that job's agents.
 		_, err = sh.runf("[ ! -d %[2]s ] && ln %[1]s %[2]s", part, final)
-		if err != nil && c.holds(sh, b, dir) {
+		if err != nil && in.holds(sh, b, dir) {
 			return nil
 		} else if err != nil {
 			// gorun makes no directory there, so one that holds anything is the user's.
@@ -138,7 +139,8 @@ if [ -h %[1]s ] || [ ! -O %[1]s ]; then echo it is a link or belongs to another 
 		}
 	}
 	if err == nil {
-		// Not sooner: with that date, another job would prune the part as an old scrap.
+		// The copy is marked only now. Another job would take a part with that old date for a
+		// leftover, and prune it.
 		_, err = sh.runf(markVerified, final)
 	}
 	if err == nil {
@@ -150,11 +152,11 @@ if [ -h %[1]s ] || [ ! -O %[1]s ]; then echo it is a link or belongs to another 
 }
 
 // holds reports whether dir, which is private, has a true copy of b.
-func (c *courier) holds(sh *shell, b *binary, dir string) bool {
+func (in *installer) holds(sh *shell, b *binary, dir string) bool {
 	path := dir + "/" + b.name
-	output, _ := sh.run(b.surveyScript())
-	found := parseSurvey(output)
-	if found.hasCopy(b, dir) && !c.distrust {
+	output, _ := sh.run(b.inventoryScript())
+	found := parseInventory(output)
+	if found.hasCopy(b, dir) && !in.distrust {
 		return true
 	}
 	if file := found.files[path]; !file.mine || !file.runs || !verify(sh, b.copied, path) {
@@ -189,10 +191,11 @@ func verify(sh *shell, want content, path string) bool {
 	return sh.download(path, sum, want.size) == nil && hex.EncodeToString(sum.Sum(nil)) == want.digest()
 }
 
-// The names that gorun gives its files. Whatever else is in the directory is the user's.
+// These are the names that gorun gives its files. Whatever else is in the directory is the
+// user's.
 var (
-	copyName  = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^` + copyPrefix + `[0-9a-f]{16}$`) })
-	scrapName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^\.(part|claim)-[A-Z2-7]{26,}$`) }) // as rand.Text makes them
+	copyName  = lazy.Regexp(`^` + copyPrefix + `[0-9a-f]{16}$`)
+	scrapName = lazy.Regexp(`^\.(part|claim)-[A-Z2-7]{26,}$`) // as rand.Text makes them
 )
 
 // prune removes the older copies that are not in use, and what crashes left over a day ago.

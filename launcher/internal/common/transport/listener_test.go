@@ -9,9 +9,9 @@ import (
 )
 
 // newGang returns a Gang, and a ticket that leads to it twice by loopback.
-func newGang(t *testing.T) (*Gang, string) {
+func newListener(t *testing.T) (*AgentListener, string) {
 	t.Helper()
-	g, err := ListenGang()
+	g, err := ListenForAgents()
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -24,7 +24,7 @@ func newGang(t *testing.T) (*Gang, string) {
 }
 
 func TestGangAcceptsEachAgentOnce(t *testing.T) {
-	g, ticket := newGang(t)
+	g, ticket := newListener(t)
 	for _, name := range []string{"first", "second", "third"} {
 		conn, err := DialBack(t.Context(), ticket)
 		if err != nil {
@@ -48,7 +48,7 @@ func TestGangAcceptsEachAgentOnce(t *testing.T) {
 }
 
 func TestAnotherJobsTicketIsRefused(t *testing.T) {
-	_, ticket := newGang(t)
+	_, ticket := newListener(t)
 	if _, err := DialBack(t.Context(), "x"+ticket); err == nil || !strings.Contains(err.Error(), "another job") {
 		t.Errorf("got %v", err)
 	}
@@ -56,13 +56,13 @@ func TestAnotherJobsTicketIsRefused(t *testing.T) {
 
 func FuzzParseTicket(f *testing.F) {
 	for _, bad := range []string{"", "..", "s", "s.22", "s.22.", ".22.YQ", "s.x.YQ", "s.70000.YQ", "s.22.!", "s.22.YQ.YQ"} {
-		if _, _, err := parseTicket(bad); err == nil {
+		if _, _, _, err := parseTicket(bad); err == nil {
 			f.Errorf("%q was accepted", bad)
 		}
 		f.Add(bad)
 	}
 	f.Fuzz(func(t *testing.T, ticket string) {
-		if secret, addresses, err := parseTicket(ticket); err == nil && (secret == "" || len(addresses) == 0) {
+		if secret, _, addresses, err := parseTicket(ticket); err == nil && (secret == "" || len(addresses) == 0) {
 			t.Errorf("%q gave secret %q and addresses %q", ticket, secret, addresses)
 		}
 	})

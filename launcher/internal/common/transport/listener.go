@@ -23,8 +23,8 @@ const (
 	chosen = 'G'
 )
 
-// Gang receives the agents that one command, such as srun, starts on many hosts.
-type Gang struct {
+// AgentListener receives the agents that one command, such as srun, starts on many hosts.
+type AgentListener struct {
 	listener net.Listener
 	config   *tls.Config
 	ticket   string
@@ -33,24 +33,24 @@ type Gang struct {
 	cancel   context.CancelFunc
 }
 
-// ListenGang opens a port on all of this machine's addresses. Only holders of
-// its ticket are admitted.
-func ListenGang() (*Gang, error) {
-	listener, place, err := listenForAgents()
+// ListenForAgents opens a port on all of this machine's addresses. Only holders of its ticket
+// are admitted.
+func ListenForAgents() (*AgentListener, error) {
+	listener, place, err := openPort()
 	if err != nil {
 		return nil, err
 	}
-	return serveGang(listener, rand.Text(), place)
+	return serveAgents(listener, rand.Text(), place)
 }
 
-// listenForAgents also returns the public part of a ticket: port and addresses.
-func listenForAgents() (net.Listener, string, error) {
+// openPort returns a listener, and the public part of a ticket: its port and addresses.
+func openPort() (net.Listener, string, error) {
 	listener, err := (&net.ListenConfig{KeepAlive: -1}).Listen(context.Background(), "tcp", ":0")
 	if err != nil {
 		return nil, "", fmt.Errorf("opening a port for the agents: %w", err)
 	}
 	names := []string{"127.0.0.1"}
-	for _, addr := range ownAddresses() {
+	for _, addr := range OwnAddresses() {
 		if !addr.IsLoopback() && (addr.Is4() || !addr.IsLinkLocalUnicast()) {
 			names = append(names, addr.String())
 		}
@@ -62,45 +62,45 @@ func listenForAgents() (net.Listener, string, error) {
 	return listener, strconv.Itoa(port) + "." + base64.RawURLEncoding.EncodeToString([]byte(strings.Join(names, ","))), nil
 }
 
-func serveGang(listener net.Listener, secret, place string) (*Gang, error) {
+func serveAgents(listener net.Listener, secret, place string) (*AgentListener, error) {
 	config, err := admit.MutualTLS(secret)
 	if err != nil {
 		_ = listener.Close()
 		return nil, err
 	}
-	g := &Gang{listener: listener, config: config, ticket: secret + "." + place, arrivals: make(chan Stream)}
-	g.ctx, g.cancel = context.WithCancel(context.Background())
-	go admit.Serve(listener, admit.Many, g.receive)
-	return g, nil
+	l := &AgentListener{listener: listener, config: config, ticket: secret + "." + place, arrivals: make(chan Stream)}
+	l.ctx, l.cancel = context.WithCancel(context.Background())
+	go admit.Serve(listener, admit.Many, l.receive)
+	return l, nil
 }
 
 // Ticket returns the secret and the addresses that DialBack needs, using only
 // the characters [A-Za-z0-9_.-]. Keep it off command lines.
-func (g *Gang) Ticket() string { return g.ticket }
+func (l *AgentListener) Ticket() string { return l.ticket }
 
 // Accept waits for the next agent.
-func (g *Gang) Accept(ctx context.Context) (Stream, error) {
+func (l *AgentListener) Accept(ctx context.Context) (Stream, error) {
 	select {
-	case s := <-g.arrivals:
+	case s := <-l.arrivals:
 		return s, nil
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
-	case <-g.ctx.Done():
+	case <-l.ctx.Done():
 		return nil, net.ErrClosed
 	}
 }
 
 // Close shuts the port. Streams that were accepted stay open.
-func (g *Gang) Close() {
-	g.cancel()
-	_ = g.listener.Close()
+func (l *AgentListener) Close() {
+	l.cancel()
+	_ = l.listener.Close()
 }
 
-func (g *Gang) receive(raw net.Conn, proven func() bool) {
+func (l *AgentListener) receive(raw net.Conn, proven func() bool) {
 	// Closing the TLS layer instead could block on a silent peer.
 	hangUp := func() { _ = raw.Close() }
 	_ = raw.SetDeadline(time.Now().Add(admitWait)) // A failure shows in the read.
-	conn := tls.Server(raw, g.config)
+	conn := tls.Server(raw, l.config)
 	var first [1]byte
 	if _, err := io.ReadFull(conn, first[:]); err != nil || first[0] != chosen || !proven() {
 		hangUp()
@@ -108,10 +108,10 @@ func (g *Gang) receive(raw net.Conn, proven func() bool) {
 	}
 	_ = raw.SetDeadline(time.Time{})
 	outlastOutages(raw)
-	route := Route{Via: ViaGang, Address: raw.RemoteAddr().(*net.TCPAddr).IP.String()}
+	route := Route{Via: ViaDialBack, Address: raw.RemoteAddr().(*net.TCPAddr).IP.String()}
 	select {
-	case g.arrivals <- newStream(route, conn, conn, strings.NewReader(""), hangUp):
-	case <-g.ctx.Done():
+	case l.arrivals <- newStream(route, conn, conn, strings.NewReader(""), hangUp):
+	case <-l.ctx.Done():
 		hangUp()
 	}
 }

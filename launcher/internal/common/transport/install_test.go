@@ -235,12 +235,12 @@ func TestOtherProcessorNeedsItsOwnGorun(t *testing.T) {
 	s.wantAgent(d, "bin/gorun")
 }
 
-func FuzzParseSurvey(f *testing.F) {
+func FuzzParseInventory(f *testing.F) {
 	for _, seed := range []string{"", "stat", "stat 1", "stat zz 1 2 3 /a", "place ../x\nplace \nmine", "place /a b\nstat 41c0 0 9 9 /a b"} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, output string) {
-		for _, place := range parseSurvey(output).places {
+		for _, place := range parseInventory(output).places {
 			if !strings.HasPrefix(place, "/") {
 				t.Errorf("%q is not absolute, so a tool could take it for an option", place)
 			}
