@@ -116,6 +116,9 @@ func (a *Agent) Serve() error {
 
 	err := a.conn.Err()
 	a.window.close()
+	if !errors.Is(err, errQuit) {
+		a.awaitSteps()
+	}
 	if endErr := a.end(); endErr != nil {
 		return endErr
 	}
