@@ -20,19 +20,19 @@ import (
 
 // This file gathers the facts that the rest of the package judges.
 
-// survey asks an agent, after the check, for hostinfo.Facts.
-type survey struct {
+// factsRequest asks an agent, after the check, for hostinfo.Facts.
+type factsRequest struct {
 	Layout site.Layout
 	Mpirun string
 }
 
-var _ = wire.Register(survey{}, hostinfo.Facts{})
+var _ = wire.Register(factsRequest{}, hostinfo.Facts{})
 
 // Serve returns the agent's hook.
 func Serve(a *agent.Agent) agent.Hook {
-	return agent.Hook{Handlers: []agent.Handler{agent.Answer(func(m survey) (hostinfo.Facts, error) {
+	return agent.Hook{Handlers: []agent.Handler{agent.Answer(func(m factsRequest) (hostinfo.Facts, error) {
 		return agent.Examine(a, func(s *site.Host) (hostinfo.Facts, error) {
-			return s.Survey(context.Background(), m.Layout, m.Mpirun), nil
+			return s.Facts(context.Background(), m.Layout, m.Mpirun), nil
 		})
 	})}}
 }
@@ -55,7 +55,7 @@ func (job *Job) Examine(ctx context.Context, f *fleet.Fleet, members []*fleet.Me
 	// Each of an agent's checks has a time-out of its own.
 	done := f.AwaitText("the hosts to describe themselves")
 	_ = fleet.Each(going, func(m *fleet.Member) fleet.Problems {
-		m.Err = job.survey(ctx, m, hostOf[m])
+		m.Err = job.askFacts(ctx, m, hostOf[m])
 		return nil
 	})
 	done()
@@ -83,7 +83,7 @@ func (job *Job) Examine(ctx context.Context, f *fleet.Fleet, members []*fleet.Me
 }
 
 // layAll gives the members the layouts of a job on all their slots. Without those, the
-// survey only says less.
+// facts only say less.
 func layAll(members []*fleet.Member) {
 	var hosts []hostfile.Host
 	for _, m := range members {
@@ -94,9 +94,9 @@ func layAll(members []*fleet.Member) {
 	}
 }
 
-func (job *Job) survey(ctx context.Context, m *fleet.Member, h *Host) error {
+func (job *Job) askFacts(ctx context.Context, m *fleet.Member, h *Host) error {
 	asked := time.Now()
-	facts, err := fleet.Call[hostinfo.Facts](ctx, m.Agent, survey{m.Layout, job.Mpirun})
+	facts, err := fleet.Call[hostinfo.Facts](ctx, m.Agent, factsRequest{m.Layout, job.Mpirun})
 	if err != nil {
 		return err
 	}

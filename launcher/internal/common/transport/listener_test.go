@@ -23,7 +23,7 @@ func newListener(t *testing.T) (*AgentListener, string) {
 	return g, start + base64.RawURLEncoding.EncodeToString([]byte("127.0.0.1,localhost"))
 }
 
-func TestGangAcceptsEachAgentOnce(t *testing.T) {
+func TestAnAgentListenerAcceptsEachAgentOnce(t *testing.T) {
 	g, ticket := newListener(t)
 	for _, name := range []string{"first", "second", "third"} {
 		conn, err := DialBack(t.Context(), ticket)

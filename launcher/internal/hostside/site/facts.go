@@ -8,10 +8,10 @@ import (
 	"github.com/gorun/gorun/launcher/internal/hostside/hostinfo"
 )
 
-// Survey examines the host for the doctor, in the environment that Launch gives
+// Facts examines the host for the doctor, in the environment that Launch gives
 // its first rank. Mpirun is the job's, if it has one. The layout is zero if the
 // hosts' network could not be chosen.
-func (h *Host) Survey(ctx context.Context, layout Layout, mpirun string) hostinfo.Facts {
+func (h *Host) Facts(ctx context.Context, layout Layout, mpirun string) hostinfo.Facts {
 	ranks := max(1, h.Host.Slots)
 	launch, err := h.Launch(layout, Rank{Slot: hostfile.Slot{Host: h.Host.Name, Size: ranks, LocalSize: ranks, CrossSize: 1}})
 	rank := hostinfo.Rank{NCCL: launch.Env[ncclInterfaces], Threads: launch.Env[threadsVariable], CPUs: launch.CPUs, Warnings: launch.Warnings}
