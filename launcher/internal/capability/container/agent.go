@@ -79,6 +79,8 @@ type host struct {
 	container *Container
 	inner     atomic.Pointer[wire.Conn]
 	outside   atomic.Pointer[outside]
+	// runtime is the pid of the container's runtime, or 0.
+	runtime atomic.Int64
 }
 
 // Serve returns the agent's hook. The hooks that come before it stay outside the container.
@@ -86,6 +88,9 @@ func Serve(a *agent.Agent) agent.Hook {
 	h := &host{agent: a}
 	return agent.Hook{
 		Intercept: h.passInside, GuardSignalled: h.guardSignalled,
+		// An attempt that ends during the container's start must spare it. The inner agent
+		// would take that TERM for the scheduler's.
+		Children: func() []int { return []int{int(h.runtime.Load())} },
 		Handlers: []agent.Handler{
 			agent.Answer(func(m start) (wire.Reply, error) {
 				return h.work.Do(a, doing, "", func(ctx context.Context, output *tail.Pipe) (wire.Reply, error) {
@@ -141,6 +146,7 @@ func (h *host) start(ctx context.Context, m start, output *tail.Pipe) error {
 		return err
 	}
 	h.container = c
+	h.runtime.Store(int64(c.PID))
 	a.Guard().Clear(c.Remains)
 	if err := c.Await(ctx); err != nil {
 		return err
@@ -172,6 +178,7 @@ func (h *host) end() {
 	if h.container != nil {
 		h.container.End()
 		h.container = nil
+		h.runtime.Store(0)
 		h.agent.Guard().Clear(agent.Remains{})
 	}
 }
