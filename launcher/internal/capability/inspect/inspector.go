@@ -9,9 +9,11 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/gorun/gorun/launcher/internal/hostside/nccl"
+	"github.com/gorun/gorun/launcher/internal/hostside/recorder"
 )
 
 // Patience is how much longer than Request.Over an answer may take. Reading a
@@ -25,6 +27,8 @@ type Inspector struct {
 	sources  sources
 	mu       sync.Mutex
 	subjects map[int]*subject
+	// traceDir is the ranks' recorder.Variable, as a string.
+	traceDir atomic.Value
 }
 
 // subject is what is kept of a rank between requests.
@@ -40,6 +44,9 @@ type subject struct {
 func (in *Inspector) Answer(req Request, pids map[int]int) Reply {
 	ctx, cancel := context.WithTimeout(context.Background(), req.Over+Patience)
 	defer cancel()
+	// A recorder that does not answer must not cost its rank's stacks.
+	recording, stop := context.WithTimeout(ctx, Patience-time.Second/2)
+	defer stop()
 	everyone := sync.OnceValue(func() family { return in.census.take(req.Stacks) })
 	var reply Reply
 	type finding struct {
@@ -59,6 +66,9 @@ func (in *Inspector) Answer(req Request, pids map[int]int) Reply {
 				r.Problem = "cannot be looked into, as that needs Linux"
 			} else if !l.answer(ctx, req, &r) {
 				return
+			}
+			if dir, _ := in.traceDir.Load().(string); req.Stacks && dir != "" {
+				r.Record = recorder.Ask(recording, dir, everyone().tree(r.PID))
 			}
 			found <- finding{i, r}
 		}()

@@ -10,6 +10,7 @@ import (
 
 	"github.com/gorun/gorun/launcher/internal/hostside/nccl"
 	"github.com/gorun/gorun/launcher/internal/hostside/pystack"
+	"github.com/gorun/gorun/launcher/internal/hostside/recorder"
 )
 
 // Request says what to find out. The zero Request asks only for each rank's
@@ -45,6 +46,8 @@ type Rank struct {
 	Spots        map[Spot]int
 	Scene        Scene
 	Processes    []Process
+	// Record comes with the stacks.
+	Record recorder.Record
 }
 
 // Pulse shows, when compared with an earlier one, whether a rank has moved. It

@@ -9,6 +9,7 @@ import (
 
 	"github.com/gorun/gorun/launcher/internal/common/procfs"
 	"github.com/gorun/gorun/launcher/internal/hostside/pystack"
+	"github.com/gorun/gorun/launcher/internal/hostside/recorder"
 )
 
 // A worker is a thread, with what is needed to tell what it is doing.
@@ -68,7 +69,7 @@ func (l *look) mainThread(pid int) worker {
 	return w
 }
 
-// otherThreads returns a process's Python threads but the main one, and the index
+// otherThreads returns a process's Python threads but the main one and gorun's own, and the index
 // of the one that holds the GIL, or -1.
 func (l *look) otherThreads(pid int) (others []worker, holder int) {
 	threads, _ := l.python(pid, math.MaxInt)
@@ -78,7 +79,7 @@ func (l *look) otherThreads(pid int) (others []worker, holder int) {
 	}
 	tids := threadNumbers(pid)
 	for _, t := range threads[1:] {
-		if len(t.Frames) > 0 {
+		if len(t.Frames) > 0 && !strings.Contains(t.Frames[len(t.Frames)-1].File, recorder.DirPrefix) {
 			if t.HoldsGIL {
 				holder = len(others)
 			}

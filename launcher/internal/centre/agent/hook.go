@@ -10,6 +10,7 @@ import (
 
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/centre/wire"
+	"github.com/gorun/gorun/launcher/internal/common/environ"
 	"github.com/gorun/gorun/launcher/internal/common/proctree"
 	"github.com/gorun/gorun/launcher/internal/hostside/site"
 )
@@ -24,16 +25,17 @@ type Hook struct {
 	// GuardSignalled hears of a signal that the guard got, and reports whether it has taken it.
 	GuardSignalled func(syscall.Signal) bool
 
-	// These four are called one at a time. Starting comes before some ranks are started, and
-	// Started after. Streams may give a rank other standard streams than pipes, and Spawn may
-	// start its process in place of tree.Start.
+	// These five are called one at a time. Starting comes before some ranks are started, and
+	// Started after. Streams may give a rank other standard streams than pipes, Environ may
+	// change its variables, and Spawn may start its process in place of tree.Start.
 	Starting func()
 	Streams  func(id int) Streams
+	Environ  func(environ.Env)
 	Spawn    func(tree Processes, slot hostfile.Slot, spec proctree.Spec, exited func(proctree.Status)) (pid int, err error)
 	Started  func(Started) (warnings []string)
 
 	// Children lists the hook's own processes, which outlast a generation. Idle, which is
-	// called in turn with the four above, says that the next generation is not on this host.
+	// called in turn with the five above, says that the next generation is not on this host.
 	Children func() []int
 	Idle     func()
 	// Retire comes when a generation gives way to the next. No call of Examine is under way.

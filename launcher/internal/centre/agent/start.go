@@ -103,6 +103,11 @@ func (g *generation) startRank(p *process, layout site.Layout, started *wire.Sta
 		return nil, err
 	}
 	started.Notes, started.Warnings = addNew(started.Notes, launch.Notes), addNew(started.Warnings, launch.Warnings)
+	for _, hook := range g.agent.hooks {
+		if hook.Environ != nil {
+			hook.Environ(launch.Env)
+		}
+	}
 	spec.Args, spec.Env, spec.CPUs = launch.Args, launch.Env.List(), launch.CPUs
 	return spec.Env, g.spawn(p, &spec, streams)
 }

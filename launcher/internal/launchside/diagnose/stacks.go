@@ -17,6 +17,8 @@ type Stacks struct {
 	Groups []Group `json:"groups"`
 	// NCCL is what NCCL says of its collectives, a sentence each.
 	NCCL []string `json:"nccl,omitempty"`
+	// Collectives is what the Flight Recorders show, a sentence each.
+	Collectives []string `json:"collectives,omitempty"`
 	// Doubt says so if the evidence fits several ranks, whose order then means nothing.
 	Doubt string `json:"doubt,omitempty"`
 }
@@ -42,7 +44,15 @@ func Merge(ranks []Rank, status nccl.Status, addresses map[string][]string) Stac
 	var s Stacks
 	var behind map[int]bool
 	s.NCCL, behind = readNCCL(status, ranks, addresses)
+	var atFault map[int]bool
+	s.Collectives, atFault = readRecorders(ranks)
+	if len(atFault) > 0 {
+		behind = nil // The recorders know more than the counts do.
+	}
 	suspicions := weigh(ranks, behind)
+	for number := range atFault {
+		suspicions[number] = min(suspicions[number], outcome.Behind)
+	}
 	index := map[string]int{}
 	for _, r := range slices.SortedFunc(slices.Values(ranks), func(a, b Rank) int { return a.Number - b.Number }) {
 		place := r.Scene
@@ -112,7 +122,10 @@ func (s Stacks) doubt() string {
 	case len(s.Groups) == 1 && len(s.Groups[0].Ranks) == 1:
 		return ""
 	case len(s.Groups) == 1 || len(s.Groups[0].Ranks) == len(s.Groups[1].Ranks):
-		return "All of them wait, and gorun cannot tell from their stacks which is at fault."
+		if s.Groups[0].members[0].Record.Traced {
+			return "All of them wait, and gorun cannot tell which is at fault."
+		}
+		return "All of them wait, and gorun cannot tell which is at fault. With PyTorch, --trace-collectives can."
 	}
 	return ""
 }

@@ -20,7 +20,7 @@ func TestTheVerdictWeighsAllEvidence(t *testing.T) {
 	}{
 		"counts beat an unknown line": {4, []int{3}, func(r []Rank) { r[0].Scene = at(forward, 9) }, "rank 3 on", "41 by 3 ranks"},
 		"a call too many":             {4, []int{0, 2, 3}, func([]Rank) {}, "rank 1 on", "41 by 1 rank"},
-		"two collectives":             {2, nil, func(r []Rank) { r[1].Scene = at(barrier, 10) }, "rank 1 on", "cannot tell from their stacks which is at fault."},
+		"two collectives":             {2, nil, func(r []Rank) { r[1].Scene = at(barrier, 10) }, "rank 1 on", "cannot tell which is at fault. With PyTorch, --trace-collectives can."},
 		"two busy ranks": {4, nil, func(r []Rank) { r[1].Scene, r[2].Scene = at(forward, 9), at(loadBatch, 9) },
 			"rank ", "The evidence fits ranks 1-2 on n[1-2], and gorun cannot tell which is at fault."},
 		"stacks that part in a library": {3, nil, func(r []Rank) {

@@ -117,7 +117,7 @@ func (s Stacks) text(withCallers int) string {
 	if len(lines) == 0 {
 		return "no rank is running"
 	}
-	return strings.Join(append(lines, s.NCCL...), "\n")
+	return strings.Join(slices.Concat(lines, s.NCCL, s.Collectives), "\n")
 }
 
 // Full is Verdict, and then every process and thread of each group's first rank.
