@@ -26,6 +26,9 @@ type job struct {
 	gorun   *cluster.Process
 
 	reportHangs bool
+	// guardKilled says that a guard may have had no time to give up its lease on gorun's copy.
+	// Its host removes that file when it next prunes its cache.
+	guardKilled bool
 }
 
 // backends are the ways to start ranks. One that is listed twice is used twice as often.
@@ -131,10 +134,14 @@ func (j *job) run(fault func(*job) int) {
 		j.t.Fatalf("the report is not JSON: %s", r)
 	}
 	j.AssertClean(cluster.AllocationHolder)
+	find := []string{"find", ".", "!", "-type", "d", "!", "-path", "./.ssh/*", "!", "-path", "./logs/*", "!", "-path", "./.local/state/gorun/jobs/*",
+		"!", "-name", "report.json", "!", "-name", "gorun-*", "!", "-name", "mpirun-*"}
+	if j.guardKilled {
+		find = append(find, "!", "-path", "./.cache/gorun/.use-gorun-*")
+	}
 	for _, h := range j.All() {
 		if !h.Crashed() {
-			h.Run("find", ".", "!", "-type", "d", "!", "-path", "./.ssh/*", "!", "-path", "./logs/*", "!", "-path", "./.local/state/gorun/jobs/*",
-				"!", "-name", "report.json", "!", "-name", "gorun-*", "!", "-name", "mpirun-*").Want(0).WantNo("./")
+			h.Run(find...).Want(0).WantNo("./")
 		}
 	}
 }
