@@ -1,0 +1,77 @@
+package combine
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/gorun/gorun/test/cluster"
+)
+
+// A feature is one choice that a user makes.
+type feature struct {
+	name string
+	// values starts with the default. One that is listed twice is drawn twice as often.
+	values []string
+	// flags returns gorun's flags for any value but "off". It is nil for a feature that
+	// changes the hosts or the course of the test instead.
+	flags func(j *job, value string) []string
+}
+
+var (
+	often  = []string{"off", "on"}
+	seldom = []string{"off", "off", "off", "on"} // for what takes long
+)
+
+var features = []feature{
+	{"backend", []string{"gloo", "gloo", "gloo", "openmpi", "mpich", "srun", "tasks"}, backendFlags},
+	{"slurm", often, nil},
+	{"homes", []string{"shared", "private"}, nil},
+	{"sync", often, words("--sync")},
+	{"setup", often, func(j *job, _ string) []string { return []string{"--setup", "source setup.sh " + j.dir} }},
+	// The machine's own /usr gives the image its MPIs.
+	{"container", seldom, words("--container", cluster.Image, "--container-args", "--bind /srv,/usr,/etc/openmpi,/etc/alternatives,/opt/gorun-test")},
+	{"detach", often, words("--detach")},
+	{"coordinator", seldom, words("--coordinator", "a")},
+	{"restarts", often, words("--max-restarts", "1")},
+	{"spares", often, nil},
+	{"preload", seldom, words("--preload", "model")},
+	// With this, the job is requeued once, and the event comes in its second run.
+	{"requeue", seldom, words("--requeue", "--signal-before", "USR1@59m56s")},
+	{"elastic", seldom, words("--min-np", "1", "--max-np", "3")},
+	{"logs", often, words("--output-filename", logsDir)},
+	{"report", often, func(j *job, _ string) []string { return []string{"--report", j.dir + "/report.json"} }},
+	// The twin is a second job with the same flags, directory and hosts. Nothing happens to it.
+	{"twin", seldom, nil},
+	{"event", slices.Sorted(maps.Keys(events)), nil},
+}
+
+func words(flags ...string) func(*job, string) []string {
+	return func(*job, string) []string { return flags }
+}
+
+func backendFlags(j *job, backend string) []string {
+	switch backend {
+	case "openmpi":
+		return []string{"--mpi", "--mpirun", cluster.OpenMPI4.Mpirun(j.t)}
+	case "mpich":
+		return []string{"--mpi", "--mpirun", cluster.MPICH5.Mpirun(j.t)}
+	case "tasks":
+		return []string{"--srun", "--srun-args=--mpi=pmi2"}
+	}
+	return []string{"--" + backend}
+}
+
+// A refusal is a pair of values that gorun must not run together.
+type refusal struct {
+	pair
+	status  int
+	message string
+}
+
+var refusals = []refusal{
+	{pair{{"backend", "srun"}, {"slurm", "off"}}, 2, "srun"},
+	{pair{{"backend", "tasks"}, {"slurm", "off"}}, 2, "srun"},
+	{pair{{"slurm", "off"}, {"requeue", "on"}}, 2, "--requeue needs a Slurm batch job"},
+	{pair{{"backend", "openmpi"}, {"elastic", "on"}}, 2, "an elastic job needs the built-in launcher"},
+	{pair{{"backend", "mpich"}, {"elastic", "on"}}, 2, "an elastic job needs the built-in launcher"},
+}
