@@ -36,9 +36,9 @@ type blueprint struct {
 	// idle says that another copy of this process runs the job.
 	idle bool
 
-	// The rest are the capabilities'. synced says how much --sync would send.
+	// The rest are the capabilities'. synced is what --sync would send.
 	sync        *snapshot.Config
-	synced      string
+	synced      *snapshot.Listing
 	container   container.Spec
 	setup       string
 	healthCheck health.Check

@@ -169,6 +169,12 @@ func (p *blueprint) describeSync(row func(name, value string)) {
 		return
 	}
 	row("sync", fmt.Sprintf("%s, to a snapshot under %s on each host, where the ranks start", p.synced, cmp.Or(c.Under, "~/.local/share/gorun/snapshots")))
+	if p.options.DescribeFiles {
+		sent, leftOut := p.synced.Files()
+		row("sent", strings.Join(sent, "\n"))
+		row("left out", strings.Join(leftOut, "\n"))
+	}
+	row("resume", c.ResumeFrom)
 	if c.Fetch != nil {
 		row("fetch", fmt.Sprintf("%s, into %s/JOB/HOST", strings.Join(c.Fetch, " "), c.FetchDir))
 	}

@@ -17,19 +17,24 @@ import (
 
 // JobCommand is one use of "gorun job", on the jobs that were run with Options.Listed.
 type JobCommand struct {
-	// Verb is list, status, stacks, top, logs, attach, wait, stop, signal or restart.
+	// Verb is list, status, stacks, top, logs, attach, wait, stop, signal, restart or fetch.
 	Verb string
 	// Job is an id or a name. It may be empty where there is only one.
 	Job string
 	// Signal is the name or number of the one to send.
 	Signal       string
 	JSON, Follow bool
+	// Patterns are as in Options.Fetch. Without a Job, the first may be one's id or name.
+	Patterns []string
 	// Environ is as in Options.
 	Environ []string
 }
 
 // Run prints the answer, and returns the status to exit with.
 func (c JobCommand) Run(ctx context.Context, console Console) (int, error) {
+	if c.Verb == "fetch" {
+		return c.fetch(ctx, console.Log)
+	}
 	return control.Command{Verb: c.Verb, Job: c.Job, Signal: c.Signal, JSON: c.JSON, Follow: c.Follow, Environ: c.Environ,
 		Stdout: console.Stdout, Stderr: console.Stderr, Log: console.Log,
 		BeforeRestart: func(r record.Record) error { return resendSource(ctx, r, c.Environ, console.Log) }}.Run(ctx)
@@ -61,7 +66,7 @@ func (e *execution) list(watcher *watch.Watcher) (func(*outcome.Attempt), error)
 		names[i] = host.Name
 	}
 	config := control.Config{
-		Job: j, Watcher: watcher, Wide: e.leavesThisMachine, Environ: e.options.Environ,
+		Job: j, Watcher: watcher, Wide: e.leavesThisMachine, Environ: e.options.Environ, CheckRestart: e.checkRestart,
 		Shown: record.Job{Name: e.options.Name, Detached: e.detached != nil, Command: e.spec.Command, Directory: e.spec.Dir,
 			Size: e.spec.NumProc, Hosts: hostfile.Fold(names)},
 		Login: record.LoginOf(hostfile.Host{}, e.spec.Transport),

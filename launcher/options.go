@@ -47,6 +47,11 @@ type Options struct {
 	SyncLimit int64
 	// Fetch are patterns, as in a .gitignore, of the ranks' files to bring back from there.
 	Fetch []string
+	// ResumeFrom is the id or the name of an earlier job with Sync, whose ranks' files this
+	// job's start with.
+	ResumeFrom string
+	// DescribeFiles has Plan.Describe list what Sync sends, and what it leaves out.
+	DescribeFiles bool
 	// Environ is the launcher's own environment, as from os.Environ.
 	Environ []string
 	// Env holds NAME=value to set a variable for every rank, or NAME to

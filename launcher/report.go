@@ -45,7 +45,9 @@ func (p *blueprint) report(fallback bool) planReport {
 
 // verdict is the report that a log directory keeps.
 func (e *execution) verdict(attempts []*outcome.Attempt, fallback bool) *outcome.Report {
-	return outcome.NewReport(e.options.Version, e.latest.Load().report(fallback), attempts)
+	report := outcome.NewReport(e.options.Version, e.latest.Load().report(fallback), attempts)
+	report.LostFiles = e.lostFiles()
+	return report
 }
 
 // reporter returns the reader that writes the report after the last attempt.

@@ -3,17 +3,25 @@ package launcher
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/capability/snapshot"
+	"github.com/gorun/gorun/launcher/internal/common/environ"
 	"github.com/gorun/gorun/launcher/internal/common/lookup"
+	"github.com/gorun/gorun/launcher/internal/launchside/record"
+	"github.com/gorun/gorun/launcher/internal/launchside/walltime"
 )
 
 // ParseSize reads a value for Options.SyncLimit, such as 800M or 2G.
@@ -25,6 +33,8 @@ func (p *planner) syncConfig() (*snapshot.Config, error) {
 	switch {
 	case !o.Sync && o.Fetch != nil:
 		return nil, errors.New("--fetch brings files back from a snapshot, so it needs --sync")
+	case !o.Sync && o.ResumeFrom != "":
+		return nil, errors.New("--resume-from gives a job the files of an earlier one's snapshots, so it needs --sync")
 	case !o.Sync && (o.SyncDir != "" || o.SyncLimit != 0):
 		p.warn("--sync-dir and --sync-limit have no effect without --sync")
 		return nil, nil
@@ -34,7 +44,7 @@ func (p *planner) syncConfig() (*snapshot.Config, error) {
 		return nil, fmt.Errorf("--sync-dir %s: want a full path, which means the same on every host", o.SyncDir)
 	}
 	c := &snapshot.Config{Dir: p.spec.Dir, Limit: cmp.Or(o.SyncLimit, snapshot.DefaultLimit), Under: o.SyncDir, Environ: o.Environ,
-		Fetch: o.Fetch, Timeout: p.spec.StartTimeout}
+		Fetch: o.Fetch, Timeout: p.spec.StartTimeout, Named: snapshot.NamedBy(p.spec.Command), CopyOf: p.copyOf}
 	for _, output := range []string{o.OutputDir, o.ReportFile} {
 		if path, err := filepath.Abs(output); err == nil && output != "" {
 			c.Skip = append(c.Skip, path)
@@ -60,7 +70,7 @@ func privatePaths(environ []string) (paths []string) {
 		}
 	}
 	// Each of these may be a link that leads out of its directory.
-	for _, name := range []string{"", "jobs", "meeting-secret"} {
+	for _, name := range []string{"", "jobs", "ledgers", "meeting-secret"} {
 		add("HOME", ".local/state/gorun/"+name)
 		add("XDG_STATE_HOME", "gorun/"+name)
 	}
@@ -76,11 +86,12 @@ func (p *planner) planSync(ctx context.Context) (err error) {
 	if c == nil || err != nil {
 		return err
 	}
-	if c.Fetch != nil {
-		c.FetchDir, err = fetchDir()
-		if err != nil {
-			return fmt.Errorf("--fetch cannot write to %s in the current directory: %w", snapshot.FetchedName, err)
-		}
+	c.FetchDir, err = fetchDir()
+	if err != nil && c.Fetch != nil {
+		return fmt.Errorf("--fetch cannot write to %s in the current directory: %w", snapshot.FetchedName, err)
+	}
+	if err := p.planResuming(c); err != nil {
+		return err
 	}
 	listing, err := snapshot.Scan(ctx, c)
 	if err != nil {
@@ -91,10 +102,59 @@ func (p *planner) planSync(ctx context.Context) (err error) {
 	if len(p.options.BindingArgs)+len(p.options.SrunArgs) == 0 {
 		p.spec.StepDir = "/"
 	}
-	c.CopyOf = p.copyOf
-	p.sync, p.synced = c, listing.String()
-	p.Warnings = append(p.Warnings, listing.Warnings(c, p.spec.Command)...)
+	command, notes, warnings := listing.Adapt(c, p.spec.Command)
+	p.sync, p.synced = c, listing
+	p.spec.Command, p.options.Command = command, command
+	p.Notes, p.Warnings = append(p.Notes, notes...), append(p.Warnings, warnings...)
 	return nil
+}
+
+// planResuming fills in what lets this job find an earlier one's files, and a later one find its.
+func (p *planner) planResuming(c *snapshot.Config) (err error) {
+	o := p.options
+	c.Name, c.Requeues, c.Losses = o.Name, o.Requeue, &snapshot.Losses{}
+	c.Batch.Job, c.Batch.Run = walltime.BatchJob(o.Environ)
+	if c.Batch.Job != "" {
+		stable := slices.DeleteFunc(slices.Sorted(slices.Values(o.Environ)), func(entry string) bool {
+			name, _, _ := strings.Cut(entry, "=")
+			return strings.HasPrefix(name, "SLURM") || environ.OfHost(name)
+		})
+		c.Batch.Command, c.Batch.Environ = digest(slices.Concat([]string{o.Name}, o.Env, o.Command)), digest(stable)
+	}
+	// A directory of fetched files stands for its job, as does the link "latest".
+	c.ResumeFrom = o.ResumeFrom
+	if word := o.ResumeFrom; word == "latest" || strings.Contains(word, "/") {
+		dir, err := filepath.EvalSymlinks(lookup.Within(c.FetchDir, filepath.Base(word)))
+		given, _ := os.Stat(word)
+		found, _ := os.Stat(dir)
+		if err != nil || word != "latest" && !os.SameFile(given, found) {
+			return fmt.Errorf("--resume-from %s: want a job's id or name, or its directory in %s", word, c.FetchDir)
+		}
+		c.ResumeFrom = filepath.Base(dir)
+	}
+	c.Login, err = json.Marshal(record.LoginOf(hostfile.Host{}, p.spec.Transport))
+	return err
+}
+
+func digest(words []string) string {
+	return fmt.Sprintf("%.8x", sha256.Sum256([]byte(strings.Join(words, "\x00"))))
+}
+
+// checkRestart refuses a restart that could not send the user's edits, while the ranks still run.
+func (p *blueprint) checkRestart(ctx context.Context) error {
+	if p.sync == nil {
+		return nil
+	}
+	_, err := snapshot.Scan(ctx, p.sync)
+	return err
+}
+
+// lostFiles is for the report.
+func (p *blueprint) lostFiles() []string {
+	if p.sync == nil {
+		return nil
+	}
+	return p.sync.Losses.List()
 }
 
 // fetchDir finds out now whether the files can be fetched, days before they are.

@@ -115,6 +115,8 @@ func newTable(r *request) table {
 				help: "Send the working directory to the hosts, except what git or `.gorunignore` ignores, and run in a snapshot of it."},
 			{names: "--fetch", arg: "PATTERN", set: list(&o.Fetch, whole), added: true,
 				help: "At the end, copy the ranks' files that match to `gorun-fetched/`: `'*.pt'`."},
+			{names: "--resume-from", arg: "JOB", set: jobName(&o.ResumeFrom), added: true,
+				help: "Start with the files that the ranks of an earlier job wrote. JOB is its id or its name."},
 			{names: "--sync-dir", arg: "DIR", set: text(&o.SyncDir), added: true,
 				help: "Keep the snapshots under DIR on each host. Default: in the home."},
 			{names: "--sync-limit", arg: "SIZE", set: parsed(&o.SyncLimit, launcher.ParseSize), added: true,
@@ -133,7 +135,7 @@ func newTable(r *request) table {
 				help: "Start each line with the time."},
 			{names: "--report", arg: "FILE", set: text(&o.ReportFile), added: true,
 				help: "Write a JSON report, however the job ends."},
-			{names: "--verbose", set: constant(&r.verbose, true),
+			{names: "--verbose", set: func(string) error { r.verbose, o.DescribeFiles = true, true; return nil },
 				help: "Say what gorun is doing, and why."},
 		}},
 		{title: "Time limits and restarts", flags: []*flag{

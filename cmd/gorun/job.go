@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -38,6 +39,7 @@ func verbs() []verb {
 		{"stop", "", "[JOB]", "Stop the job as TERM does, and wait until it has."},
 		{"signal", "", "[JOB] SIGNAL", "Send the job a signal: USR1, USR2, INT, TERM, HUP or QUIT."},
 		{"restart", "", "[JOB]", "Start all ranks again, as for new code."},
+		{"fetch", "", "[JOB] PATTERN...", "Copy the files that match, of a job with `--sync`, to `gorun-fetched/` here."},
 	}
 }
 
@@ -54,6 +56,16 @@ func verbNames() (names []string) {
 		names = append(names, v.name)
 	}
 	return names
+}
+
+// jobName refuses an empty one, as from "$id" after a start that failed.
+func jobName(to *string) func(string) error {
+	return parsed(to, func(name string) (string, error) {
+		if name == "" {
+			return "", errors.New("the job's name is empty")
+		}
+		return name, nil
+	})
 }
 
 func jobHelp() string {
@@ -97,6 +109,12 @@ func parseJob(args []string) (c launcher.JobCommand, err error) {
 			return c, fmt.Errorf("gorun job %s takes no %s; %s", v.name, option, usage)
 		}
 		c.JSON, c.Follow = option == "--json", option != "--json"
+	}
+	if v.name == "fetch" {
+		if len(words) == 0 || words[0] == "" {
+			return c, fmt.Errorf("say which files to fetch; %s", usage)
+		}
+		c.Patterns, words = words, nil
 	}
 	if len(words) > len(strings.Fields(v.operands)) {
 		return c, fmt.Errorf("too many words after gorun job %s; %s", v.name, usage)

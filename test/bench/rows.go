@@ -23,6 +23,7 @@ var rows = []row{
 	{name: "32x4", title: "true, 32 hosts x 4", hosts: 32, run: largeStart},
 	{name: "copy", title: "true, 32 hosts x 4 that share no home", hosts: 32, privateHomes: true, run: agentCopies},
 	{name: "sync", title: "--sync of 5,000 files to 32 hosts that share no home", hosts: 32, privateHomes: true, run: syncTree},
+	{name: "checkpoint", title: "a checkpoint reaches three other hosts before a restart", hosts: 4, privateHomes: true, run: spreadCheckpoint},
 	{name: "mpi", title: "true, 32 hosts x 4, through Hydra", hosts: 32, run: delegatedStart},
 	{name: "slurm", title: "true, 2 nodes x 4 in a Slurm allocation", hosts: 2, run: slurmStart},
 	{name: "pmi", title: "an MPICH program's allreduce, 2 hosts x 4", hosts: 2, run: pmiStart},

@@ -1,7 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
+	"os"
+	"strings"
+	"time"
 
 	"github.com/gorun/gorun/test/cluster"
 )
@@ -50,7 +54,6 @@ func syncTree(b *bench) {
 	check := job{hosts: j.hosts, slots: 1, argv: []string{"sh", "-c", digest}, line: b.Head.Sh("cd project; " + digest), count: 1}
 	b.runOnce(inProject(synced, func() {}), check)
 
-	// Such a snapshot cannot be reused, so each host copies the files from it.
 	b.printf(" nothing has changed, but the last job's ranks wrote a file\n")
 	j.argv = []string{"sh", "-c", "touch checkpoint; echo copied"}
 	b.runOnce(inProject(synced, func() {}), j)
@@ -85,4 +88,44 @@ func (b *bench) writeProject() {
 			close(file)
 		}
 	}'`, fmt.Sprint(syncedFiles))
+}
+
+// spreadCheckpoint times a restart after rank 0 has written a large file, and rsync's copying of
+// such a file from that host to the others. GORUN_BENCH_MB sets the size.
+func spreadCheckpoint(b *bench) {
+	cluster.Program(b.t, "rsync")
+	megabytes, hosts := cmp.Or(os.Getenv("GORUN_BENCH_MB"), "2000"), cluster.Names(len(b.Workers))
+	const write = `head -c "$0"000000 /dev/urandom >checkpoint`
+	b.Head.WriteFile("project/code", "", 0o644)
+	rank := `case $GORUN_RESTART_COUNT.$RANK in
+0.0) ` + write + `; date +saved=%s.%N; exit 1 ;;
+0.*) exec sleep 3600 ;;
+*) test $(wc -c <checkpoint) = "$0"000000 && date +resumed=%s.%N && exec sleep 3600 ;;
+esac`
+	p := b.Head.Start(cluster.Cmd{Dir: cluster.Home + "/project", Limit: time.Hour,
+		Args: []string{"gorun", "--gloo", "--sync", "--max-restarts", "1", "-H", strings.Join(hosts, ","), "sh", "-c", rank, megabytes}})
+	p.AwaitCount("resumed=", len(hosts))
+	var peak float64
+	for _, proc := range b.Head.Processes() {
+		if len(proc.Args) > 1 && proc.Args[1] == "--gloo" {
+			peak = b.peakMegabytes(b.Head.Path(fmt.Sprint("/proc/", proc.Pid)))
+		}
+	}
+	b.Head.Sh("gorun job stop")
+	printed := p.Wait().Stdout
+	resumed := column(strings.Split(printed, "resumed=")[1:], b.firstNumber)
+	ours := resumed[len(resumed)-1] - b.firstNumber(strings.Split(printed, "saved=")[1])
+	for _, h := range b.Workers {
+		h.Sh(`rm -rf "$1"`, snapshots)
+	}
+
+	const copyToAll = write + `; date +saved=%s.%N; for host; do rsync -a checkpoint "$host:" && echo copied & done; wait; date +resumed=%s.%N`
+	printed = b.Workers[0].Start(cluster.Cmd{Args: append([]string{"sh", "-c", copyToAll, megabytes}, hosts[1:]...), Limit: time.Hour}).Wait().Want(0).Stdout
+	if strings.Count(printed, "copied") != len(hosts)-1 {
+		b.t.Fatalf("rsync failed: %s", printed)
+	}
+	theirs := b.firstNumber(strings.Split(printed, "resumed=")[1]) - b.firstNumber(strings.Split(printed, "saved=")[1])
+	b.printf("  %s MB: gorun's whole restart %.2f s, rsync %.2f s\n", megabytes, ours, theirs)
+	b.goal("gorun's time over rsync's", ours/theirs, 1)
+	b.goal("the launcher's MB", peak, 150)
 }

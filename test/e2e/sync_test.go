@@ -79,7 +79,7 @@ func TestSyncTrainsOnHostsThatShareNothingAndFetchesTheCheckpoint(t *testing.T) 
 	wantEqual(t, "the checkpoint's digest", c.Head.Sh("sha256sum <project/gorun-fetched/latest/a/model.pt"), a.Sh("cat "+snapshotStore+"/*/project/model.pt | sha256sum"))
 	wantEqual(t, "the worker's own file", a.ReadFile("project/train.py"), "the worker's own")
 
-	run("--sync", "python3", "key.secret").Want(1).WantStderr("key.secret does not exist", "--sync left it out")
+	run("--sync", "python3", "key.secret").Want(0)
 	run("--sync", "--sync-limit", "1k", "true").Want(2).WantStderr("the limit is 1 KiB", "train.py")
 	run("--fetch", "*.txt", "true").Want(2).WantStderr("needs --sync")
 
@@ -146,6 +146,7 @@ a/history:first version
 a/history:second version
 b/history:first version
 spare/history:first version
+spare/history:first version
 spare/history:second version`)
 	c.AssertClean()
 }
@@ -170,7 +171,9 @@ func TestSyncReachesACoordinatorAndSoDoesARestart(t *testing.T) {
 	jobOn(c.Head, "restart").Want(0)
 	attached.AwaitCount("ready", 4)
 	jobOn(c.Head, "stop").Want(0)
-	attached.Wait().WantStderr("fetched 2 files", " on a\n")
+	attached.Wait().WantStderr("fetched 2 files", " on a\n", "gorun job fetch")
+	inProject(c, nil, "job", "fetch", "history").Wait().Want(0)
+	wantEqual(t, "the files where the job was typed", c.Head.ReadFile("project/gorun-fetched/latest/b/history"), "first version\nsecond version\n")
 	wantEqual(t, "b's history", c.Host("a").Sh("cat "+snapshotStore+"/*/project/gorun-fetched/latest/b/history"), "first version\nsecond version")
 	c.AssertClean()
 }

@@ -1,12 +1,16 @@
 package snapshot
 
 import (
+	"cmp"
+	"encoding/json"
 	"fmt"
 	"math"
 	"path/filepath"
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/gorun/gorun/launcher/internal/common/lookup"
 )
 
 // The limits of a tree. A manifest then fits in one message.
@@ -37,6 +41,29 @@ type Config struct {
 	// Timeout bounds a step that has little to do. One that reads or writes a whole
 	// tree gets ten times as long.
 	Timeout time.Duration `json:"timeout"`
+	// Named are the relative paths in the command, which are sent if only git ignores them.
+	Named []string `json:"named,omitempty"`
+
+	// The rest concern a job that runs. Name, Login and Batch are as in its Ledger.
+	Name  string          `json:"-"`
+	Login json.RawMessage `json:"-"`
+	Batch Batch           `json:"-"`
+	// ResumeFrom is the id or the name of the job whose files the ranks start from, if any.
+	ResumeFrom string `json:"-"`
+	// Requeues says that the job has --requeue.
+	Requeues bool    `json:"-"`
+	Losses   *Losses `json:"-"`
+}
+
+// origin is the directory on the user's machine.
+func (c *Config) origin() string { return cmp.Or(c.CopyOf, c.Dir) }
+
+// origins are its names: as it was given, and with no link in it.
+func (c *Config) origins() []string {
+	if resolved, err := filepath.EvalSymlinks(c.origin()); err == nil && resolved != c.origin() {
+		return []string{c.origin(), resolved}
+	}
+	return []string{c.origin()}
 }
 
 // FetchedName is that of Config.FetchDir. No directory of that name is sent.
@@ -49,7 +76,7 @@ func (c *Config) Open(id string) Request {
 	if name == "/" || name == metaDir || strings.HasPrefix(name, replacedPrefix) {
 		name = "work"
 	}
-	return Request{Open: &Open{ID: id, Name: name, Under: c.Under}}
+	return Request{Open: &Open{ID: id, Name: name, Under: c.Under, Origins: c.origins(), Venv: lookup.Value(c.Environ, "VIRTUAL_ENV")}}
 }
 
 var units = []string{"B", "KiB", "MiB", "GiB", "TiB"}

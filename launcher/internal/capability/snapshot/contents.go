@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -116,22 +115,4 @@ func (u *update) put(data []byte) error {
 		}
 	}
 	return nil
-}
-
-// readPart answers a Read.
-func readPart(tree string, r Read) ([]byte, error) {
-	if !filepath.IsLocal(r.Path) || r.Size < 0 || r.Size > fetchChunk {
-		return nil, fmt.Errorf("%q is no part of the snapshot", r.Path)
-	}
-	file, err := openRegular(filepath.Join(tree, r.Path))
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = file.Close() }()
-	data := make([]byte, r.Size)
-	_, err = file.ReadAt(data, r.Offset)
-	if errors.Is(err, io.EOF) {
-		err = fmt.Errorf("%s has shrunk", r.Path)
-	}
-	return data, err
 }

@@ -21,8 +21,8 @@ func TestACopyKeepsModesLinksAndTimesAndGetsOnlyWhatItLacks(t *testing.T) {
 	s.run(0, ":")
 	s.edit("rm -r a twin near; mkdir twin near; printf 1 >a; printf 12 >near/file; rmdir empty; ln -s twin empty")
 	s.run(3, "rm again; chmod 600 three; chmod 500 near; touch a; mkdir -p made/nothing")
-	s.run(5, ":")
-	wantEqual(t, "the snapshots", s.snapshots("a"), []string{"job6"})
+	s.run(0, ":")
+	wantEqual(t, "the number of snapshots", len(s.snapshots("a")), 1+keptIdle)
 }
 
 func TestNothingIsWrittenThroughALink(t *testing.T) {
@@ -160,14 +160,14 @@ func TestARestartTakesTheUsersEditsAndKeepsTheRanksFiles(t *testing.T) {
 	const show = "find . -type f | sort | xargs grep -H .; find . -type d -empty"
 	wantEqual(t, "the tree", sh(t, dir, show), `./both:user
 ./checkpoint:rank
-./clash:user
+./clash:rank
 ./edited:user
 ./out/new:rank
 ./pkg/module.py:sent pkg/module.py
 ./rewritten:rank rewritten
 ./waiting`)
-	wantEqual(t, "what was replaced", sh(t, dir+"/../replaced-1", show), "./both:rank\n./clash:rank")
-	wantText(t, &j.log, "your edits replace files that the ranks wrote", "replaced-1")
+	wantEqual(t, "what was replaced", sh(t, dir+"/../replaced-1", show), "./both:rank")
+	wantText(t, &j.log, "your edits replace files that the ranks wrote", "replaced-1: both", "do not get yours of the same names: clash")
 
 	t.Log("a tree that can no longer be sent does not end the job")
 	j.config.Limit = 1
@@ -175,10 +175,23 @@ func TestARestartTakesTheUsersEditsAndKeepsTheRanksFiles(t *testing.T) {
 	wantEqual(t, "the bytes sent", j.bring("a").received.Load(), 0)
 	wantText(t, &j.log, "the job keeps the files that it had")
 
-	sh(t, dir, "rm -r checkpoint out ../replaced-1")
+	sh(t, dir, "rm -r checkpoint clash out ../replaced-1")
 	j.config.Fetch = []string{"*"}
 	must(t, j.end())
 	wantText(t, &j.log, "such as rewritten, is kept in "+dir, "fetched 1 file")
+}
+
+func TestARanksFileStaysTheirsWhenTheUserHasTheSameForAWhile(t *testing.T) {
+	s := newSite(t, "echo user >code")
+	j := s.start()
+	dir := j.bring("a").Dir
+	sh(t, dir, "echo weights >best.pt")
+	for _, edit := range []string{"cp -p " + dir + "/best.pt .", "rm best.pt"} {
+		s.edit(edit)
+		j.retake()
+		j.bring("a")
+	}
+	wantEqual(t, "the ranks' file", sh(t, dir, "cat best.pt"), "weights")
 }
 
 func TestWhatRanksWroteStaysAndReachesNoOtherJob(t *testing.T) {
@@ -199,7 +212,7 @@ func TestWhatRanksWroteStaysAndReachesNoOtherJob(t *testing.T) {
 			bystander, writer := s.start(), s.start()
 			theirs := bystander.bringWhole("a", 5).Dir
 			dir := writer.bringWhole("a", 0).Dir
-			// The seal is later than any directory, as in a snapshot that has been reused.
+			// The seal is later than any directory, whose time therefore shows no change.
 			sh(t, dir, `until [ ../.gorun/sealed -nt old ]; do touch ../.gorun/sealed; done; `+rank)
 			written := describe(t, dir)
 			writer.abandon() // as when gorun is killed, so that nothing is noted
@@ -226,6 +239,7 @@ func TestSnapshotsWithOnlyCachesDoNotPileUp(t *testing.T) {
 		jobs = append(jobs, j)
 	}
 	t.Log("a host that crashed counts as gone after a day")
+	must(t, jobs[0].hosts["a"].inUse.Close())
 	jobs[0].hosts["a"].Host = NewHost(nil, nil)
 	sh(t, jobs[0].hosts["a"].Dir, "touch -t 200102030405 ../.gorun/users/* ../.gorun/manifest")
 	for _, j := range jobs[1:] {
@@ -233,10 +247,10 @@ func TestSnapshotsWithOnlyCachesDoNotPileUp(t *testing.T) {
 	}
 	wantEqual(t, "the number of snapshots", len(s.snapshots("a")), 1+keptIdle)
 
-	t.Log("one whose output the user has removed is reused")
+	t.Log("one whose output the user has removed goes too")
 	dir := s.run(0, "echo rank >output")
 	must(t, os.Remove(dir+"/output"))
-	sh(t, dir, "touch -t 209902030405 ../.gorun/manifest")
+	sh(t, dir, "touch -t 200102030405 ../.gorun/manifest")
 	s.run(0, ":")
 	if _, err := os.Stat(dir); err == nil {
 		t.Errorf("%s is still there", dir)

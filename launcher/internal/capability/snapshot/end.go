@@ -7,16 +7,17 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/gorun/gorun/hostfile"
+	"github.com/gorun/gorun/launcher/internal/common/transport"
 )
 
 const (
-	// fetchesAtOnce bounds the launcher's memory.
-	fetchesAtOnce = 16
 	// lookLimit is the most entries that are compared with the manifest just to tell the
 	// user whether the ranks wrote anything. A larger tree would delay the job's end.
 	lookLimit = 1000
@@ -26,69 +27,130 @@ const (
 type Holder struct {
 	// Hosts are those that had ranks. The first names the directory of fetched files.
 	Hosts []string
-	Dir   string
+	Place
 	// Reach returns a way to one of the hosts, and may wait for a login.
 	Reach func() (Call, error)
 	// Needed says that the job did not go on without these hosts, so a fetch fails if
 	// none can be reached.
 	Needed bool
+	// Current says that the last ranks ran there.
+	Current bool
 }
 
 // ending is what became of one Holder's files.
 type ending struct {
 	Holder
-	// looked says that wrote is known.
-	reached, looked bool
-	wrote           string
-	fetched         []Entry
-	err             error
+	// call is nil if it was not reached, and looked says that wrote is known.
+	call   Call
+	looked bool
+	wrote  string
+	// files are those to fetch, and fetched those that have arrived.
+	files      []Output
+	unreadable []string
+	fetched    []Entry
+	err        error
+}
+
+// Ended is what End has found.
+type Ended struct {
+	AllReached, NothingWritten, Fetched bool
+	// NothingFetched has the tokens of the snapshots in which no file matched.
+	NothingFetched []string
 }
 
 // End says where the ranks' files are, fetches those that are wanted, and has the hosts
 // remove old snapshots. It fails if a file that should have arrived has not.
-func (j *Job) End(ctx context.Context, holders []Holder) error {
-	endings := make([]ending, len(holders))
-	turns := make(chan struct{}, fetchesAtOnce)
-	var group sync.WaitGroup
-	for i, holder := range holders {
-		e := &endings[i]
-		e.Holder = holder
-		group.Go(func() { e.err = j.endOne(ctx, e, turns) })
+func (j *Job) End(ctx context.Context, holders []Holder) (Ended, error) {
+	all := eachEnding(endingsOf(holders), func(e *ending) error { return j.lookAt(ctx, e) })
+	used := slices.DeleteFunc(slices.Clone(all), func(e *ending) bool { return len(e.Hosts) == 0 })
+	var abandoned error
+	if j.config.Fetch != nil {
+		abandoned = j.fetchAll(ctx, used, j.config.Fetch, j.fetched())
 	}
-	group.Wait()
-	return j.report(slices.DeleteFunc(endings, func(e ending) bool { return len(e.Hosts) == 0 }))
+	if abandoned != nil {
+		j.log.Warn().Msgf("%v; the hosts keep the ranks' files, and gorun job fetch %s brings them", abandoned, j.id)
+		return Ended{}, abandoned
+	}
+	eachEnding(all, func(e *ending) error {
+		if e.err == nil {
+			_, _ = j.within(1, e.call)(ctx, Request{Prune: true}) // a later job goes on with it
+		}
+		return e.err
+	})
+	result := Ended{AllReached: true, NothingWritten: true}
+	for _, e := range used {
+		result.AllReached = result.AllReached && e.err == nil
+		result.NothingWritten = result.NothingWritten && e.looked && e.wrote == ""
+		result.Fetched = result.Fetched || len(e.fetched) > 0
+		if j.config.Fetch != nil && e.err == nil && len(e.files) == 0 {
+			result.NothingFetched = append(result.NothingFetched, e.Token)
+		}
+	}
+	j.reportPlaces(used)
+	if j.config.Fetch == nil {
+		return result, nil
+	}
+	return result, j.reportFetch(used)
 }
 
-func (j *Job) endOne(ctx context.Context, e *ending, turns chan struct{}) error {
-	call, err := e.Reach()
+func endingsOf(holders []Holder) (endings []*ending) {
+	for _, holder := range holders {
+		endings = append(endings, &ending{Holder: holder})
+	}
+	return endings
+}
+
+// eachEnding calls do at once for those that have not failed, and notes its errors.
+func eachEnding(endings []*ending, do func(*ending) error) []*ending {
+	var group sync.WaitGroup
+	for _, e := range endings {
+		if e.err == nil {
+			group.Go(func() { e.err = do(e) })
+		}
+	}
+	group.Wait()
+	return endings
+}
+
+// open reaches a holder, whose agent may be a new one.
+func (j *Job) open(ctx context.Context, e *ending, patience time.Duration) error {
+	call, err := unlessDone(ctx, e.Reach)
 	if err != nil {
 		return err
 	}
-	e.reached = true
-	brief, patient := j.within(1, call), j.within(10, call)
-	if j.config.Fetch == nil {
-		patient = brief
+	e.call = j.within(patience, call)
+	_, err = e.call(ctx, j.config.Open(j.id))
+	return err
+}
+
+func (j *Job) lookAt(ctx context.Context, e *ending) error {
+	patience := time.Duration(1)
+	if j.config.Fetch != nil {
+		patience = 10
 	}
-	if _, err := patient(ctx, j.config.Open(j.id)); err != nil {
+	if err := j.open(ctx, e, patience); err != nil || len(e.Hosts) == 0 || j.config.Fetch == nil && j.large.Load() {
 		return err
 	}
-	if len(e.Hosts) > 0 && (j.config.Fetch != nil || !j.large.Load()) {
-		reply, err := patient(ctx, Request{Finish: &Finish{Fetch: j.config.Fetch}})
-		if err != nil {
-			return err
-		}
-		e.looked, e.wrote = true, reply.Wrote
-		if len(reply.Files) > 0 {
-			turns <- struct{}{}
-			e.fetched, err = j.fetch(ctx, e.Hosts[0], patient, reply.Files)
-			<-turns
-			if err != nil {
-				return err
-			}
-		}
+	reply, err := e.call(ctx, Request{Finish: true})
+	e.looked, e.wrote = err == nil, reply.Wrote
+	return err
+}
+
+// unlessDone leaves work to itself if ctx ends first, as it may be waiting for a file server.
+func unlessDone[T any](ctx context.Context, work func() (T, error)) (none T, _ error) {
+	var result T
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		result, err = work()
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return result, err
+	case <-ctx.Done():
+		return none, context.Cause(ctx)
 	}
-	_, _ = brief(ctx, Request{Prune: true}) // a later job goes on with it
-	return nil
 }
 
 // Fetching describes End, for those who wait for it.
@@ -99,48 +161,55 @@ func (j *Job) Fetching() string {
 	return "the hosts to look for what the ranks wrote, and to remove old snapshots"
 }
 
-func (j *Job) report(endings []ending) error {
-	// These have hosts by the text of a message.
-	places, troubles := map[string][]string{}, map[string][]string{}
-	// One example serves all hosts with the same directory, so that they fold.
-	examples := map[string]string{}
-	var fetched []Entry
-	var sources, failed []string
+func (j *Job) reportPlaces(endings []*ending) {
+	// This has hosts by the text of a message. One example serves all hosts with the same
+	// directory, so that they fold.
+	places, examples := map[string][]string{}, map[string]string{}
 	for _, e := range endings {
 		text := "whatever the ranks wrote is kept in " + e.Dir
-		if e.wrote != "" {
+		if beside, found := strings.CutPrefix(e.wrote, "../"); found {
+			text = "what the ranks wrote is kept in " + filepath.Join(filepath.Dir(e.Dir), beside)
+		} else if e.wrote != "" {
 			examples[e.Dir] = cmp.Or(examples[e.Dir], e.wrote)
 			text = fmt.Sprintf("what the ranks wrote, such as %s, is kept in %s", examples[e.Dir], e.Dir)
 		}
 		if e.wrote != "" || !e.looked {
 			places[text] = append(places[text], e.Hosts...)
 		}
-		if len(e.fetched) > 0 {
-			fetched, sources = append(fetched, e.fetched...), append(sources, e.Hosts[0])
-		}
-		if e.err != nil && j.config.Fetch != nil {
-			text = "cannot fetch the files: " + e.err.Error()
-			troubles[text] = append(troubles[text], e.Hosts...)
-			if e.reached || e.Needed {
-				failed = append(failed, e.Hosts[0])
-			}
-		}
 	}
 	for _, text := range slices.Sorted(maps.Keys(places)) {
 		j.log.Info().Msgf("%s: %s", hostfile.Fold(places[text]), text)
+	}
+}
+
+func (j *Job) reportFetch(endings []*ending) error {
+	troubles := map[string][]string{}
+	var fetched []Entry
+	var sources, failed []string
+	for _, e := range endings {
+		if len(e.fetched) > 0 {
+			fetched, sources = append(fetched, e.fetched...), append(sources, e.Hosts[0])
+		}
+		if e.err != nil {
+			text := "cannot fetch the files: " + e.err.Error()
+			troubles[text] = append(troubles[text], e.Hosts...)
+			if e.call != nil || e.Needed {
+				failed = append(failed, e.Hosts[0])
+			}
+		}
 	}
 	for _, text := range slices.Sorted(maps.Keys(troubles)) {
 		j.log.Warn().Msgf("%s: %s", hostfile.Fold(troubles[text]), text)
 	}
 	switch {
 	case len(fetched) > 0:
-		j.signpost()
+		briefly(j.signpost)
 		where := j.fetched()
 		if machine, err := os.Hostname(); err == nil && j.config.CopyOf != "" {
-			where += " on " + machine
+			where += fmt.Sprintf(" on %s\n  gorun job fetch %s %s brings them to where you type it", machine, j.id, transport.Quote(j.config.Fetch))
 		}
 		j.log.Info().Msgf("fetched %s from %s into %s", amount(fetched), hostfile.Fold(sources), where)
-	case j.config.Fetch != nil && len(endings) > 0 && len(troubles) == 0:
+	case len(endings) > 0 && len(troubles) == 0:
 		j.log.Warn().Msgf("--fetch: the ranks wrote nothing that matches %s", strings.Join(j.config.Fetch, " or "))
 	}
 	if failed != nil {

@@ -20,9 +20,9 @@ import (
 )
 
 const (
-	fetchChunk  = 256 << 10
-	fetchWindow = 16
-	// partial ends the name of a host's directory until all that can arrive has.
+	// These bound the launcher's memory.
+	fetchesAtOnce, fetchWindow = 16, 16
+	// partial ends the name of a host's directory until all of its files have arrived.
 	partial = ".partial"
 )
 
@@ -68,20 +68,165 @@ func matcher(patterns []string) func(path string) bool {
 // fetched is where this job's files go.
 func (j *Job) fetched() string { return filepath.Join(j.config.FetchDir, j.id) }
 
-// fetch copies files into a new directory for their host, and returns those that have
-// arrived. One that fails does not stop the others.
-func (j *Job) fetch(ctx context.Context, host string, call Call, files []Entry) ([]Entry, error) {
-	dir := filepath.Join(j.fetched(), strings.ReplaceAll(url.PathEscape(host), "%3A", ":"))
-	if err := os.MkdirAll(j.fetched(), 0o777); err != nil {
-		return nil, err
+// hostDir is where a host's files go in a job's directory.
+func hostDir(dir, host string) string {
+	return filepath.Join(dir, strings.ReplaceAll(url.PathEscape(host), "%3A", ":"))
+}
+
+// makeFetchDir makes a job's directory, which git will not see.
+func makeFetchDir(fetchDir, id string) error {
+	if err := os.MkdirAll(filepath.Join(fetchDir, id), 0o777); err != nil {
+		return err
 	}
-	if err := os.Mkdir(dir+partial, 0o777); err != nil {
-		return nil, err
+	if file, err := os.OpenFile(filepath.Join(fetchDir, ".gitignore"), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666); err == nil {
+		_, _ = file.WriteString("*\n")
+		_ = file.Close()
+	}
+	return nil
+}
+
+// fetchAll copies the files that match, or all with no patterns, into a directory for each host.
+// It notes each host's failure in its ending. It fails itself if it has had to abandon the copy,
+// and the endings must then not be read.
+func (j *Job) fetchAll(ctx context.Context, endings []*ending, patterns []string, into string) error {
+	eachEnding(endings, func(e *ending) error {
+		reply, err := e.call(ctx, Request{List: &List{Patterns: patterns}})
+		e.files, e.unreadable = reply.Files, reply.Unreadable
+		return err
+	})
+	dropCopies(endings)
+	ctx, giveUp := context.WithCancelCause(ctx)
+	defer giveUp(nil)
+	go j.watchFetch(ctx, giveUp)
+	turns := make(chan struct{}, fetchesAtOnce)
+	_, err := unlessDone(ctx, func() ([]*ending, error) {
+		return eachEnding(endings, func(e *ending) error {
+			turns <- struct{}{}
+			defer func() { <-turns }()
+			return j.fetchHost(ctx, e, hostDir(into, e.Hosts[0]))
+		}), context.Cause(ctx)
+	})
+	if errors.Is(err, context.Canceled) {
+		err = errors.New("it was interrupted")
+	}
+	if err != nil {
+		return fmt.Errorf("the copy into %s was abandoned: %w", into, err)
+	}
+	return nil
+}
+
+// watchFetch gives up on a file system that has taken nothing for longer than a host may be silent.
+func (j *Job) watchFetch(ctx context.Context, giveUp context.CancelCauseFunc) {
+	limit := 11 * min(j.config.Timeout, 24*time.Hour)
+	for before := int64(-1); before != j.steps.Load(); {
+		before = j.steps.Load()
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(limit):
+		}
+	}
+	giveUp(fmt.Errorf("this machine could write nothing there for %v", limit))
+}
+
+// dropCopies leaves each ending only the files to fetch. Of one that the hosts have had alike,
+// that is the version that has been written since, or else that of the host that wrote it.
+func dropCopies(endings []*ending) {
+	changed, taken := map[string]bool{}, map[string]bool{}
+	for _, e := range endings {
+		for _, o := range e.files {
+			changed[o.Path] = changed[o.Path] || e.Current && o.Fresh
+			taken[o.Path] = taken[o.Path] || e.Current && !o.Received
+		}
+	}
+	for _, e := range endings {
+		e.files = slices.DeleteFunc(e.files, func(o Output) bool {
+			switch {
+			case o.Gone || o.Mode.IsDir():
+				return true
+			case o.Fresh:
+				return false
+			case !e.Current || changed[o.Path] || o.Received && taken[o.Path]:
+				return true
+			}
+			taken[o.Path] = true
+			return false
+		})
+	}
+}
+
+// fetchHost adds a host's files to its directory once all have arrived. An earlier fetch may
+// have brought some of them.
+func (j *Job) fetchHost(ctx context.Context, e *ending, dir string) error {
+	var lacking []Output
+	var had []Entry
+	for _, o := range e.files {
+		if info, err := os.Lstat(filepath.Join(dir, o.Path)); err == nil && o.Mode.IsRegular() && info.Size() == o.Size && info.ModTime().UnixNano() == o.Time {
+			had = append(had, o.Entry)
+		} else {
+			lacking = append(lacking, o)
+		}
+	}
+	var err error
+	if lacking != nil {
+		err = j.fetch(ctx, e.call, lacking, dir+partial)
+	}
+	if err == nil && e.unreadable != nil {
+		err = fmt.Errorf("%s cannot be listed", some(e.unreadable))
+	}
+	if err == nil && lacking != nil {
+		err = complete(dir, lacking)
+	}
+	if err != nil {
+		if existsIn(dir + partial)(".") {
+			err = fmt.Errorf("%w; any that have arrived are in %s", err, filepath.Base(dir+partial))
+		}
+		return err
+	}
+	for _, o := range lacking {
+		had = append(had, o.Entry)
+	}
+	e.fetched = had
+	return nil
+}
+
+// complete moves files from a host's partial directory to its own.
+func complete(dir string, files []Output) error {
+	if !existsIn(filepath.Dir(dir))(filepath.Base(dir)) {
+		return os.Rename(dir+partial, dir)
+	}
+	root, err := os.OpenRoot(filepath.Dir(dir))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = root.Close() }()
+	for _, o := range files {
+		to := filepath.Join(filepath.Base(dir), o.Path)
+		if err := root.MkdirAll(filepath.Dir(to), 0o777); err != nil {
+			return err
+		}
+		if err := root.Rename(filepath.Join(filepath.Base(dir)+partial, o.Path), to); err != nil {
+			return err
+		}
+	}
+	return os.RemoveAll(dir + partial)
+}
+
+// fetch copies files into a new directory. One that fails does not stop the others.
+func (j *Job) fetch(ctx context.Context, call Call, files []Output, dir string) error {
+	if err := makeFetchDir(j.config.FetchDir, j.id); err != nil {
+		return err
+	}
+	if err := os.RemoveAll(dir); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(dir, 0o777); err != nil {
+		return err
 	}
 	// A root cannot be left, whatever paths and links a host lists.
-	root, err := os.OpenRoot(dir + partial)
+	root, err := os.OpenRoot(dir)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer func() { _ = root.Close() }()
 	var failures sync.Map
@@ -92,17 +237,18 @@ func (j *Job) fetch(ctx context.Context, host string, call Call, files []Entry) 
 	defer giveUp(nil)
 	made := make([]bool, len(files))
 	for i, e := range files {
-		if err := makeEmpty(root, e); err != nil {
+		if err := makeEmpty(root, e.Entry); err != nil {
 			failures.Store(i, err)
 			continue
 		}
 		made[i] = true
-		for offset := int64(0); offset < e.Size; offset += fetchChunk {
+		j.steps.Add(1)
+		for offset := int64(0); offset < e.Size; offset += chunkSize {
 			if _, failed := failures.Load(i); failed {
 				break
 			}
 			reads.Go(func() error {
-				err := j.fetchPart(ctx, root, call, Read{e.Path, offset, min(fetchChunk, e.Size-offset)})
+				err := j.fetchPart(ctx, root, call, Read{e, offset, min(chunkSize, e.Size-offset)})
 				if err != nil {
 					failures.LoadOrStore(i, err)
 				}
@@ -114,29 +260,28 @@ func (j *Job) fetch(ctx context.Context, host string, call Call, files []Entry) 
 		}
 	}
 	_ = reads.Wait() // failures has the errors
-	var arrived []Entry
+	missing := 0
 	var first error
 	for i, e := range files {
 		failure, _ := failures.Load(i)
 		err, _ := failure.(error)
 		if err == nil && !e.isLink() {
-			err = stampFetched(root, e)
+			err = stampFetched(root, e.Entry)
 		}
+		j.steps.Add(1)
 		if err == nil {
-			arrived = append(arrived, e)
 			continue
 		}
+		missing++
 		first = cmp.Or(first, err)
 		if made[i] {
 			_ = root.Remove(e.Path) // half a checkpoint would pass for a whole one
 		}
 	}
 	if first != nil {
-		first = fmt.Errorf("%d of %d files did not arrive: %w", len(files)-len(arrived), len(files), first)
+		return fmt.Errorf("%d of %d files did not arrive: %w", missing, len(files), first)
 	}
-	// The files that have arrived are whole, even if others are missing.
-	err = os.Rename(dir+partial, dir)
-	return arrived, cmp.Or(first, err)
+	return nil
 }
 
 func stampFetched(root *os.Root, e Entry) error {
@@ -167,26 +312,28 @@ func (j *Job) fetchPart(ctx context.Context, root *os.Root, call Call, part Read
 	if err != nil {
 		return err
 	}
-	file, err := root.OpenFile(part.Path, os.O_WRONLY, 0)
+	file, err := root.OpenFile(part.File.Path, os.O_WRONLY, 0)
 	if err != nil {
 		return err
 	}
 	n, err := file.WriteAt(reply.Data, part.Offset)
 	j.received.Add(int64(n))
+	j.steps.Add(1)
 	closeErr := file.Close()
 	return cmp.Or(err, closeErr)
 }
 
-// signpost keeps git from seeing the fetched files, and points "latest" at this job's.
-// Neither replaces a file of the user's.
-func (j *Job) signpost() {
-	if file, err := os.OpenFile(filepath.Join(j.config.FetchDir, ".gitignore"), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666); err == nil {
-		_, _ = file.WriteString("*\n")
-		_ = file.Close()
-	}
+// dropSignpost removes the link "latest", which must never lead to an earlier job's files in
+// place of this one's. It leaves a file of the user's.
+func (j *Job) dropSignpost() {
 	latest := filepath.Join(j.config.FetchDir, "latest")
 	if info, err := os.Lstat(latest); err == nil && info.Mode()&fs.ModeSymlink != 0 {
 		_ = os.Remove(latest)
 	}
-	_ = os.Symlink(j.id, latest) // the message has the real path
+}
+
+// signpost points "latest" at this job's files.
+func (j *Job) signpost() {
+	j.dropSignpost()
+	_ = os.Symlink(j.id, filepath.Join(j.config.FetchDir, "latest")) // the message has the real path
 }

@@ -1,6 +1,7 @@
 package snapshot
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -43,11 +44,13 @@ func TestTheEndNamesASnapshotThatItCannotLookAt(t *testing.T) {
 
 	t.Log("a host that is down fails a fetch, unless the job went on without it")
 	j = s.start("*")
-	down := Holder{Hosts: []string{"a"}, Dir: dir, Reach: func() (Call, error) { return nil, errors.New("it is down") }}
-	must(t, j.End(t.Context(), []Holder{down}))
+	down := Holder{Hosts: []string{"a"}, Place: Place{Dir: dir}, Reach: func() (Call, error) { return nil, errors.New("it is down") }}
+	_, err := j.End(t.Context(), []Holder{down})
+	must(t, err)
 	wantText(t, &j.log, "a: whatever the ranks wrote is kept in "+dir, "a: cannot fetch the files: it is down")
 	down.Needed = true
-	wantText(t, j.End(t.Context(), []Holder{down}), "could not bring back the files of a")
+	_, err = j.End(t.Context(), []Holder{down})
+	wantText(t, err, "could not bring back the files of a")
 }
 
 func TestFetchLeavesNoHalfFileAndNothingOutsideItsDirectory(t *testing.T) {
@@ -63,13 +66,48 @@ func TestFetchLeavesNoHalfFileAndNothingOutsideItsDirectory(t *testing.T) {
 	}
 	h.after = func(r *Reply) {
 		if r.Files != nil {
-			r.Files = append(r.Files, Entry{Path: "../../../outside/a"}, Entry{Path: s.top + "/outside/b"},
-				Entry{Path: "link", Mode: os.ModeSymlink, Content: s.top + "/outside"}, Entry{Path: "link/c"})
+			for _, e := range []Entry{{Path: "../../../outside/a"}, {Path: s.top + "/outside/b"},
+				{Path: "link", Mode: os.ModeSymlink, Content: s.top + "/outside"}, {Path: "link/c"}} {
+				r.Files = append(r.Files, Output{Entry: e, Fresh: true})
+			}
 		}
 	}
 	wantText(t, j.end(), "--fetch could not bring back the files of a")
 	wantText(t, &j.log, "4 of 6 files did not arrive: input/output error")
-	wantEqual(t, "the files", sh(t, s.top, "find outside gorun-fetched/job1 -type f"), "gorun-fetched/job1/a/whole")
+	wantEqual(t, "the files", sh(t, s.top, "find outside gorun-fetched/job1 -type f"), "gorun-fetched/job1/a.partial/whole")
+}
+
+func TestAFetchThatCannotWriteEndsWhenItIsInterrupted(t *testing.T) {
+	s := newSite(t, ":")
+	j := s.start("*")
+	h := j.bring("a")
+	sh(t, h.Dir, "echo rank >file")
+	ctx, interrupt := context.WithCancel(t.Context())
+	// Like a frozen file system, this heeds no context.
+	thawed := make(chan struct{})
+	defer close(thawed)
+	h.before = func(r Request) error {
+		if r.Read == nil {
+			return nil
+		}
+		interrupt()
+		<-thawed
+		return errors.New("too late")
+	}
+	_, err := j.End(ctx, []Holder{{Hosts: []string{"a"}, Place: h.Place, Reach: h.reach}})
+	wantText(t, err, "the copy into "+s.top+"/gorun-fetched/job1 was abandoned")
+}
+
+func TestAFetchFailsOverADirectoryThatCannotBeListed(t *testing.T) {
+	s := newSite(t, ":")
+	j := s.start("*.pt")
+	h := j.bring("a")
+	sh(t, h.Dir, "mkdir closed; echo rank >closed/model.pt; chmod 0 closed")
+	if os.Geteuid() == 0 { // Nothing is closed to root.
+		h.after = func(r *Reply) { r.Unreadable = []string{"closed"} }
+	}
+	wantText(t, j.end(), "could not bring back the files of a")
+	wantText(t, &j.log, "closed cannot be listed")
 }
 
 func TestFetchPatterns(t *testing.T) {

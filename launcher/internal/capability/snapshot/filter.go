@@ -31,6 +31,8 @@ type filter struct {
 	// reclaimed says that a .gorunignore has taken back a directory that git ignores.
 	// Git's rules do not count inside it.
 	reclaimed bool
+	// why is the line by which the last entry that was judged is ignored, if it is.
+	why string
 }
 
 // names splits an absolute path.
@@ -123,7 +125,7 @@ func read(rules ignore.Rules, files []string, depth int) (ignore.Rules, error) {
 			}
 			lines = ownLines(string(text))
 		}
-		rules = rules.With(lines, depth)
+		rules = rules.WithFile(path, lines, depth)
 	}
 	return rules, nil
 }
@@ -146,20 +148,24 @@ func ownLines(text string) []string {
 }
 
 // judge reports whether an entry of the directory is wanted. For a directory it also
-// returns the filter to enter it with.
+// returns the filter to enter it with. That is ignored if it is only git that rejects the entry.
 func (f filter) judge(path string, isDir bool) (inner filter, wanted bool) {
 	parts := names(path)
 	switch name, own := parts[len(parts)-1], f.own.Match(parts, isDir); {
-	case name == pythonCache, name == FetchedName, own == ignore.Matched:
-		return f, false
+	case name == pythonCache, name == FetchedName:
+		return filter{}, false
+	case own == ignore.Matched:
+		return filter{why: f.own.Source(parts, isDir)}, false
 	case own == ignore.Negated:
 		f.ignored, f.reclaimed = false, f.reclaimed || f.ignored || name == ".git" || f.git.Match(parts, isDir) == ignore.Matched
 		return f, true
 	case name == ".git":
-		return f, false
+		return filter{}, false
 	case f.reclaimed:
 		return f, true
 	}
-	f.ignored = f.ignored || f.git.Match(parts, isDir) == ignore.Matched
+	if !f.ignored && f.git.Match(parts, isDir) == ignore.Matched {
+		f.ignored, f.why = true, f.git.Source(parts, isDir)
+	}
 	return f, !f.ignored || f.repository.tracks(path) || isDir && f.own.NegatesBelow(parts)
 }

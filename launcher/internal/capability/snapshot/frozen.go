@@ -24,6 +24,8 @@ type frozen struct {
 	// files one after another, each at its entry's offset.
 	contents *os.File
 	offsets  []int64
+	// leftOut is as in the Listing.
+	leftOut omissions
 }
 
 func freeze(ctx context.Context, c *Config) (*frozen, error) {
@@ -46,7 +48,7 @@ func copyListing(ctx context.Context, c *Config, listing *Listing) (*frozen, err
 	if err != nil {
 		return nil, err
 	}
-	f := &frozen{contents: contents}
+	f := &frozen{contents: contents, leftOut: listing.leftOut}
 	err = os.Remove(contents.Name())
 	if err == nil {
 		err = f.fill(ctx, c, listing)

@@ -4,8 +4,11 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"os"
+	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/gorun/gorun/launcher/internal/centre/agent"
@@ -34,6 +37,23 @@ type copies struct {
 	// takeFirst starts to read the user's files, once.
 	takeFirst func()
 
+	// began is when the job did. Attempt counts those that have been opened, and mayHaveFiles says
+	// that there have been ranks, in this job or in one whose files it has taken.
+	began        time.Time
+	attempt      atomic.Int64
+	mayHaveFiles atomic.Bool
+	// said has the hints that have been given, and hints counts those that may be on their way.
+	said  sync.Map
+	hints sync.WaitGroup
+
+	// gathering is held while the hosts' files are brought together, and guards the next fields.
+	gathering sync.Mutex
+	ledger    Ledger
+	// gathered is the last attempt for which that was done, and seen what its hosts have written.
+	gathered     int64
+	seen         *sightings
+	stopWatching func()
+
 	mu sync.Mutex
 	// holders are by host name.
 	holders map[string]holder
@@ -42,17 +62,19 @@ type copies struct {
 // holder is the last agent that had a host's copy.
 type holder struct {
 	*fleet.Host
-	Place
+	Copy
 	// hadRanks says that an earlier agent on the host had some.
 	hadRanks bool
 }
 
 func (h holder) ranThere() bool { return h.Host != nil && (h.hadRanks || h.Used.Load()) }
 
-// Hook returns the launcher's side: a stage that has the ranks start in a snapshot, and at the
-// end the fetch of what they wrote.
+// Hook returns the launcher's side: a stage that has the ranks start in a snapshot, the
+// gathering of what earlier ranks wrote, and at the end the fetch.
 func Hook(config *Config, job cluster.Job) cluster.Hook {
-	c := &copies{Job: job, config: config, snapshot: NewJob(config, job.Fleet.JobID, job.Fleet.Log), holders: map[string]holder{}}
+	c := &copies{Job: job, config: config, holders: map[string]holder{}, began: time.Now(),
+		ledger: config.newLedger(job.Fleet.JobID), seen: &sightings{}, stopWatching: func() {}}
+	c.snapshot = NewJob(config, c.ledger.ID, job.Fleet.Log)
 	take := func() { c.snapshot.Take(func(err error) { job.Tell(run.NotPrepared{Why: err.Error()}) }) }
 	c.takeFirst = sync.OnceFunc(take)
 	return cluster.Hook{
@@ -60,12 +82,16 @@ func Hook(config *Config, job cluster.Job) cluster.Hook {
 		// The files are read while the hosts are being reached. Only a restart that the user
 		// asked for reads them again.
 		Opened: func(o run.Open) {
+			c.attempt.Add(1)
 			c.takeFirst()
 			if o.Asked {
 				take()
 			}
 		},
-		Close: c.end,
+		Assembled: c.together,
+		Started:   func() { c.mayHaveFiles.Store(true) },
+		Ended:     c.explainFailure,
+		Close:     c.end,
 	}
 }
 
@@ -85,10 +111,10 @@ func (c *copies) bring(ctx context.Context, m *fleet.Member) error {
 	}
 	m.Dir, m.Files = brought.Dir, brought.manifest.digest
 	m.Set = append(m.Set, brought.Variables(c.config, slices.Concat(m.Plan.Forward, m.Plan.Set))...)
-	m.Explain = append(m.Explain, func(problems []hostinfo.Problem) { hostinfo.UnderSync(problems, brought.Dir) })
+	m.Explain = append(m.Explain, func(problems []hostinfo.Problem) { brought.explain(c.config, problems) })
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.holders[m.Name] = holder{m.Host, brought.Place, c.holders[m.Name].ranThere()}
+	c.holders[m.Name] = holder{m.Host, brought, c.holders[m.Name].ranThere()}
 	return nil
 }
 
@@ -98,6 +124,9 @@ func (c *copies) bring(ctx context.Context, m *fleet.Member) error {
 func (c *copies) end(last map[string]bool) {
 	c.snapshot.Stop()
 	defer c.Fleet.Await(c.snapshot.Fetching)()
+	briefly(c.hints.Wait)
+	c.gathering.Lock()
+	defer c.gathering.Unlock()
 	ends, agents := c.group(last)
 	// A job step serves the hosts that the last attempt had, and another those of
 	// earlier ones. The rest go singly, as they may be down.
@@ -110,20 +139,61 @@ func (c *copies) end(last map[string]bool) {
 	inStep := map[bool]func(*fleet.Host) (Call, error){true: c.reconnect(steps[true]), false: c.reconnect(steps[false])}
 	for i, h := range agents {
 		ends[i].Needed = c.Plan.Elastic == nil && last[h.Name]
-		ends[i].Reach = func() (Call, error) {
+		ends[i].Current = slices.ContainsFunc(c.ledger.Seats, func(s Seat) bool { return s.Token == ends[i].Token })
+		ends[i].Reach = sync.OnceValues(func() (Call, error) {
 			switch {
 			case h.Answers():
 				return CallTo(h), nil
 			case slices.Contains(steps[last[h.Name]], h):
 				return inStep[last[h.Name]](h)
-			case ends[i].Hosts == nil || c.config.Fetch == nil:
+			case ends[i].Hosts == nil || c.config.Fetch == nil && !c.config.Requeues:
 				return nil, fleet.ErrGone // It is not worth waiting for.
 			}
 			return c.reconnect([]*fleet.Host{h})(h)
-		}
+		})
 	}
-	if err := c.snapshot.End(c.Fleet.Lasting(), ends); err != nil {
+	if err := c.finish(ends); err != nil {
 		c.Tell(run.OutputFailed{Err: err})
+	}
+}
+
+// finish fetches the files, and leaves the ledger for whoever comes for them later.
+func (c *copies) finish(ends []Holder) error {
+	ctx := c.Fleet.Lasting()
+	requeue := c.requeueIsDue()
+	if requeue {
+		var cancel context.CancelFunc
+		ctx, cancel = c.beforeRequeue(ctx)
+		defer cancel()
+		c.carry(ctx, ends)
+	}
+	if c.config.Fetch != nil && c.attempt.Load() > 0 { // The doctor and a dry run have no attempt.
+		briefly(c.snapshot.dropSignpost)
+	}
+	result, err := c.snapshot.End(ctx, ends)
+	if c.hasRun() {
+		c.file(result, requeue)
+	}
+	if requeue {
+		return nil // The report has warned, and the next run fetches again.
+	}
+	return err
+}
+
+// file brings this machine's copies of the ledger up to date with the job's end.
+func (c *copies) file(result Ended, requeue bool) {
+	l := &c.ledger
+	l.Serial++
+	for i, seat := range l.Seats {
+		l.Seats[i].NothingFetched = slices.Contains(result.NothingFetched, seat.Token)
+	}
+	if dir := ledgerDir(c.config.Environ); result.NothingWritten && !c.config.Requeues && dir != "" {
+		briefly(func() { _ = os.Remove(filepath.Join(dir, l.ID+".json")) })
+		return
+	}
+	c.config.keep(*l, result.Fetched || c.config.Requeues)
+	if dir := c.config.carryDir(l.ID); !requeue && c.config.Requeues && result.AllReached {
+		briefly(func() { _ = os.RemoveAll(dir) }) // The hosts have later files.
 	}
 }
 
@@ -149,7 +219,7 @@ func (c *copies) group(last map[string]bool) (ends []Holder, agents []*fleet.Hos
 		i, seen := byToken[h.Token]
 		if !seen {
 			i, byToken[h.Token] = len(ends), len(ends)
-			ends, agents = append(ends, Holder{Dir: h.Dir}), append(agents, h.Host)
+			ends, agents = append(ends, Holder{Place: h.Place}), append(agents, h.Host)
 		}
 		if h.ranThere() {
 			ends[i].Hosts = append(ends[i].Hosts, name)
@@ -170,7 +240,7 @@ func (c *copies) reconnect(ended []*fleet.Host) func(*fleet.Host) (Call, error) 
 	}
 	ready := sync.OnceValue(func() []*fleet.Member {
 		limit := c.Plan.StartTimeout
-		if c.config.Fetch == nil {
+		if c.config.Fetch == nil && !c.config.Requeues {
 			limit = min(5*time.Second, limit) // It is only to tidy up.
 		}
 		ctx, cancel := context.WithTimeout(c.Fleet.Lasting(), limit)

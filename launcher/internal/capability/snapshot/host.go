@@ -7,8 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -26,6 +28,9 @@ type Host struct {
 	ctx  context.Context
 	stop context.CancelFunc
 
+	// opened is set by Open.
+	opened atomic.Pointer[other]
+
 	mu sync.Mutex
 	// moved wakes the Puts that wait for their turn.
 	moved sync.Cond
@@ -33,6 +38,10 @@ type Host struct {
 	user string
 	dir  snapshotDir
 	tree string
+	// inUse is the user's file, which is locked while it is open.
+	inUse *os.File
+	// expecting says that other hosts' files may be lying beside the tree.
+	expecting bool
 	// update is the one under way, if any, and failure what ended the last.
 	update  *update
 	failure error
@@ -48,12 +57,18 @@ func NewHost(environ []string, guard Guard) *Host {
 
 // Answer carries out a request, which may take long.
 func (h *Host) Answer(r Request) (reply Reply, err error) {
-	h.mu.Lock()
-	if tree := h.tree; r.Read != nil && tree != "" {
-		h.mu.Unlock()
-		reply.Data, err = readPart(tree, *r.Read)
-		return reply, err
+	if r.Ledgers != nil {
+		return Reply{Ledgers: Ledgers(h.environ, *r.Ledgers, "")}, nil
+	} else if r.Visit != nil {
+		return h.visit(r)
 	}
+	// These go side by side with each other, and with a copy that holds the lock.
+	if dir := h.opened.Load(); dir != nil && (r.Read != nil || r.Hash != nil || r.List != nil) {
+		return dir.look(h.ctx, dir.tree, r)
+	} else if dir != nil && r.Write != nil {
+		return reply, dir.write(*r.Write)
+	}
+	h.mu.Lock()
 	defer h.mu.Unlock()
 	defer h.moved.Broadcast()
 	switch {
@@ -61,6 +76,7 @@ func (h *Host) Answer(r Request) (reply Reply, err error) {
 		err = errors.New("the job is over")
 	case r.Open != nil:
 		reply.Place, err = h.open(*r.Open)
+		reply.LacksVenv = r.Open.Venv != "" && !existsIn(r.Open.Venv)(".")
 	case h.dir == "":
 		err = errors.New("no snapshot is open")
 	case r.Survey:
@@ -74,10 +90,49 @@ func (h *Host) Answer(r Request) (reply Reply, err error) {
 		h.settle(err)
 	case r.Put != nil:
 		err = h.put(*r.Put)
-	case r.Finish != nil:
-		reply, err = h.finish(*r.Finish)
+	case r.Finish:
+		reply.Wrote, err = h.dir.firstOutput(h.ctx, h.tree)
+		if errors.Is(err, errUnfinished) {
+			err = nil
+		}
+	case r.Expect != nil:
+		h.expecting = *r.Expect != ""
+		err = h.dir.expect(*r.Expect)
+	case r.Install != nil:
+		reply.Replaced, err = h.dir.install(h.tree, *r.Install)
+		h.expecting = err != nil
+	case r.Agree != nil:
+		err = h.dir.agree(h.tree, r.Agree.Outputs)
+	case r.Keep != nil:
+		err = r.Keep.save(h.dir.meta(ledgerName))
 	case r.Prune:
 		h.dir.prune(h.ctx)
+	}
+	return reply, err
+}
+
+// visit answers a request about any job's snapshot.
+func (h *Host) visit(r Request) (Reply, error) {
+	for _, store := range stores(h.environ, r.Visit.Under) {
+		dir := snapshotDir(filepath.Join(store, r.Visit.ID))
+		if place, err := dir.place(); err == nil && isName(r.Visit.ID) && checkStore(store) == nil && existsIn(place.Dir)(".") {
+			reply, err := dir.look(h.ctx, place.Dir, r)
+			reply.Place = place
+			return reply, err
+		}
+	}
+	return Reply{}, fmt.Errorf("it has no snapshot of job %s", r.Visit.ID)
+}
+
+// look answers the requests that change nothing.
+func (d snapshotDir) look(ctx context.Context, tree string, r Request) (reply Reply, err error) {
+	switch {
+	case r.List != nil:
+		reply, err = d.list(ctx, tree, *r.List)
+	case r.Read != nil:
+		reply.Data, err = readPart(tree, *r.Read)
+	case r.Hash != nil:
+		reply.Hashes, err = hashAll(tree, r.Hash)
 	}
 	return reply, err
 }
@@ -97,9 +152,16 @@ func (h *Host) open(o Open) (Place, error) {
 	if h.guard != nil {
 		h.guard.Own(h.userFile())
 	}
+	if h.inUse == nil {
+		h.inUse, _ = lock(h.userFile()) // Its time shows the same, only less surely.
+	}
 	place, err := dir.place()
+	if err != nil {
+		return place, err
+	}
 	h.tree = place.Dir
-	return place, err
+	h.opened.Store(&other{snapshotDir: dir, tree: place.Dir})
+	return place, dir.providePython(place.Dir, o.Origins)
 }
 
 // renew shows other jobs that this one is still there.
@@ -129,7 +191,7 @@ func (h *Host) begin(r Update) (_ Reply, err error) {
 	if err == nil {
 		err = u.begin(want)
 	}
-	return Reply{Need: slices.Clone(u.need), Replaced: u.replaced}, err
+	return Reply{Need: slices.Clone(u.need), Replaced: u.aside.to, Moved: u.moved, Held: u.held}, err
 }
 
 // put waits for the parts before its own, since an agent answers calls side by side.
@@ -154,6 +216,9 @@ func (h *Host) settle(err error) {
 	if u.file != nil {
 		_ = u.file.Close()
 	}
+	if err != nil && u.live {
+		_ = removeAll(u.staging) // The disk may be full of the file that was arriving.
+	}
 	// The disk may be full, and half a copy is of no use. But if the staging directory
 	// is gone, the tree is now the work of another host that shares it.
 	if err != nil && !u.live && h.ctx.Err() == nil && existsIn(u.staging)(".") {
@@ -164,27 +229,7 @@ func (h *Host) settle(err error) {
 	h.update, h.failure = nil, err
 }
 
-func (h *Host) finish(f Finish) (reply Reply, err error) {
-	_, reply.Wrote, err = h.dir.firstOutput(h.ctx, h.tree, false)
-	if errors.Is(err, errUnfinished) {
-		return reply, nil
-	} else if reply.Wrote == "" || f.Fetch == nil {
-		return reply, err
-	}
-	wanted, nameBytes := matcher(f.Fetch), 0
-	_, err = h.dir.survey(h.ctx, h.tree, false, func(e Entry) error {
-		if (e.Mode.IsRegular() || e.isLink()) && wanted(e.Path) {
-			reply.Files, nameBytes = append(reply.Files, e), nameBytes+len(e.Path)+len(e.Content)
-		}
-		if len(reply.Files) > maxEntries || nameBytes > maxNameBytes {
-			return fmt.Errorf("the patterns match more than %d files, or %s of names", maxEntries, size(maxNameBytes))
-		}
-		return nil
-	})
-	return reply, err
-}
-
-// Close lets other jobs reuse the snapshot, so no rank may be left. It does not wait
+// Close lets other jobs remove the snapshot, so no rank may be left. It does not wait
 // for a request that is under way: the guard then does the same, once that has ended.
 func (h *Host) Close() {
 	h.stop()
@@ -194,6 +239,12 @@ func (h *Host) Close() {
 	defer h.mu.Unlock()
 	h.settle(h.ctx.Err())
 	h.moved.Broadcast()
+	if h.expecting {
+		_ = h.dir.expect("")
+	}
+	if h.inUse != nil {
+		_ = h.inUse.Close()
+	}
 	if h.dir != "" && os.Remove(h.userFile()) == nil && h.guard != nil {
 		h.guard.Disown(h.userFile())
 	}

@@ -17,7 +17,6 @@ import (
 
 // These bound the launcher's memory, and keep a distant host's link busy.
 const (
-	putChunk     = 256 << 10
 	putWindow    = 8
 	copiesAtOnce = 32
 )
@@ -37,6 +36,10 @@ type Job struct {
 	// sent and due count the bytes of the copies that have begun, and received those
 	// that have been fetched.
 	sent, due, received atomic.Int64
+	// steps grows whenever a fetch gets on.
+	steps atomic.Int64
+	// relayed and toRelay count the bytes of the latest gather.
+	relayed, toRelay atomic.Int64
 	// large is set if the tree has more than lookLimit entries.
 	large atomic.Bool
 
@@ -122,7 +125,18 @@ func (j *Job) Progress() string {
 // Copy is a whole snapshot on a host.
 type Copy struct {
 	Place
-	manifest *manifest
+	*frozen
+	// lacksVenv says that the host does not have the user's virtual environment.
+	lacksVenv bool
+}
+
+// files returns the latest files. A Bring must have succeeded.
+func (j *Job) files() *frozen {
+	j.mu.Lock()
+	t := j.latest
+	j.mu.Unlock()
+	<-t.done
+	return t.frozen
 }
 
 // Bring returns once a host has the latest files. Take must have been called.
@@ -157,7 +171,7 @@ func (j *Job) Bring(ctx context.Context, host string, call Call) (Copy, error) {
 		if err != nil {
 			return Copy{}, err
 		}
-		return Copy{opened.Place, t.manifest}, nil
+		return Copy{opened.Place, t.frozen, opened.LacksVenv}, nil
 	}
 }
 
@@ -217,7 +231,10 @@ func (j *Job) send(host string, call Call, f *frozen, has string) error {
 		return err
 	}
 	if reply.Replaced != "" {
-		j.log.Warn().Msgf("%s: your edits replace files that the ranks wrote, which are now in %s", host, reply.Replaced)
+		j.log.Warn().Msgf("%s: your edits replace files that the ranks wrote, which are now in %s: %s", host, reply.Replaced, some(reply.Moved))
+	}
+	if reply.Held != nil {
+		j.log.Warn().Msgf("%s: the ranks keep the files that they wrote, and do not get yours of the same names: %s", host, some(reply.Held))
 	}
 	contents, total, err := f.reader(reply.Need)
 	if err != nil {
@@ -227,8 +244,8 @@ func (j *Job) send(host string, call Call, f *frozen, has string) error {
 	j.due.Add(total)
 	puts, ctx := errgroup.WithContext(ctx)
 	puts.SetLimit(putWindow)
-	for offset := int64(0); offset < total; offset += putChunk {
-		data := make([]byte, min(putChunk, total-offset))
+	for offset := int64(0); offset < total; offset += chunkSize {
+		data := make([]byte, min(chunkSize, total-offset))
 		if _, err := io.ReadFull(contents, data); err != nil || ctx.Err() != nil {
 			putErr := puts.Wait()
 			return cmp.Or(putErr, err, context.Cause(ctx))

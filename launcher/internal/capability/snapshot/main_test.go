@@ -192,9 +192,10 @@ func (j *testJob) end() error {
 	defer j.abandon()
 	var holders []Holder
 	for name, h := range j.hosts {
-		holders = append(holders, Holder{Hosts: []string{name}, Dir: h.Dir, Reach: h.reach})
+		holders = append(holders, Holder{Hosts: []string{name}, Place: h.Place, Reach: h.reach})
 	}
-	return j.End(context.Background(), holders)
+	_, err := j.End(context.Background(), holders)
+	return err
 }
 
 // run is a whole job on host a, whose rank is a script. It returns the snapshot's tree.

@@ -1,5 +1,5 @@
-// Package snapshot owns --sync and --fetch: it copies the working directory to the
-// hosts, and brings back what the ranks wrote there.
+// Package snapshot owns --sync, --fetch and --resume-from: it copies the working directory to
+// the hosts, has what the ranks wrote there follow the job, and brings that back.
 //
 // On the launcher, Scan lists the files, and a Job freezes and sends them. On each host
 // a Host answers the Job's requests. It keeps a job's files like this:
@@ -12,23 +12,45 @@
 //	STORE/JOB/.gorun/sealed     dated after the first copy, and before any rank
 //	STORE/JOB/.gorun/users/     a file for each agent that is using the snapshot
 //	STORE/JOB/.gorun/kept       the path of something that a rank wrote, once one is known
+//	STORE/JOB/.gorun/agreed     the ranks' files, as they were when the hosts last had them alike
+//	STORE/JOB/.gorun/arriving/  other hosts' files, until all have arrived
+//	STORE/JOB/.gorun/python/    what points Python's editable installs at the tree
+//	STORE/JOB/.gorun/.ledger.json  the job's Ledger, once it has had ranks here
 //
-// No two snapshots share a file, so a rank can change only its own job's. A snapshot
-// that nobody uses and no rank wrote to is the only cache: the next job takes its tree
-// over with one rename.
+// No two snapshots share a file, so a rank can change only its own job's. A new snapshot
+// copies what it can from the host's others, and checks each file as it does.
 package snapshot
 
 import "context"
 
 // Request is a call to a Host. One field is set, and Open comes before the others.
 type Request struct {
+	// Visit goes with List, Read or Hash, which then need no Open and concern that job's
+	// snapshot. Alone, it asks for the Place. It changes nothing, and ignores the Name.
+	Visit *Open `cbor:",omitempty"`
+	// Ledgers asks for the host's, given the user's --sync-dir. It needs no Open.
+	Ledgers *string `cbor:",omitempty"`
+
 	Open *Open `cbor:",omitempty"`
 	// Survey finds out what the host has, and comes before each Update.
 	Survey bool    `cbor:",omitempty"`
 	Update *Update `cbor:",omitempty"`
 	Put    *Put    `cbor:",omitempty"`
-	Finish *Finish `cbor:",omitempty"`
-	Read   *Read   `cbor:",omitempty"`
+	// Finish asks whether the ranks wrote anything.
+	Finish bool `cbor:",omitempty"`
+
+	List *List `cbor:",omitempty"`
+	Read *Read `cbor:",omitempty"`
+	// Hash asks for those of files that were listed.
+	Hash []string `cbor:",omitempty"`
+	// Expect names the batch of the Writes that follow, and drops any other.
+	Expect  *string  `cbor:",omitempty"`
+	Write   *Write   `cbor:",omitempty"`
+	Install *Install `cbor:",omitempty"`
+	Agree   *Agree   `cbor:",omitempty"`
+	// Keep has the host store the job's ledger.
+	Keep *Ledger `cbor:",omitempty"`
+
 	// Prune removes other jobs' snapshots that are no longer of use.
 	Prune bool `cbor:",omitempty"`
 }
@@ -40,6 +62,9 @@ type Open struct {
 	ID, Name string
 	// Under is the user's --sync-dir, if any.
 	Under string
+	// Origins are the names of the user's directory, and Venv their virtual environment, if any.
+	Origins []string
+	Venv    string
 }
 
 // Update makes the tree that of a manifest, which is left out if the host has it. The
@@ -53,31 +78,62 @@ type Put struct {
 	Data   []byte
 }
 
-// Finish asks what the ranks wrote.
-type Finish struct{ Fetch []string }
+// List asks what the ranks wrote.
+type List struct {
+	// Patterns are those of a fetch, or nil for everything as it is.
+	Patterns []string
+	// Glance asks only for some of the fresh files from which a program may resume.
+	Glance bool
+}
 
-// Read asks for part of a file that Finish listed.
+// Read asks for part of a file, which must still be as it was listed.
 type Read struct {
-	Path         string
+	File         Output
 	Offset, Size int64
 }
+
+// Write is part of another host's file. Number is its index in the Install's Place.
+type Write struct {
+	Batch  string
+	Number int
+	Offset int64
+	Data   []byte
+}
+
+// Install changes the tree once a batch is whole. Of what it removes, it keeps the fresh
+// files beside the tree.
+type Install struct {
+	Batch         string
+	Remove, Place []Output
+}
+
+// Agree lists the outputs that all hosts now have alike.
+type Agree struct{ Outputs []Output }
 
 // Reply answers a Request.
 type Reply struct {
 	Place Place `cbor:",omitempty"`
+	// LacksVenv says that the host has no directory at the Open's Venv.
+	LacksVenv bool `cbor:",omitempty"`
 
 	// Has is the digest of the manifest that a Survey has found, if any.
 	Has string `cbor:",omitempty"`
 	// Need has indexes into the manifest.
 	Need []int `cbor:",omitempty"`
-	// Replaced is where the Update has moved ranks' files, if it has.
-	Replaced string `cbor:",omitempty"`
+	// Replaced is where an Update or an Install has moved ranks' files, if it has. Moved are
+	// those of an Update, and Held the user's files that it has left out in favour of the ranks'.
+	Replaced    string   `cbor:",omitempty"`
+	Moved, Held []string `cbor:",omitempty"`
 
-	// Wrote is the path of something that the ranks wrote, if there is any. Files are
-	// those to be fetched.
-	Wrote string  `cbor:",omitempty"`
-	Files []Entry `cbor:",omitempty"`
-	Data  []byte  `cbor:",omitempty"`
+	// Wrote is the path of something that the ranks wrote, if there is any.
+	Wrote string `cbor:",omitempty"`
+	// Files, the Unreadable directories and whether ranks Ran in the snapshot answer a List.
+	Files      []Output `cbor:",omitempty"`
+	Unreadable []string `cbor:",omitempty"`
+	Ran        bool     `cbor:",omitempty"`
+	Data       []byte   `cbor:",omitempty"`
+	Hashes     []string `cbor:",omitempty"`
+	Ledgers    []Ledger `cbor:",omitempty"`
 }
 
 // Place is a job's snapshot, as one host sees it.

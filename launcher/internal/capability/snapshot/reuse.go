@@ -2,7 +2,6 @@ package snapshot
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"os"
 	"path/filepath"
@@ -11,7 +10,7 @@ import (
 	"time"
 )
 
-// This file deals with other jobs' snapshots: it reuses them, and removes them.
+// This file deals with other jobs' snapshots: it copies files from them, and removes them.
 
 const (
 	// keptIdle is how many snapshots without ranks' files stay, beside the last job's.
@@ -55,26 +54,6 @@ func (o other) mayGo() (idleSince time.Time, ok bool) {
 	return o.idleSince()
 }
 
-// reuse makes the tree of an idle snapshot of the same name this one's, and returns
-// what is in it. It returns nil if there is none.
-func (d snapshotDir) reuse(ctx context.Context, tree, staging string) *survey {
-	for _, o := range d.others() {
-		if filepath.Base(o.tree) != filepath.Base(tree) {
-			continue
-		}
-		since, ok := o.mayGo()
-		if !ok {
-			continue
-		}
-		taken := filepath.Join(staging, filepath.Base(string(o.snapshotDir)))
-		if s, wrote, err := o.firstOutput(ctx, o.tree, keepsTimes(o.tree)); err == nil && wrote == "" && o.takeOver(since, taken) &&
-			os.Rename(filepath.Join(taken, filepath.Base(tree)), tree) == nil {
-			return s
-		}
-	}
-	return nil
-}
-
 // donors returns paths that should have the files with these hashes. A rank may have
 // changed any of them, so they must be checked as they are copied.
 func (d snapshotDir) donors(tree string, wanted map[string][]int) map[string][]string {
@@ -114,12 +93,12 @@ func (d snapshotDir) prune(ctx context.Context) {
 		if err == nil {
 			kept++
 			if kept > keptIdle {
-				_, wrote, err := o.firstOutput(ctx, o.tree, false)
+				wrote, err := o.firstOutput(ctx, o.tree)
 				ok = err == nil && wrote == ""
 			}
 		}
 		if ok {
-			o.takeOver(since, filepath.Join(store, trashPrefix+rand.Text()))
+			o.discard(since)
 		}
 	}
 	entries, _ := os.ReadDir(store)

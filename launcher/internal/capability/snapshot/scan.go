@@ -20,6 +20,7 @@ type Listing struct {
 	// dir has no link in it.
 	dir     string
 	entries []Entry
+	leftOut omissions
 }
 
 // Scan lists the files to send, and reads none but the ignore files. It refuses a tree
@@ -34,9 +35,9 @@ func Scan(ctx context.Context, c *Config) (*Listing, error) {
 		if err != nil {
 			return nil, err
 		}
-		return &Listing{dir, m.entries}, nil
+		return &Listing{dir: dir, entries: m.entries}, nil
 	}
-	s := &scanner{Listing: Listing{dir: dir}, ctx: ctx, skip: findSkipped(ctx, slices.Concat(c.Skip, stores(c.Environ, ""), stores(c.Environ, c.Under)))}
+	s := &scanner{Listing: Listing{dir: dir}, ctx: ctx, config: c, skip: findSkipped(ctx, slices.Concat(c.Skip, stores(c.Environ, ""), stores(c.Environ, c.Under)))}
 	outer, err := filterAbove(ctx, c.Environ, dir)
 	if err == nil {
 		err = s.walk("", outer)
@@ -49,12 +50,14 @@ func Scan(ctx context.Context, c *Config) (*Listing, error) {
 	case err != nil:
 		return nil, fmt.Errorf("--sync: %w", err)
 	}
+	s.anchorLinks(c)
 	return &s.Listing, s.checkSize(c)
 }
 
 type scanner struct {
 	Listing
 	ctx       context.Context
+	config    *Config
 	skip      *skipSet
 	nameBytes int
 }
@@ -76,7 +79,8 @@ func (s *scanner) walk(relative string, f filter) error {
 	for _, child := range children {
 		path := filepath.Join(dir, child.Name())
 		inner, wanted := f.judge(path, child.IsDir())
-		if !wanted {
+		if !wanted && !(inner.ignored && s.isNamed(filepath.Join(relative, child.Name()), child)) {
+			s.omit(filepath.Join(relative, child.Name()), child.IsDir(), inner.why)
 			continue
 		}
 		// Editors make and remove files all the time.
@@ -112,10 +116,11 @@ func (s *scanner) add(relative string, child fs.DirEntry, f filter) error {
 	} else if !e.Mode.IsDir() {
 		return nil
 	}
-	count := len(s.entries)
+	count, omitted := len(s.entries), len(s.leftOut)
 	err = s.walk(relative, f)
 	if f.ignored && len(s.entries) == count {
-		s.entries = s.entries[:count-1]
+		s.entries, s.leftOut = s.entries[:count-1], s.leftOut[:omitted]
+		s.omit(relative, true, f.why)
 	}
 	return err
 }
@@ -167,35 +172,3 @@ func (l *Listing) heaviest(weigh func(Entry) int64, show func(int64) string) (li
 
 // String says how much there is.
 func (l *Listing) String() string { return amount(l.entries) }
-
-// Warnings names the links, and the words of a command, that will not lead where the
-// user may think from a snapshot.
-func (l *Listing) Warnings(c *Config, command []string) (warnings []string) {
-	var loose, anchored []string
-	for _, e := range l.entries {
-		switch {
-		case !e.isLink():
-		case !filepath.IsAbs(e.Content) && !filepath.IsLocal(filepath.Join(filepath.Dir(e.Path), e.Content)):
-			loose = append(loose, e.Path)
-		case relativeTo(e.Content, c.Dir, l.dir) != "":
-			anchored = append(anchored, e.Path)
-		}
-	}
-	some := func(paths []string) string { return strings.Join(paths[:min(len(paths), named)], ", ") }
-	if loose != nil {
-		warnings = append(warnings, "--sync: links that lead out of the directory by a relative path lead nowhere in a snapshot: "+some(loose))
-	}
-	if anchored != nil {
-		warnings = append(warnings, "--sync: links with a full path lead to your own copy, and not to the snapshot's: "+some(anchored))
-	}
-	for _, word := range command {
-		if _, value, found := strings.Cut(word, "="); found && !filepath.IsAbs(word) {
-			word = value // as in --config=/path
-		}
-		relative := relativeTo(word, c.Dir, l.dir)
-		if relative == "." || relative != "" && slices.ContainsFunc(l.entries, func(e Entry) bool { return e.Path == relative }) {
-			warnings = append(warnings, fmt.Sprintf("--sync: %s is your own copy, and not the snapshot's; write %s for that", word, relative))
-		}
-	}
-	return warnings
-}

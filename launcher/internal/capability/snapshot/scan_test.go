@@ -107,15 +107,18 @@ func TestGorunignoreTakesBackAllOfADirectoryThatGitIgnores(t *testing.T) {
 	wantText(t, err, ".gorunignore is not UTF-8")
 }
 
-func TestPathsThatMissTheSnapshotAreNamed(t *testing.T) {
-	s := newSite(t, `mkdir sub env; echo env >.gorunignore; touch a.yaml env/python; ln -s code ../alias
-		ln -s ../a.yaml sub/fine; ln -s /etc far; ln -s ../data loose; ln -s "$PWD/a.yaml" full`)
+func TestPathsInTheCommandAndInLinksLeadIntoTheSnapshot(t *testing.T) {
+	s := newSite(t, `mkdir sub env out; echo env >.gorunignore; touch a.yaml env/python; ln -s code ../alias
+		ln -s "$PWD/a.yaml" sub/full; ln -s "$PWD/env/python" unsent; ln -s ../data loose`)
 	c := &Config{Dir: s.top + "/alias", Limit: DefaultLimit}
 	listing, err := Scan(t.Context(), c)
 	must(t, err)
-	warnings := listing.Warnings(c, []string{c.Dir + "/env/python", c.Dir + "/sub", "--config=" + s.code + "/a.yaml", "a.yaml", "/etc"})
-	wantEqual(t, "the number of warnings", len(warnings), 4)
-	wantText(t, warnings, "nowhere in a snapshot: loose --", "not to the snapshot's: full --", "write sub for that", "write a.yaml for that")
+	kept := []string{c.Dir + "/env/python", c.Dir + "/out", "a.yaml", "/etc", "cat " + s.code + "/a.yaml"}
+	command, _, warnings := listing.Adapt(c, append([]string{c.Dir + "/sub", "--config=" + s.code + "/a.yaml"}, kept...))
+	wantEqual(t, "the command", command, append([]string{"./sub", "--config=./a.yaml"}, kept...))
+	wantEqual(t, "the number of warnings", len(warnings), 2)
+	wantText(t, warnings, "nowhere in a snapshot: loose", "in the command is not the snapshot")
+	wantEqual(t, "the links", sh(t, s.start().bring("a").Dir, "readlink sub/full unsent"), "../a.yaml\n"+s.code+"/env/python")
 }
 
 func TestALargeTreeIsRefusedWithItsLargestFiles(t *testing.T) {

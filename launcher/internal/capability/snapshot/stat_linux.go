@@ -13,16 +13,9 @@ func statAt(dir int, name string) (status, error) {
 	return status{uint32(x.Mode), int64(x.Size), x.Mtime.Sec*1e9 + int64(x.Mtime.Nsec), x.Ctime.Sec*1e9 + int64(x.Ctime.Nsec)}, nil
 }
 
-// keepsTimes reports whether a path is on a local file system, which dates each change
-// to a directory by this machine's clock. A shared one may go by another host's.
-func keepsTimes(path string) bool {
+// hidesWrites reports whether a path is on a file system in memory, where writing through
+// mmap moves none of a file's times.
+func hidesWrites(path string) bool {
 	var stat unix.Statfs_t
-	if unix.Statfs(path, &stat) != nil {
-		return false
-	}
-	switch uint32(stat.Type) {
-	case unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC, unix.TMPFS_MAGIC:
-		return true
-	}
-	return false
+	return unix.Statfs(path, &stat) == nil && (uint32(stat.Type) == unix.TMPFS_MAGIC || uint32(stat.Type) == unix.RAMFS_MAGIC)
 }

@@ -4,4 +4,4 @@ package snapshot
 
 func statAt(dir int, name string) (status, error) { return cachedStatAt(dir, name) }
 
-func keepsTimes(string) bool { return false }
+func hidesWrites(string) bool { return false }

@@ -18,9 +18,9 @@ import (
 	"github.com/gorun/gorun/launcher/internal/common/lookup"
 )
 
-// This file finds and makes snapshots, and keeps jobs from taking each other's.
+// This file finds and makes snapshots, and keeps jobs from removing each other's.
 //
-// Locks cannot be trusted on shared file systems, so a job takes a snapshot over by
+// Locks cannot be trusted on shared file systems, so a job claims a snapshot for removal by
 // removing its users directory. That fails while the directory holds a user's file,
 // and once it has succeeded nobody can add one.
 
@@ -44,12 +44,19 @@ func stores(environ []string, under string) []string {
 		return []string{filepath.Join(under, private)}
 	}
 	var dirs []string
-	// Under sudo, root's directories would be in the way of the home's owner.
-	home := lookup.Value(environ, "HOME")
-	if info, err := os.Stat(home); err == nil && filepath.IsAbs(home) && (os.Geteuid() != 0 || mine(info)) {
+	if home := ownHome(environ); home != "" {
 		dirs = append(dirs, filepath.Join(home, ".local", "share", "gorun", "snapshots"))
 	}
 	return append(dirs, filepath.Join("/var/tmp", private))
+}
+
+// ownHome returns "" if there is no home. Under sudo, root's directories would be in the way of its owner.
+func ownHome(environ []string) string {
+	home := lookup.Value(environ, "HOME")
+	if info, err := os.Stat(home); err == nil && filepath.IsAbs(home) && (os.Geteuid() != 0 || mine(info)) {
+		return home
+	}
+	return ""
 }
 
 func mine(info fs.FileInfo) bool { return int(info.Sys().(*syscall.Stat_t).Uid) == os.Geteuid() }
@@ -173,10 +180,10 @@ func (d snapshotDir) idleSince() (_ time.Time, idle bool) {
 	dir := d.meta("users")
 	users, err := os.ReadDir(dir)
 	if errors.Is(err, fs.ErrNotExist) && d.abandoned(d.meta("")) {
-		err = os.Mkdir(dir, 0o700) // a job was killed as it took the snapshot over
+		err = os.Mkdir(dir, 0o700) // a job was killed as it removed the snapshot
 	}
 	for _, user := range users {
-		if path := filepath.Join(dir, user.Name()); !d.abandoned(path) || os.Remove(path) != nil {
+		if path := filepath.Join(dir, user.Name()); !d.abandoned(path) || isLocked(path) || os.Remove(path) != nil {
 			return time.Time{}, false
 		}
 	}
@@ -185,6 +192,28 @@ func (d snapshotDir) idleSince() (_ time.Time, idle bool) {
 		return time.Time{}, false
 	}
 	return info.ModTime(), true
+}
+
+// lock returns a file that is locked until it is closed.
+func lock(path string) (*os.File, error) {
+	file, err := os.OpenFile(path, os.O_RDWR, 0)
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
+		_ = file.Close()
+		return nil, err
+	}
+	return file, nil
+}
+
+// isLocked shows that a user is there although its file looks old, as after the clock has stepped.
+func isLocked(path string) bool {
+	file, err := lock(path)
+	if err == nil {
+		_ = file.Close()
+	}
+	return errors.Is(err, unix.EWOULDBLOCK)
 }
 
 // abandoned reports whether a file in d's store has not been touched for abandonedAfter.
@@ -203,16 +232,14 @@ func (d snapshotDir) abandoned(path string) bool {
 // touch has the file system date a file by its own clock, which on NFS is the server's.
 func touch(path string) error { return unix.Utimes(path, nil) }
 
-// takeOver moves the snapshot, unless anybody has used it since it became idle.
-func (d snapshotDir) takeOver(idleSince time.Time, to string) bool {
+// discard moves the snapshot out of the way, unless anybody has used it since it became idle.
+func (d snapshotDir) discard(idleSince time.Time) {
 	if since, idle := d.idleSince(); !idle || !since.Equal(idleSince) || syscall.Rmdir(d.meta("users")) != nil {
-		return false
+		return
 	}
-	if os.Rename(string(d), to) != nil {
+	if os.Rename(string(d), filepath.Join(filepath.Dir(string(d)), trashPrefix+rand.Text())) != nil {
 		_ = os.Mkdir(d.meta("users"), 0o700) // or idleSince does, in time
-		return false
 	}
-	return true
 }
 
 // removeAll also removes what is in read-only directories.

@@ -1,7 +1,6 @@
 package snapshot
 
 import (
-	"os"
 	"path/filepath"
 	"testing"
 	"testing/synctest"
@@ -13,24 +12,21 @@ import (
 const storedTree = `mkdir lib; echo 'print(1)' >train.py; echo 'exit 0' >lib/run.sh; chmod 755 lib/run.sh; ln -s lib/run.sh run
 TZ=UTC0 touch -t 202001010000 train.py lib/run.sh`
 
-func TestSnapshotsOfFormat1AreReusedWhole(t *testing.T) {
+func TestSnapshotsOfFormat1OpenWhole(t *testing.T) {
 	s := newSite(t, storedTree)
 	archive, err := filepath.Abs("testdata/format1.tar.gz")
 	must(t, err)
 	home := s.top + "/a/.local/share/gorun"
 	sh(t, home, "tar -xzpf '"+archive+"' --no-same-owner")
-	inodes := func(tree string) string { return sh(t, tree, "ls -id train.py lib/run.sh run") }
-	idle := sh(t, home, `for tree in "$PWD"/snapshots/*/code; do [ -e "$tree/model.pt" ] || echo "$tree"; done`)
-	before := inodes(idle)
-
-	tree := s.run(0, "true")
-	wantEqual(t, "the files of the reused snapshot", inodes(tree), before)
-	wantEqual(t, "the rank's file", sh(t, home, "cat snapshots/*/code/model.pt"), "weights")
-
-	// The snapshot with a rank's file is never taken over, but its files need not be sent again.
-	must(t, os.RemoveAll(filepath.Dir(tree)))
 	s.run(0, "true")
-	wantEqual(t, "the rank's file", sh(t, home, "cat snapshots/*/code/model.pt"), "weights")
+
+	id := sh(t, home, `basename "$(dirname "$(dirname snapshots/*/code/model.pt)")"`)
+	old := &replica{call: visiting(&Ledger{ID: id}, onThisMachine([]string{"HOME=" + s.top + "/a"}))}
+	j := s.start()
+	heir := j.replica("b")
+	j.gatherFrom([]*replica{old}, []*replica{heir})
+	wantEqual(t, "the rank's file", sh(t, j.hosts["b"].Dir, "cat model.pt"), "weights")
+	wantEqual(t, "its original", sh(t, home, "cat snapshots/*/code/model.pt"), "weights")
 }
 
 func TestAHostWithAWrongClockTakesNoRunningJobsSnapshot(t *testing.T) {
@@ -41,4 +37,14 @@ func TestAHostWithAWrongClockTakesNoRunningJobsSnapshot(t *testing.T) {
 		_, idle := running.idleSince()
 		wantEqual(t, "idle", idle, false)
 	})
+}
+
+func TestAStepOfTheClockTakesNoRunningJobsSnapshot(t *testing.T) {
+	s := newSite(t, "echo text >file")
+	dir := s.start().bring("a").Dir
+	sh(t, dir, "touch -t 200102030405 ../.gorun/users/* ../.gorun/manifest")
+	for range 2 + keptIdle {
+		s.run(0, ":")
+	}
+	wantEqual(t, "the running job's file", sh(t, dir, "cat file"), "text")
 }

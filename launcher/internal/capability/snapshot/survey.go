@@ -34,36 +34,43 @@ type survey struct {
 	// litter is what ranks made that is not worth keeping: Python's caches, and empty
 	// directories. A directory comes after what is in it.
 	litter []string
+	// made are the ranks' own directories, and agreed is as snapshotDir.agreed returns it.
+	made   []Entry
+	agreed map[string]Output
 
 	ctx  context.Context
 	tree string
-	// sealed is when the first copy was whole, by the file system's clock.
+	// sealed is when the first copy was whole, by the file system's clock. If it is zero,
+	// every file is read.
 	sealed int64
-	// trustTimes spares the listing of a directory that has not changed since the seal.
-	trustTimes bool
 	// output hears of each thing that ranks wrote. An error from it ends the survey. If
 	// it is nil, the ranks' own directories are not entered.
 	output  func(Entry) error
 	outputs int
 }
 
-func (d snapshotDir) survey(ctx context.Context, tree string, trustTimes bool, output func(Entry) error) (*survey, error) {
+func (d snapshotDir) survey(ctx context.Context, tree string, output func(Entry) error) (*survey, error) {
 	m, err := d.manifest()
 	if err != nil {
 		return nil, err
 	}
-	seal, _ := statAt(unix.AT_FDCWD, d.meta("sealed")) // without it every file is read
-	s := &survey{manifest: m, states: make([]state, len(m.entries)), ctx: ctx, tree: tree, sealed: seal.changed,
-		trustTimes: trustTimes, output: output}
-	if err := s.walk("", false); !errors.Is(err, fs.ErrNotExist) {
+	agreed, err := d.agreed()
+	if err != nil {
+		return nil, err
+	}
+	s := &survey{manifest: m, states: make([]state, len(m.entries)), agreed: agreed, ctx: ctx, tree: tree, output: output}
+	if seal, err := statAt(unix.AT_FDCWD, d.meta("sealed")); err == nil && !hidesWrites(tree) {
+		s.sealed = seal.changed
+	}
+	if err := s.walk(""); !errors.Is(err, fs.ErrNotExist) {
 		return s, err
 	}
 	return s, nil // the user has removed the tree
 }
 
 // firstOutput returns the path of something that ranks wrote, and notes it for later
-// jobs. If there is nothing, it returns the whole survey.
-func (d snapshotDir) firstOutput(ctx context.Context, tree string, trustTimes bool) (s *survey, wrote string, err error) {
+// jobs.
+func (d snapshotDir) firstOutput(ctx context.Context, tree string) (wrote string, err error) {
 	beside, err := os.ReadDir(string(d))
 	for _, entry := range beside {
 		if entry.Name() != metaDir && entry.Name() != filepath.Base(tree) {
@@ -71,16 +78,16 @@ func (d snapshotDir) firstOutput(ctx context.Context, tree string, trustTimes bo
 		}
 	}
 	if err == nil {
-		s, err = d.survey(ctx, tree, trustTimes, func(e Entry) error {
+		_, err = d.survey(ctx, tree, func(e Entry) error {
 			wrote = e.Path
 			return fs.SkipAll
 		})
 	}
 	if wrote == "" {
-		return s, "", err
+		return "", err
 	}
 	_ = os.WriteFile(d.meta("kept"), []byte(wrote), 0o600) // it only saves time
-	return nil, wrote, nil
+	return wrote, nil
 }
 
 // isCache picks out what Python and Numba keep in a pythonCache. Their half-written
@@ -91,9 +98,8 @@ func isCache(relative string) bool {
 		slices.ContainsFunc(strings.Split(name, ".")[1:], func(ending string) bool { return ending == "pyc" || ending == "nbi" || ending == "nbc" })
 }
 
-// walk enters no link. The prefix is empty, or a directory's path and a slash. With
-// asSent the directory is known to have just the names that were sent.
-func (s *survey) walk(prefix string, asSent bool) error {
+// walk enters no link. The prefix is empty, or a directory's path and a slash.
+func (s *survey) walk(prefix string) error {
 	dir, err := openDir(filepath.Join(s.tree, prefix))
 	if errors.Is(err, fs.ErrPermission) && prefix != "" {
 		return s.wrote(Entry{Path: path.Clean(prefix), Mode: fs.ModeDir})
@@ -104,21 +110,15 @@ func (s *survey) walk(prefix string, asSent bool) error {
 	fd := int(dir.Fd())
 	look := func(relative string, i int) error {
 		stat, err := statAt(fd, relative[len(prefix):])
-		if err == nil {
+		if errors.Is(err, fs.ErrPermission) {
+			return s.wrote(Entry{Path: relative, Mode: fs.ModeDir}) // Its directory may be read, but not entered.
+		} else if err == nil {
 			err = s.visit(relative, stat, i)
 		}
 		if errors.Is(err, fs.ErrNotExist) {
 			return nil
 		}
 		return err
-	}
-	if asSent {
-		for _, i := range *s.children[prefix] {
-			if err := look(s.entries[i].Path, i); err != nil {
-				return err
-			}
-		}
-		return context.Cause(s.ctx)
 	}
 	names, err := dir.Readdirnames(0)
 	for _, name := range names {
@@ -144,15 +144,19 @@ func (s *survey) visit(relative string, stat status, i int) (err error) {
 	} else if found.Mode.IsRegular() {
 		found.Size, found.Time = stat.size, stat.modified
 	}
-	sent := i >= 0
+	// A file that ranks once wrote stays theirs, even if the user has the same.
+	_, theirs := s.agreed[relative]
+	sent := i >= 0 && (!theirs || found.Mode.IsDir())
 	if sent {
 		s.states[i] = s.compare(s.entries[i], found, stat.changed)
 		sent = s.states[i] != gone
 	}
 	switch before := s.outputs; {
 	case found.Mode.IsDir() && (sent || s.output != nil || path.Base(relative) == pythonCache):
-		asSent := sent && s.trustTimes && max(stat.changed, stat.modified) < s.sealed
-		err = s.walk(relative+"/", asSent)
+		if !sent && path.Base(relative) != pythonCache {
+			s.made = append(s.made, found)
+		}
+		err = s.walk(relative + "/")
 		if !sent && s.outputs == before {
 			s.litter = append(s.litter, relative)
 		}

@@ -14,8 +14,8 @@ import (
 	"time"
 )
 
-// An update turns a tree into that of a manifest. The tree is empty, or an earlier
-// job's, or this job's own after "gorun job restart". No rank runs in it meanwhile.
+// An update turns a tree into that of a manifest. The tree is empty, or the job's own
+// after "gorun job restart" or a requeue. No rank runs in it meanwhile.
 //
 // It stays inside the tree because it makes sure of each directory, never following a
 // link, before it touches what is in it.
@@ -34,8 +34,10 @@ type update struct {
 	// interrupted is the manifest of an earlier update of a live tree that did not
 	// complete, if there was one. Its files must not pass for the ranks'.
 	interrupted *manifest
-	// replaced is where ranks' files have been moved to, if any have.
-	replaced string
+	// aside takes the ranks' files that are in the way, whose paths are in moved. Held are the
+	// paths at which their files stay in place of the user's.
+	aside       mover
+	moved, held []string
 	// restamp are the directories whose permissions are set last.
 	restamp []int
 
@@ -50,7 +52,7 @@ type update struct {
 
 // newUpdate finds the tree to start from.
 func newUpdate(ctx context.Context, dir snapshotDir, tree, user string) (*update, error) {
-	u := &update{ctx: ctx, dir: dir, tree: tree, staging: dir.meta("staging/" + user), missing: map[string][]int{}}
+	u := &update{ctx: ctx, dir: dir, tree: tree, staging: dir.meta("staging/" + user), missing: map[string][]int{}, aside: mover{dir: dir, tree: tree}}
 	if err := removeAll(filepath.Dir(u.staging)); err != nil {
 		return nil, err
 	}
@@ -58,13 +60,10 @@ func newUpdate(ctx context.Context, dir snapshotDir, tree, user string) (*update
 		return nil, err
 	}
 	var err error
-	u.old, err = dir.survey(ctx, tree, false, nil)
+	u.old, err = dir.survey(ctx, tree, nil)
 	u.live = err == nil
 	if errors.Is(err, errUnfinished) {
-		err = removeAll(tree)
-		if err == nil {
-			u.old = cmp.Or(dir.reuse(ctx, tree, u.staging), &survey{manifest: &manifest{}})
-		}
+		u.old, err = &survey{manifest: &manifest{}}, removeAll(tree)
 	}
 	if err == nil {
 		err = os.MkdirAll(tree, 0o755)
@@ -83,9 +82,6 @@ func (u *update) path(e Entry) string { return u.tree + "/" + e.Path }
 // begin does all that needs no content from the launcher.
 func (u *update) begin(want *manifest) error {
 	u.want = want
-	if want == u.old.manifest && !u.live && u.old.litter == nil && !slices.ContainsFunc(u.old.states, func(s state) bool { return s != intact }) {
-		return u.commit()
-	}
 	if u.live {
 		if err := os.WriteFile(u.dir.meta("pending"), want.text, 0o600); err != nil {
 			return err
@@ -97,6 +93,9 @@ func (u *update) begin(want *manifest) error {
 			return context.Cause(u.ctx)
 		}
 		err = u.provide(i)
+	}
+	if err == nil && len(u.old.agreed)+len(u.moved) > 0 {
+		err = u.dir.setAgreed(u.old.agreed)
 	}
 	if err != nil {
 		return err
@@ -165,14 +164,22 @@ func (u *update) provide(i int) error {
 	}
 	if info, err := u.ranksOwn(e, present); err == nil {
 		// A rank's version of a file stays until the user edits theirs.
-		if unedited && !e.Mode.IsDir() && !u.leftOver(e.Path, info) {
+		theirs := !e.Mode.IsDir() && !u.leftOver(e.Path, info)
+		if unedited && theirs {
 			return nil
 		}
 		present = u.isAlready(e, info)
+		// So does one whose name the user's directory has only now gained, as from a fetch.
+		if theirs && (present || !sentBefore && !info.IsDir()) {
+			u.hold(e, present)
+			return nil
+		}
 		if !present {
-			if err := u.moveAside(e); err != nil {
+			if err := u.aside.move(e.Path); err != nil {
 				return err
 			}
+			u.moved = append(u.moved, e.Path)
+			delete(u.old.agreed, e.Path)
 		}
 	}
 	switch {
@@ -223,21 +230,14 @@ func (u *update) leftOver(relative string, info fs.FileInfo) bool {
 	return listed && u.isAlready(u.interrupted.entries[i], info)
 }
 
-func (u *update) moveAside(e Entry) (err error) {
-	for n := 1; u.replaced == ""; n++ {
-		dir := u.dir.join(replacedPrefix + strconv.Itoa(n))
-		err = os.Mkdir(dir, 0o700)
-		if err == nil {
-			u.replaced = dir
-		} else if !errors.Is(err, fs.ErrExist) {
-			return err
-		}
+// hold leaves the ranks' file at an entry's path, and notes that it is theirs.
+func (u *update) hold(e Entry, same bool) {
+	if _, noted := u.old.agreed[e.Path]; !noted {
+		u.old.agreed[e.Path] = unagreed(e.Path)
 	}
-	to := filepath.Join(u.replaced, e.Path)
-	if err := os.MkdirAll(filepath.Dir(to), 0o700); err != nil {
-		return err
+	if !same {
+		u.held = append(u.held, e.Path)
 	}
-	return os.Rename(u.path(e), to)
 }
 
 func stamp(path string, e Entry) error {

@@ -100,6 +100,9 @@ func (g *generation) admit(ctx context.Context, target hostfile.Host) error {
 	if err != nil {
 		return err
 	}
+	if err := c.assembled(ctx, ready); err != nil {
+		return err
+	}
 	return g.joinNetwork(ctx, ready[0])
 }
 

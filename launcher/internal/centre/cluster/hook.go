@@ -16,6 +16,9 @@ import (
 type Hook struct {
 	// Stage joins the list by which every host gets ready.
 	Stage *fleet.Stage
+	// Assembled comes with the hosts that get an attempt's ranks, in the ranks' order, once all
+	// are ready. In an elastic job it comes for each that joins. An error ends the start.
+	Assembled func(context.Context, []*fleet.Member) error
 	// Opened hears of each attempt, before its hosts are made ready. It must not wait, and
 	// neither must Starting, Started, Ended or Received.
 	Opened func(run.Open)
@@ -48,6 +51,18 @@ type Job struct {
 	Fleet *fleet.Fleet
 	// Tell gives the run an input, and may wait for it. It must not be called from Do.
 	Tell func(run.Input)
+}
+
+func (c *Cluster) assembled(ctx context.Context, members []*fleet.Member) error {
+	for _, hook := range c.Hooks {
+		if hook.Assembled == nil {
+			continue
+		}
+		if err := hook.Assembled(ctx, members); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // stagesOf returns the one list of stages: those that install, the check, and then the rest.

@@ -60,6 +60,15 @@ func (g *generation) getReady(planned []hostfile.Slot) ([]hostfile.Slot, error) 
 			return nil, err
 		}
 	}
+	var seated []*fleet.Member
+	for _, slot := range placed.slots {
+		if slot.LocalRank == 0 {
+			seated = append(seated, g.member(slot.Host).Member)
+		}
+	}
+	if err := c.assembled(ctx, seated); err != nil {
+		return nil, err
+	}
 	if err := claimChosenPorts(ctx, g.member(placed.slots[0].Host).Member); err != nil {
 		return nil, err
 	}

@@ -3,6 +3,7 @@
 package ignore
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 )
@@ -28,6 +29,9 @@ type pattern struct {
 	// anchored says that it matches the whole path from there, and not just the last name.
 	anchored         bool
 	negated, dirOnly bool
+	// file, number and text are those of its line.
+	file, text string
+	number     int
 }
 
 // anyDepth is the part that matches any number of names.
@@ -44,13 +48,16 @@ func Lines(text string) []string {
 
 // With returns r and then the patterns of lines, which apply to the directory that
 // depth names lead to. It leaves r as it is.
-func (r Rules) With(lines []string, depth int) Rules {
+func (r Rules) With(lines []string, depth int) Rules { return r.WithFile("", lines, depth) }
+
+// WithFile is With for all the lines of a file, which Source can then name.
+func (r Rules) WithFile(file string, lines []string, depth int) Rules {
 	r = slices.Clip(r)
-	for _, line := range lines {
+	for i, line := range lines {
 		if strings.HasPrefix(line, "#") {
 			continue
 		}
-		p := pattern{depth: depth}
+		p := pattern{depth: depth, file: file, number: i + 1, text: line}
 		line, p.negated = strings.CutPrefix(trimSpaces(line), "!")
 		line, p.dirOnly = strings.CutSuffix(line, "/")
 		if line == "" {
@@ -87,18 +94,34 @@ func endsInQuote(text string) bool { return (len(text)-len(strings.TrimRight(tex
 // Match judges a path by itself, whatever the verdicts on the directories above it.
 // The path must lie below the directories of all the patterns.
 func (r Rules) Match(path []string, isDir bool) Verdict {
+	switch p := r.last(path, isDir); {
+	case p == nil:
+		return Unmentioned
+	case p.negated:
+		return Negated
+	}
+	return Matched
+}
+
+// Source names the line that decides a Match, as in "/code/.gitignore:3 (data/)", or returns "".
+func (r Rules) Source(path []string, isDir bool) string {
+	if p := r.last(path, isDir); p != nil {
+		return fmt.Sprintf("%s:%d (%s)", p.file, p.number, p.text)
+	}
+	return ""
+}
+
+func (r Rules) last(path []string, isDir bool) *pattern {
 	for i := len(r) - 1; i >= 0; i-- {
 		switch p := &r[i]; {
 		case p.dirOnly && !isDir:
 		case p.anchored && !matchNames(p.names, path[p.depth:]):
 		case !p.anchored && !matchName(p.names[0], path[len(path)-1]):
-		case p.negated:
-			return Negated
 		default:
-			return Matched
+			return p
 		}
 	}
-	return Unmentioned
+	return nil
 }
 
 // NegatesBelow reports whether a pattern with "!" spells out a path that leads

@@ -45,6 +45,8 @@ type Config struct {
 	Origin lineage.Origin
 	// Wide reports whether the port must open to other machines. It may be slow.
 	Wide func() bool
+	// CheckRestart must succeed before the ranks are stopped for a restart.
+	CheckRestart func(context.Context) error
 	// Look has the form of the job's output, and no files.
 	Look    output.Console
 	Environ []string

@@ -52,6 +52,17 @@ func Read(env []string, run Runner) (Job, error) {
 	return readLSF(printed)
 }
 
+// BatchJob returns a name for the Slurm job that a requeue does not change, and the number of
+// its requeues. The name is empty outside Slurm.
+func BatchJob(env []string) (name string, requeues int) {
+	id := slurmID(env)
+	if id == "" {
+		return "", 0
+	}
+	requeues, _ = strconv.Atoi(lookup.Value(env, "SLURM_RESTART_COUNT")) // It is unset at first.
+	return lookup.Value(env, "SLURM_CLUSTER_NAME") + "/" + id, requeues
+}
+
 // InLSF reports whether the job is LSF's. Slurm's wrappers for LSF set its variables too.
 func InLSF(env []string) bool { return slurmID(env) == "" && lookup.Value(env, "LSB_JOBID") != "" }
 
