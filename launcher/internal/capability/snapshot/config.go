@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/gorun/gorun/launcher/internal/common/lookup"
+	"github.com/gorun/gorun/launcher/internal/common/visible"
 )
 
 // The limits of a tree. A manifest then fits in one message.
@@ -99,14 +100,6 @@ func ParseSize(text string) (int64, error) {
 	return 0, fmt.Errorf("want a size such as 800M or 2G, not %q", text)
 }
 
-func size(bytes int64) string {
-	value, unit := float64(bytes), 0
-	for ; value >= 1024 && unit < len(units)-1; unit++ {
-		value /= 1024
-	}
-	return strings.TrimSuffix(fmt.Sprintf("%.1f", value), ".0") + " " + units[unit]
-}
-
 // amount describes the files and links among entries.
 func amount(entries []Entry) string {
 	files, bytes := 0, int64(0)
@@ -116,7 +109,7 @@ func amount(entries []Entry) string {
 		}
 	}
 	if files == 1 {
-		return "1 file (" + size(bytes) + ")"
+		return "1 file (" + visible.Size(bytes) + ")"
 	}
-	return fmt.Sprintf("%d files (%s)", files, size(bytes))
+	return fmt.Sprintf("%d files (%s)", files, visible.Size(bytes))
 }

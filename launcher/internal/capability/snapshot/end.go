@@ -15,6 +15,7 @@ import (
 
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/common/transport"
+	"github.com/gorun/gorun/launcher/internal/common/visible"
 )
 
 const (
@@ -156,7 +157,7 @@ func unlessDone[T any](ctx context.Context, work func() (T, error)) (none T, _ e
 // Fetching describes End, for those who wait for it.
 func (j *Job) Fetching() string {
 	if received := j.received.Load(); received > 0 {
-		return fmt.Sprintf("--fetch to copy the files (%s so far)", size(received))
+		return fmt.Sprintf("--fetch to copy the files (%s so far)", visible.Size(received))
 	}
 	return "the hosts to look for what the ranks wrote, and to remove old snapshots"
 }

@@ -11,6 +11,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/gorun/gorun/launcher/internal/common/ignore"
+	"github.com/gorun/gorun/launcher/internal/common/visible"
 )
 
 const (
@@ -112,7 +113,7 @@ func read(rules ignore.Rules, files []string, depth int) (ignore.Rules, error) {
 		if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
 			continue
 		} else if info.Size() > maxIgnoreFile {
-			return nil, fmt.Errorf("%s has more than %s of patterns", path, size(maxIgnoreFile))
+			return nil, fmt.Errorf("%s has more than %s of patterns", path, visible.Size(maxIgnoreFile))
 		}
 		text, err := os.ReadFile(path)
 		if err != nil {

@@ -14,6 +14,8 @@ import (
 	"path/filepath"
 	"sync"
 	"syscall"
+
+	"github.com/gorun/gorun/launcher/internal/common/visible"
 )
 
 // frozen is the launcher's copy of a tree. A host that joins days later gets the same
@@ -75,7 +77,7 @@ func (f *frozen) fill(ctx context.Context, c *Config, listing *Listing) (err err
 			case err != nil || ctx.Err() != nil:
 				return cmp.Or(err, context.Cause(ctx))
 			case offset+e.Size > c.Limit:
-				return fmt.Errorf("%s has grown, and the files are now past the limit of %s", e.Path, size(c.Limit))
+				return fmt.Errorf("%s has grown, and the files are now past the limit of %s", e.Path, visible.Size(c.Limit))
 			case listed != "" && e.Content != listed:
 				return fmt.Errorf("%s is not as it was sent to the coordinator", e.Path)
 			}

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/gorun/gorun/launcher/internal/centre/fleet"
+	"github.com/gorun/gorun/launcher/internal/common/visible"
 )
 
 // This file carries a merger out. The files pass through the launcher, since hosts need not
@@ -165,7 +166,7 @@ func (j *Job) relay(ctx context.Context, transfers []*transfer, installs map[*re
 // Gathering describes gather, for those who wait for it.
 func (j *Job) Gathering() string {
 	if due, done := j.toRelay.Load(), j.relayed.Load(); done < due {
-		return fmt.Sprintf("--sync to bring the ranks' files together (%s of %s)", size(done), size(due))
+		return fmt.Sprintf("--sync to bring the ranks' files together (%s of %s)", visible.Size(done), visible.Size(due))
 	}
 	return "--sync to compare the ranks' files"
 }

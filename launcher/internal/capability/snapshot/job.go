@@ -13,6 +13,8 @@ import (
 	"github.com/rs/zerolog"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
+
+	"github.com/gorun/gorun/launcher/internal/common/visible"
 )
 
 // These bound the launcher's memory, and keep a distant host's link busy.
@@ -117,7 +119,7 @@ func (j *Job) Stop() {
 // Progress describes the copies, for those who wait for them.
 func (j *Job) Progress() string {
 	if due := j.due.Load(); due > 0 {
-		return fmt.Sprintf("--sync to copy the files (%s of %s)", size(j.sent.Load()), size(due))
+		return fmt.Sprintf("--sync to copy the files (%s of %s)", visible.Size(j.sent.Load()), visible.Size(due))
 	}
 	return "--sync to compare the files"
 }
@@ -240,7 +242,7 @@ func (j *Job) send(host string, call Call, f *frozen, has string) error {
 	if err != nil {
 		return err
 	}
-	j.log.Debug().Msgf("%s: sending %d of the snapshot's files (%s)", host, len(reply.Need), size(total))
+	j.log.Debug().Msgf("%s: sending %d of the snapshot's files (%s)", host, len(reply.Need), visible.Size(total))
 	j.due.Add(total)
 	puts, ctx := errgroup.WithContext(ctx)
 	puts.SetLimit(putWindow)

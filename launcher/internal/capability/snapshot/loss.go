@@ -11,6 +11,8 @@ import (
 	"sync"
 	"time"
 	"unicode"
+
+	"github.com/gorun/gorun/launcher/internal/common/lazy"
 )
 
 // This file decides whether a job can go on without the files of a host that was lost. It can
@@ -25,9 +27,7 @@ const (
 	glanceRest  = 100
 )
 
-var logName = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`(^|/)(wandb/|(std(out|err)|log)([-_.]?\d+)?(\.txt)?$)|\.(log|out|err)(\.\d+)?$|\.tfevents\.`)
-})
+var logName = lazy.Regexp(`(^|/)(wandb/|(std(out|err)|log)([-_.]?\d+)?(\.txt)?$)|\.(log|out|err)(\.\d+)?$|\.tfevents\.`)
 
 // isLog reports whether a path's name says that no program resumes from it.
 func isLog(path string) bool { return logName().MatchString(path) }

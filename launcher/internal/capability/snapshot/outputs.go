@@ -15,6 +15,8 @@ import (
 	"strings"
 
 	"github.com/fxamacker/cbor/v2"
+
+	"github.com/gorun/gorun/launcher/internal/common/visible"
 )
 
 // This file lists and reads what the ranks wrote on one host.
@@ -112,7 +114,7 @@ func (d snapshotDir) list(ctx context.Context, tree string, l List) (reply Reply
 		}
 	}
 	if len(reply.Files) > maxEntries || nameBytes > maxNameBytes {
-		return Reply{}, fmt.Errorf("the ranks wrote more than %d such files, or %s of names", maxEntries, size(maxNameBytes))
+		return Reply{}, fmt.Errorf("the ranks wrote more than %d such files, or %s of names", maxEntries, visible.Size(maxNameBytes))
 	}
 	return reply, nil
 }

@@ -13,6 +13,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gorun/gorun/launcher/internal/common/visible"
 )
 
 // Listing is what there is to send.
@@ -136,15 +138,15 @@ func (l *Listing) checkSize(c *Config) error {
 	if total <= c.Limit {
 		return nil
 	}
-	text := fmt.Sprintf("--sync: %s has %s to send, and the limit is %s. The largest files are:", c.Dir, amount(l.entries), size(c.Limit))
+	text := fmt.Sprintf("--sync: %s has %s to send, and the limit is %s. The largest files are:", c.Dir, amount(l.entries), visible.Size(c.Limit))
 	largest := slices.SortedStableFunc(slices.Values(l.entries), func(a, b Entry) int { return cmp.Compare(b.Size, a.Size) })
 	for _, e := range largest[:min(named, len(largest))] {
 		if e.Size > 0 {
-			text += fmt.Sprintf("\n  %10s  %s", size(e.Size), e.Path)
+			text += fmt.Sprintf("\n  %10s  %s", visible.Size(e.Size), e.Path)
 		}
 	}
 	// A data set may be the cause although each of its files is small.
-	if dirs := l.heaviest(func(e Entry) int64 { return e.Size }, size); dirs != "" {
+	if dirs := l.heaviest(func(e Entry) int64 { return e.Size }, visible.Size); dirs != "" {
 		text += "\n  The largest directories are:" + dirs
 	}
 	return fmt.Errorf("%s\n  List what the job does not need in %s, or raise --sync-limit", text, ownIgnoreFile)
@@ -152,7 +154,7 @@ func (l *Listing) checkSize(c *Config) error {
 
 func (l *Listing) tooMany(c *Config) error {
 	return fmt.Errorf("--sync: %s has more than %d files and directories to send, or %s of their names. Of those seen so far:%s\n  List what the job does not need in %s",
-		c.Dir, maxEntries, size(maxNameBytes), l.heaviest(func(Entry) int64 { return 1 }, func(n int64) string { return fmt.Sprint(n, " in") }), ownIgnoreFile)
+		c.Dir, maxEntries, visible.Size(maxNameBytes), l.heaviest(func(Entry) int64 { return 1 }, func(n int64) string { return fmt.Sprint(n, " in") }), ownIgnoreFile)
 }
 
 // heaviest gives a line to each of the top directories whose entries weigh most.

@@ -4,11 +4,12 @@ import (
 	"context"
 	"io/fs"
 	"os"
-	"regexp"
 	"strings"
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/gorun/gorun/launcher/internal/common/lazy"
 )
 
 // skipPatience is how long a scan waits to learn where the skipped paths lead. They may
@@ -18,9 +19,7 @@ const skipPatience = 2 * time.Second
 
 // transientName matches the files that any running gorun may have beside the user's: a
 // scheduler's task with its ticket, a report that is being written, and locks.
-var transientName = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`^\.gorun-(task-)?[A-Z2-7]{26,}$|\.gorun-lock(-stale)*$`)
-})
+var transientName = lazy.Regexp(`^\.gorun-(task-)?[A-Z2-7]{26,}$|\.gorun-lock(-stale)*$`)
 
 // A skipSet knows files by their inodes, so that no link or second mount disguises one.
 type skipSet struct{ inodes sync.Map }

@@ -5,12 +5,11 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/gorun/gorun/launcher/internal/centre/cluster"
+	"github.com/gorun/gorun/launcher/internal/common/lazy"
 	"github.com/gorun/gorun/launcher/internal/common/lookup"
 	"github.com/gorun/gorun/launcher/internal/hostside/hostinfo"
 )
@@ -107,12 +106,8 @@ func (c Copy) explain(config *Config, problems []hostinfo.Problem) {
 }
 
 var (
-	missingModule = sync.OnceValue(func() *regexp.Regexp {
-		return regexp.MustCompile(`No module named '?([\w.]+)|cannot import name '(\w+)' from '([\w.]+)'`)
-	})
-	missingFile = sync.OnceValue(func() *regexp.Regexp {
-		return regexp.MustCompile(`(?i)no such file|not found|NotFoundError|does not exist|can(not|'t) (open|find)`)
-	})
+	missingModule = lazy.Regexp(`No module named '?([\w.]+)|cannot import name '(\w+)' from '([\w.]+)'`)
+	missingFile   = lazy.Regexp(`(?i)no such file|not found|NotFoundError|does not exist|can(not|'t) (open|find)`)
 )
 
 // explainFailure reads a rank's last words for something that it missed, and that was not sent.
