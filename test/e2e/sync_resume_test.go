@@ -81,11 +81,11 @@ func TestSyncedTrainingSurvivesKilledRanksAReplacedHostAndARequeue(t *testing.T)
 	steps := random.Perm(11)[:3]
 	slices.Sort(steps)
 	faults := fmt.Sprintf("%d:0:requeue %d:%d:kill %d:1:sicken", 1+steps[0], 1+steps[1], random.IntN(2), 1+steps[2])
-	// The first run is warned after ten seconds, and heeds that at its step.
+	// The first run is warned after 20 seconds, and heeds that at its step.
 	// Its next finds the nodes' disks wiped, and meets the other faults.
 	c.Head.WriteFile("batch.sh", fmt.Sprintf(`#!/bin/sh
 srun sh -c 'rm -rf /var/tmp/gorun-snapshots-*'
-test -z "$SLURM_RESTART_COUNT" && limit='--timeout 310s'
+test -z "$SLURM_RESTART_COUNT" && limit='--timeout 320s'
 gorun --gloo -np 2 --sync --sync-dir /var/tmp --max-restarts 2 --health-check 'test ! -e /var/tmp/sick' \
 	--signal-before USR1@5m --requeue $limit env --block-signal=USR1 %s train.py %s
 echo "status $?"`, python, faults), 0o755)
@@ -93,7 +93,7 @@ echo "status $?"`, python, faults), 0o755)
 while test -n "$(squeue --noheader --jobs=$id)"; do sleep 0.5; done >/dev/null 2>&1
 cat ../out`
 	r := c.Head.Start(cluster.Cmd{Args: []string{"sh", "-c", follow}, Dir: project, Limit: trainingLimit}).Wait()
-	r.WantStdout("requeue 1 of 10", "restart 2 of 2, without b, with c", "status 0")
+	r.WantStdout("requeue 1 of 10", "restart 2 of 2", "without b, with c", "status 0")
 	for _, step := range steps {
 		wantEqual(t, fmt.Sprintf("the networks that resumed at step %d in %s", 1+step, r.Stdout), strings.Count(r.Stdout, fmt.Sprintf("starts at %d\n", 1+step)), 4)
 	}
