@@ -4,14 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/gorun/gorun/launcher/internal/centre/outcome"
+	"github.com/gorun/gorun/launcher/internal/common/lazy"
 	"github.com/gorun/gorun/launcher/internal/common/lookup"
 	"github.com/gorun/gorun/launcher/internal/common/procfs"
 	"github.com/gorun/gorun/launcher/internal/hostside/hostinfo"
@@ -36,7 +35,7 @@ const (
 type addresses []string
 
 // busAddress matches a domain, a bus and a device. nvidia-smi may pad the domain with zeros.
-var busAddress = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`[0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2}`) })
+var busAddress = lazy.Regexp(`[0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2}`)
 
 // foreign reports whether a line of the driver's is about a GPU that is not the job's.
 func (own addresses) foreign(line string) bool {

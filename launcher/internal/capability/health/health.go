@@ -5,7 +5,6 @@ package health
 import (
 	"context"
 	"fmt"
-	"io/fs"
 	"os"
 	"strings"
 	"sync"
@@ -158,9 +157,4 @@ func (w *Watch) known() *baseline {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return new(w.baseline)
-}
-
-func readText(root fs.FS, name string) string {
-	data, _ := fs.ReadFile(root, name) // a file that is missing says nothing
-	return strings.TrimSpace(string(data))
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/gorun/gorun/launcher/internal/centre/outcome"
 	"github.com/gorun/gorun/launcher/internal/common/lookup"
+	"github.com/gorun/gorun/launcher/internal/common/procfs"
 )
 
 // A port is one of an RDMA card's, as "mlx5_0:1". Its state is as "ACTIVE".
@@ -26,14 +27,14 @@ func readPorts(root fs.FS) (ports []port) {
 	for _, file := range files {
 		parts, dir := strings.Split(file, "/"), path.Dir(file)
 		counter := func(name string) int64 {
-			count, err := strconv.ParseInt(readText(root, dir+"/counters/"+name), 10, 64)
+			count, err := strconv.ParseInt(procfs.Text(root, dir+"/counters/"+name), 10, 64)
 			if err != nil {
 				return -1
 			}
 			return count
 		}
-		_, state, _ := strings.Cut(readText(root, file), ": ")
-		ports = append(ports, port{parts[3] + ":" + parts[5], state, readText(root, dir+"/link_layer") != "Ethernet", counter("port_xmit_data"), counter("link_downed")})
+		_, state, _ := strings.Cut(procfs.Text(root, file), ": ")
+		ports = append(ports, port{parts[3] + ":" + parts[5], state, procfs.Text(root, dir+"/link_layer") != "Ethernet", counter("port_xmit_data"), counter("link_downed")})
 	}
 	return ports
 }

@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/gorun/gorun/launcher/internal/common/lazy"
 	"github.com/gorun/gorun/launcher/internal/common/procfs"
 	"github.com/gorun/gorun/launcher/internal/hostside/pystack"
 )
@@ -21,22 +22,17 @@ var waitingCalls = []struct {
 	pattern func() *regexp.Regexp
 	wait    Wait
 }{
-	{pattern(`\.((?i:all_?(?:reduce|gather|to_?all)\w*|barrier|bcast|sendrecv))\(`), ForRanks},
-	{pattern(`\.(Recv|Send|Ssend|Probe|Reduce\w*|Gatherv?|Scatterv?|Wait(?:all|any|some)?|Init(?:_thread)?|Finalize|Fence)\(`), ForRanks},
-	{pattern(`(?i)(?:comm\w*|world|req\w*|works?|handles?|group|store)(?:\[\w+\])?\.(recv|s?send|probe|reduce|gather|scatter|scan|split|dup|wait\w*)\(`), ForRanks},
-	{pattern(`mpi4py import (MPI)`), ForRanks},
-	{pattern(`async_op=True\)\.(wait)\(`), ForRanks},
-	{pattern(`\.(item|cpu|tolist|synchronize|block_until_ready)\(\)`), ForDevice},
-	{pattern(`\.(cuda)\(`), ForDevice},
-	{pattern(`\.(to)\([^)]*(?:device|cuda|rank)`), ForDevice},
+	{lazy.Regexp(`\.((?i:all_?(?:reduce|gather|to_?all)\w*|barrier|bcast|sendrecv))\(`), ForRanks},
+	{lazy.Regexp(`\.(Recv|Send|Ssend|Probe|Reduce\w*|Gatherv?|Scatterv?|Wait(?:all|any|some)?|Init(?:_thread)?|Finalize|Fence)\(`), ForRanks},
+	{lazy.Regexp(`(?i)(?:comm\w*|world|req\w*|works?|handles?|group|store)(?:\[\w+\])?\.(recv|s?send|probe|reduce|gather|scatter|scan|split|dup|wait\w*)\(`), ForRanks},
+	{lazy.Regexp(`mpi4py import (MPI)`), ForRanks},
+	{lazy.Regexp(`async_op=True\)\.(wait)\(`), ForRanks},
+	{lazy.Regexp(`\.(item|cpu|tolist|synchronize|block_until_ready)\(\)`), ForDevice},
+	{lazy.Regexp(`\.(cuda)\(`), ForDevice},
+	{lazy.Regexp(`\.(to)\([^)]*(?:device|cuda|rank)`), ForDevice},
 }
 
-var locking = pattern(`(?i)(^|[^b])lock|mutex|\.(acquire|wait|get|put|join|result)\(`)
-
-// pattern compiles an expression when first used, so that starting gorun costs no more.
-func pattern(text string) func() *regexp.Regexp {
-	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(text) })
-}
+var locking = lazy.Regexp(`(?i)(^|[^b])lock|mutex|\.(acquire|wait|get|put|join|result)\(`)
 
 // waitingCall returns the call on a line of source that waits, if there is one.
 func waitingCall(line string) (name string, wait Wait) {

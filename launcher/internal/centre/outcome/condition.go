@@ -3,13 +3,12 @@ package outcome
 import (
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
-	"sync"
 	"syscall"
 
 	"github.com/gorun/gorun/hostfile"
+	"github.com/gorun/gorun/launcher/internal/common/lazy"
 )
 
 // Trouble is something wrong with a host, as its agent saw it.
@@ -72,7 +71,7 @@ func (a *Attempt) HardwareFaults() map[string]string {
 
 var (
 	errorLine = pattern(`(?i)error|exception|assert|fault|panic`)
-	numbers   = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(0x)?[0-9a-f]*[0-9][0-9a-f]*`) })
+	numbers   = lazy.Regexp(`(0x)?[0-9a-f]*[0-9][0-9a-f]*`)
 )
 
 // Signature is equal for ranks that failed of the same error, whatever their

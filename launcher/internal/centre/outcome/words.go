@@ -1,12 +1,11 @@
 package outcome
 
 import (
-	"regexp"
 	"slices"
 	"strings"
-	"sync"
 	"syscall"
 
+	"github.com/gorun/gorun/launcher/internal/common/lazy"
 	"github.com/gorun/gorun/launcher/internal/common/tail"
 	"github.com/gorun/gorun/mpidetect"
 )
@@ -53,7 +52,7 @@ var (
 
 // pattern compiles on first use, which a job that succeeds never pays for.
 func pattern(text string) func(string) bool {
-	compiled := sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(text) })
+	compiled := lazy.Regexp(text)
 	return func(line string) bool { return compiled().MatchString(line) }
 }
 

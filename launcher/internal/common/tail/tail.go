@@ -4,12 +4,13 @@ package tail
 
 import (
 	"bytes"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 	"unicode"
+
+	"github.com/gorun/gorun/launcher/internal/common/lazy"
 )
 
 const (
@@ -213,9 +214,7 @@ func (t *tail) text(limit int) []string {
 
 func blank(line []byte) bool { return len(bytes.TrimSpace(line)) == 0 }
 
-var escapeSequence = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`\x1b\[[0-?]*[ -/]*[@-~]`)
-})
+var escapeSequence = lazy.Regexp(`\x1b\[[0-?]*[ -/]*[@-~]`)
 
 // Printable makes a rank's bytes fit to quote in a message or in JSON.
 func Printable(line []byte) string {

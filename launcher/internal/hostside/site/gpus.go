@@ -76,7 +76,7 @@ func (h *Host) dealGPUs(rank Rank, env environ.Env) (used []string) {
 	if gpus != nil {
 		showOnly(env, gpus)
 		// The numbers are nvidia-smi's, but by default CUDA puts the fastest GPU first.
-		if h.devices().NVIDIA() {
+		if h.devices().NVIDIA() && slices.ContainsFunc(gpus, func(id string) bool { return !strings.Contains(id, "-") }) {
 			h.suggest(env, deviceOrder+"="+byBus)
 		}
 	} else if h.Bind != "" || h.TFConfig || strings.Contains(env[hostinfo.CUDADevices], migPrefix) {
