@@ -43,6 +43,7 @@ type blueprint struct {
 	setup       string
 	healthCheck health.Check
 	preload     []string
+	trace       bool
 }
 
 // withDialer lends a dialer for questions that contact no host.

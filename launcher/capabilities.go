@@ -14,6 +14,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/capability/setup"
 	"github.com/gorun/gorun/launcher/internal/capability/snapshot"
 	"github.com/gorun/gorun/launcher/internal/capability/terminal"
+	"github.com/gorun/gorun/launcher/internal/capability/trace"
 	"github.com/gorun/gorun/launcher/internal/centre/agent"
 	"github.com/gorun/gorun/launcher/internal/centre/cluster"
 	"github.com/gorun/gorun/launcher/internal/centre/fleet"
@@ -52,6 +53,7 @@ var capabilities = []capability{
 	{setup.Serve, func(w wiring) cluster.Hook { return stageIf(w.setup != "", setup.Stage(w.setup)) }},
 	{health.Serve, func(w wiring) cluster.Hook { return health.Hook(w.healthCheck, w.Fleet) }},
 	{preload.Serve, func(w wiring) cluster.Hook { return stageIf(w.preload != nil, preload.Stage(w.preload)) }},
+	{trace.Serve, func(w wiring) cluster.Hook { return stageIf(w.trace, trace.Stage()) }},
 	{terminal.Serve, func(w wiring) cluster.Hook {
 		if w.terminals == nil {
 			return cluster.Hook{}

@@ -125,6 +125,8 @@ type Options struct {
 	HealthTimeout time.Duration
 	// Preload are Python modules that the next attempt's ranks import beforehand.
 	Preload []string
+	// TraceCollectives has PyTorch's Flight Recorder read together with the ranks' stacks.
+	TraceCollectives bool
 	// WarnSignal, if set, is sent to the ranks WarnBefore the end of Timeout, or of a
 	// Slurm or LSF allocation.
 	WarnSignal syscall.Signal

@@ -30,6 +30,7 @@ func (p *planner) planRecovery() error {
 	case o.MaxRestarts == 0 && o.HealthCheck == "":
 		p.warn("--shrink-to has no effect without --max-restarts or --health-check")
 	}
+	p.trace = o.TraceCollectives
 	return p.planPreload()
 }
 

@@ -161,6 +161,8 @@ func newTable(r *request) table {
 				help: "Stop the job when no rank has printed for TIME, with status 124."},
 			{names: "--hang-notice", arg: "TIME", set: parsed(&o.HangNotice, parseGrace), added: true,
 				help: "Say where the ranks are once the job has stood still for at least TIME; 0 is never." + byDefault(launcher.DefaultHangNotice)},
+			{names: "--trace-collectives", set: constant(&o.TraceCollectives, true), added: true,
+				help: "Read PyTorch's Flight Recorder with the stacks, to name the collective in which ranks differ."},
 			{names: "--start-timeout", arg: "TIME", set: parsed(&o.StartTimeout, parseDuration),
 				help: "Wait this long for hosts to come up." + byDefault(launcher.DefaultStartTimeout)},
 			{names: "--host-timeout", arg: "TIME", set: parsed(&o.HostTimeout, parsePositiveDuration), added: true,
