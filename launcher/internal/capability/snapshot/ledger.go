@@ -163,7 +163,7 @@ func (c *Config) beforeRequeue(ledgers []Ledger) (best *Ledger) {
 		return 2
 	}
 	for _, l := range ledgers {
-		if l.Batch.Job == c.Batch.Job && l.Batch.Run < c.Batch.Run && l.Dir == c.origin() && (best == nil || likeness(&l) > likeness(best)) {
+		if l.Batch.Job == c.Batch.Job && l.Batch.Run < c.Batch.Run && l.Dir == c.origin() && l.Name == c.Name && (best == nil || likeness(&l) > likeness(best)) {
 			best = &l
 		}
 	}
