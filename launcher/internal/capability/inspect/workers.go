@@ -49,7 +49,7 @@ func (l *look) waitsInJAX(w worker) bool {
 	const retryAfter = 10 * time.Second
 	dir, in := procfs.Process(w.pid), l.interpreters[w.pid]
 	if !in.jax && time.Since(in.jaxSought) > retryAfter {
-		in.jax, in.jaxSought = strings.Contains(dir.Read("maps"), "/jaxlib/"), time.Now()
+		in.jax, in.jaxSought = strings.Contains(dir.ReadAll("maps"), "/jaxlib/"), time.Now()
 		l.interpreters[w.pid] = in
 	}
 	if !in.jax || slowWork(w.frames) {
