@@ -28,7 +28,7 @@ func (s slurmJob) shareGPUs(ctx context.Context) bool {
 	}
 	hosts, here := s.options.Hosts, environ.From(s.options.Environ)["SLURMD_NODENAME"]
 	if len(hosts) == 0 {
-		hosts = s.Allocation.Hosts()
+		hosts = s.Hosts()
 	}
 	if s.options.Backend != Srun && !slices.ContainsFunc(hosts, func(h hostfile.Host) bool { return !strings.EqualFold(h.Name, here) }) {
 		return false // this process has the GPUs itself

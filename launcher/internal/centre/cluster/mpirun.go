@@ -67,7 +67,7 @@ func (m *mpirun) start(ctx context.Context, members []*member, hosts []hostfile.
 	at := max(0, slices.IndexFunc(members, (*member).Local))
 	dir := "/tmp/gorun-" + socket
 	step := g.plan().RankStep(dir+"/gorun", hosts, g.hosts, dir)
-	step.MidList, step.Runner, step.Peers = at > 0, members[at].Host.Name, fleet.Peers(inFleet(members))
+	step.MidList, step.Runner, step.Peers = at > 0, members[at].Name, fleet.Peers(inFleet(members))
 	command, err := g.plan().StandIns.Tool.Command(step)
 	if err != nil {
 		return err

@@ -56,7 +56,7 @@ func (f *Fleet) connect(ctx context.Context, want Want) ([]*Member, error) {
 		}
 	}
 	for _, h := range agents[len(lacking):] {
-		members = append(members, &Member{Host: h, Target: h.Origin.Target, Plan: want.Plan, Dir: want.Plan.Dir})
+		members = append(members, &Member{Host: h, Target: h.Target, Plan: want.Plan, Dir: want.Plan.Dir})
 	}
 	return members, failAll(members, cmp.Or(problemsOf(members).Err(), err, context.Cause(ctx)))
 }
