@@ -47,12 +47,7 @@ func newJob(t *testing.T, s *site, c combination, name string) *job {
 func (j *job) detached() bool { return j.on("detach") || j.on("coordinator") }
 
 // checkpoint returns the path under which the ranks save.
-func (j *job) checkpoint() string {
-	if j.on("sync") && (j.combination["homes"] == "private" || j.on("requeue")) {
-		return j.dir + "/checkpoint"
-	}
-	return j.name + ".checkpoint"
-}
+func (j *job) checkpoint() string { return j.name + ".checkpoint" }
 
 func (j *job) start() {
 	hosts := "a:2,b:1"

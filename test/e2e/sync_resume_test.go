@@ -101,3 +101,23 @@ cat ../out`
 	wantEqual(t, "the undisturbed ranks that finished", len(want), 2)
 	wantEqual(t, "the weights", weights(r.Stdout), want)
 }
+
+func TestARestartOntoAFullDiskLeavesNoPartialCopy(t *testing.T) {
+	c := syncCluster(t, cluster.Config{Hosts: []string{"a", "b"}})
+	b := c.Host("b")
+	b.MountTmpfs("/srv/small", "size=256k")
+	c.Host("a").MountTmpfs("/srv/small", "size=8m")
+	flags := []string{"--gloo", "-H", "a,b", "--sync", "--sync-dir", "/srv/small"}
+	const large = "find /srv/small -type f -size +64k"
+
+	inProject(c, nil, append(flags, "--max-restarts", "1", "sh", "-c", "test $RANK = 1 && exec sleep 600; head -c 1000000 /dev/zero >ckpt; exit 1")...).
+		Wait().Want(1).WantStderr("b: --sync cannot copy the other hosts' files there", "no space left")
+	wantEqual(t, "what is left of the checkpoint's copy", b.Sh(large), "")
+	wantEqual(t, "the checkpoint's size", c.Host("a").Sh("cat /srv/small/*/*/project/ckpt | wc -c"), "1000000")
+
+	job := inProject(c, nil, append(slices.Clip(flags), cluster.Puppet)...).AwaitPuppets(2)
+	c.Head.Sh("head -c 1000000 /dev/zero >project/large")
+	jobOn(c.Head, "restart").Want(1)
+	job.Wait().Want(1).WantStderr("no space left")
+	wantEqual(t, "what is left of the edit's copy", b.Sh(large), "")
+}

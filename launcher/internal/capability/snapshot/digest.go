@@ -5,5 +5,5 @@ func (c Copy) Digest() string {
 	if c.frozen == nil {
 		return ""
 	}
-	return c.manifest.digest
+	return c.digest
 }

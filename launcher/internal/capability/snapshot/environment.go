@@ -24,7 +24,7 @@ func (c Copy) Variables(config *Config, environ []string) (changed []string) {
 		entries := filepath.SplitList(value)
 		for i, entry := range entries {
 			relative := relativeTo(entry, origins...)
-			if _, sent := c.manifest.find(relative); sent || relative == "." {
+			if _, sent := c.find(relative); sent || relative == "." {
 				entries[i] = filepath.Join(c.Dir, relative)
 			}
 		}

@@ -170,7 +170,7 @@ func followLinks(tree string, all []Output, wanted func(string) bool) func(strin
 		case err != nil:
 		case info.IsDir() && inside != "":
 			dirs = append(dirs, inside+"/")
-		case info.Mode().IsRegular() && !(o.Fresh && coming[filepath.Join(filepath.Dir(o.Path), o.Content)]):
+		case info.Mode().IsRegular() && (!o.Fresh || !coming[filepath.Join(filepath.Dir(o.Path), o.Content)]):
 			all[i].Entry, all[i].Followed = entryOf(o.Path, info), true
 		}
 	}

@@ -81,7 +81,7 @@ func (s *scanner) walk(relative string, f filter) error {
 	for _, child := range children {
 		path := filepath.Join(dir, child.Name())
 		inner, wanted := f.judge(path, child.IsDir())
-		if !wanted && !(inner.ignored && s.isNamed(filepath.Join(relative, child.Name()), child)) {
+		if !wanted && (!inner.ignored || !s.isNamed(filepath.Join(relative, child.Name()), child)) {
 			s.omit(filepath.Join(relative, child.Name()), child.IsDir(), inner.why)
 			continue
 		}

@@ -46,7 +46,7 @@ def main():
     # type: () -> None
     here = os.path.dirname(os.path.abspath(__file__))
     sys.path[:] = [path for path in sys.path if os.path.abspath(path) != here]
-    if sys.version_info[0] >= 3:
+    if hasattr(os, "fsdecode"):  # A rank may also run a tool written for Python 2.
         redirect(here)
     # The system or the user may have a module of this name too.
     ours = sys.modules.pop(__name__)
