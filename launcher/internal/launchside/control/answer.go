@@ -129,8 +129,10 @@ func (s *Server) restart(ctx context.Context, send func(reply) error) error {
 	if ctx.Err() != nil { // The job has ended, or the client has gone and no longer wants this.
 		return errors.New("it has ended")
 	}
-	if err := s.CheckRestart(ctx); err != nil {
-		return fmt.Errorf("it was not restarted: %w", err)
+	if s.CheckRestart != nil {
+		if err := s.CheckRestart(ctx); err != nil {
+			return fmt.Errorf("it was not restarted: %w", err)
+		}
 	}
 	before := s.Record()
 	var heard []string

@@ -45,7 +45,7 @@ type Config struct {
 	Origin lineage.Origin
 	// Wide reports whether the port must open to other machines. It may be slow.
 	Wide func() bool
-	// CheckRestart must succeed before the ranks are stopped for a restart.
+	// CheckRestart, if set, must succeed before the ranks are stopped for a restart.
 	CheckRestart func(context.Context) error
 	// Look has the form of the job's output, and no files.
 	Look    output.Console
