@@ -127,7 +127,7 @@ func (g *generation) joinNetwork(ctx context.Context, m *fleet.Member) error {
 	// Any host may come to have rank 0, but one claim serves all the names of a machine.
 	sameMachine := func(other *fleet.Member) bool { return other.Report.Network.Machine == m.Report.Network.Machine }
 	if !slices.ContainsFunc(ms.network, sameMachine) {
-		if err := claimChosenPorts(ctx, m); err != nil {
+		if err := m.ClaimChosenPorts(ctx); err != nil {
 			return err
 		}
 	}

@@ -69,7 +69,7 @@ func (g *generation) getReady(planned []hostfile.Slot) ([]hostfile.Slot, error) 
 	if err := c.assembled(ctx, seated); err != nil {
 		return nil, err
 	}
-	if err := claimChosenPorts(ctx, g.member(placed.slots[0].Host).Member); err != nil {
+	if err := g.member(placed.slots[0].Host).ClaimChosenPorts(ctx); err != nil {
 		return nil, err
 	}
 	g.claims = placed.claims
@@ -141,20 +141,6 @@ func (c *Cluster) setAside(wanted map[string]bool) {
 		}
 	}
 	c.Fleet.Release(unfit...)
-}
-
-// claimChosenPorts is for rank 0's host. It comes before any rank starts anywhere, as the
-// others would join whichever job listens on such a port.
-func claimChosenPorts(ctx context.Context, m *fleet.Member) error {
-	for _, chosen := range m.Plan.ChosenPorts() {
-		_, err := fleet.Ask[wire.Reply](ctx, m, wire.ClaimPort{Port: chosen.Port})
-		if problems := m.Problem(err); problems != nil {
-			problems[0].Remedy = "choose another in " + chosen.Variable + ", or give --unset " + chosen.Variable + " to have gorun pick a free one"
-			problems[0].OfJob = !problems[0].Unreachable
-			return problems
-		}
-	}
-	return nil
 }
 
 func (g *generation) servePMI(name string, slots []hostfile.Slot) {

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/gorun/gorun/hostfile"
+	"github.com/gorun/gorun/launcher/internal/centre/wire"
 	"github.com/gorun/gorun/launcher/internal/hostside/netprobe"
 	"github.com/gorun/gorun/launcher/internal/hostside/site"
 )
@@ -54,4 +55,18 @@ func Lay(attempt int, slots []hostfile.Slot, members []*Member) error {
 		members[i].Layout = layout
 	}
 	return err
+}
+
+// ClaimChosenPorts is for rank 0's host. It comes before any rank starts anywhere, as the
+// others would join whichever job listens on such a port.
+func (m *Member) ClaimChosenPorts(ctx context.Context) error {
+	for _, chosen := range m.Plan.ChosenPorts() {
+		_, err := Ask[wire.Reply](ctx, m, wire.ClaimPort{Port: chosen.Port})
+		if problems := m.Problem(err); problems != nil {
+			problems[0].Remedy = "choose another in " + chosen.Variable + ", or give --unset " + chosen.Variable + " to have gorun pick a free one"
+			problems[0].OfJob = !problems[0].Unreachable
+			return problems
+		}
+	}
+	return nil
 }
