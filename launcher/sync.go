@@ -113,6 +113,7 @@ func (p *planner) planSync(ctx context.Context) (err error) {
 func (p *planner) planResuming(c *snapshot.Config) (err error) {
 	o := p.options
 	c.Name, c.Requeues, c.Losses = o.Name, o.Requeue, &snapshot.Losses{}
+	c.SetsUp = len(o.Setup) > 0
 	c.Batch.Job, c.Batch.Run = walltime.BatchJob(o.Environ)
 	if c.Batch.Job != "" {
 		stable := slices.DeleteFunc(slices.Sorted(slices.Values(o.Environ)), func(entry string) bool {
@@ -121,13 +122,13 @@ func (p *planner) planResuming(c *snapshot.Config) (err error) {
 		})
 		c.Batch.Command, c.Batch.Environ = digest(slices.Concat([]string{o.Name}, o.Env, o.Command)), digest(stable)
 	}
-	// A directory of fetched files stands for its job, as does the link "latest".
+	// A directory of fetched files stands for its job.
 	c.ResumeFrom = o.ResumeFrom
-	if word := o.ResumeFrom; word == "latest" || strings.Contains(word, "/") {
+	if word := o.ResumeFrom; strings.Contains(word, "/") {
 		dir, err := filepath.EvalSymlinks(lookup.Within(c.FetchDir, filepath.Base(word)))
 		given, _ := os.Stat(word)
 		found, _ := os.Stat(dir)
-		if err != nil || word != "latest" && !os.SameFile(given, found) {
+		if err != nil || !os.SameFile(given, found) {
 			return fmt.Errorf("--resume-from %s: want a job's id or name, or its directory in %s", word, c.FetchDir)
 		}
 		c.ResumeFrom = filepath.Base(dir)

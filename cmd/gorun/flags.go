@@ -116,7 +116,7 @@ func newTable(r *request) table {
 			{names: "--fetch", arg: "PATTERN", set: list(&o.Fetch, whole), added: true,
 				help: "At the end, copy the ranks' files that match to `gorun-fetched/`: `'*.pt'`."},
 			{names: "--resume-from", arg: "JOB", set: jobName(&o.ResumeFrom), added: true,
-				help: "Start with the files that the ranks of an earlier job wrote. JOB is its id or its name."},
+				help: "Start with the files that the ranks of an earlier job wrote. JOB is its id, its name or `latest`."},
 			{names: "--sync-dir", arg: "DIR", set: text(&o.SyncDir), added: true,
 				help: "Keep the snapshots under DIR on each host. Default: in the home."},
 			{names: "--sync-limit", arg: "SIZE", set: parsed(&o.SyncLimit, launcher.ParseSize), added: true,

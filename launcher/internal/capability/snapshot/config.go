@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -51,6 +52,8 @@ type Config struct {
 	Batch Batch           `json:"-"`
 	// ResumeFrom is the id or the name of the job whose files the ranks start from, if any.
 	ResumeFrom string `json:"-"`
+	// SetsUp says that the job has --setup.
+	SetsUp bool `json:"-"`
 	// Requeues says that the job has --requeue.
 	Requeues bool    `json:"-"`
 	Losses   *Losses `json:"-"`
@@ -58,6 +61,12 @@ type Config struct {
 
 // origin is the directory on the user's machine.
 func (c *Config) origin() string { return cmp.Or(c.CopyOf, c.Dir) }
+
+// isOrigin reports whether a path is a name of that directory.
+func (c *Config) isOrigin(dir string) bool {
+	resolved, _ := filepath.EvalSymlinks(dir)
+	return dir == c.origin() || slices.Contains(c.origins(), resolved)
+}
 
 // origins are its names: as it was given, and with no link in it.
 func (c *Config) origins() []string {

@@ -46,7 +46,11 @@ type ending struct {
 	looked bool
 	wrote  string
 	// files are those to fetch, and fetched those that have arrived.
-	files      []Output
+	files []Output
+	// dirs and altered were listed with them.
+	dirs, altered []Output
+	// remains is nil unless all that the ranks left is known.
+	remains    *Remains
 	unreadable []string
 	fetched    []Entry
 	err        error
@@ -55,14 +59,18 @@ type ending struct {
 // Ended is what End has found.
 type Ended struct {
 	AllReached, NothingWritten, Fetched bool
-	// NothingFetched has the tokens of the snapshots in which no file matched.
-	NothingFetched []string
+	// Remains are by the snapshots' tokens.
+	Remains map[string]*Remains
 }
 
 // End says where the ranks' files are, fetches those that are wanted, and has the hosts
 // remove old snapshots. It fails if a file that should have arrived has not.
 func (j *Job) End(ctx context.Context, holders []Holder) (Ended, error) {
-	all := eachEnding(endingsOf(holders), func(e *ending) error { return j.lookAt(ctx, e) })
+	all := eachEnding(endingsOf(holders), func(e *ending) error { return j.lookAt(ctx, e, len(holders) == 1) })
+	remains := map[string]*Remains{}
+	for _, e := range all {
+		remains[e.Token] = e.remains
+	}
 	used := slices.DeleteFunc(slices.Clone(all), func(e *ending) bool { return len(e.Hosts) == 0 })
 	var abandoned error
 	if j.config.Fetch != nil {
@@ -70,7 +78,7 @@ func (j *Job) End(ctx context.Context, holders []Holder) (Ended, error) {
 	}
 	if abandoned != nil {
 		j.log.Warn().Msgf("%v; the hosts keep the ranks' files, and gorun job fetch %s brings them", abandoned, j.id)
-		return Ended{}, abandoned
+		return Ended{Remains: remains}, abandoned
 	}
 	eachEnding(all, func(e *ending) error {
 		if e.err == nil {
@@ -78,14 +86,11 @@ func (j *Job) End(ctx context.Context, holders []Holder) (Ended, error) {
 		}
 		return e.err
 	})
-	result := Ended{AllReached: true, NothingWritten: true}
+	result := Ended{AllReached: true, NothingWritten: true, Remains: remains}
 	for _, e := range used {
 		result.AllReached = result.AllReached && e.err == nil
 		result.NothingWritten = result.NothingWritten && e.looked && e.wrote == ""
 		result.Fetched = result.Fetched || len(e.fetched) > 0
-		if j.config.Fetch != nil && e.err == nil && len(e.files) == 0 {
-			result.NothingFetched = append(result.NothingFetched, e.Token)
-		}
 	}
 	j.reportPlaces(used)
 	if j.config.Fetch == nil {
@@ -124,13 +129,20 @@ func (j *Job) open(ctx context.Context, e *ending, patience time.Duration) error
 	return err
 }
 
-func (j *Job) lookAt(ctx context.Context, e *ending) error {
+func (j *Job) lookAt(ctx context.Context, e *ending, alone bool) error {
 	patience := time.Duration(1)
 	if j.config.Fetch != nil {
 		patience = 10
 	}
-	if err := j.open(ctx, e, patience); err != nil || len(e.Hosts) == 0 || j.config.Fetch == nil && j.large.Load() {
+	if err := j.open(ctx, e, patience); err != nil || len(e.Hosts) == 0 {
 		return err
+	}
+	// With one snapshot and no fetch, a later job has either all of the files or none.
+	if e.Current && (!alone || j.config.Fetch != nil) {
+		e.remains = remainsOf(ctx, e.call)
+	}
+	if j.config.Fetch == nil && j.large.Load() {
+		return nil
 	}
 	reply, err := e.call(ctx, Request{Finish: true})
 	e.looked, e.wrote = err == nil, reply.Wrote

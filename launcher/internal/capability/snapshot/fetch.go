@@ -91,7 +91,8 @@ func makeFetchDir(fetchDir, id string) error {
 func (j *Job) fetchAll(ctx context.Context, endings []*ending, patterns []string, into string) error {
 	eachEnding(endings, func(e *ending) error {
 		reply, err := e.call(ctx, Request{List: &List{Patterns: patterns}})
-		e.files, e.unreadable = reply.Files, reply.Unreadable
+		e.files, e.unreadable, e.altered = reply.Files, reply.Unreadable, reply.Altered
+		e.dirs = slices.DeleteFunc(slices.Clone(e.files), func(o Output) bool { return !o.Mode.IsDir() })
 		return err
 	})
 	dropCopies(endings)
@@ -185,6 +186,10 @@ func (j *Job) fetchHost(ctx context.Context, e *ending, dir string) error {
 	}
 	for _, o := range lacking {
 		had = append(had, o.Entry)
+	}
+	for _, o := range e.dirs {
+		o.Mode |= 0o700
+		_ = restamp(dir, o.Entry) // The files are whole without it.
 	}
 	e.fetched = had
 	return nil

@@ -41,7 +41,7 @@ func (r *replica) list(ctx context.Context, l List) (unreadable []string, _ erro
 	if err != nil {
 		return nil, err
 	}
-	r.outputs, r.ran = make(map[string]*Output, len(reply.Files)), reply.Ran
+	r.outputs, r.ran, r.altered = make(map[string]*Output, len(reply.Files)), reply.Ran, reply.Altered
 	for i, o := range reply.Files {
 		r.outputs[o.Path] = &reply.Files[i]
 	}
@@ -88,9 +88,20 @@ func (j *Job) gather(ctx context.Context, sources, targets []*replica) error {
 		return err
 	}
 	m, batch := merge(sources, targets), rand.Text()
-	installs := map[*replica]*Install{}
+	if m.stranded != nil {
+		return fmt.Errorf("--sync starts no rank: one host's ranks wrote %s, while another's put a file or a link in that directory's place\n"+
+			"  Ranks do not see each other's files while they run; gorun job fetch brings what each host has", some(m.stranded))
+	}
+	installs, altered := map[*replica]*Install{}, mergeAlterations(sources)
 	for _, t := range targets {
-		installs[t] = &Install{Batch: batch, Remove: m.remove[t]}
+		// What a rank has written at a path outlives what another did to the file that was there.
+		alter := slices.DeleteFunc(slices.Clone(altered), func(o Output) bool { return t.has(o.Path) != nil })
+		installs[t] = &Install{Batch: batch, Remove: m.remove[t], Alter: alter}
+		for _, o := range m.agreed[t] {
+			if has := t.has(o.Path); o.Mode.IsDir() || has != nil && (has.Mode != o.Mode || has.Time != o.Time) {
+				installs[t].Stamp = append(installs[t].Stamp, o.Entry)
+			}
+		}
 	}
 	tell := func(ctx context.Context, request func(*replica) Request) error {
 		return forAll(targets, func(t *replica) error {
@@ -118,6 +129,15 @@ func (j *Job) gather(ctx context.Context, sources, targets []*replica) error {
 		return err
 	}
 	j.reportMerger(m)
+	var removed []string
+	for _, o := range altered {
+		if o.Gone && !slices.ContainsFunc(sources, func(r *replica) bool { return r.has(o.Path) != nil }) {
+			removed = append(removed, o.Path)
+		}
+	}
+	if removed != nil {
+		j.log.Info().Msgf("earlier ranks removed %s, so the next start without that, unless you have edited it", some(removed))
+	}
 	return nil
 }
 

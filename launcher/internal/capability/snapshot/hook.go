@@ -2,7 +2,9 @@ package snapshot
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
+	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
@@ -185,10 +187,18 @@ func (c *copies) file(result Ended, requeue bool) {
 	l := &c.ledger
 	l.Serial++
 	for i, seat := range l.Seats {
-		l.Seats[i].NothingFetched = slices.Contains(result.NothingFetched, seat.Token)
+		l.Seats[i].Remains = result.Remains[seat.Token]
+		if l.Seats[i].Remains == nil {
+			l.Seats[i].Seen = c.seen.paths(seat.Token)
+		}
 	}
 	if dir := ledgerDir(c.config.Environ); result.NothingWritten && !c.config.Requeues && dir != "" {
-		briefly(func() { _ = os.Remove(filepath.Join(dir, l.ID+".json")) })
+		// Of such jobs only a directory's last is kept, for --resume-from latest.
+		last := *l
+		briefly(func() {
+			_ = last.save(filepath.Join(dir, fmt.Sprintf("last-%.8x.json", sha256.Sum256([]byte(last.Dir)))))
+			_ = os.Remove(filepath.Join(dir, last.ID+".json"))
+		})
 		return
 	}
 	c.config.keep(*l, result.Fetched || c.config.Requeues)

@@ -103,6 +103,8 @@ func (h *Host) Answer(r Request) (reply Reply, err error) {
 		h.expecting = err != nil
 	case r.Agree != nil:
 		err = h.dir.agree(h.tree, r.Agree.Outputs)
+	case r.SetUp:
+		err = h.dir.noteSetUp(h.ctx, h.tree)
 	case r.Keep != nil:
 		err = r.Keep.save(h.dir.meta(ledgerName))
 	case r.Prune:

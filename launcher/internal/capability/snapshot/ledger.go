@@ -62,8 +62,12 @@ type Seat struct {
 	FirstRank int `json:"first_rank"`
 	// Writes says that its ranks have been seen to write files that no other host's do.
 	Writes bool `json:"writes,omitempty"`
-	// NothingFetched says that --fetch found no file there at the job's end.
-	NothingFetched bool `json:"nothing_fetched,omitempty"`
+	// Remains is what was there at the job's end, if that is known.
+	Remains *Remains `json:"remains,omitempty"`
+	// Seen are files that its ranks are known to have written, for lack of that.
+	Seen []string `json:"seen,omitempty"`
+	// Altered goes with the files in the ledger's Carried, and is as in a Reply.
+	Altered []Output `json:"altered,omitempty"`
 }
 
 func (s Seat) name() string { return s.Hosts[0].Name }

@@ -27,10 +27,17 @@ const (
 	glanceRest  = 100
 )
 
-var logName = lazy.Regexp(`(^|/)(wandb/|(std(out|err)|log)([-_.]?\d+)?(\.txt)?$)|\.(log|out|err)(\.\d+)?$|\.tfevents\.`)
+var (
+	logName = lazy.Regexp(`(^|/)(wandb/|(std(out|err)|log)([-_.]?\d+)?(\.txt)?$)|\.(log|out|err)(\.\d+)?$|\.tfevents\.`)
+	logDir  = lazy.Regexp(`(^|/)logs?/`)
+	// Lightning and others save their checkpoints among their logs.
+	checkpointName = lazy.Regexp(`(?i)ckpt|checkpoint|\.(pth?|bin|safetensors|distcp|pkl|pickle|np[yz]|h5|keras|msgpack|tar)$`)
+)
 
 // isLog reports whether a path's name says that no program resumes from it.
-func isLog(path string) bool { return logName().MatchString(path) }
+func isLog(path string) bool {
+	return logName().MatchString(path) || logDir().MatchString(path) && !checkpointName().MatchString(path)
+}
 
 // mayBeState reports whether a program may resume from an output.
 func mayBeState(o Output) bool { return !o.Gone && !o.Mode.IsDir() && !isLog(o.Path) }
@@ -79,6 +86,13 @@ func (s *sightings) note(token string, round int, files []Output) {
 		}
 	}
 	s.by[token] = now
+}
+
+// paths returns those of a snapshot's latest sighting.
+func (s *sightings) paths(token string) []string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Sorted(maps.Keys(s.by[token].since))
 }
 
 // judgeLoss says what the ranks start from without a lost replica's files. It fails if that

@@ -17,7 +17,7 @@ type Entry struct {
 	// Path is relative to the tree.
 	Path string
 	Mode fs.FileMode
-	// Size and Time, in Unix nanoseconds, are set for a file.
+	// Size and Time, in Unix nanoseconds, are set for a file. Outside a manifest, a directory has a Time too.
 	Size, Time int64
 	// Content is a link's target or, in a manifest, a file's SHA-256 in hex.
 	Content string

@@ -18,6 +18,10 @@ type replica struct {
 	// outputs are by path, and ran says that it has had ranks.
 	outputs map[string]*Output
 	ran     bool
+	// altered is as in a Reply.
+	altered []Output
+	// lacks are the files that its host ended with, and that cannot be had.
+	lacks []Output
 	// heirOf is the source whose place it takes, if it is not a source itself.
 	heirOf *replica
 }
@@ -42,6 +46,8 @@ type merger struct {
 	remove, agreed map[*replica][]Output
 	// differing are the paths that several sources wrote differently.
 	differing []string
+	// stranded are the files that ranks wrote in a directory, which others made a file or a link.
+	stranded []string
 }
 
 // alike needs the hashes of the files that toHash names.
@@ -104,7 +110,7 @@ func newest(path string, sources []*replica) (_ version, differs bool) {
 			removed = true
 		case o.Fresh:
 			fresh = append(fresh, version{o, r})
-		case old.Output == nil:
+		case old.Output == nil, o.Touched && (!old.Touched || o.Time > old.Time):
 			old = version{o, r}
 		}
 	}
@@ -133,13 +139,28 @@ func merge(sources, targets []*replica) *merger {
 	}
 	// blocked has the paths at which a target keeps something that is no directory.
 	blocked := map[*replica]map[string]bool{}
+	// leaves has the paths at which all get something that is no directory.
+	leaves := map[string]bool{}
 	for _, name := range slices.Sorted(maps.Keys(paths)) {
 		latest, differs := newest(name, sources)
+		buried := false
+		for dir := path.Dir(name); dir != "." && dir != "/"; dir = path.Dir(dir) {
+			buried = buried || leaves[dir]
+		}
+		if buried && latest.Output != nil {
+			if latest.Fresh && mayBeState(*latest.Output) {
+				m.stranded = append(m.stranded, name)
+			}
+			latest, differs = version{}, false
+		}
+		leaves[name] = latest.Output != nil && !latest.Mode.IsDir() && !differs
 		if differs {
 			m.differing = append(m.differing, name)
 		}
 		// What is on a host that has had no rank comes from its set-up, and fits that host.
-		ownsIt := func(t *replica) bool { return t.has(name) != nil && t.has(name).Fresh && (isSource[t] || !t.ran) }
+		ownsIt := func(t *replica) bool {
+			return !buried && t.has(name) != nil && t.has(name).Fresh && (isSource[t] || !t.ran)
+		}
 		differs = differs || slices.ContainsFunc(targets, func(t *replica) bool { return ownsIt(t) && !alike(t.has(name), latest.Output) })
 		sends := map[*Output]*transfer{}
 		for _, t := range targets {

@@ -48,6 +48,8 @@ type Request struct {
 	Write   *Write   `cbor:",omitempty"`
 	Install *Install `cbor:",omitempty"`
 	Agree   *Agree   `cbor:",omitempty"`
+	// SetUp says that what is in a tree that has had no rank comes from the host's set-up.
+	SetUp bool `cbor:",omitempty"`
 	// Keep has the host store the job's ledger.
 	Keep *Ledger `cbor:",omitempty"`
 
@@ -105,6 +107,10 @@ type Write struct {
 type Install struct {
 	Batch         string
 	Remove, Place []Output
+	// Alter is what ranks have done to the files that every host began with.
+	Alter []Output
+	// Stamp has the permissions and times to set last.
+	Stamp []Entry
 }
 
 // Agree lists the outputs that all hosts now have alike.
@@ -127,7 +133,9 @@ type Reply struct {
 
 	// Wrote is the path of something that the ranks wrote, if there is any.
 	Wrote string `cbor:",omitempty"`
-	// Files, the Unreadable directories and whether ranks Ran in the snapshot answer a List.
+	// Files, the Unreadable directories and whether ranks Ran in the snapshot answer a List. So
+	// do the files that the host began with, and that ranks have Altered other than by writing.
+	Altered    []Output `cbor:",omitempty"`
 	Files      []Output `cbor:",omitempty"`
 	Unreadable []string `cbor:",omitempty"`
 	Ran        bool     `cbor:",omitempty"`

@@ -27,6 +27,10 @@ type Output struct {
 	// Fresh says that it has changed here since the hosts last agreed on it, or that they
 	// never have. Gone says that the change was to remove it.
 	Fresh, Gone bool `cbor:",omitempty"`
+	// Touched says that its permissions have changed, or its time if it is a directory.
+	Touched bool `cbor:",omitempty"`
+	// Setup says that the host's set-up made it, and no rank.
+	Setup bool `cbor:",omitempty"`
 	// Received says that it is a copy of another host's.
 	Received bool `cbor:",omitempty"`
 	// Followed says that the Entry describes the file to which a link at its path leads.
@@ -100,16 +104,28 @@ func (d snapshotDir) list(ctx context.Context, tree string, l List) (reply Reply
 	for i := range all {
 		all[i].compare(tree, s)
 	}
+	listed := make(map[string]bool, len(all))
+	for _, o := range all {
+		listed[o.Path] = true
+	}
 	for path := range s.agreed {
-		if _, err := os.Lstat(filepath.Join(tree, path)); errors.Is(err, fs.ErrNotExist) {
+		if !listed[path] && isMissing(tree, path) {
 			all = append(all, Output{Entry: Entry{Path: path}, Fresh: true, Gone: true})
 		}
 	}
-	if l.Patterns != nil {
+	if l.Patterns == nil {
+		all = slices.DeleteFunc(all, func(o Output) bool { return o.Setup && !o.Fresh })
+		if !l.Glance {
+			reply.Altered = s.alterations()
+		}
+	} else {
+		for i := range all {
+			all[i].Fresh = all[i].Fresh || all[i].Setup // It may differ from host to host.
+		}
 		wanted = followLinks(tree, all, wanted)
 	}
 	for _, o := range all {
-		if wanted(o.Path) && (!l.Glance || o.Fresh && mayBeState(o) && len(reply.Files) < glanceLimit) {
+		if (o.Mode.IsDir() || wanted(o.Path)) && (!l.Glance || o.Fresh && mayBeState(o) && len(reply.Files) < glanceLimit) {
 			reply.Files, nameBytes = append(reply.Files, o), nameBytes+len(o.Path)+len(o.Content)
 		}
 	}
@@ -119,7 +135,7 @@ func (d snapshotDir) list(ctx context.Context, tree string, l List) (reply Reply
 	return reply, nil
 }
 
-// compare sets Fresh and Received. It also makes a link into the tree fit any other tree.
+// compare sets the flags. It also makes a link into the tree fit any other tree.
 func (o *Output) compare(tree string, s *survey) {
 	if o.isLink() {
 		o.Content = withinTree(o.Entry, tree)
@@ -133,7 +149,34 @@ func (o *Output) compare(tree string, s *survey) {
 	case o.Mode.IsRegular():
 		o.Fresh = was.Size != o.Size || was.Time != o.Time || was.Content != "" && was.Content != hashOf(filepath.Join(tree, o.Path), o.Size)
 	}
-	o.Received = !o.Fresh && was.Received
+	o.Received, o.Setup = !o.Fresh && was.Received, !o.Fresh && was.Setup
+	o.Touched = !o.Fresh && (was.Mode != o.Mode || was.Time != o.Time)
+}
+
+// outputEntry is entryOf with a directory's time, by which a program may pick its last checkpoint.
+func outputEntry(relative string, info fs.FileInfo) Entry {
+	e := entryOf(relative, info)
+	if info.IsDir() {
+		e.Time = info.ModTime().UnixNano()
+	}
+	return e
+}
+
+// lstatIn finds nothing below a link or a file, which may have taken a directory's place.
+func lstatIn(tree, relative string) (fs.FileInfo, error) {
+	if dir := filepath.Dir(relative); dir != "." {
+		if info, err := lstatIn(tree, dir); err != nil {
+			return nil, err
+		} else if !info.IsDir() {
+			return nil, fs.ErrNotExist
+		}
+	}
+	return os.Lstat(filepath.Join(tree, relative))
+}
+
+func isMissing(tree, relative string) bool {
+	_, err := lstatIn(tree, relative)
+	return errors.Is(err, fs.ErrNotExist)
 }
 
 // withinTree returns a link's target, as a relative path if it is a full path into the tree.
@@ -238,7 +281,7 @@ func inDirectory(dir string) Call {
 				if err != nil || path == dir {
 					return err
 				}
-				e := entryOf(path[len(dir)+1:], info)
+				e := outputEntry(path[len(dir)+1:], info)
 				if e.isLink() {
 					e.Content, err = os.Readlink(path)
 				}

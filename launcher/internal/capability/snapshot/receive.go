@@ -46,7 +46,7 @@ func (d snapshotDir) install(tree string, in Install) (replaced string, _ error)
 	}
 	defer func() { _ = root.Close() }()
 	inTree := func(o Output) string { return filepath.Join(filepath.Base(tree), o.Path) }
-	for _, o := range slices.Concat(in.Remove, in.Place) {
+	for _, o := range slices.Concat(in.Remove, in.Place, in.Alter) {
 		if !filepath.IsLocal(o.Path) {
 			return "", fmt.Errorf("%q is no part of the snapshot", o.Path)
 		}
@@ -64,12 +64,43 @@ func (d snapshotDir) install(tree string, in Install) (replaced string, _ error)
 			return aside.to, err
 		}
 	}
+	stamps, err := d.alter(tree, in.Alter)
+	if err != nil {
+		return aside.to, err
+	}
 	for number, o := range in.Place {
+		// A directory and a file cannot take each other's place in one step.
+		if info, err := lstatIn(tree, o.Path); err == nil && info.IsDir() != o.Mode.IsDir() && root.Remove(inTree(o)) != nil {
+			if err := aside.move(o.Path); err != nil {
+				return aside.to, err
+			}
+		}
 		if err := place(root, d.arriving(in.Batch, number), inTree(o), o.Entry); err != nil {
 			return aside.to, err
 		}
 	}
+	for _, e := range slices.Concat(stamps, in.Stamp) {
+		if err := restamp(tree, e); err != nil {
+			return aside.to, err
+		}
+	}
 	return aside.to, d.expect("")
+}
+
+// restamp gives what is at an entry's path the entry's permissions and time, if it is of that
+// kind and is the user's to change. A directory stays open to its owner, for later files.
+func restamp(tree string, e Entry) error {
+	if !filepath.IsLocal(e.Path) || e.isLink() {
+		return nil
+	}
+	if info, err := lstatIn(tree, e.Path); err != nil || info.Mode().Type() != e.Mode.Type() || !mine(info) {
+		return nil
+	} else if has := outputEntry(e.Path, info); has.Mode == e.Mode && has.Time == e.Time {
+		return nil
+	} else if e.Mode.IsDir() && has.Mode != e.Mode {
+		e.Mode |= 0o700
+	}
+	return stamp(filepath.Join(tree, e.Path), e)
 }
 
 // place puts an entry at a path of the root in one step. A file's content is at arrived.
@@ -100,8 +131,10 @@ func (d snapshotDir) agree(tree string, outputs []Output) error {
 	}
 	agreed, hides := map[string]Output{}, hidesWrites(tree)
 	// A file that the user has too must go on counting as the ranks'.
-	for path := range before {
-		if info, err := os.Lstat(filepath.Join(tree, path)); err == nil && !info.IsDir() {
+	for path, was := range before {
+		if was.Setup {
+			agreed[path] = was
+		} else if info, err := lstatIn(tree, path); err == nil && !info.IsDir() {
 			agreed[path] = unagreed(path)
 		}
 	}
@@ -111,13 +144,13 @@ func (d snapshotDir) agree(tree string, outputs []Output) error {
 		if err != nil {
 			return err
 		}
-		e := entryOf(o.Path, info)
+		e := outputEntry(o.Path, info)
 		if e.isLink() {
 			e.Content = o.Content
 		} else if e.Mode.IsRegular() && hides {
 			e.Content = hashOf(path, e.Size)
 		}
-		agreed[o.Path] = Output{Entry: e, Received: o.Received}
+		agreed[o.Path] = Output{Entry: e, Received: o.Received, Setup: o.Setup}
 	}
 	return d.setAgreed(agreed)
 }

@@ -50,6 +50,7 @@ func (c *copies) carry(ctx context.Context, holders []Holder) {
 		endings = append(endings, &ending{Holder: holder})
 	}
 	l := c.ledger
+	l.Seats = slices.Clone(seats)
 	l.Carried, l.Serial = c.config.carryDir(l.ID), l.Serial+1
 	if _, err := unlessDone(ctx, func() (any, error) { return nil, c.snapshot.carry(ctx, endings, l) }); err != nil {
 		briefly(func() { _ = os.RemoveAll(l.Carried + partial) })
@@ -70,10 +71,11 @@ func (j *Job) carry(ctx context.Context, endings []*ending, l Ledger) error {
 	if err := j.fetchAll(ctx, endings, nil, draft); err != nil {
 		return err
 	}
-	for _, e := range endings {
+	for i, e := range endings {
 		if e.err != nil {
 			return errors.New(e.Hosts[0] + ": " + e.err.Error())
 		}
+		l.Seats[i].Altered = e.altered
 		if err := os.MkdirAll(hostDir(draft, e.Hosts[0]), 0o777); err != nil {
 			return err
 		}

@@ -37,6 +37,8 @@ type survey struct {
 	// made are the ranks' own directories, and agreed is as snapshotDir.agreed returns it.
 	made   []Entry
 	agreed map[string]Output
+	// altered are the entries that were sent, and whose permissions or times ranks have changed.
+	altered []Output
 
 	ctx  context.Context
 	tree string
@@ -150,6 +152,13 @@ func (s *survey) visit(relative string, stat status, i int) (err error) {
 	if sent {
 		s.states[i] = s.compare(s.entries[i], found, stat.changed)
 		sent = s.states[i] != gone
+	}
+	if found.Mode.IsDir() {
+		found.Time = stat.modified
+	}
+	if sent && s.output != nil && (s.states[i] == retouched || found.Mode.IsDir() && found.Time >= s.sealed) {
+		found.Content = s.entries[i].Content
+		s.altered = append(s.altered, Output{Entry: found, Touched: found.Mode != s.entries[i].Mode})
 	}
 	switch before := s.outputs; {
 	case found.Mode.IsDir() && (sent || s.output != nil || path.Base(relative) == pythonCache):

@@ -5,9 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/gorun/gorun/hostfile"
@@ -31,6 +31,19 @@ func (c *copies) together(ctx context.Context, members []*fleet.Member) error {
 	targets := c.seat(members)
 	if len(targets) == 0 {
 		return nil
+	}
+	if c.config.SetsUp {
+		if err := forAll(targets, func(r *replica) error {
+			_, err := r.call(ctx, Request{SetUp: true})
+			if errors.Is(err, fleet.ErrGone) {
+				return fleet.Problems{fleet.Unreached(r.name(), err)}
+			} else if err != nil && ctx.Err() == nil {
+				c.Fleet.Log.Warn().Msgf("%s: what the set-up wrote will count as the ranks': %v", r.name(), err)
+			}
+			return nil
+		}); err != nil {
+			return err
+		}
 	}
 	attempt := c.attempt.Load()
 	if c.Plan.Elastic != nil && c.gathered == attempt {
@@ -130,7 +143,9 @@ func (c *copies) takeFiles(ctx context.Context, from *Ledger, targets []*replica
 	seatHeirs(sources, targets)
 	found := slices.DeleteFunc(slices.Clone(sources), func(r *replica) bool { return r.call == nil })
 	if err := c.judge(from, sources, found); err != nil {
-		return fmt.Errorf("%w: %w\n  Once the hosts can be reached, --resume-from %s goes on from the files that they have kept", errUnsafe, err, from.ID)
+		return fmt.Errorf("%w: %w\n  Once the hosts can be reached, --resume-from %s goes on from the files that they have kept"+
+			"\n  If a host is gone for good, gorun job fetch %[3]s . brings what is left: copy a whole checkpoint from that to your directory, and start anew",
+			errUnsafe, err, from.ID)
 	}
 	if !own {
 		c.preferEdits(from, found)
@@ -163,7 +178,9 @@ func (c *copies) reachSource(ctx context.Context, from *Ledger, r *replica, targ
 	}
 	if from.Carried != "" {
 		r.call = inDirectory(hostDir(from.Carried, r.name()))
-		return c.listAll(ctx, r)
+		err := c.listAll(ctx, r)
+		r.altered = r.Altered
+		return err
 	}
 	ways := []Call{}
 	for _, t := range targets {
@@ -175,27 +192,13 @@ func (c *copies) reachSource(ctx context.Context, from *Ledger, r *replica, targ
 			r.call = findSnapshot(ctx, from, r.Seat, c.logIn(ctx, host))
 		}
 	}
-	if r.call == nil && from.ID != c.ledger.ID {
-		c.useFetched(from, r)
+	if r.call == nil && !c.hasRun() {
+		c.standIn(ctx, from, r)
 	}
 	if r.call == nil {
 		return context.Cause(ctx)
 	}
 	return c.listAll(ctx, r)
-}
-
-// useFetched lets the files that were fetched from a host stand for those that it had.
-func (c *copies) useFetched(from *Ledger, r *replica) {
-	if r.NothingFetched {
-		r.call = func(context.Context, Request) (Reply, error) { return Reply{}, nil }
-	}
-	for _, host := range r.Hosts {
-		if dir := hostDir(filepath.Join(c.config.FetchDir, from.ID), host.Name); existsIn(dir)(".") {
-			c.Fleet.Log.Info().Msgf("the files of job %s cannot be had from %s, so those in %s stand for them", from.ID, r.names(), dir)
-			r.call = inDirectory(dir)
-			return
-		}
-	}
 }
 
 // logIn returns the way to a host that is not in the attempt, if it can be reached.
@@ -246,6 +249,15 @@ func visiting(l *Ledger, host Call) Call {
 
 // judge says what follows from the sources that were not found, and fails unless that is safe.
 func (c *copies) judge(from *Ledger, sources, found []*replica) error {
+	for _, r := range sources {
+		if replaced, err := r.judgeRemains(found); err != nil {
+			return err
+		} else if replaced != nil {
+			text := fmt.Sprintf("the files of %s cannot be had; all ranks start from the other hosts' versions of %s", r.names(), some(replaced))
+			c.Fleet.Log.Warn().Msg(text)
+			c.config.Losses.add(text)
+		}
+	}
 	if !c.hasRun() && !slices.ContainsFunc(found, func(r *replica) bool { return len(r.outputs) > 0 }) {
 		if len(found) < len(sources) {
 			return fmt.Errorf("the files of job %s are neither on a host that can be reached nor in %s", from.ID, c.config.FetchDir)
@@ -314,13 +326,22 @@ func (c *copies) findEarlier(ctx context.Context, targets []*replica) (*Ledger, 
 		return nil, nil
 	}
 	word := config.ResumeFrom
+	if word == "latest" {
+		i := slices.IndexFunc(known, func(l Ledger) bool { return l.ID != c.ledger.ID && config.isOrigin(l.Dir) })
+		if i < 0 {
+			return nil, fmt.Errorf("--resume-from latest: no job with --sync has started its ranks from %s", config.origin())
+		}
+		l := &known[i]
+		c.Fleet.Log.Info().Msgf("--resume-from latest is job %s, which started at %s", strings.TrimSpace(l.ID+" "+l.Name), l.Started.Local().Format(time.DateTime))
+		return l, nil
+	}
 	if i := slices.IndexFunc(known, func(l Ledger) bool { return l.Is(word) }); i >= 0 {
 		return &known[i], nil
 	}
 	return c.withoutLedger(ctx, word, targets)
 }
 
-// withoutLedger makes a ledger for a job of which only snapshots or fetched files are left.
+// withoutLedger makes a ledger for a job of which only snapshots are left.
 func (c *copies) withoutLedger(ctx context.Context, id string, targets []*replica) (*Ledger, error) {
 	l := &Ledger{ID: id, Under: c.config.Under}
 	for _, t := range targets {
@@ -328,16 +349,9 @@ func (c *copies) withoutLedger(ctx context.Context, id string, targets []*replic
 			l.Seats = append(l.Seats, Seat{Hosts: t.Hosts, Token: reply.Place.Token})
 		}
 	}
-	if l.Seats == nil && isName(id) {
-		l.Carried = filepath.Join(c.config.FetchDir, id)
-		entries, _ := os.ReadDir(l.Carried)
-		for _, entry := range entries {
-			if filepath.Ext(entry.Name()) == partial {
-				return nil, fmt.Errorf("--resume-from: the fetch into %s did not finish", filepath.Join(l.Carried, entry.Name()))
-			} else if entry.IsDir() {
-				l.Seats = append(l.Seats, Seat{Hosts: []hostfile.Host{{Name: entry.Name()}}})
-			}
-		}
+	if dir := filepath.Join(c.config.FetchDir, id); l.Seats == nil && isName(id) && existsIn(dir)(".") {
+		return nil, fmt.Errorf("--resume-from: nothing shows that %s has all that the job's hosts ended with\n"+
+			"  Copy a whole checkpoint from there to your directory, and start without --resume-from", dir)
 	}
 	if l.Seats == nil {
 		return nil, fmt.Errorf("--resume-from: neither this machine, the hosts nor %s have files of a job %q", c.config.FetchDir, id)

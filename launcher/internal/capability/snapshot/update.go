@@ -38,6 +38,9 @@ type update struct {
 	// paths at which their files stay in place of the user's.
 	aside       mover
 	moved, held []string
+	// edited has the paths of the wanted entries that are new, and of the directories above them.
+	// It is nil if nothing that is missing can be put down to the ranks.
+	edited map[string]bool
 	// restamp are the directories whose permissions are set last.
 	restamp []int
 
@@ -62,6 +65,9 @@ func newUpdate(ctx context.Context, dir snapshotDir, tree, user string) (*update
 	var err error
 	u.old, err = dir.survey(ctx, tree, nil)
 	u.live = err == nil
+	if u.live && existsIn(tree)(".") && !existsIn(dir.meta(""))("pending") && existsIn(dir.meta(""))(ledgerName) {
+		u.edited = map[string]bool{}
+	}
 	if errors.Is(err, errUnfinished) {
 		u.old, err = &survey{manifest: &manifest{}}, removeAll(tree)
 	}
@@ -85,6 +91,14 @@ func (u *update) begin(want *manifest) error {
 	if u.live {
 		if err := os.WriteFile(u.dir.meta("pending"), want.text, 0o600); err != nil {
 			return err
+		}
+	}
+	for i := 0; i < len(want.entries) && u.edited != nil; i++ {
+		e := want.entries[i]
+		if j, sent := u.old.find(e.Path); !sent || !u.old.entries[j].sameContent(e) {
+			for path := e.Path; path != "."; path = filepath.Dir(path) {
+				u.edited[path] = true
+			}
 		}
 	}
 	salvaged, err := u.removeOld()
@@ -161,6 +175,9 @@ func (u *update) provide(i int) error {
 	present := unedited && u.old.states[j] != gone
 	if present && u.old.states[j] == intact && u.old.entries[j] == e {
 		return nil
+	}
+	if !present && u.edited != nil && !u.edited[e.Path] {
+		return nil // What ranks have removed or replaced stays so until the user edits it.
 	}
 	if info, err := u.ranksOwn(e, present); err == nil {
 		// A rank's version of a file stays until the user edits theirs.
@@ -247,12 +264,30 @@ func stamp(path string, e Entry) error {
 	return os.Chtimes(path, time.Time{}, time.Unix(0, e.Time))
 }
 
+// dateDirectories gives each the time of the newest file in it. With the time of the copy, a
+// checkpoint that was sent would look newer than those that the job resumes from.
+func (u *update) dateDirectories() {
+	newest := map[string]int64{}
+	for _, e := range slices.Backward(u.want.entries) {
+		at := max(e.Time, newest[e.Path])
+		if e.Mode.IsDir() && at != 0 {
+			_ = os.Chtimes(u.path(e), time.Time{}, time.Unix(0, at)) // Some file systems keep none.
+		}
+		if dir := filepath.Dir(e.Path); at > newest[dir] {
+			newest[dir] = at
+		}
+	}
+}
+
 // commit makes the tree one that ranks may start in.
 func (u *update) commit() error {
 	for _, i := range slices.Backward(u.restamp) {
 		if e := u.want.entries[i]; os.Chmod(u.path(e), e.Mode) != nil {
 			return fmt.Errorf("cannot set the permissions of %s", u.path(e))
 		}
+	}
+	if !u.live {
+		u.dateDirectories()
 	}
 	// A later seal would vouch for the files that ranks have rewritten.
 	if !u.live {
