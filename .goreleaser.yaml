@@ -1,4 +1,4 @@
-# Builds the archives, packages and checksums into dist/release; see docs/install.md.
+# Builds the archives, packages, wheels and checksums into dist/release; see docs/install.md.
 version: 2
 project_name: gorun
 dist: dist/release
@@ -10,6 +10,7 @@ before:
   hooks:
     - mkdir -p dist/share
     - go build -trimpath -o dist/share/gorun ./cmd/gorun
+    - go build -trimpath -o dist/share/wheel ./cmd/gorun/internal/wheel
     - sh -ec 'cd dist/share; ./gorun --man-page >gorun.1; gzip -9nfk gorun.1'
     - sh -ec 'cd dist/share; for shell in bash zsh fish; do ./gorun --completion $shell >gorun.$shell; done'
 
@@ -21,6 +22,8 @@ builds:
     tags: [urfave_cli_no_docs]
     ldflags: ["-s -w -X main.releaseVersion={{ .Version }}"]
     mod_timestamp: "{{ .CommitTimestamp }}"
+    hooks:
+      post: dist/share/wheel "{{ .Path }}" {{ .Os }}/{{ .Arch }} {{ .Version }} dist/release
 
 snapshot:
   version_template: "{{ incpatch .Version }}-dev.{{ .CommitTimestamp }}"
@@ -54,6 +57,8 @@ nfpms:
 
 checksum:
   name_template: checksums.txt
+  extra_files:
+    - glob: dist/release/*.whl
 
 # Nothing is published from here.
 changelog:

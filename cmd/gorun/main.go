@@ -43,6 +43,9 @@ func main() {
 	r.parse(args)
 	blankSecrets(r.secrets)
 	console.Log = launcher.NewLog(os.Stderr, r.verbose)
+	if r.changesLinks() && r.document == "" {
+		os.Exit(r.runLinks(console))
+	}
 	run := func() int { return r.run(context.Background(), console) }
 	if r.document != "" || r.checkBuild { // these describe the node of each task that srun starts
 		os.Exit(run())

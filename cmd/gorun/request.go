@@ -23,6 +23,8 @@ type request struct {
 	coordinator                               string
 	// document names a text to print instead of running anything.
 	document string
+	// link and unlink have the names of those flags.
+	link, unlink []string
 
 	// These wait for finish, which merges them into options.
 	hosts, hostfile, configFile string

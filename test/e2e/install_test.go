@@ -96,8 +96,8 @@ func TestRelease(t *testing.T) {
 	}
 
 	t.Run("checksums", func(t *testing.T) {
-		// Five archives, and two packages for each of the three Linux builds.
-		wantEqual(t, "files", strings.Count(installRun(t, dist, nil, "sha256sum", "-c", "checksums.txt"), ": OK"), 11)
+		// Five archives, five wheels, and two packages for each of the three Linux builds.
+		wantEqual(t, "files", strings.Count(installRun(t, dist, nil, "sha256sum", "-c", "checksums.txt"), ": OK"), 16)
 	})
 	for _, target := range []string{"linux/amd64", "linux/arm64", "linux/ppc64le", "darwin/amd64", "darwin/arm64"} {
 		t.Run(target, func(t *testing.T) {
@@ -119,6 +119,28 @@ func TestRelease(t *testing.T) {
 			c.Head.Run("find", "/srv/root/usr", "-type", "f").Want(0).WantStdout("/man1/gorun.1.gz", "/completions/gorun", "/_gorun", "/gorun.fish", "/install.md")
 			c.Head.Root(script[1])
 			wantEqual(t, "files left", c.Head.Root("find /srv/root -type f -path '*/usr/*'"), "")
+		})
+	}
+	// Each installer must pick this machine's wheel from among the five.
+	for installer, script := range map[string][2]string{
+		"pip": {`python3 -m venv env; env/bin/pip install --isolated --no-index --find-links wheels gorun-launcher`, `pip uninstall -y gorun-launcher`},
+		"uv":  {`uv venv --offline --python python3 env; uv pip install --offline --python env --no-index --find-links wheels gorun-launcher`, `uv pip uninstall gorun-launcher`},
+	} {
+		t.Run(installer, func(t *testing.T) {
+			c := installCluster(t)
+			wheels, _ := filepath.Glob(dist + "/*.whl")
+			for _, wheel := range wheels {
+				installCopy(t, wheel, c.Head, "wheels/"+filepath.Base(wheel))
+			}
+			prelude := "set -e; PATH=$PATH:" + filepath.Dir(cluster.Tool(t, "release/bin/uv")) + "; "
+			c.Head.Sh(prelude + script[0])
+			wantEqual(t, "the start of gorun", c.Head.ReadFile("env/bin/gorun")[:4], elf.ELFMAG)
+			wantEqual(t, "has a torchrun", c.Head.Exists("env/bin/torchrun"), false)
+			installCheck(t, c, cluster.Home+"/env/bin/gorun", commit)
+			c.Head.Sh("env/bin/gorun --link horovodrun")
+			wantRanks(t, c.Head.Run("sh", "-c", ". env/bin/activate; horovodrun -np 2 -H a:1,b:1 hostname").Want(0), "a", "b")
+			c.Head.Sh(prelude + ". env/bin/activate; gorun --unlink horovodrun; " + script[1])
+			wantEqual(t, "files left", c.Head.Exists("env/bin/gorun") || c.Head.Exists("env/bin/horovodrun"), false)
 		})
 	}
 	for arch, machine := range map[string]string{"arm64": "aarch64", "ppc64le": "ppc64le"} {
