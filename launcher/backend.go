@@ -64,6 +64,8 @@ func (p *backendPlanner) chooseBackend(ctx context.Context) error {
 	switch forced := p.options.Backend; {
 	case p.spec.Elastic != nil:
 		return p.useElastic()
+	case p.spec.PerHost != nil:
+		return p.usePerHost(forced)
 	case forced == Builtin:
 		return p.useBuiltin("--gloo, or the config file, asks for it", "Leave --gloo out, and gorun looks for that MPI's own mpirun")
 	case forced == MPI:

@@ -38,6 +38,10 @@ func (p *blueprint) describe(w io.Writer) error {
 		}
 		row("ranks", fmt.Sprintf("at least %d to start, then from %d to %s", e.Rules.StartProc, e.Rules.MinProc, most))
 		row("hosts", cmp.Or(e.Discovery, hostfile.Format(p.spec.Hosts)))
+	} else if each := p.spec.PerHost; each != nil {
+		row("per host", fmt.Sprintf("one process on each of %s, which have %d slots", hostfile.Format(each.Shares), countSlots(each.Shares)))
+		row("spares", hostfile.Fold(hostNames(p.spares())))
+		row("workers", transport.Quote(each.WorkerArgs))
 	} else {
 		row("ranks", fmt.Sprintf("%d on %s", p.spec.NumProc, hostfile.Format(p.Hosts)))
 		row("spares", hostfile.Format(p.spares()))
@@ -68,6 +72,13 @@ func (p *blueprint) describe(w io.Writer) error {
 	}
 	_, err = io.WriteString(w, b.String())
 	return err
+}
+
+func hostNames(hosts []hostfile.Host) (names []string) {
+	for _, host := range hosts {
+		names = append(names, host.Name)
+	}
+	return names
 }
 
 func (p *blueprint) spares() []hostfile.Host {

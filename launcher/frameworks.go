@@ -16,8 +16,8 @@ import (
 // planFrameworks decides whether the ranks get TensorFlow's and JAX's variables.
 func (p *backendPlanner) planFrameworks() {
 	spec, program := &p.spec, p.program
-	if spec.Elastic != nil {
-		return // neither framework can follow ranks that change
+	if spec.Elastic != nil || spec.PerHost != nil {
+		return // Neither framework can follow ranks that change, or that gorun does not start.
 	}
 	// Spectrum MPI would try to reach the mpirun that JAX is told of.
 	spectrum := program.Evidence >= mpidetect.Guessed && program.Library != nil && program.Library.Family == mpidetect.Spectrum
@@ -56,7 +56,9 @@ func (p *planner) refuseNestedLauncher() error {
 		return nil
 	}
 	refusal := nestedLauncherError{Call: call}
-	if call.Program != nil && p.spec.Elastic == nil {
+	if p.spec.PerHost != nil {
+		call.Remedy = "Under --per-host, tell it of the other hosts with {nnodes}, {node_rank}, {master_addr} and {master_port}."
+	} else if call.Program != nil && p.spec.Elastic == nil {
 		refusal.size, refusal.translated = p.sizeOf(call)
 	}
 	return refusal

@@ -38,6 +38,12 @@ type Options struct {
 	Command []string
 	// Module says that the program is the name of a Python module.
 	Module bool
+	// Expand replaces placeholders, such as {rank}, in Command and in the values of Env.
+	Expand bool
+	// PerHost runs the program once on each host, with placeholders and no rank's variables.
+	// WorkerArgs are then added on every host but the first.
+	PerHost    bool
+	WorkerArgs []string
 	// Dir is where ranks start; empty means the current directory.
 	Dir string
 	// Sync sends Dir to the hosts, and has the ranks start in a snapshot of it. The

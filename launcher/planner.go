@@ -68,7 +68,11 @@ func (p *planner) planRanks(ctx context.Context) error {
 	}
 	p.noteRanksPerGPU()
 	p.planSignals(ctx)
-	if err := errors.Join(p.planStdin(), p.refuseNestedLauncher()); err != nil {
+	recoveryErr := p.planRecovery()
+	if recoveryErr == nil {
+		p.planPerHost()
+	}
+	if err := errors.Join(recoveryErr, p.planStdin(), p.refuseNestedLauncher()); err != nil {
 		return err
 	}
 	// A command that was read from a file may have Windows's line ends.
@@ -76,7 +80,7 @@ func (p *planner) planRanks(ctx context.Context) error {
 		p.setup = setup
 	}
 	p.container = p.options.container()
-	return errors.Join(p.planRecovery(), p.planWarning(ctx))
+	return p.planWarning(ctx)
 }
 
 // close is for a planner whose blueprint will not be run.
@@ -101,7 +105,7 @@ func (p *planner) readOptions() error {
 	_, filterErr := netprobe.ParseFilter(o.Interfaces)
 	p.output = output.Config{Prefix: o.Prefix, Timestamps: o.Timestamps, ShowRanks: o.ShowRanks, Dir: o.OutputDir, Environ: o.Environ}
 	p.spec = plan.Job{
-		Recipe: site.Recipe{Command: o.Command, AddedPython: addedPython, Dir: dir, Interfaces: o.Interfaces, Bind: o.Bind, TFConfig: o.TFConfig, MaxRestarts: o.MaxRestarts},
+		Recipe: site.Recipe{Command: o.Command, AddedPython: addedPython, Expand: o.expands() != "", Dir: dir, Interfaces: o.Interfaces, Bind: o.Bind, TFConfig: o.TFConfig, MaxRestarts: o.MaxRestarts},
 		Transport: transport.Config{
 			Port: o.SSHPort, IdentityFile: o.IdentityFile, Client: o.SSHClient, RemoteShell: o.RemoteShell,
 			AgentPath: o.AgentPath, DisableCache: o.DisableCache, AwaitNames: o.StartTimeout != 0, Self: self, Environ: o.Environ,
@@ -111,7 +115,7 @@ func (p *planner) readOptions() error {
 		Grace:        max(cmp.Or(o.Grace, DefaultGrace), 0),
 		Timeout:      o.Timeout, StallTimeout: o.StallTimeout,
 	}
-	return errors.Join(selfErr, dirErr, filterErr, mpiErr, o.checkSoftware(), o.checkSize(), p.output.Validate(), o.checkReportFile(), record.CheckName(o.Name),
+	return errors.Join(selfErr, dirErr, filterErr, mpiErr, o.checkSoftware(), o.checkSize(), o.checkPlaceholders(), p.output.Validate(), o.checkReportFile(), record.CheckName(o.Name),
 		p.withDialer(func(*transport.Dialer) {}))
 }
 

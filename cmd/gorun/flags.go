@@ -110,6 +110,14 @@ func newTable(r *request) table {
 			{names: "--config-file", arg: "FILE", set: text(&r.configFile),
 				help: "Read Horovod's YAML settings. Flags win over the file."},
 		}},
+		{title: "Servers, and one command for each host", flags: []*flag{
+			{names: "--per-host", set: constant(&o.PerHost, true), added: true,
+				help: "Run PROGRAM once on each host, with all of its GPUs, no rank variables, and placeholders replaced."},
+			{names: "--worker-args", arg: passedOn, set: list(&o.WorkerArgs, splitWords), added: true,
+				help: "With `--per-host`, add these arguments on every host but the first."},
+			{names: "--expand", set: constant(&o.Expand, true), added: true,
+				help: "Replace placeholders such as `{local_rank}` in the arguments and in the values of `-x`."},
+		}},
 		{title: "Sending your code", flags: []*flag{
 			{names: "--sync", set: constant(&o.Sync, true), added: true,
 				help: "Send the working directory to the hosts, except what git or `.gorunignore` ignores, and run in a snapshot of it."},

@@ -142,6 +142,8 @@ def become_rank(modules: "list[str]", kind: str, target: str) -> None:
         why = "the program has moved"
     if kind == "script" and (not os.path.isfile(target) or target.endswith((".pyc", ".pyz", ".zip"))):
         why = f"{target} is no source file"
+    if not os.fsdecode(argv[-len(sys.argv)]).endswith(target):
+        why = "a placeholder has changed the program"
     if not why and prepares_imports(read_program(kind, target), modules):
         why = "the program sets variables, its directory or sys.path before its imports"
     if why:
@@ -153,6 +155,7 @@ def become_rank(modules: "list[str]", kind: str, target: str) -> None:
     sys.stderr.buffer.write(printed[1])
     sys.stderr.flush()
     sys.orig_argv = [os.fsdecode(word) for word in argv]
+    sys.argv[1:] = sys.orig_argv[len(argv) - len(sys.argv) + 1 :]  # Placeholders have new values.
     for finder in list(sys.path_importer_cache.values()):
         getattr(finder, "invalidate_caches", lambda: None)()
 

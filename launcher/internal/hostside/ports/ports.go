@@ -14,7 +14,9 @@ import (
 	"math/rand/v2"
 	"net"
 	"runtime"
+	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"syscall"
 
@@ -27,6 +29,9 @@ type Claims struct {
 	mu   sync.Mutex
 	held map[int]io.Closer
 }
+
+// Variable lists, with spaces between, the ports that a job holds for a process which has no MASTER_PORT.
+const Variable = "GORUN_PORTS"
 
 var errClaimed = errors.New("another job of gorun's has it")
 
@@ -61,7 +66,7 @@ func (c *Claims) Take(port int, environ []string) error {
 		return nil
 	}
 	within := ""
-	if lookup.Value(environ, "MASTER_PORT") == strconv.Itoa(port) {
+	if slices.Contains(strings.Fields(lookup.Value(environ, "MASTER_PORT")+" "+lookup.Value(environ, Variable)), strconv.Itoa(port)) {
 		within = lookup.Value(environ, "GORUN_JOB_ID")
 	}
 	switch err := c.take(port, within, true); {

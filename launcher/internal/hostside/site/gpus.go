@@ -69,16 +69,24 @@ func showOnly(env environ.Env, gpus []string) {
 	}
 }
 
+// showChosenGPUs is showOnly for GPUs that the user or gorun has chosen. Nil changes nothing.
+func (h *Host) showChosenGPUs(env environ.Env, gpus []string) {
+	if gpus == nil {
+		return
+	}
+	showOnly(env, gpus)
+	// The numbers are nvidia-smi's, but by default CUDA puts the fastest GPU first.
+	if h.devices().NVIDIA() && slices.ContainsFunc(gpus, func(id string) bool { return !strings.Contains(id, "-") }) {
+		h.suggest(env, deviceOrder+"="+byBus)
+	}
+}
+
 // dealGPUs sets the GPUs that a rank sees. It returns the one that each of the
 // host's ranks is expected to use, or nil where that is unknown.
 func (h *Host) dealGPUs(rank Rank, env environ.Env) (used []string) {
 	gpus, ranks := h.Host.GPUs, rank.Slot.LocalSize
 	if gpus != nil {
-		showOnly(env, gpus)
-		// The numbers are nvidia-smi's, but by default CUDA puts the fastest GPU first.
-		if h.devices().NVIDIA() && slices.ContainsFunc(gpus, func(id string) bool { return !strings.Contains(id, "-") }) {
-			h.suggest(env, deviceOrder+"="+byBus)
-		}
+		h.showChosenGPUs(env, gpus)
 	} else if h.Bind != "" || h.TFConfig || strings.Contains(env[hostinfo.CUDADevices], migPrefix) {
 		gpus, _ = h.devices().Visible(env.List())
 		if rank.StandIn != nil && len(gpus) < ranks {

@@ -72,7 +72,7 @@ func Open(login []string, request Request) (*Host, Report, error) {
 		h.Command = h.Command[1:]
 	}
 	if len(h.Command) > 0 {
-		_, report.Problems = hostinfo.CheckProgram(h.Dir, h.Command, env)
+		_, report.Problems = hostinfo.CheckProgram(h.Dir, h.settledWords(), env)
 	}
 	if h.Python != "" {
 		report.Python = lookup.Program(env, h.Dir, h.Python)

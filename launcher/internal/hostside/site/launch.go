@@ -22,6 +22,11 @@ type Rank struct {
 	Terminal bool
 }
 
+// gorunsOwn returns those of Own that say nothing to Horovod or MPI.
+func (r Rank) gorunsOwn() []string {
+	return slices.DeleteFunc(slices.Clone(r.Own), func(entry string) bool { return !strings.HasPrefix(entry, "GORUN_") })
+}
+
 // Launch is what a rank starts with.
 type Launch struct {
 	Args []string
@@ -37,6 +42,9 @@ type Launch struct {
 func (h *Host) Launch(layout Layout, rank Rank) (Launch, error) {
 	if h.Torchrun != nil {
 		return h.launchAsTorchrun(rank)
+	}
+	if h.PerHost != nil {
+		return h.launchPerHost(layout, rank)
 	}
 	env := maps.Clone(h.env)
 	launch := Launch{Args: h.Command, Env: env, Notes: slices.Clone(h.notes)}
@@ -72,6 +80,7 @@ func (h *Host) Launch(layout Layout, rank Rank) (Launch, error) {
 	if err := h.dealCPUs(rank, gpus, &launch); err != nil {
 		return launch, err
 	}
+	h.expandForRank(&launch, layout, rank.Slot)
 	if rank.Slot.LocalRank == 0 {
 		launch.Notes = append(launch.Notes, h.describeChanges(rank, env))
 	}

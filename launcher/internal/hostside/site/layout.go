@@ -5,6 +5,7 @@ import (
 
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/common/environ"
+	"github.com/gorun/gorun/launcher/internal/common/placeholder"
 	"github.com/gorun/gorun/launcher/internal/hostside/netprobe"
 )
 
@@ -21,6 +22,8 @@ type Layout struct {
 	Coordinator string
 	// Unproxied are the addresses that ranks must reach without a proxy.
 	Unproxied []string
+	// Placeholders are nil unless the Recipe expands them. A rank adds its own numbers.
+	Placeholders placeholder.Values
 }
 
 // Lay returns each peer's layout for a job of these slots, which has been
@@ -37,6 +40,9 @@ func (r *Recipe) Lay(restarts int, slots []hostfile.Slot, peers []Peer) ([]Layou
 	layouts := slices.Repeat([]Layout{common}, len(peers))
 	for i, env := range r.mpiEnv(peers) {
 		layouts[i].Link, layouts[i].MPIEnv = peers[i].Link, env
+	}
+	if r.Expand {
+		r.layPlaceholders(layouts, slots, peers)
 	}
 	return layouts, nil
 }

@@ -15,6 +15,10 @@ type Recipe struct {
 	// AddedPython says that the user gave a script alone, and the command's first word
 	// is gorun's.
 	AddedPython bool
+	// Expand has the placeholders in Command and Set replaced.
+	Expand bool
+	// PerHost is nil unless the program starts its own workers.
+	PerHost *PerHost
 
 	// Drop names variables that ranks on the launcher's own machine must not
 	// inherit from it.
