@@ -132,7 +132,7 @@ func (h *host) start(ctx context.Context, m start, output *tail.Pipe) error {
 	env, name := m.Request.AsLogin(a.Environ()), "gorun-"+a.Watch().Mark+"-"+strings.ToLower(rand.Text()[:6])
 	// "module load apptainer" may have been run where the job was typed, or at the login.
 	env["PATH"] += ":" + lookup.Value(a.Environ(), "PATH")
-	command, err := m.Spec.Command(Host{Env: env.List(), Dir: m.Request.Dir, Self: self, Role: []string{task.AgentRole}, Name: name})
+	command, err := m.Spec.Command(Host{Env: env.List(), Dir: m.Request.Dir, Self: self, Role: []string{task.AgentRole}, Name: name, Own: a.Guard().Own})
 	if err != nil {
 		return err
 	}

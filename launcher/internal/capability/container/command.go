@@ -4,6 +4,7 @@
 package container
 
 import (
+	"cmp"
 	"encoding/csv"
 	"errors"
 	"fmt"
@@ -36,6 +37,8 @@ type Host struct {
 	Role []string
 	// Name is for the container. No other has it.
 	Name string
+	// Own is told of a directory that must be removed when the job ends.
+	Own func(dir string)
 	// root is where tests keep a /dev.
 	root string
 }
@@ -49,6 +52,8 @@ type Command struct {
 	Dir    string
 	// SharesHome says that the container has the user's home directory.
 	SharesHome bool
+	// Advice explains a refusal of permission, should the runtime report one.
+	Advice string
 }
 
 // selfInside is where the container has gorun.
@@ -95,6 +100,14 @@ func (s Spec) Command(h Host) (Command, error) {
 		return Command{}, err
 	}
 	c := Command{Env: h.Env, Dir: "/"}
+	if kindOf(runtime) == docker {
+		if closedToRoot(h.Self) != "" {
+			h.Self = cmp.Or(copyToLocalDisk(h.Self, h.Own), h.Self)
+		}
+		if dir := cmp.Or(closedToRoot(h.Dir), closedToRoot(h.Self)); dir != "" {
+			c.Advice = fmt.Sprintf("Docker's daemon may not enter %s, which is on a network file system. Run chmod o+x %[1]s, or work on a local disk.", dir)
+		}
+	}
 	mounts := []mount{{h.Self, selfInside, true}}
 	// A directory that the host lacks may be the image's.
 	if isDir(h.Dir) && h.Dir != "/" {

@@ -29,6 +29,7 @@ type Container struct {
 
 	tree    agent.Processes
 	runtime string
+	advice  string
 	output  *tail.Pipe
 	stdout  *os.File
 	greeted bool
@@ -39,7 +40,7 @@ type Container struct {
 
 // Start starts the runtime, whose own messages go to output. End must follow.
 func Start(tree agent.Processes, command Command, output *tail.Pipe) (*Container, error) {
-	c := &Container{tree: tree, runtime: filepath.Base(command.Run[0]), output: output, exited: make(chan struct{}),
+	c := &Container{tree: tree, runtime: filepath.Base(command.Run[0]), advice: command.Advice, output: output, exited: make(chan struct{}),
 		Remains: agent.Remains{Remove: command.Remove, Env: command.Env}}
 	var theirs [3]*os.File
 	var stdin *os.File
@@ -87,6 +88,8 @@ func (c *Container) Await(ctx context.Context) error {
 			fate, words := c.Fate(), c.output.LastWords()
 			if strings.Contains(words, selfInside) && needsLibraries() {
 				words += "\n  This gorun needs the host's C library, which the image may lack. Use a release, or build it with CGO_ENABLED=0."
+			} else if c.advice != "" && strings.Contains(words, "permission denied") {
+				words += "\n  " + c.advice
 			}
 			return fmt.Errorf("the container did not start: %s%s", fate, words)
 		}

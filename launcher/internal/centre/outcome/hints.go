@@ -15,6 +15,9 @@ var hints = []struct{ pattern, text string }{
 	{`(?i)address already in use|EADDRINUSE`, "A port that the rank wanted is in use on HOST, perhaps by another job.\nIf you set MASTER_PORT, unset it and gorun finds a free one."},
 	{`(?i)CUDA( error:)? out of memory`, "A GPU ran out of memory.\nUse smaller batches, and check that each rank picks its GPU by LOCAL_RANK."},
 	{`invalid device ordinal`, "HOST has more ranks than visible GPUs.\n--slots-per-host gpu starts one rank for each."},
+	{`driver version is insufficient|NVIDIA driver on your system is too old|unsupported display driver / cuda driver`,
+		"The NVIDIA driver on HOST does not suit the program's CUDA.\n" +
+			"If an image's entry point would turn on forward compatibility, do that with --setup, as gorun runs no entry point."},
 	{`(?i)too many open files`, "The rank ran out of file descriptors. Raise ulimit -n on HOST."},
 	{`(?i)no space left on device`, "A file system on HOST is full. For PyTorch's data loaders that is often /dev/shm."},
 }
