@@ -114,6 +114,21 @@ func (s *smi) eccCounts(ctx context.Context) map[string]int {
 	return counts
 }
 
+// recoveries returns the job's GPUs for which the driver asks for a reset, a reboot or a drain.
+func (s *smi) recoveries(ctx context.Context) []row {
+	printed, _ := s.query(ctx, recoveryQuery) // An older driver lists no GPU.
+	return slices.DeleteFunc(s.rows(printed), func(r row) bool {
+		return !slices.ContainsFunc([]string{"Reset", "Reboot", "Drain"}, func(action string) bool { return strings.Contains(r.value, action) })
+	})
+}
+
+// allAnswer reports whether the job has chosen its GPUs, and each of them has a row.
+func (s *smi) allAnswer(printed string) bool {
+	whole := slices.DeleteFunc(slices.Clone(s.chosen), func(id string) bool { return id == "" || strings.HasPrefix(id, "MIG-") })
+	slices.Sort(whole)
+	return s.chosen != nil && len(s.rows(printed)) >= len(slices.Compact(whole))
+}
+
 // gpuTroubles compares the job's GPUs with how they were. Before is nil outside a job.
 func (h Host) gpuTroubles(await bool, before *baseline) []outcome.Trouble {
 	ctx, cancel := context.WithTimeout(context.Background(), smiTimeout)
@@ -127,6 +142,10 @@ func (h Host) gpuTroubles(await bool, before *baseline) []outcome.Trouble {
 	if before != nil {
 		own = before.gpus // The driver may have forgotten a GPU that is lost.
 	}
+	return s.troubles(ctx, await, own, before)
+}
+
+func (s *smi) troubles(ctx context.Context, await bool, own addresses, before *baseline) []outcome.Trouble {
 	printed, err := s.query(ctx, eccQuery)
 	troubles := s.faults(printed, own, before)
 	gpus := map[string]string{}
@@ -135,15 +154,14 @@ func (h Host) gpuTroubles(await bool, before *baseline) []outcome.Trouble {
 	}
 	if errors.Is(err, context.DeadlineExceeded) {
 		return append(troubles, outcome.Trouble{What: fmt.Sprintf("nvidia-smi did not answer within %v", smiTimeout)})
-	} else if err != nil && troubles == nil {
+	} else if err != nil && troubles == nil && len(gpus) == 0 {
 		said, _, _ := strings.Cut(strings.TrimSpace(printed), "\n")
 		return []outcome.Trouble{{What: fmt.Sprintf("nvidia-smi %v: %s", err, strings.TrimSuffix(said, "."))}}
 	}
-	printed, _ = s.query(ctx, recoveryQuery)
-	for _, r := range s.rows(printed) {
-		if strings.Contains(r.value, "Reset") || r.value == "Reboot" {
-			troubles = append(troubles, outcome.Trouble{What: fmt.Sprintf("the driver's recovery action for GPU %s is %s", r.index, r.value), Hardware: true})
-		}
+	for _, r := range s.recoveries(ctx) {
+		// A GPU that is to be drained still works, and may have waited for that for weeks.
+		old := strings.HasPrefix(r.value, "Drain") && before != nil && (!before.recoveriesRead || slices.Contains(before.recoveries, r))
+		troubles = append(troubles, outcome.Trouble{What: fmt.Sprintf("the driver's recovery action for GPU %s is %s", r.index, r.value), Hardware: !old})
 	}
 	for deadline := time.Now().Add(freeTimeout); len(gpus) > 0; time.Sleep(200 * time.Millisecond) {
 		printed, _ = s.query(ctx, "--query-compute-apps=gpu_uuid,pid,used_memory,process_name") // an error lists no process
@@ -160,7 +178,8 @@ func (s *smi) faults(printed string, own addresses, before *baseline) (troubles 
 	for line := range strings.Lines(printed) {
 		line = strings.TrimSpace(line)
 		lost := strings.HasPrefix(line, "Unable to determine the device handle") || outcome.ReportsHardwareFault(line)
-		if lost && strings.Count(line, ", ") != 2 && !own.foreign(line) {
+		// Some drivers give a lost GPU's number alone, and not its address.
+		if lost && strings.Count(line, ", ") != 2 && !own.foreign(line) && !s.allAnswer(printed) {
 			troubles = append(troubles, outcome.Trouble{What: "nvidia-smi has lost a GPU: " + strings.TrimSuffix(line, "."), Hardware: true})
 		}
 	}

@@ -119,6 +119,9 @@ type baseline struct {
 	gpus  addresses
 	// ecc has each GPU's count of uncorrectable errors, by UUID.
 	ecc map[string]int
+	// recoveries are the GPUs that the driver already wanted reset, once recoveriesRead is set.
+	recoveries     []row
+	recoveriesRead bool
 }
 
 // NewWatch waits for no device.
@@ -143,6 +146,8 @@ func (w *Watch) readGPUs(ctx context.Context, h Host) {
 		if s := h.findSMI(ctx, devices); s != nil {
 			counts := s.eccCounts(ctx)
 			w.note(func(b *baseline) { b.ecc = counts })
+			recoveries := s.recoveries(ctx)
+			w.note(func(b *baseline) { b.recoveries, b.recoveriesRead = recoveries, ctx.Err() == nil })
 		}
 	})
 }

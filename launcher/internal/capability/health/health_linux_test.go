@@ -15,7 +15,9 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"golang.org/x/sys/unix"
 
+	"github.com/gorun/gorun/launcher/internal/centre/agent"
 	"github.com/gorun/gorun/launcher/internal/centre/outcome"
+	"github.com/gorun/gorun/launcher/internal/common/proctree"
 )
 
 // wantTroubles takes each trouble's text, with a "!" in front if it is the hardware's.
@@ -62,7 +64,11 @@ func TestOnlyWhatHappenedToTheJobsGPUsCounts(t *testing.T) {
 		counts = "0, GPU-aaaa, 0\n1, GPU-bbbb, 2\n2, GPU-cccc, [N/A]\n"
 		broken = "GPU 1 has had uncorrectable ECC errors (2)"
 		lost   = "Unable to determine the device handle for GPU0000:A0:00.0: Unknown Error"
-		list   = "GPU 0: A100 (UUID: GPU-aaaa)\n  MIG 3g.20gb Device 0: (UUID: MIG-x)\nGPU 1: A100 (UUID: GPU-bbbb)\n  MIG 3g.20gb Device 0: (UUID: MIG-y)\n"
+		// Other drivers name a lost GPU in these ways.
+		byNumber = "Unable to determine the device handle for GPU3: Unknown Error"
+		byBoth   = "Unable to determine the device handle for GPU3: 0000:A0:00.0: Unknown Error"
+		list     = "GPU 0: NVIDIA A100 (UUID: GPU-aaaa)\n  MIG 3g.20gb     Device  0: (UUID: MIG-x)\n" +
+			"GPU 1: NVIDIA A100 (UUID: GPU-bbbb)\n  MIG 3g.20gb     Device  0: (UUID: MIG-y)\n"
 	)
 	had := func(count int) *baseline { return &baseline{ecc: map[string]int{"GPU-bbbb": count}} }
 	for name, c := range map[string]struct {
@@ -72,21 +78,76 @@ func TestOnlyWhatHappenedToTheJobsGPUsCounts(t *testing.T) {
 		before  *baseline
 		want    []string
 	}{
-		"outside a job":      {counts, nil, nil, nil, []string{"!" + broken}},
-		"a rise":             {counts, []string{"GPU-bb"}, nil, had(1), []string{"!" + broken}},
-		"an old count":       {counts, nil, nil, had(2), nil},
-		"no earlier count":   {counts, nil, nil, &baseline{}, []string{broken + ", perhaps before this job"}},
-		"other GPUs":         {counts, []string{"0", "2"}, nil, had(0), nil},
-		"no GPU":             {counts, []string{""}, nil, had(0), nil},
-		"a MIG instance":     {counts, parentsOf([]string{"MIG-y"}, list), nil, had(0), []string{"!" + broken}},
-		"another instance":   {counts, parentsOf([]string{"MIG-x"}, list), nil, had(0), nil},
-		"a lost GPU":         {lost, nil, addresses{"0000:a0:00.0"}, nil, []string{"!nvidia-smi has lost a GPU: " + lost}},
-		"another's lost GPU": {lost, nil, addresses{"0000:a1:00.0"}, nil, nil},
+		"outside a job":        {counts, nil, nil, nil, []string{"!" + broken}},
+		"a rise":               {counts, []string{"GPU-bb"}, nil, had(1), []string{"!" + broken}},
+		"an old count":         {counts, nil, nil, had(2), nil},
+		"no earlier count":     {counts, nil, nil, &baseline{}, []string{broken + ", perhaps before this job"}},
+		"other GPUs":           {counts, []string{"0", "2"}, nil, had(0), nil},
+		"no GPU":               {counts, []string{""}, nil, had(0), nil},
+		"a MIG instance":       {counts, parentsOf([]string{"MIG-y"}, list), nil, had(0), []string{"!" + broken}},
+		"another instance":     {counts, parentsOf([]string{"MIG-x"}, list), nil, had(0), nil},
+		"a lost GPU":           {lost, nil, addresses{"0000:a0:00.0"}, nil, []string{"!nvidia-smi has lost a GPU: " + lost}},
+		"another's lost GPU":   {lost, nil, addresses{"0000:a1:00.0"}, nil, nil},
+		"lost, by number":      {byNumber + "\n" + counts, []string{"0", "3"}, nil, had(2), []string{"!nvidia-smi has lost a GPU: " + byNumber}},
+		"another's, by number": {byNumber + "\n" + counts, []string{"0", "GPU-cc"}, nil, had(2), nil},
+		"lost, by both":        {byBoth, nil, addresses{"0000:a0:00.0"}, nil, []string{"!nvidia-smi has lost a GPU: " + byBoth}},
+		"another's, by both":   {byBoth, nil, addresses{"0000:a1:00.0"}, nil, nil},
 		"a reset": {"0, GPU-aaaa, [GPU requires reset]\n1, GPU-bbbb, [GPU requires reset]\n", []string{"1"}, nil, had(0),
 			[]string{"!nvidia-smi says of GPU 1: [GPU requires reset]"}},
 	} {
 		wantTroubles(t, name, (&smi{chosen: c.chosen}).faults(c.printed, c.own, c.before), c.want...)
 	}
+}
+
+func TestTheDriversRecoveryAction(t *testing.T) {
+	const says = "the driver's recovery action for GPU 0 is "
+	clean := &baseline{recoveriesRead: true}
+	draining := &baseline{recoveriesRead: true, recoveries: []row{{"0", "GPU-aaaa", "Drain and Reset"}}}
+	for _, c := range []struct {
+		printed string
+		before  *baseline
+		want    []string
+	}{
+		{"0, GPU-aaaa, None\n1, GPU-bbbb, Reset\n", clean, nil},
+		{"0, GPU-aaaa, [N/A]\n", clean, nil},
+		{`Field "gpu_recovery_action" is not a valid field to query.`, clean, nil},
+		{"0, GPU-aaaa, Reboot\n", &baseline{}, []string{"!" + says + "Reboot"}},
+		{"0, GPU-aaaa, Drain P2P\n", clean, []string{"!" + says + "Drain P2P"}},
+		{"0, GPU-aaaa, Drain and Reset\n", draining, []string{says + "Drain and Reset"}},
+		{"0, GPU-aaaa, Reset\n", draining, []string{"!" + says + "Reset"}},
+	} {
+		s := &smi{chosen: []string{"0"}, host: Host{Run: func(_ context.Context, _ string, _ []string, args ...string) (string, error) {
+			return map[string]string{eccQuery: "0, GPU-aaaa, 0\n", recoveryQuery: c.printed}[args[1]], nil
+		}}}
+		wantTroubles(t, c.printed, s.troubles(t.Context(), false, nil, c.before), c.want...)
+	}
+}
+
+// unkillable runs a program that prints a line, and then neither ends nor closes its output.
+type unkillable struct {
+	agent.Processes
+	t       *testing.T
+	printed string
+}
+
+func (u unkillable) Start(spec proctree.Spec, _ func(proctree.Status)) (int, error) {
+	held, err := unix.Dup(int(spec.Files[1].Fd()))
+	if err == nil {
+		u.t.Cleanup(func() { _ = unix.Close(held) })
+		_, err = unix.Write(held, []byte(u.printed))
+	}
+	return 0, err
+}
+
+func (unkillable) Signal(int, unix.Signal) {}
+
+func TestAnSMIThatCannotBeKilledStillTellsWhatItPrinted(t *testing.T) {
+	const lost = "Unable to determine the device handle for GPU1: Unknown Error"
+	run := RunIn(func() (agent.Processes, error) { return unkillable{t: t, printed: lost + "\n"}, nil })
+	ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
+	defer cancel()
+	wantTroubles(t, "troubles", (&smi{host: Host{Run: run}}).troubles(ctx, true, nil, nil),
+		"!nvidia-smi has lost a GPU: "+lost, "nvidia-smi did not answer within 7.5s")
 }
 
 func TestAProbeThatBlocksCostsOnlyItsOwnFindings(t *testing.T) {
