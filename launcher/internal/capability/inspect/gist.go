@@ -51,7 +51,7 @@ func (l *look) pulse() Pulse {
 		p.Running = p.Running || w.stat.State == 'R'
 		// A collective that sleeps on a futex wakes only when it is done.
 		p.Polling = p.Polling && (w.spot.Wait == ForData || w.spot.Wait.Outside() && w.call.name != "futex")
-		p.Waiting = p.Waiting && w.spot.Wait.Outside()
+		p.Waiting = p.Waiting && (w.spot.Wait.Outside() || l.readsFromGPU(w))
 		p.Slow = p.Slow || slowWork(w.frames)
 		p.Held = p.Held || debugging(w.frames) || l.writesToConsole(w)
 	}
@@ -110,16 +110,31 @@ func (l *look) scene() Scene {
 		w, s.Helper = helpers[0], helpers[0].spot
 	}
 	s.Stopped, s.Unread = w.stat.Stopped(), w.unread
+	s.Spinning = s.HelperIs == "" && l.keepsSpinning(w)
 	if !s.Stopped && !w.spot.Wait.Outside() && (!w.python() || w.call.onFile || w.call.name == "open" || w.stat.State == 'D') {
 		s.Kernel = describe(w.dir, w.stat, w.call)
 	}
 	return s
 }
 
-// gilHog finds a thread that keeps the GIL from the main one. Threads that take
-// turns hand it over every 5 ms.
+// manyTurns is long for Python's threads, which hand over the GIL every 5 ms.
+const manyTurns = 50 * time.Millisecond
+
+// keepsSpinning tells a main thread that stays in one call from one that was caught in passing.
+func (l *look) keepsSpinning(main worker) bool {
+	if !l.spins(main) {
+		return false
+	}
+	switches := func() uint64 { return procfs.Field(main.dir.Read("status"), "voluntary_ctxt_switches") }
+	before := switches()
+	time.Sleep(manyTurns)
+	later := l.mainThread(main.pid)
+	// A loop that sleeps is runnable only as it wakes, which takes long on a crowded host.
+	return l.spins(later) && slices.Equal(later.frames, main.frames) && (switches() == before || l.readsFromGPU(later))
+}
+
+// gilHog finds a thread that keeps the GIL from the main one.
 func (l *look) gilHog(main worker) (worker, bool) {
-	const manyTurns = 50 * time.Millisecond
 	before, i := l.otherThreads(main.pid)
 	if i < 0 || main.stat.Stopped() {
 		return worker{}, false

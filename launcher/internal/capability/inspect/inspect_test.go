@@ -71,6 +71,9 @@ func gist(s Scene) string {
 	if s.Stopped {
 		parts = append(parts, "stopped")
 	}
+	if s.Spinning {
+		parts = append(parts, "spinning")
+	}
 	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), "; ")
 }
 
@@ -78,6 +81,8 @@ const (
 	direct   = "exec $PYTHON rank.py"
 	reads    = "def load(): os.read(os.pipe()[0], 1)\n"
 	fakeComm = "class comm: Allreduce = time.sleep\n"
+	fakeGPU  = "import mmap; os.mkdir('dev'); f = open('dev/nvidia0', 'w+'); f.truncate(1); device = mmap.mmap(f.fileno(), 1)\n"
+	spinInC  = "import hashlib; hashlib.pbkdf2_hmac('sha1', b'', b'', 1 << 30)\n"
 )
 
 func TestScenes(t *testing.T) {
@@ -97,7 +102,8 @@ func TestScenes(t *testing.T) {
 			"<module> (rank.py:5); threads; another of its threads; Allreduce (rank.py:3); ranks"},
 		"a held GIL": {direct, "def hog(): time.sleep(0.2); ctypes.PyDLL(None).pause()\nthreading.Thread(target=hog).start()\nwhile True: time.sleep(0.01)",
 			"<module> (rank.py:4); the thread that holds its GIL; hog (rank.py:2)"},
-		"another program": {`echo; cat; :`, "", "cat; sleeping in read of a pipe; not a Python program"},
+		"a spin beside a GPU": {direct, fakeGPU + spinInC, "<module> (rank.py:3); spinning"},
+		"another program":     {`echo; cat; :`, "", "cat; sleeping in read of a pipe; not a Python program"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			startRank(t, c.command, c.program).await(Request{Stacks: true}, func(r Rank) bool { return gist(r.Scene) == c.want })

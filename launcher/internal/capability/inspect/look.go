@@ -27,9 +27,22 @@ type interpreter struct {
 	// exe and opened tell when to try again after an error.
 	exe    string
 	opened time.Time
-	// jax says that it had loaded JAX when that was last sought.
-	jax       bool
-	jaxSought time.Time
+	// jax and gpu say that it had loaded JAX, and had opened a GPU, when its map was last read.
+	jax, gpu bool
+	mapRead  time.Time
+}
+
+// mapped returns a process's interpreter, with what its memory map shows.
+func (l *look) mapped(pid int) interpreter {
+	const retryAfter = 10 * time.Second
+	in := l.interpreters[pid]
+	if !in.jax && !in.gpu && time.Since(in.mapRead) > retryAfter {
+		regions := procfs.Process(pid).ReadAll("maps")
+		in.jax, in.mapRead = strings.Contains(regions, "/jaxlib/"), time.Now()
+		in.gpu = strings.Contains(regions, "/dev/nvidia") || strings.Contains(regions, "/dev/kfd")
+		l.interpreters[pid] = in
+	}
+	return in
 }
 
 // python returns up to limit Python threads of a process.

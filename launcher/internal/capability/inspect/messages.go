@@ -140,6 +140,9 @@ type Scene struct {
 	HelperIs string `json:"helper_is,omitempty"`
 	// The rest describe the helper, if there is one.
 	Stopped bool `json:"stopped,omitempty"`
+	// Spinning says that it stays busy in one call into C, in a process that uses a GPU. A wait
+	// for the GPU looks so, and almost any line can be one.
+	Spinning bool `json:"spinning,omitempty"`
 	// Kernel is the thread's state, where that says more than its line does.
 	Kernel string `json:"kernel,omitempty"`
 	// Unread says why there are no frames.

@@ -34,6 +34,9 @@ var waitingCalls = []struct {
 
 var locking = lazy.Regexp(`(?i)(^|[^b])lock|mutex|\.(acquire|wait|get|put|join|result)\(`)
 
+// reading matches what makes a Python value of a tensor without naming a method.
+var reading = lazy.Regexp(`\b(float|int|bool|print|format|isnan|isfinite)\(|^\s*(if|elif|while|assert)\b|\bf["']`)
+
 // waitingCall returns the call on a line of source that waits, if there is one.
 func waitingCall(line string) (name string, wait Wait) {
 	for _, call := range waitingCalls {
@@ -64,6 +67,8 @@ type statement struct {
 	wait Wait
 	// locks says that it seems to wait for a lock or a queue of the rank's own.
 	locks bool
+	// reads says that it may wait for a tensor's value.
+	reads bool
 	blocks
 }
 
@@ -88,6 +93,7 @@ func (s *sources) at(dir procfs.Dir, f pystack.Frame) (_ statement, inTime bool)
 			if text := readLines(string(dir)+from+f.File, f.Line); text != nil {
 				line.name, line.wait = waitingCall(text[len(text)-1])
 				line.locks = locking().MatchString(text[len(text)-1])
+				line.reads = reading().MatchString(text[len(text)-1])
 				line.blocks = enclosingBlocks(text)
 			}
 		}()

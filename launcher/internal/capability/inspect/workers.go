@@ -5,7 +5,6 @@ import (
 	"math"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/gorun/gorun/launcher/internal/common/procfs"
 	"github.com/gorun/gorun/launcher/internal/hostside/pystack"
@@ -22,13 +21,14 @@ type worker struct {
 	// frames is the whole stack, and path the part from spot outwards.
 	frames, path []pystack.Frame
 	unread       string
+	holdsGIL     bool
 }
 
-func (l *look) worker(pid, tid int, frames []pystack.Frame) worker {
-	w := worker{pid: pid, tid: tid, dir: procfs.Process(pid).Thread(tid), frames: ownFrames(frames)}
+func (l *look) worker(pid, tid int, t pystack.Thread) worker {
+	w := worker{pid: pid, tid: tid, dir: procfs.Process(pid).Thread(tid), frames: ownFrames(t.Frames), holdsGIL: t.HoldsGIL}
 	w.stat, w.call = w.dir.Stat(), currentCall(w.dir)
 	w.spot = Spot{Name: printable(w.stat.Name)}
-	if len(frames) > 0 {
+	if w.python() {
 		w.spot, w.path = spot(w.frames, func(f pystack.Frame) (string, Wait) {
 			s, _ := l.sources.at(procfs.Process(pid), f)
 			return s.name, s.wait
@@ -46,25 +46,34 @@ func (l *look) worker(pid, tid int, frames []pystack.Frame) worker {
 // waitsInJAX reports whether a thread that sleeps on a futex is in a compiled function of
 // JAX's. Such a call has no frame, and looks like any other in the source.
 func (l *look) waitsInJAX(w worker) bool {
-	const retryAfter = 10 * time.Second
-	dir, in := procfs.Process(w.pid), l.interpreters[w.pid]
-	if !in.jax && time.Since(in.jaxSought) > retryAfter {
-		in.jax, in.jaxSought = strings.Contains(dir.ReadAll("maps"), "/jaxlib/"), time.Now()
-		l.interpreters[w.pid] = in
-	}
-	if !in.jax || slowWork(w.frames) {
+	if !l.mapped(w.pid).jax || slowWork(w.frames) {
 		return false
 	}
-	s, _ := l.sources.at(dir, w.frames[0])
+	s, _ := l.sources.at(procfs.Process(w.pid), w.frames[0])
 	return !s.locks
+}
+
+// spins reports whether a thread is busy in C, in a process that uses a GPU. CUDA waits for
+// the GPU by spinning, and PyTorch gives up the GIL before it calls CUDA.
+func (l *look) spins(w worker) bool {
+	return w.python() && w.spot.Wait == "" && w.stat.State == 'R' && !w.holdsGIL && l.mapped(w.pid).gpu
+}
+
+// readsFromGPU reports whether a thread spins on a line that may need a tensor's value.
+func (l *look) readsFromGPU(w worker) bool {
+	if !l.spins(w) {
+		return false
+	}
+	s, _ := l.sources.at(procfs.Process(w.pid), w.path[0])
+	return s.reads
 }
 
 func (l *look) mainThread(pid int) worker {
 	threads, err := l.python(pid, 1)
 	if len(threads) > 0 && len(threads[0].Frames) > 0 {
-		return l.worker(pid, pid, threads[0].Frames)
+		return l.worker(pid, pid, threads[0])
 	}
-	w := l.worker(pid, pid, nil)
+	w := l.worker(pid, pid, pystack.Thread{})
 	w.unread = cmp.Or(unread(err), "it runs no Python code, so it is starting or ending")
 	return w
 }
@@ -83,7 +92,7 @@ func (l *look) otherThreads(pid int) (others []worker, holder int) {
 			if t.HoldsGIL {
 				holder = len(others)
 			}
-			others = append(others, l.worker(pid, tids[t.ID], t.Frames))
+			others = append(others, l.worker(pid, tids[t.ID], t))
 		}
 	}
 	return others, holder

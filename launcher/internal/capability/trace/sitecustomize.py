@@ -16,12 +16,14 @@ LATEST = 64
 
 
 def call_site(frames: list[dict]) -> str:
-    """Returns the innermost frame of the user's own code, or else the outermost."""
-    for frame in frames:
-        name = frame["filename"]
-        if "-packages/" not in name and "/lib/python3" not in name or frame is frames[-1]:
-            return f"{frame['name']} ({os.path.basename(name)}:{frame['line']})"
-    return ""
+    """Returns the innermost frame of the user's own code, or else the outermost.
+
+    Programs often wrap their collectives in a helper, so the frame's caller follows it.
+    """
+    own = [f for f in frames if "-packages/" not in f["filename"] and "/lib/python3" not in f["filename"]]
+    return " from ".join(
+        f"{frame['name']} ({os.path.basename(frame['filename'])}:{frame['line']})" for frame in own[:2] or frames[-1:]
+    )
 
 
 def hide_inductor() -> None:

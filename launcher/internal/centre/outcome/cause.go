@@ -3,6 +3,7 @@ package outcome
 import (
 	"fmt"
 	"maps"
+	"path"
 	"slices"
 	"strings"
 )
@@ -53,8 +54,19 @@ type Sighting struct {
 	Suspicion Suspicion
 	// Doing reads on from "rank 3 on a". Place is the same for ranks at one line.
 	Doing, Place string
+	// File and Function are where it is. Line is set only if it is blocked on that one line.
+	File, Function string
+	Line           int
+	// Evidence has the counts of collectives that point to it, a sentence each.
+	Evidence []string
 	// Unwinding says that it is handling an exception or exiting, so it may soon end by itself.
 	Unwinding bool
+}
+
+// within reports whether a line of a traceback is a frame at the place where the rank was seen.
+func (s *Sighting) within(frame string) bool {
+	return strings.Contains(frame, path.Base(s.File)+`", line `) && strings.HasSuffix(frame, " in "+s.Function) &&
+		(s.Line == 0 || strings.Contains(frame, fmt.Sprintf(", line %d,", s.Line)))
 }
 
 // Cause is what lies behind the failure of a rank that only lost a peer.
@@ -99,14 +111,33 @@ func (a *Attempt) suspects() []*Rank {
 	return Likeliest(others, func(r *Rank) Suspicion { return r.suspicion(timedOut) })
 }
 
+// awaited returns the rank for which the others gave up, where their error does not say. They
+// may as well have waited for a disk or a server. So it takes two of them, no rank that did
+// otherwise, and one that is busy somewhere else than they were.
+func (a *Attempt) awaited() []*Rank {
+	first := a.Ending.Rank
+	signature := first.Signature()
+	rest := slices.DeleteFunc(slices.Clone(a.Ranks), func(r *Rank) bool { return r.State == Failed && r.Signature() == signature })
+	if len(a.Ranks) < 3 || len(rest) != 1 || rest[0].Seen == nil || rest[0].Seen.Suspicion > Busy || rest[0].Words.gaveUp() {
+		return nil
+	}
+	if slices.ContainsFunc(first.Words.traceback(), rest[0].Seen.within) {
+		return nil
+	}
+	return rest
+}
+
 // FindCause sets the ending's Cause, if the blamed rank is a victim and the evidence fits
 // just one host or one rank. It changes no exit status.
 func (a *Attempt) FindCause() {
 	e := a.Ending
-	if e == nil || !e.victim() || a.Warned != 0 {
+	if e == nil || !e.MayHaveWaited() || a.Warned != 0 {
 		return // After the warning, a rank that leaves does as it was told.
 	}
 	suspects, faults := a.suspects(), a.HardwareFaults()
+	if !e.victim() {
+		suspects, faults = a.awaited(), nil
+	}
 	switch {
 	case len(suspects) == 1 && (len(faults) == 0 || faults[suspects[0].Host] != ""):
 		r := suspects[0]
@@ -128,9 +159,18 @@ func (r *Rank) doing() string {
 // causeLines are the summary's first lines, for an ending that has a Cause.
 func (e *Ending) causeLines() []string {
 	lines := []string{"the probable cause: " + e.Cause.Message}
-	if r := e.Cause.Rank; r != nil && r.Words.OwnError() != "" {
+	r := e.Cause.Rank
+	if r == nil {
+		return lines
+	}
+	if r.Seen != nil {
+		for _, line := range r.Seen.Evidence {
+			lines = append(lines, "  "+line)
+		}
+	}
+	if r.Words.OwnError() != "" {
 		lines = append(lines, quoted(r.Words.Stderr)...)
-	} else if r != nil && r.LastLine != "" {
+	} else if r.LastLine != "" && !hearsay(r.LastLine) {
 		lines = append(lines, "  Its last line: "+r.LastLine)
 	}
 	return lines

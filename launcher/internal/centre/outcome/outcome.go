@@ -94,6 +94,10 @@ func (e *Ending) stderr() []string {
 // victim reports whether it is the failure of a rank that had lost a peer.
 func (e *Ending) victim() bool { return e.Rank != nil && e.Rank.Victim() }
 
+// MayHaveWaited reports whether it is the failure of a rank that lost a peer, or that may
+// have been waiting for one. The other ranks should then be read before they are stopped.
+func (e *Ending) MayHaveWaited() bool { return e.victim() || e.Rank != nil && e.Rank.Words.gaveUp() }
+
 // Attempt is one start of a job's ranks.
 type Attempt struct {
 	Number         int

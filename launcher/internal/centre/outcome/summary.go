@@ -35,7 +35,7 @@ func (a *Attempt) Summary() string {
 	if hint := a.hint(); hint != "" {
 		lines = append(lines, "  "+strings.ReplaceAll(hint, "\n", "\n  "))
 	}
-	if e.victim() && e.Cause == nil && a.Stacks != "" {
+	if e.MayHaveWaited() && e.Cause == nil && a.Stacks != "" {
 		lines = append(lines, strings.TrimPrefix(a.Stacks, "\n"))
 	}
 	for _, trouble := range a.troubles() {

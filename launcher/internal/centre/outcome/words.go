@@ -21,6 +21,12 @@ type Words struct {
 	// lostPeerEarlier says that their last exception is of that kind, and that other lines
 	// follow it. The rank may have survived it.
 	lostPeerEarlier bool
+	// toldOfTimeout says that NCCL's watchdog has passed on another rank's time-out.
+	toldOfTimeout bool
+	// Work has that watchdog's counts, by process group. With PointToPoint, those of
+	// different ranks cannot be compared.
+	Work         map[string]Work
+	PointToPoint bool
 	// exception is the line that names the last one, if there is one.
 	exception string
 	// aborted says that they hold an MPI's report of MPI_Abort with abortCode.
@@ -46,6 +52,9 @@ var (
 	complaint = pattern(`(?i)^\W*([\w.]*(error|exception)|fatal|panic)\b`)
 	// otherService is a client of something that is no rank, such as a data store.
 	otherService = pattern(`urllib|requests[./]|http[./]client|httpx|aiohttp|botocore|psycopg|pymongo|redis[./]|sqlalchemy|HTTPS?ConnectionPool`)
+	// ownDeadline is how a program gives up on something unnamed, such as a file that another
+	// rank should have made.
+	ownDeadline = pattern(`^([\w.]+\.)?Timeout(Error)?(:|$)`)
 	// peerRead is a Python frame that reads from another process.
 	peerRead = pattern(`multiprocessing/connection\.py|\brecv\w*\b`)
 )
@@ -68,6 +77,7 @@ func ReadWords(stderr []string) Words {
 	if i := slices.Index(lines, "Fatal Python error: Aborted"); i >= 0 {
 		lines = lines[:i]
 	}
+	lines = w.readWatchdog(lines)
 	var exception []string
 	if i := tail.FindError(lines); i >= 0 {
 		w.exception, lines = strings.TrimSpace(tail.Unmarked(lines[i])), lines[i:]
@@ -130,6 +140,13 @@ func (w Words) traceback() (lines []string) {
 // a rank can exit before the peer, which may be slow to unwind.
 func (r *Rank) Victim() bool {
 	// An uncaught exception ends Python with status 1, and C++ with SIGABRT.
-	uncaught := r.ExitCode != nil && (*r.ExitCode == 1 || *r.ExitCode == 128+int(syscall.SIGABRT))
-	return r.Words.LostPeer || r.Words.lostPeerEarlier && uncaught || r.Signal != nil && *r.Signal == "SIGPIPE"
+	aborted := r.ExitCode != nil && *r.ExitCode == 128+int(syscall.SIGABRT)
+	uncaught := aborted || r.ExitCode != nil && *r.ExitCode == 1
+	return r.Words.LostPeer || r.Words.lostPeerEarlier && uncaught || r.Signal != nil && *r.Signal == "SIGPIPE" ||
+		aborted && r.Words.toldOfTimeout && r.Words.exception == ""
+}
+
+// gaveUp reports whether the words end in a time-out that does not say what it waited for.
+func (w Words) gaveUp() bool {
+	return ownDeadline(w.OwnError()) && !slices.ContainsFunc(w.Stderr, otherService)
 }

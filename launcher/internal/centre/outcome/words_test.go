@@ -28,15 +28,16 @@ func TestAnErrorIsReadWhole(t *testing.T) {
 		status          int
 		victim          bool
 	}{
-		"the watchdog's time-out":   {abort(timeout), timeout, 134, true},
-		"after a download's retry":  {"urllib3: retrying\n" + abort(timeout), timeout, 134, true},
-		"the watchdog's ECC error":  {abort(ecc + "\nCUDA kernel errors might be reported later.\nFor debugging\nCompile with"), ecc, 134, false},
-		"an exit handler's output":  {raise("ValueError: label") + summary, "ValueError: label", 1, false},
-		"a victim's exit handler":   {raise(closed) + summary, closed, 1, true},
-		"a warning at exit":         {raise("ValueError: label") + "[rank1]:[W301 10:00:00.1 TCPStore.cpp:125] Connection reset by peer\n", "ValueError: label", 1, false},
-		"an ignored exception":      {raise("ValueError: label") + summary + "Exception ignored in atexit callback\n" + raise("OSError: closed"), "ValueError: label", 1, false},
-		"survived, and then killed": {raise(closed) + summary, "train_error", 137, false},
-		"survived, and then failed": {raise(closed) + summary + "error: no such shard\n", "no such shard", 1, false},
+		"the watchdog's time-out":       {abort(timeout), timeout, 134, true},
+		"after a download's retry":      {"urllib3: retrying\n" + abort(timeout), timeout, 134, true},
+		"the watchdog's ECC error":      {abort(ecc + "\nCUDA kernel errors might be reported later.\nFor debugging\nCompile with"), ecc, 134, false},
+		"aborted at another's time-out": {"[PG ID 0 PG GUID 0 Rank 1] Observed flight recorder dump signal from another rank via TCPStore.\n", "dump signal", 134, true},
+		"an exit handler's output":      {raise("ValueError: label") + summary, "ValueError: label", 1, false},
+		"a victim's exit handler":       {raise(closed) + summary, closed, 1, true},
+		"a warning at exit":             {raise("ValueError: label") + "[rank1]:[W301 10:00:00.1 TCPStore.cpp:125] Connection reset by peer\n", "ValueError: label", 1, false},
+		"an ignored exception":          {raise("ValueError: label") + summary + "Exception ignored in atexit callback\n" + raise("OSError: closed"), "ValueError: label", 1, false},
+		"survived, and then killed":     {raise(closed) + summary, "train_error", 137, false},
+		"survived, and then failed":     {raise(closed) + summary + "error: no such shard\n", "no such shard", 1, false},
 	} {
 		printed := tail.New()
 		printed.Add(true, []byte(c.printed))
@@ -50,14 +51,19 @@ func TestAnErrorIsReadWhole(t *testing.T) {
 
 func TestWhichXidsNeedAReset(t *testing.T) {
 	for text, want := range map[string]bool{
-		"79, pid=1, GPU has fallen off the bus":                                        true,
-		"143, GPU initialization error":                                                true,
-		"149, NETIR_LINK_EVT Fatal XC0 i0 Link 04":                                     true,
-		"145, RLW_SRC_TRACK Nonfatal XC0 i0 Link 04":                                   false,
-		"154, GPU recovery action changed from 0x0 (None) to 0x1 (GPU Reset Required)": true,
-		"154, GPU recovery action changed from 0x1 (GPU Reset Required) to 0x0 (None)": false,
-		"94, Contained: SM (0x1). RST: No, D-RST: No":                                  false,
-		"31, pid=7, name=python, MMU Fault":                                            false,
+		"119, pid=9, name=nvidia-smi, Timeout after 6s of waiting for RPC response from GPU4 GSP!": true,
+		"146, TLW_RX/TLW_RX_PIPE0 Fatal XC0 i0 Link 00 (0x0000000a 0x00000004)":                    true,
+		"154, GPU recovery action changed from 0x0 (None) to 0x4 (Drain and Reset)":                true,
+		"13, pid='<unknown>', name=<unknown>, Graphics Exception: ESR 0x546fb0=0x11f000e":          false,
+		"43, pid=79, name=pt_main_thread, Ch 00000008":                                             false,
+		"79, pid='<unknown>', name=<unknown>, GPU has fallen off the bus.":                         true,
+		"143, GPU initialization error":                                                            true,
+		"149, NETIR_LINK_EVT  Fatal   XC0 i0 Link 04":                                              true,
+		"145, RLW_SRC_TRACK Nonfatal XC0 i0 Link 04":                                               false,
+		"154, GPU recovery action changed from 0x0 (None) to 0x1 (GPU Reset Required)":             true,
+		"154, GPU recovery action changed from 0x1 (GPU Reset Required) to 0x0 (None)":             false,
+		"94, Contained: SM (0x1). RST: No, D-RST: No":                                              false,
+		"31, pid=7, name=python, MMU Fault":                                                        false,
 	} {
 		if got := ReportsHardwareFault("Xid (PCI:0000:3b:00): " + text); got != want {
 			t.Errorf("%s: got %v", text, got)

@@ -61,7 +61,7 @@ func (r *Run) weighFacts() {
 		}
 	case ending == nil && !a.restart && len(a.live) == 0:
 		r.clear()
-	case mustEnd || !ending.Secondary && !r.maySave(ending):
+	case mustEnd || !ending.Secondary && !ending.MayHaveWaited() && !r.maySave(ending):
 		r.stop()
 	case r.state != Failing:
 		r.enter(Failing)
@@ -86,7 +86,7 @@ func (r *Run) awaitSurvivors() bool {
 	case a.examining:
 		return waited < causeWindow+ExamineWindow
 	}
-	if e := r.blame(); e == nil || e.Rank == nil || !e.Rank.Victim() || len(a.live) == 0 {
+	if e := r.blame(); e == nil || !e.MayHaveWaited() || len(a.live) == 0 {
 		return false
 	}
 	a.examining = true

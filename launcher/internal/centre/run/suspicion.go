@@ -47,7 +47,7 @@ func (s *suspicion) weigh(a *outcome.Attempt, hosts *roster) {
 		default:
 			s.count(a, r, r.Seen.Place, hosts)
 		}
-	case e.Secondary:
+	case e.Secondary, e.MayHaveWaited():
 	case e.Kind == outcome.HostLost:
 		s.blame(e.Host, hostLost, hosts)
 	case e.Kind == outcome.RankFailed:

@@ -140,6 +140,7 @@ func trains(s uint64) inspect.Pulse {
 func logs(s uint64) inspect.Pulse {
 	return inspect.Pulse{Place: 5 + s%20/19, Stirs: s, Writes: s, Bytes: 80 * s}
 }
+func polls(s uint64) inspect.Pulse   { return inspect.Pulse{Place: 4, While: 1, Stirs: s} }
 func starves(s uint64) inspect.Pulse { return inspect.Pulse{Place: 2 + s%2, Running: true} }
 func writes(s uint64) inspect.Pulse  { return inspect.Pulse{Place: 7, Bytes: s << 20} }
 func saves(uint64) inspect.Pulse     { return inspect.Pulse{Place: 8, Slow: true} }
@@ -159,6 +160,8 @@ func TestStillness(t *testing.T) {
 		"a hang is said once":              {[]phase{train, {9000, frozen, spins}}, "still 1m0s;"},
 		"a hang from the start":            {[]phase{{100, spins, spins}}, "still 1m0s;"},
 		"a logger hides nothing":           {[]phase{train, {9000, logs, spins}}, "still 1m0s;"},
+		"the others poll for a file":       {[]phase{train, {9000, frozen, polls}}, "still 1m0s;"},
+		"polling alone is no hang":         {[]phase{train, {9000, polls, polls}}, ""},
 		"sleepy loops are no hang":         {[]phase{{9000, logs, logs}}, ""},
 		"rank 0 evaluates":                 {[]phase{train, {9000, trains, spins}}, ""},
 		"rank 0 computes on a crowded CPU": {[]phase{train, {9000, starves, spins}}, ""},

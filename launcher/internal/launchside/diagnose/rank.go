@@ -45,7 +45,7 @@ func (r Rank) suspicion() outcome.Suspicion {
 		return outcome.Left
 	case r.Problem != "" || len(s.Path) == 0:
 		return outcome.Unknown
-	case spot.Wait.Outside():
+	case spot.Wait.Outside() || s.Spinning:
 		return outcome.Waiting
 	}
 	return outcome.Busy

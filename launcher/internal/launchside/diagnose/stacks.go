@@ -3,6 +3,7 @@ package diagnose
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/gorun/gorun/launcher/internal/capability/inspect"
@@ -44,6 +45,11 @@ func Merge(ranks []Rank, status nccl.Status, addresses map[string][]string) Stac
 	var s Stacks
 	var behind map[int]bool
 	s.NCCL, behind = readNCCL(status, ranks, addresses)
+	if !slices.Contains(slices.Collect(maps.Values(behind)), true) {
+		var lines []string
+		lines, behind = readWatchdogs(ranks)
+		s.NCCL = append(s.NCCL, lines...)
+	}
 	var atFault map[int]bool
 	s.Collectives, atFault = readRecorders(ranks)
 	if len(atFault) > 0 {
@@ -134,9 +140,19 @@ func (s Stacks) doubt() string {
 func (s Stacks) Sightings() map[int]outcome.Sighting {
 	seen := map[int]outcome.Sighting{}
 	for _, g := range s.Groups {
+		sighting := outcome.Sighting{Suspicion: g.suspicion, Doing: g.doing, Place: g.Spot.String(), Unwinding: g.Exiting || g.Handling}
+		if len(g.Path) > 0 {
+			sighting.File, sighting.Function = g.Path[0].File, g.Path[0].Function
+		}
+		if g.Kernel != "" {
+			sighting.Line = g.Spot.Line
+		}
+		if g.suspicion == outcome.Behind {
+			sighting.Evidence = slices.Concat(s.NCCL, s.Collectives)
+		}
 		for _, r := range g.members {
 			if r.Exit == "" {
-				seen[r.ID] = outcome.Sighting{Suspicion: g.suspicion, Doing: g.doing, Place: g.Spot.String(), Unwinding: g.Exiting || g.Handling}
+				seen[r.ID] = sighting
 			}
 		}
 	}

@@ -1,9 +1,11 @@
 package diagnose
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
+	"github.com/gorun/gorun/launcher/internal/centre/outcome"
 	"github.com/gorun/gorun/launcher/internal/hostside/nccl"
 	"github.com/gorun/gorun/launcher/internal/hostside/pystack"
 )
@@ -23,6 +25,11 @@ func TestTheVerdictWeighsAllEvidence(t *testing.T) {
 		"two collectives":             {2, nil, func(r []Rank) { r[1].Scene = at(barrier, 10) }, "rank 1 on", "cannot tell which is at fault. With PyTorch, --trace-collectives can."},
 		"two busy ranks": {4, nil, func(r []Rank) { r[1].Scene, r[2].Scene = at(forward, 9), at(loadBatch, 9) },
 			"rank ", "The evidence fits ranks 1-2 on n[1-2], and gorun cannot tell which is at fault."},
+		"ranks that spin for their GPUs": {3, nil, func(r []Rank) {
+			r[0].Scene = at(forward, 9)
+			r[0].Scene.Spinning = true
+			r[2].Scene = r[0].Scene
+		}, "rank 1 on", "are in forward (model.py:7), perhaps waiting for their GPUs"},
 		"stacks that part in a library": {3, nil, func(r []Rank) {
 			r[0].Scene.Library, r[1].Scene.Library, r[2].Scene.Library = via("step"), via("log"), via("step")
 		}, "rank 1 on n1 waits in all_reduce (train.py:88), by way of log (loop.py:3)", "by way of step (loop.py:4)"},
@@ -40,6 +47,41 @@ func TestTheVerdictWeighsAllEvidence(t *testing.T) {
 		got := Merge(ranks, status, map[string][]string{"n1": {"n1"}, "n2": {"n2"}}).Verdict()
 		if !strings.HasPrefix(got, c.first) || !strings.HasSuffix(got, c.last) {
 			t.Errorf("%s: got\n%s", name, got)
+		}
+	}
+}
+
+func TestTheWatchdogsCountsNameTheRankThatNeverArrived(t *testing.T) {
+	timedOut := func(operation, counts string) []string {
+		return []string{"[Rank 0] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=41, OpType=" + operation + ")", counts}
+	}
+	told := func(enqueued, completed int) []string {
+		return []string{"[PG ID 0 PG GUID 0(default_pg) Rank 1] Observed flight recorder dump signal from another rank via TCPStore.",
+			fmt.Sprintf("[PG ID 0 PG GUID 0(default_pg) Rank 1] Received a dump signal due to a collective timeout from  rank 0 and we will "+
+				"try our best to dump the debug info. Last enqueued NCCL work: %d, last completed NCCL work: %d.This is", enqueued, completed)}
+	}
+	const (
+		older    = "[PG 0 (default_pg) Rank 0] Timeout at NCCL work: 41, last enqueued NCCL work: 43, last completed NCCL work: 40."
+		newer    = "[PG ID 0 PG GUID 0(default_pg) Rank 0]  failure detected by watchdog at work sequence id: 41 PG status: last enqueued work: 43, last completed work: 40"
+		subgroup = "[PG ID 0 PG GUID 7 Rank 0]  failure detected by watchdog at work sequence id: 41 PG status: last enqueued work: 43, last completed work: 40"
+	)
+	for name, c := range map[string]struct {
+		others, odd []string
+		counts      string
+	}{
+		"an older wording":      {timedOut("ALLREDUCE", older), told(40, 40), "40 by rank 1 on n1; 43 or more by ranks 0,2"},
+		"a newer wording":       {timedOut("ALLREDUCE", newer), told(40, 40), "40 by rank 1 on n1; 43 or more by ranks 0,2"},
+		"before its first":      {timedOut("ALLREDUCE", newer), told(-1, -1), "0 by rank 1 on n1;"},
+		"it waits too":          {timedOut("ALLREDUCE", newer), told(41, 40), ""},
+		"another group":         {timedOut("ALLREDUCE", subgroup), told(40, 40), ""},
+		"a pipeline":            {timedOut("RECV", newer), told(40, 40), ""},
+		"it waits in the other": {timedOut("ALLREDUCE", newer), append(timedOut("ALLREDUCE", subgroup), told(40, 40)...), ""},
+	} {
+		ranks := job(3)
+		ranks[0].Words, ranks[1].Words, ranks[2].Words = outcome.ReadWords(c.others), outcome.ReadWords(c.odd), outcome.ReadWords(c.others)
+		seen := Merge(ranks, nccl.Status{}, nil).Sightings()[1]
+		if (seen.Suspicion == outcome.Behind) != (c.counts != "") || !strings.Contains(strings.Join(seen.Evidence, "\n"), c.counts) {
+			t.Errorf("%s: got %+v", name, seen)
 		}
 	}
 }

@@ -47,6 +47,9 @@ func (g Group) predicate(others []Group) string {
 	if g.HelperIs != "" {
 		text += ", and " + agree(n, "", "in each ") + g.HelperIs + " " + doing(1, g.Helper, g.Stopped)
 	}
+	if g.Spinning {
+		text += ", perhaps waiting for " + agree(n, "its GPU", "their GPUs")
+	}
 	if g.Kernel != "" {
 		text += ", " + g.Kernel
 	}

@@ -27,8 +27,8 @@ const (
 // A rank is stuck while its Pulse shows that it cannot have got anywhere. It idles while it
 // sleeps in a small loop, as one does that logs "still waiting", or spins silently in one
 // while loop. The job stands still while no rank does more than that, and either half of
-// them are stuck or one is stuck waiting for the others. What they print plays no part, so
-// no logger can hide a hang, and no quiet job is taken for one.
+// them are stuck, or one is stuck and some rank waits or polls for the others. What they print
+// plays no part, so no logger can hide a hang, and no quiet job is taken for one.
 type Stillness struct {
 	// Least is the shortest standstill that is reported.
 	Least time.Duration
@@ -51,6 +51,9 @@ type track struct {
 	stirred bool
 	// reports says that it has printed from a for loop, as one does that works through a list.
 	reports bool
+	// polls says that it last slept silently in a while loop, as one does that waits for
+	// another rank's file.
+	polls bool
 }
 
 // Change is news about a job: it has stood still For too long, or has Resumed
@@ -88,6 +91,7 @@ func (s *Stillness) Observe(elapsed time.Duration, ranks []Rank) (c Change, news
 			waiting = waiting || r.Pulse.Waiting
 		default:
 			slow = slow || t.reports
+			waiting = waiting || t.polls
 		}
 		running++
 		slow = slow || r.Pulse.Slow
@@ -129,6 +133,8 @@ func (t *track) works(now inspect.Pulse, elapsed time.Duration) bool {
 	stirs := advanced || wrote || now.Place != last.Place || now.Stirs != last.Stirs && (!now.Polling || !last.Polling)
 	t.stirred = t.stirred || stirs
 	t.reports = t.reports || wrote && now.For
+	resting := (now.CPU - last.CPU - rounding).Seconds() <= idleCPU*elapsed.Seconds()
+	t.polls = now.While != 0 && !wrote && resting
 	switch {
 	case now.Held, now.Bytes > last.Bytes && float64(now.Bytes-last.Bytes) > busyBytes*elapsed.Seconds():
 		return true
@@ -139,5 +145,5 @@ func (t *track) works(now inspect.Pulse, elapsed time.Duration) bool {
 	}
 	// On a crowded host a rank that computes gets little CPU time, but never sleeps.
 	computes := now.Place != last.Place && now.Running && last.Running
-	return computes || len(t.places) > idlePlaces || stirs && (now.CPU-last.CPU-rounding).Seconds() > idleCPU*elapsed.Seconds()
+	return computes || len(t.places) > idlePlaces || stirs && !resting
 }
