@@ -11,6 +11,8 @@
 // $WORK/logins, and refuses a host for which there is a file $WORK/down/HOST, until
 // --start-timeout runs out.
 //
+// $SOURCE is the root of the repository.
+//
 // A script fails if it leaves a process behind. These commands are added to testscript's:
 //
 //	exits STATUS PROGRAM ARG...  runs a program, which must exit with that status

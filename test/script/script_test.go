@@ -45,12 +45,17 @@ func TestScripts(t *testing.T) {
 	if err := os.WriteFile(filepath.Join(bin, "rsh"), []byte(rsh), 0o755); err != nil {
 		t.Fatal(err)
 	}
+	source, err := filepath.Abs("../..")
+	if err != nil {
+		t.Fatal(err)
+	}
 	testscript.Run(t, testscript.Params{
 		Dir: "testdata", Cmds: commands, RequireExplicitExec: true, RequireUniqueNames: true,
 		Setup: func(env *testscript.Env) error {
 			home, races := filepath.Join(env.WorkDir, ".home"), filepath.Join(env.WorkDir, ".race")
 			env.Setenv("HOME", home)
 			env.Setenv("PATH", bin+":/usr/bin:/bin")
+			env.Setenv("SOURCE", source)
 			env.Setenv("GORUN_TEST_WORK", env.WorkDir)
 			env.Setenv("GORACE", "atexit_sleep_ms=0 log_path="+races)
 			s := &scenario{t: env.T().(testing.TB), started: map[string]*background{}}
