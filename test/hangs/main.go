@@ -1,7 +1,7 @@
 // Hangs measures how well gorun sees inside jobs, with real PyTorch, Horovod and
 // mpi4py on this machine. Each argument is one measurement:
 //
-//	go run ./test/hangs -seed 1 hangs straggler checkpoints scale cost
+//	go run ./test/hangs -seed 1 hangs reports straggler checkpoints scale cost
 package main
 
 import (
@@ -19,10 +19,13 @@ var (
 	seed  = flag.Uint64("seed", 1, "the seed of all random choices")
 	count = flag.Int("hangs", 100, "how many hangs to plant")
 	only  = flag.String("framework", "", "use only torch, horovod or mpi4py")
+	kinds = flag.String("kinds", "", "plant only the reports whose names match this `pattern`")
+	keep  = flag.String("keep", "", "keep the output of each report in this `directory`")
 )
 
 var measurements = map[string]func(*bench){
 	"hangs":       (*bench).hangs,
+	"reports":     (*bench).reports,
 	"straggler":   (*bench).straggler,
 	"checkpoints": (*bench).checkpoints,
 	"scale":       (*bench).scale,
