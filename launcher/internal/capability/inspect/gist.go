@@ -120,9 +120,10 @@ func (l *look) scene() Scene {
 // manyTurns is long for Python's threads, which hand over the GIL every 5 ms.
 const manyTurns = 50 * time.Millisecond
 
-// keepsSpinning tells a main thread that stays in one call from one that was caught in passing.
+// keepsSpinning reports whether a main thread may be waiting for its GPU. It looks twice, to
+// tell one that stays in a call from one that was caught in passing.
 func (l *look) keepsSpinning(main worker) bool {
-	if !l.spins(main) {
+	if !main.spins() || !l.usesGPU(main.pid) {
 		return false
 	}
 	switches := func() uint64 { return procfs.Field(main.dir.Read("status"), "voluntary_ctxt_switches") }
@@ -130,7 +131,7 @@ func (l *look) keepsSpinning(main worker) bool {
 	time.Sleep(manyTurns)
 	later := l.mainThread(main.pid)
 	// A loop that sleeps is runnable only as it wakes, which takes long on a crowded host.
-	return l.spins(later) && slices.Equal(later.frames, main.frames) && (switches() == before || l.readsFromGPU(later))
+	return later.spins() && slices.Equal(later.frames, main.frames) && (switches() == before || l.readsFromGPU(later))
 }
 
 // gilHog finds a thread that keeps the GIL from the main one.

@@ -103,6 +103,7 @@ func TestScenes(t *testing.T) {
 		"a held GIL": {direct, "def hog(): time.sleep(0.2); ctypes.PyDLL(None).pause()\nthreading.Thread(target=hog).start()\nwhile True: time.sleep(0.01)",
 			"<module> (rank.py:4); the thread that holds its GIL; hog (rank.py:2)"},
 		"a spin beside a GPU": {direct, fakeGPU + spinInC, "<module> (rank.py:3); spinning"},
+		"a spin with no GPU":  {direct, spinInC, "<module> (rank.py:2)"},
 		"another program":     {`echo; cat; :`, "", "cat; sleeping in read of a pipe; not a Python program"},
 	} {
 		t.Run(name, func(t *testing.T) {

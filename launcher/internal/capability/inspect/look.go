@@ -27,22 +27,23 @@ type interpreter struct {
 	// exe and opened tell when to try again after an error.
 	exe    string
 	opened time.Time
-	// jax and gpu say that it had loaded JAX, and had opened a GPU, when its map was last read.
-	jax, gpu bool
-	mapRead  time.Time
+	// jax says that it had loaded JAX when that was last sought.
+	jax       bool
+	jaxSought time.Time
+	// gpu says that it has been seen to use a GPU.
+	gpu bool
 }
 
-// mapped returns a process's interpreter, with what its memory map shows.
-func (l *look) mapped(pid int) interpreter {
-	const retryAfter = 10 * time.Second
+// usesGPU reports whether a process has mapped NVIDIA's or AMD's driver. It may do so at any
+// time, so only a yes is remembered.
+func (l *look) usesGPU(pid int) bool {
 	in := l.interpreters[pid]
-	if !in.jax && !in.gpu && time.Since(in.mapRead) > retryAfter {
+	if !in.gpu {
 		regions := procfs.Process(pid).ReadAll("maps")
-		in.jax, in.mapRead = strings.Contains(regions, "/jaxlib/"), time.Now()
 		in.gpu = strings.Contains(regions, "/dev/nvidia") || strings.Contains(regions, "/dev/kfd")
 		l.interpreters[pid] = in
 	}
-	return in
+	return in.gpu
 }
 
 // python returns up to limit Python threads of a process.

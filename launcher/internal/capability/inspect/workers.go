@@ -5,6 +5,7 @@ import (
 	"math"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/gorun/gorun/launcher/internal/common/procfs"
 	"github.com/gorun/gorun/launcher/internal/hostside/pystack"
@@ -46,26 +47,32 @@ func (l *look) worker(pid, tid int, t pystack.Thread) worker {
 // waitsInJAX reports whether a thread that sleeps on a futex is in a compiled function of
 // JAX's. Such a call has no frame, and looks like any other in the source.
 func (l *look) waitsInJAX(w worker) bool {
-	if !l.mapped(w.pid).jax || slowWork(w.frames) {
+	const retryAfter = 10 * time.Second
+	dir, in := procfs.Process(w.pid), l.interpreters[w.pid]
+	if !in.jax && time.Since(in.jaxSought) > retryAfter {
+		in.jax, in.jaxSought = strings.Contains(dir.ReadAll("maps"), "/jaxlib/"), time.Now()
+		l.interpreters[w.pid] = in
+	}
+	if !in.jax || slowWork(w.frames) {
 		return false
 	}
-	s, _ := l.sources.at(procfs.Process(w.pid), w.frames[0])
+	s, _ := l.sources.at(dir, w.frames[0])
 	return !s.locks
 }
 
-// spins reports whether a thread is busy in C, in a process that uses a GPU. CUDA waits for
-// the GPU by spinning, and PyTorch gives up the GIL before it calls CUDA.
-func (l *look) spins(w worker) bool {
-	return w.python() && w.spot.Wait == "" && w.stat.State == 'R' && !w.holdsGIL && l.mapped(w.pid).gpu
+// spins reports whether a thread is busy in C. That is how CUDA waits for the GPU, and
+// PyTorch gives up the GIL before it calls CUDA.
+func (w worker) spins() bool {
+	return w.python() && w.spot.Wait == "" && w.stat.State == 'R' && !w.holdsGIL
 }
 
 // readsFromGPU reports whether a thread spins on a line that may need a tensor's value.
 func (l *look) readsFromGPU(w worker) bool {
-	if !l.spins(w) {
+	if !w.spins() {
 		return false
 	}
 	s, _ := l.sources.at(procfs.Process(w.pid), w.path[0])
-	return s.reads
+	return s.reads && l.usesGPU(w.pid)
 }
 
 func (l *look) mainThread(pid int) worker {
