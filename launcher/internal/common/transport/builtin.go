@@ -33,7 +33,7 @@ func (l *login) builtinSSH(ctx context.Context, settings *sshconfig.Settings) (*
 	}
 	hangUp := func() { _ = client.Close() }
 	stop := context.AfterFunc(ctx, hangUp)
-	channel, err := startSession(client, settings)
+	channel, err := startSession(client, settings, l.sshLine())
 	route := builtinRoute(settings)
 	if !stop() || err != nil {
 		hangUp()
@@ -53,7 +53,7 @@ func builtinRoute(s *sshconfig.Settings) Route {
 	return Route{Via: ViaBuiltin, User: s.User, Address: s.Hostname, Port: s.Port}
 }
 
-func startSession(client *ssh.Client, settings *sshconfig.Settings) (ssh.Channel, error) {
+func startSession(client *ssh.Client, settings *sshconfig.Settings, command string) (ssh.Channel, error) {
 	channel, requests, err := client.OpenChannel("session", nil)
 	if err != nil {
 		return nil, err
@@ -65,7 +65,7 @@ func startSession(client *ssh.Client, settings *sshconfig.Settings) (ssh.Channel
 			return nil, err
 		}
 	}
-	started, err := channel.SendRequest("exec", true, ssh.Marshal(struct{ Command string }{openShell}))
+	started, err := channel.SendRequest("exec", true, ssh.Marshal(struct{ Command string }{command}))
 	if err == nil && !started {
 		err = errors.New("the host refused to run a command")
 	}

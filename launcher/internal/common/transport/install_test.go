@@ -130,19 +130,22 @@ func TestOwnBinaryInAnOpenDirectoryIsNotUsed(t *testing.T) {
 	s.wantAgent(s.dialer(Config{Self: self}, 0), cached)
 }
 
+// waysToSpoil are shell commands that spoil the copy at $0.
+var waysToSpoil = []string{
+	`chmod 700 "$0"; printf 'oops' 1<>"$0"; chmod 500 "$0"`,
+	`chmod 700 "$0"; : >"$0"`,
+	`chmod 400 "$0"`,
+	`rm -f "$0"; mkdir "$0"`,
+	`rm -f "$0"; ln -s /bin/true "$0"`,
+	`chmod 777 "$(dirname "$0")"`,
+}
+
 func TestSpoiltCopyIsReplaced(t *testing.T) {
 	s := newSite(t, logIn)
 	d := s.dialer(Config{}, 0)
 	path := s.wantAgent(d, cached)
 	want, _ := os.ReadFile(path)
-	for _, spoil := range []string{
-		`chmod 700 "$0"; printf 'oops' 1<>"$0"; chmod 500 "$0"`,
-		`chmod 700 "$0"; : >"$0"`,
-		`chmod 400 "$0"`,
-		`rm -f "$0"; mkdir "$0"`,
-		`rm -f "$0"; ln -s /bin/true "$0"`,
-		`chmod 777 "$(dirname "$0")"`,
-	} {
+	for _, spoil := range waysToSpoil {
 		s.check(exec.Command("sh", "-c", spoil, path).Run())
 		s.wantAgent(d, cached)
 		got, _ := os.ReadFile(path)

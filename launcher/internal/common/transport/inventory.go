@@ -14,7 +14,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/common/lookup"
 )
 
-// inventoryScript is all that a host runs before its agent on most launches. It forks twice.
+// inventoryScript finds out where a host's agent can come from. It forks twice.
 // Its arguments are the copy's name and the launcher's own paths.
 const inventoryScript = `echo "system $(uname -sm)"
 printf 'onpath '; command -v gorun; echo
@@ -43,6 +43,11 @@ type remoteFile struct {
 	mine, runs  bool
 	mode, owner uint32
 	size, mtime int64
+}
+
+// openToAll reports whether any user could replace it, or what is in it.
+func (f remoteFile) openToAll() bool {
+	return f.mode&0o002 != 0 && f.mode&syscall.S_ISVTX == 0 && f.mode&syscall.S_IFMT != syscall.S_IFLNK
 }
 
 func (b *binary) inventoryScript() string {
@@ -91,8 +96,7 @@ func (s inventory) mayHaveOwn(b *binary) bool {
 		if file.mode == 0 { // no stat
 			continue
 		}
-		open := file.mode&0o002 != 0 && file.mode&syscall.S_ISVTX == 0 && file.mode&syscall.S_IFMT != syscall.S_IFLNK
-		if open || !file.mine && file.owner != 0 && file.owner != owner {
+		if file.openToAll() || !file.mine && file.owner != 0 && file.owner != owner {
 			return false
 		}
 	}

@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// openShell is all that a login shell is ever given. sh, bash, tcsh and
+	// openShell is what a remote shell other than SSH is given. sh, bash, tcsh and
 	// fish read it alike, and the POSIX shell that it leaves takes the rest on
 	// stdin, out of sight of process listings.
 	openShell     = announceShell + "; exec /bin/sh"
@@ -101,7 +101,7 @@ func (l *login) runSSH(ctx context.Context, route Route, options []string) (*str
 	environ := slices.DeleteFunc(slices.Clone(l.config.Environ), func(entry string) bool {
 		return strings.HasPrefix(entry, "SSH_ASKPASS") || strings.HasPrefix(entry, "DISPLAY=") || strings.HasPrefix(entry, "WAYLAND_DISPLAY=")
 	})
-	s, failure := runLogin(ctx, route, slices.Concat(argv, l.target(l.host).Args(), []string{openShell}), environ)
+	s, failure := runLogin(ctx, route, slices.Concat(argv, l.target(l.host).Args(), []string{l.sshLine()}), environ)
 	if failure != nil && errors.Is(failure.Err, errNoAnswer) {
 		l.timeout *= 2
 	}

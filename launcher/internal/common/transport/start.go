@@ -18,25 +18,27 @@ func (l *login) startAgent(ctx context.Context, s *stream, waiting func(string))
 		return nil, &DialError{Route: s.route, Step: step, Err: err, Remedy: remedy}
 	}
 	sh := &shell{stream: s}
-	path := l.config.AgentPath
-	if s.route.Via == ViaRsh {
-		if _, err := sh.run("true"); err != nil && ctx.Err() == nil {
-			s.close()
-			return l.startDetached(ctx, waiting)
-		}
+	var path string
+	if s.route.Via != ViaRsh {
+		path = sh.foundAgent()
+	} else if _, err := sh.run("true"); err != nil && ctx.Err() == nil {
+		s.close()
+		return l.startDetached(ctx, waiting)
 	}
-	var err error
 	if path == "" {
-		path, err = l.installer.provide(ctx, sh, waiting)
-	}
-	if sh.lost != nil || ctx.Err() != nil {
-		return fail(findingAgent, s.abandon(ctx, sh.said, sh.lost), "try again; a slow network may need a longer --start-timeout")
-	} else if err != nil {
-		return fail(findingAgent, err, remedyAgent)
+		var err error
+		path = l.config.AgentPath
+		if path == "" {
+			path, err = l.installer.provide(ctx, sh, waiting)
+		}
+		if sh.lost != nil || ctx.Err() != nil {
+			return fail(findingAgent, s.abandon(ctx, sh.said, sh.lost), "try again; a slow network may need a longer --start-timeout")
+		} else if err != nil {
+			return fail(findingAgent, err, remedyAgent)
+		}
+		sh.send("echo " + stderrBegins + " >&2; " + l.config.execAgent(path) + "\n")
 	}
 	l.Log.Debug().Msgf("%s: %s, agent %s", l.host.Name, s.route.Via, path)
-	s.forgetStderr()
-	sh.send(l.config.execAgent(path) + "\n")
 	if chatter, err := s.readUntil(Greeting); !stop() || err != nil {
 		err = s.abandon(ctx, chatter, err)
 		if errors.Is(err, errNoAnswer) {

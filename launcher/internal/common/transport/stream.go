@@ -17,6 +17,10 @@ import (
 // whatever a shell's start-up files left unfinished.
 const Greeting = "\nGORUN-AGENT\n"
 
+// stderrBegins is a line that a shell prints on stderr as it becomes the agent. What start-up
+// files printed before it explains no later failure.
+const stderrBegins = "GORUN-STDERR"
+
 const (
 	// maxChatter bounds what may precede a marker such as the greeting.
 	maxChatter = 1 << 20
@@ -119,14 +123,11 @@ func (s *stream) Stderr() string {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return strings.TrimSpace(strings.ReplaceAll(string(s.tail), "\r", ""))
-}
-
-// forgetStderr drops what start-up files printed, which explains no later failure.
-func (s *stream) forgetStderr() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.tail = nil
+	text := strings.ReplaceAll(string(s.tail), "\r", "")
+	if _, agents, found := strings.Cut(text, stderrBegins+"\n"); found {
+		text = agents
+	}
+	return strings.TrimSpace(text)
 }
 
 // readUntil consumes the output up to and including marker, and returns what
