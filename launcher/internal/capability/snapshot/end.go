@@ -31,6 +31,8 @@ type Holder struct {
 	Place
 	// Reach returns a way to one of the hosts, and may wait for a login.
 	Reach func() (Call, error)
+	// Opened says that the agent at the end of that way has the snapshot open.
+	Opened bool
 	// Needed says that the job did not go on without these hosts, so a fetch fails if
 	// none can be reached.
 	Needed bool
@@ -80,12 +82,6 @@ func (j *Job) End(ctx context.Context, holders []Holder) (Ended, error) {
 		j.log.Warn().Msgf("%v; the hosts keep the ranks' files, and gorun job fetch %s brings them", abandoned, j.id)
 		return Ended{Remains: remains}, abandoned
 	}
-	eachEnding(all, func(e *ending) error {
-		if e.err == nil {
-			_, _ = j.within(1, e.call)(ctx, Request{Prune: true}) // a later job goes on with it
-		}
-		return e.err
-	})
 	result := Ended{AllReached: true, NothingWritten: true, Remains: remains}
 	for _, e := range used {
 		result.AllReached = result.AllReached && e.err == nil
@@ -125,7 +121,9 @@ func (j *Job) open(ctx context.Context, e *ending, patience time.Duration) error
 		return err
 	}
 	e.call = j.within(patience, call)
-	_, err = e.call(ctx, j.config.Open(j.id))
+	if !e.Opened {
+		_, err = e.call(ctx, j.config.Open(j.id))
+	}
 	return err
 }
 
@@ -134,12 +132,19 @@ func (j *Job) lookAt(ctx context.Context, e *ending, alone bool) error {
 	if j.config.Fetch != nil {
 		patience = 10
 	}
-	if err := j.open(ctx, e, patience); err != nil || len(e.Hosts) == 0 {
+	if err := j.open(ctx, e, patience); err != nil {
 		return err
+	}
+	// The calls go side by side, so that they cost one round trip.
+	var others sync.WaitGroup
+	defer others.Wait()
+	others.Go(func() { _, _ = j.within(1, e.call)(ctx, Request{Prune: true}) }) // A later job goes on with it.
+	if len(e.Hosts) == 0 {
+		return nil
 	}
 	// With one snapshot and no fetch, a later job has either all of the files or none.
 	if e.Current && (!alone || j.config.Fetch != nil) {
-		e.remains = remainsOf(ctx, e.call)
+		others.Go(func() { e.remains = remainsOf(ctx, e.call) })
 	}
 	if j.config.Fetch == nil && j.large.Load() {
 		return nil

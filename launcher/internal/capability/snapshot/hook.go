@@ -142,9 +142,10 @@ func (c *copies) end(last map[string]bool) {
 	for i, h := range agents {
 		ends[i].Needed = c.Plan.Elastic == nil && last[h.Name]
 		ends[i].Current = slices.ContainsFunc(c.ledger.Seats, func(s Seat) bool { return s.Token == ends[i].Token })
+		ends[i].Opened = h.Answers()
 		ends[i].Reach = sync.OnceValues(func() (Call, error) {
 			switch {
-			case h.Answers():
+			case ends[i].Opened:
 				return CallTo(h), nil
 			case slices.Contains(steps[last[h.Name]], h):
 				return inStep[last[h.Name]](h)

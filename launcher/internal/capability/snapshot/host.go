@@ -67,6 +67,9 @@ func (h *Host) Answer(r Request) (reply Reply, err error) {
 		return dir.look(h.ctx, dir.tree, r)
 	} else if dir != nil && r.Write != nil {
 		return reply, dir.write(*r.Write)
+	} else if dir != nil && r.Prune {
+		dir.prune(h.ctx)
+		return reply, nil
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -82,9 +85,14 @@ func (h *Host) Answer(r Request) (reply Reply, err error) {
 	case r.Survey:
 		h.settle(errors.New("another copy has begun"))
 		h.update, err = newUpdate(h.ctx, h.dir, h.tree, h.user)
-		if err == nil {
-			reply.Has = h.update.old.digest
+		if err != nil {
+			break
 		}
+		reply.Has = h.update.old.digest
+		if r.Update == nil {
+			break
+		}
+		fallthrough
 	case r.Update != nil:
 		reply, err = h.begin(*r.Update)
 		h.settle(err)
@@ -107,8 +115,6 @@ func (h *Host) Answer(r Request) (reply Reply, err error) {
 		err = h.dir.noteSetUp(h.ctx, h.tree)
 	case r.Keep != nil:
 		err = r.Keep.save(h.dir.meta(ledgerName))
-	case r.Prune:
-		h.dir.prune(h.ctx)
 	}
 	return reply, err
 }

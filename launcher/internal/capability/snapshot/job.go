@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
 
+	"github.com/gorun/gorun/launcher/internal/centre/fleet"
 	"github.com/gorun/gorun/launcher/internal/common/visible"
 )
 
@@ -205,13 +206,23 @@ func (j *Job) refresh(host string, call Call, shared *sharedCopy, t *take) error
 		}
 	}
 	shared.digest = ""
-	// The host looks at its files while the user's are still being read.
-	surveyed, err := call(j.copying, Request{Survey: true})
+	// The host looks at its files while the user's are still being read. If they have been,
+	// that is not worth a round trip.
+	request := Request{Survey: fleet.IsClosed(t.done), Update: &Update{}}
+	var surveyed Reply
+	var err error
+	if !request.Survey {
+		surveyed, err = call(j.copying, Request{Survey: true})
+	}
 	<-t.done
 	if t.err != nil {
 		return t.err
-	} else if err == nil {
-		err = j.send(host, call, t.frozen, surveyed.Has)
+	}
+	if surveyed.Has != t.digest {
+		request.Update.Manifest = t.text
+	}
+	if err == nil {
+		err = j.send(host, call, t.frozen, request)
 	}
 	if err == nil {
 		shared.digest = t.digest
@@ -219,16 +230,13 @@ func (j *Job) refresh(host string, call Call, shared *sharedCopy, t *take) error
 	return j.copyError(err)
 }
 
-func (j *Job) send(host string, call Call, f *frozen, has string) error {
-	ctx, update := j.copying, &Update{}
+func (j *Job) send(host string, call Call, f *frozen, update Request) error {
+	ctx := j.copying
 	if err := j.slots.Acquire(ctx, 1); err != nil {
 		return err
 	}
 	defer j.slots.Release(1)
-	if has != f.digest {
-		update.Manifest = f.text
-	}
-	reply, err := call(ctx, Request{Update: update})
+	reply, err := call(ctx, update)
 	if err != nil {
 		return err
 	}

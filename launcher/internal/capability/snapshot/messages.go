@@ -32,7 +32,7 @@ type Request struct {
 	Ledgers *string `cbor:",omitempty"`
 
 	Open *Open `cbor:",omitempty"`
-	// Survey finds out what the host has, and comes before each Update.
+	// Survey finds out what the host has, and comes before or with each Update.
 	Survey bool    `cbor:",omitempty"`
 	Update *Update `cbor:",omitempty"`
 	Put    *Put    `cbor:",omitempty"`
