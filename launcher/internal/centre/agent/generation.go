@@ -41,6 +41,8 @@ type generation struct {
 	tree Processes
 	// processes are those that run or still have output, by id.
 	processes map[int]*process
+	// ranksAsked counts the ranks that the launcher has asked for.
+	ranksAsked int
 	// lastStart, if not nil, is closed when no process is waiting to be started.
 	lastStart chan struct{}
 	// printing counts the ranks, and their pipes, of which more will be heard.

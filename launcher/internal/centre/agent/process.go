@@ -216,8 +216,21 @@ func (g *generation) exited(p *process, status proctree.Status) {
 
 // forget drops a process once nothing more will be heard of it.
 func (g *generation) forget(p *process) {
-	if p.exited && p.open == 0 {
-		delete(g.processes, p.id)
+	if !p.exited || p.open > 0 {
+		return
+	}
+	delete(g.processes, p.id)
+	if len(g.processes) == 0 && p.rank != nil && !p.stopped {
+		go g.reportQuiet(wire.Quiet{Ranks: g.ranksAsked})
+	}
+}
+
+// reportQuiet saves the job's end a round trip, unless the ranks have left a process behind.
+func (g *generation) reportQuiet(quiet wire.Quiet) {
+	g.examining.RLock()
+	defer g.examining.RUnlock()
+	if len(g.descendants()) == 0 {
+		g.send(quiet)
 	}
 }
 

@@ -36,6 +36,7 @@ func (g *generation) startRanks(m wire.Start) error {
 		}
 		g.processes[p.id], ranks[i] = p, p
 	}
+	g.ranksAsked += len(ranks)
 	if m.PMI != nil && len(ranks) > 0 {
 		g.servePMI(*m.PMI, ranks)
 	}

@@ -103,7 +103,7 @@ func (g *generation) clear(how run.Clear) run.Cleared {
 	}
 	g.tasks.Wait()
 	members := g.allMembers()
-	g.finish(members)
+	g.finish(members, how.Final())
 	if g.reader.Swap(nil) != nil {
 		c.stdin.Attach(nil)
 	}
@@ -134,7 +134,7 @@ func (g *generation) clear(how run.Clear) run.Cleared {
 }
 
 // finish has the agents end what the ranks left behind.
-func (g *generation) finish(members []*member) {
+func (g *generation) finish(members []*member, final bool) {
 	f := g.cluster.Fleet
 	var hosts []*fleet.Host
 	var finished sync.Map
@@ -150,9 +150,9 @@ func (g *generation) finish(members []*member) {
 			return !done
 		})
 	})()
-	_ = fleet.Each(hosts, func(h *fleet.Host) fleet.Problems {
-		h.Order(wire.Finish{})
-		finished.Store(h, true)
+	_ = fleet.Each(members, func(m *member) fleet.Problems {
+		m.finish(final)
+		finished.Store(m.Host, true)
 		return nil
 	})
 }

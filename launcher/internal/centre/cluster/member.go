@@ -25,13 +25,16 @@ type member struct {
 	toolLayout site.Layout
 	store      *gloo.Peer
 	hub        atomic.Pointer[pmi.Peer]
+	// ranks counts those that its agent was asked for, and quiet has the agent's latest report.
+	ranks atomic.Int64
+	quiet chan wire.Quiet
 }
 
 // enlist makes members of the hosts that were reached, whose loss from now on concerns the run.
 func (g *generation) enlist(ready []*fleet.Member) (members []*member) {
 	c := g.cluster
 	for _, r := range fleet.Reached(ready) {
-		m := &member{Member: r, store: g.store.Connect(func(data []byte) { r.Send(wire.Rendezvous{Data: data}) })}
+		m := &member{Member: r, quiet: make(chan wire.Quiet, 1), store: g.store.Connect(func(data []byte) { r.Send(wire.Rendezvous{Data: data}) })}
 		members = append(members, m)
 		g.mu.Lock()
 		g.members[m.Name] = m
@@ -59,6 +62,26 @@ func (g *generation) allMembers() []*member {
 func (m *member) leave() {
 	m.store.Close()
 	m.OnClaim("", nil)
+}
+
+// finish returns when nothing of the ranks is left on the host. Only another generation needs
+// the agent's answer, so after the final one the agent's report that all is quiet will do.
+func (m *member) finish(final bool) {
+	answered := make(chan struct{})
+	go func() {
+		defer close(answered)
+		m.Order(wire.Finish{})
+	}()
+	for {
+		select {
+		case <-answered:
+			return
+		case quiet := <-m.quiet:
+			if final && int64(quiet.Ranks) == m.ranks.Load() {
+				return
+			}
+		}
+	}
 }
 
 func inFleet(members []*member) (ready []*fleet.Member) {
@@ -134,6 +157,12 @@ func (g *generation) receive(m *member, frame wire.Frame) error {
 		return errors.New("unexpected PMI message")
 	case wire.Started:
 		g.started(m, message)
+	case wire.Quiet:
+		select {
+		case <-m.quiet:
+		default:
+		}
+		m.quiet <- message // Only this goroutine sends.
 	case wire.InputTaken:
 		if r := g.reader.Load(); r != nil && r.Source.ID == message.ID {
 			c.stdin.Read(message.Bytes)

@@ -164,7 +164,9 @@ func (m *mpirun) end(how run.Clear) {
 	}
 	m.g.toolsEnded.Store(true)
 	_ = fleet.Each(m.members, func(member *member) fleet.Problems {
-		member.Order(wire.EndTools{})
+		if !how.Final() { // Otherwise the agent does the same as it exits.
+			member.Order(wire.EndTools{})
+		}
 		return nil
 	})
 	if m.runner != nil && !slices.ContainsFunc(m.members, func(member *member) bool { return member.Host == m.runner }) {

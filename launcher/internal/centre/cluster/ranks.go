@@ -75,6 +75,7 @@ func (g *generation) startRanks(o run.StartRanks) {
 	byRank := func(a, b *member) int { return requests[a][0].Slot.Rank - requests[b][0].Slot.Rank }
 	for _, m := range slices.SortedFunc(maps.Keys(requests), byRank) {
 		m.Used.Store(true)
+		m.ranks.Add(int64(len(requests[m])))
 		m.Send(wire.Start{Layout: m.Layout, PMI: g.pmi, Ranks: requests[m]})
 	}
 	if reader != nil {

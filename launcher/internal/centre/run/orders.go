@@ -113,3 +113,6 @@ type (
 	// Notify tells rank 0 that the hosts have changed.
 	Notify struct{ Notice gloo.Notice }
 )
+
+// Final reports whether the attempt has succeeded, so that no other can follow.
+func (c Clear) Final() bool { return !c.Failed && !c.Explained }

@@ -14,7 +14,7 @@ const Version = 6
 var _ = Register(
 	ping{}, Watch{}, Beacon{}, Reply{}, Quit{}, Progress{}, Idle{},
 	Setup{}, site.Report{}, ClaimPort{}, netprobe.Request{}, netprobe.Result{}, site.Question{}, site.Answer{},
-	Start{}, Started{}, Input{}, InputTaken{}, Output{}, Credit{}, Exit{}, Signal{}, Stop{}, Finish{},
+	Start{}, Started{}, Input{}, InputTaken{}, Output{}, Credit{}, Exit{}, Signal{}, Stop{}, Finish{}, Quiet{},
 	Rendezvous{}, PMI{}, Aborted{}, Exchange{}, Sweep{},
 	Scratch{}, RunTool{}, EndTools{}, Listen{}, Claim{}, Release{}, Abandoned{},
 )
@@ -141,6 +141,10 @@ type Exit struct {
 // Finish ends a generation. The Reply comes when its ranks and what they left
 // behind have been ended, and all their output sent. Tools are spared.
 type Finish struct{}
+
+// Quiet says that so many ranks of the generation have ended, that all their output has been
+// sent, and that no process is left. If no more were asked for, a Finish has nothing to wait for.
+type Quiet struct{ Ranks int }
 
 // Rendezvous passes between a gloo.Relay and the gloo.Store.
 type Rendezvous struct{ Data []byte }
