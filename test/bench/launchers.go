@@ -20,6 +20,7 @@ type launcher struct {
 	first     bool // nothing is cached, so gorun has to copy its agent
 	slow      bool // it runs only under -slow
 	raw       bool // it does not try to keep lines whole
+	oneRank   bool // it starts one process, whatever the job's size
 	rival     bool // its gorun is the one that -against names
 }
 
@@ -116,7 +117,7 @@ var (
 		return command([]string{"gorun"}, j.argv)
 	}}
 
-	ssh = launcher{name: "ssh", raw: true, command: func(_ *bench, j job) cluster.Cmd {
+	ssh = launcher{name: "ssh", raw: true, oneRank: true, command: func(_ *bench, j job) cluster.Cmd {
 		return command([]string{"ssh", "n1"}, j.argv)
 	}}
 

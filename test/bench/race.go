@@ -149,6 +149,9 @@ func (b *bench) runOnce(l launcher, j job) sample {
 			b.check(os.RemoveAll(h.Path(".cache")))
 		}
 	}
+	if l.oneRank {
+		j.hosts, j.slots = 1, 1
+	}
 	cmd := l.command(b, j)
 	cmd.Env, cmd.Stdout = slices.Concat(cmd.Env, j.env), output
 	switch j.sink {
