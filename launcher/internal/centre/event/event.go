@@ -84,6 +84,9 @@ type Waiting struct {
 	Since time.Time
 }
 
+// StoodStill says that the job seems to hang. A Message shows the Notice.
+type StoodStill struct{ Notice string }
+
 // AttemptEnded is an attempt's verdict.
 type AttemptEnded struct {
 	Attempt *outcome.Attempt

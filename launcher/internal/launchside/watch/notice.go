@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/gorun/gorun/launcher/internal/capability/inspect"
+	"github.com/gorun/gorun/launcher/internal/centre/event"
 	"github.com/gorun/gorun/launcher/internal/launchside/diagnose"
 )
 
@@ -32,7 +33,9 @@ func (w *Watcher) noticeHangs(ctx context.Context) {
 			w.job.Log.Info().Msgf("the job has moved again, after %v", change.For.Round(time.Second))
 		default:
 			if stacks := w.Stacks(ctx); ctx.Err() == nil {
-				w.job.Log.Warn().Msg(notice(change, stacks))
+				text := notice(change, stacks)
+				w.job.Log.Warn().Msg(text)
+				w.job.Bus.Publish(event.StoodStill{Notice: text})
 			}
 		}
 	}
