@@ -49,6 +49,7 @@ func (l *look) pulse() Pulse {
 		p.Bytes += procfs.Field(thread, "rchar") + procfs.Field(thread, "wchar") + procfs.Field(process, "read_bytes") + procfs.Field(process, "write_bytes")
 		p.CPU += w.stat.CPU
 		p.Running = p.Running || w.stat.State == 'R'
+		p.Numerical = p.Numerical || w.spins() || inModel(w.frames)
 		// A collective that sleeps on a futex wakes only when it is done.
 		p.Polling = p.Polling && (w.spot.Wait == ForData || w.spot.Wait.Outside() && w.call.name != "futex")
 		p.Waiting = p.Waiting && (w.spot.Wait.Outside() || l.readsFromGPU(w))

@@ -72,6 +72,8 @@ type Pulse struct {
 	CPU   time.Duration
 	// Running means that one of them is on a CPU, or waits for one.
 	Running bool
+	// Numerical means that it runs in C without the GIL, or in a PyTorch model.
+	Numerical bool
 	// Polling means that they are in a wait that stirs without getting anywhere.
 	Polling bool
 	// Slow means that they save, download or compile, which may rightly take long.

@@ -167,6 +167,11 @@ func waitingFrames(frames []pystack.Frame) int {
 	return len(frames)
 }
 
+// inModel reports whether a stack is in the forward pass of a PyTorch module.
+func inModel(frames []pystack.Frame) bool {
+	return slices.ContainsFunc(frames, func(f pystack.Frame) bool { return strings.HasSuffix(f.File, "/torch/nn/modules/module.py") })
+}
+
 // debugging reports whether a stack is at a debugger's prompt.
 func debugging(frames []pystack.Frame) bool {
 	return slices.ContainsFunc(frames, func(f pystack.Frame) bool {

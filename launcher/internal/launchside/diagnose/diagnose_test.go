@@ -140,7 +140,15 @@ func trains(s uint64) inspect.Pulse {
 func logs(s uint64) inspect.Pulse {
 	return inspect.Pulse{Place: 5 + s%20/19, Stirs: s, Writes: s, Bytes: 80 * s}
 }
-func polls(s uint64) inspect.Pulse   { return inspect.Pulse{Place: 4, While: 1, Stirs: s} }
+func polls(s uint64) inspect.Pulse { return inspect.Pulse{Place: 4, While: 1, Stirs: s} }
+func resamples(s uint64) inspect.Pulse {
+	return inspect.Pulse{Place: 5 + s%2, While: 1, Running: true, CPU: time.Duration(s) * time.Second}
+}
+func generates(s uint64) inspect.Pulse {
+	p := resamples(s)
+	p.Numerical = s%8 != 0
+	return p
+}
 func starves(s uint64) inspect.Pulse { return inspect.Pulse{Place: 2 + s%2, Running: true} }
 func writes(s uint64) inspect.Pulse  { return inspect.Pulse{Place: 7, Bytes: s << 20} }
 func saves(uint64) inspect.Pulse     { return inspect.Pulse{Place: 8, Slow: true} }
@@ -162,6 +170,8 @@ func TestStillness(t *testing.T) {
 		"a logger hides nothing":           {[]phase{train, {9000, logs, spins}}, "still 1m0s;"},
 		"the others poll for a file":       {[]phase{train, {9000, frozen, polls}}, "still 1m0s;"},
 		"polling alone is no hang":         {[]phase{train, {9000, polls, polls}}, ""},
+		"a loop in Python never ends":      {[]phase{train, {100, resamples, spins}}, "still 1m0s;"},
+		"rank 0 generates a long sample":   {[]phase{train, {500, generates, spins}, train}, ""},
 		"sleepy loops are no hang":         {[]phase{{9000, logs, logs}}, ""},
 		"rank 0 evaluates":                 {[]phase{train, {9000, trains, spins}}, ""},
 		"rank 0 computes on a crowded CPU": {[]phase{train, {9000, starves, spins}}, ""},

@@ -30,6 +30,12 @@ func TestTheVerdictWeighsAllEvidence(t *testing.T) {
 			r[0].Scene.Spinning = true
 			r[2].Scene = r[0].Scene
 		}, "rank 1 on", "are in forward (model.py:7), perhaps waiting for their GPUs"},
+		"two collectives under one line": {3, nil, func(r []Rank) {
+			r[0].Scene.Library = append(via("step"), pystack.Frame{Function: "run", File: "loop.py", Line: 20})
+			r[1].Scene.Library = append(via("log"), pystack.Frame{Function: "run", File: "loop.py", Line: 21})
+			r[2].Scene.Library = r[0].Scene.Library
+			r[1].Scene.Spot.Name = "barrier"
+		}, "rank 1 on n1 waits in barrier (train.py:88), by way of log (loop.py:3)", "by way of step (loop.py:4)"},
 		"stacks that part in a library": {3, nil, func(r []Rank) {
 			r[0].Scene.Library, r[1].Scene.Library, r[2].Scene.Library = via("step"), via("log"), via("step")
 		}, "rank 1 on n1 waits in all_reduce (train.py:88), by way of log (loop.py:3)", "by way of step (loop.py:4)"},

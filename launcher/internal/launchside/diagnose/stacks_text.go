@@ -32,14 +32,18 @@ func (g Group) predicate(others []Group) string {
 		text = agree(n, "has", "have") + " reached the program's end but " + text
 	}
 	for _, other := range others {
-		if other.Spot != g.Spot {
+		if other.Spot.File != g.Spot.File || other.Spot.Line != g.Spot.Line {
 			continue
 		}
 		if caller, _ := parting(g.Path, other.Path); caller.File != "" && caller != g.Path[0] {
 			text += ", called from " + brief(caller).String()
 			break
 		}
-		if callee, _ := parting(g.Library, other.Library); callee.File != "" {
+		if callee, theirs := parting(g.Library, other.Library); callee.File != "" {
+			// Few know a library's line numbers, so the function that it calls there says more.
+			if i := slices.Index(g.Library, callee); i > 0 && callee.Function == theirs.Function {
+				callee = g.Library[i-1]
+			}
 			text += ", by way of " + brief(callee).String()
 			break
 		}

@@ -54,7 +54,13 @@ type track struct {
 	// polls says that it last slept silently in a while loop, as one does that waits for
 	// another rank's file.
 	polls bool
+	// looks counts its pulses, and numerical those that found it at such work.
+	looks, numerical int
 }
+
+// crunches reports whether most of a rank's time goes on numerical work. A while loop of that
+// kind usually ends, as one does that generates text. One that stays in Python seldom does.
+func (t *track) crunches() bool { return t.numerical > 0 && 4*t.numerical >= 3*t.looks }
 
 // Change is news about a job: it has stood still For too long, or has Resumed
 // after that. Usual is its longest pause before.
@@ -90,7 +96,7 @@ func (s *Stillness) Observe(elapsed time.Duration, ranks []Rank) (c Change, news
 			stuck++
 			waiting = waiting || r.Pulse.Waiting
 		default:
-			slow = slow || t.reports
+			slow = slow || t.reports || t.crunches()
 			waiting = waiting || t.polls
 		}
 		running++
@@ -134,6 +140,10 @@ func (t *track) works(now inspect.Pulse, elapsed time.Duration) bool {
 	t.stirred = t.stirred || stirs
 	t.reports = t.reports || wrote && now.For
 	resting := (now.CPU - last.CPU - rounding).Seconds() <= idleCPU*elapsed.Seconds()
+	t.looks++
+	if now.Numerical && last.Running {
+		t.numerical++
+	}
 	t.polls = now.While != 0 && !wrote && resting
 	switch {
 	case now.Held, now.Bytes > last.Bytes && float64(now.Bytes-last.Bytes) > busyBytes*elapsed.Seconds():

@@ -1,13 +1,16 @@
-"""Two ranks poll the lock that a killed build of an extension left behind (pytorch/pytorch#189245)."""
+"""Two ranks poll the lock that a killed build of an extension left behind (pytorch/pytorch#189245).
+
+PyTorch 2.14's own builds take another kind of lock, so this calls the one that earlier versions took.
+"""
 
 # culprit: 0,1
 
 import pathlib
 
-from torch.utils import cpp_extension
+from torch.utils.file_baton import FileBaton
 from world import dist, rank
 
 if rank < 2:
     pathlib.Path("lock").touch()
-    cpp_extension.load_inline("stale", "", build_directory=".")  # HERE
+    FileBaton("lock").wait()  # HERE
 dist.barrier()
