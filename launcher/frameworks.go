@@ -16,6 +16,7 @@ import (
 // planFrameworks decides whether the ranks get TensorFlow's and JAX's variables.
 func (p *backendPlanner) planFrameworks() {
 	spec, program := &p.spec, p.program
+	spec.Slurm.Lightning = program.UsesLightning
 	if spec.Elastic != nil || spec.PerHost != nil {
 		return // Neither framework can follow ranks that change, or that gorun does not start.
 	}
@@ -71,8 +72,13 @@ func (p *planner) sizeOf(call *nested.Call) (flags []string, ok bool) {
 	everyHostHas := func(ranks int) bool {
 		return !slices.ContainsFunc(p.Hosts, func(h hostfile.Host) bool { return h.Slots != ranks })
 	}
+	if o := p.options; call.PerHost == "" && everyHostHas(1) && o.NumProc == 0 && o.SlotsPerHost == 0 && !o.SlotPerGPU && !o.SlotPerCPU {
+		call.PerHost = call.Usual
+	}
 	count, _ := strconv.Atoi(call.PerHost)
 	switch {
+	case call.Hosts > 0 && call.Hosts != len(p.Hosts), call.Even && len(p.Hosts) > 0 && !everyHostHas(p.Hosts[0].Slots):
+		return nil, false
 	case call.Total > 0:
 		return nil, call.Total == p.spec.NumProc
 	case call.PerHost == "" || everyHostHas(count):
@@ -111,7 +117,7 @@ func (e nestedLauncherError) Error() string {
 	return fmt.Sprintf("each rank would run %s, and so start a separate job.\n  %s\n  %s", e.Launcher, e.Remedy, e.WayRound)
 }
 
-// Offer returns the error with a command that runs the same job without the launcher, if
+// Offer returns the error with a command that runs the ranks as one job, if
 // there is one. Only cmd/gorun knows what was typed: size are the flags that name the hosts
 // and count the ranks, and others are all the rest.
 func (e nestedLauncherError) Offer(size, others []string) error {
@@ -122,7 +128,9 @@ func (e nestedLauncherError) Offer(size, others []string) error {
 		size = e.size
 	}
 	call := *e.Call
-	call.Remedy = fmt.Sprintf("gorun does the work of %s. Run this instead:\n    %s",
-		e.Launcher, transport.Quote(slices.Concat([]string{"gorun"}, size, others, e.Program)))
+	call.Remedy = "Run this instead:\n    " + transport.Quote(slices.Concat([]string{"gorun"}, size, others, e.Flags, e.Program))
+	if !slices.Contains(e.Flags, "--per-host") {
+		call.Remedy = "gorun does the work of " + e.Launcher + ". " + call.Remedy
+	}
 	return nestedLauncherError{Call: &call}
 }

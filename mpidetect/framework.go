@@ -2,6 +2,7 @@ package mpidetect
 
 import (
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -35,6 +36,38 @@ func (code sources) usesJAX(installed bool) bool {
 	return code.importsAny(jaxPackages) || installed && !code.importsAny(torchPackages+" horovod mpi4py")
 }
 
+// usesLightning also finds it behind an installed package, such as NeMo, whose distribution's
+// name starts with the one that is imported.
+func (code sources) usesLightning(path []string) bool {
+	if code.importsAny("lightning pytorch_lightning lightning_fabric") {
+		return true
+	}
+	if packageDir(path, "lightning") == "" && packageDir(path, "pytorch_lightning") == "" {
+		return false
+	}
+	requires := regexp.MustCompile(`(?mi)^Requires-Dist: (pytorch[-_])?lightning([^-_\w]|$)`)
+	for _, dir := range path {
+		for _, info := range list(dir, "*.dist-info") {
+			distribution, _, _ := strings.Cut(strings.ToLower(filepath.Base(info)), "-")
+			start, _, _ := strings.Cut(distribution, "_")
+			if code.importsAny(distribution+" "+start) && requires.MatchString(readText(filepath.Join(info, "METADATA"))) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func torchVersion(path []string) string {
+	dir := packageDir(path, "torch")
+	if dir == "" {
+		return ""
+	}
+	_, rest, _ := strings.Cut("\n"+readText(filepath.Join(dir, "version.py")), "\n__version__ = ")
+	version, _, _ := strings.Cut(rest, "\n")
+	return strings.Trim(version, "'\"\r")
+}
+
 // asksForWorkers says how surely a statement, if it runs, has TensorFlow read TF_CONFIG.
 func (s statement) asksForWorkers() Evidence {
 	const strategy = "MultiWorkerMirroredStrategy"
@@ -64,7 +97,7 @@ func (code sources) usesWorkers(installed bool) (may, certain bool) {
 func (s System) scriptAlone(args []string) Program {
 	call, home := s.readPythonCall(args)
 	code := followImports(call, []string{home})
-	p := Program{UsesJAX: code.usesJAX(false)}
+	p := Program{UsesJAX: code.usesJAX(false), UsesLightning: code.usesLightning(nil)}
 	p.MultiWorker, p.MultiWorkerCertain = code.usesWorkers(false)
 	return p
 }

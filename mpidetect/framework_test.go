@@ -32,3 +32,18 @@ func TestScriptsWithNoUseForMPI(t *testing.T) {
 		}
 	}
 }
+
+func TestLightningIsFoundBehindAPackageThatRequiresIt(t *testing.T) {
+	dir := t.TempDir()
+	compile(t, dir+"/bin/python3.12", emptyMain)
+	site := dir + "/lib/python3.12/site-packages/"
+	write(t, site+"lightning/__init__.py", "")
+	write(t, site+"nemo_toolkit-2.0.dist-info/METADATA", "Name: nemo_toolkit\nRequires-Dist: lightning>2.2; extra == \"core\"\n")
+	write(t, site+"torchmetrics-1.0.dist-info/METADATA", "Name: torchmetrics\nRequires-Dist: lightning-utilities\n")
+	for module, want := range map[string]bool{"pytorch_lightning": true, "nemo.core": true, "torchmetrics": false, "torch": false} {
+		s := System{Dir: dir, Environ: []string{"PATH=" + dir + "/bin"}}
+		if got := s.Inspect([]string{"python3.12", "-c", "import " + module}).UsesLightning; got != want {
+			t.Errorf("%s: got %v", module, got)
+		}
+	}
+}

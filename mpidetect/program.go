@@ -46,6 +46,10 @@ type Program struct {
 	// MultiWorker says that the script may use TensorFlow's multi-worker strategy, and
 	// MultiWorkerCertain that it makes one whenever it runs.
 	MultiWorker, MultiWorkerCertain bool
+	// TorchVersion is that of the PyTorch in that Python, as "2.5.1+cu124", or is empty.
+	TorchVersion string
+	// UsesLightning says that the script imports Lightning, or a package that requires it.
+	UsesLightning bool
 	// Spawns says that the program calls MPI_Comm_spawn.
 	Spawns bool
 }
@@ -67,6 +71,7 @@ func stronger(a, b Program) Program {
 		a, b = b, a
 	}
 	a.UsesJAX, a.MultiWorker = a.UsesJAX || b.UsesJAX, a.MultiWorker || b.MultiWorker
+	a.UsesLightning = a.UsesLightning || b.UsesLightning
 	return a
 }
 

@@ -33,6 +33,11 @@ type launcher struct {
 	argparse bool
 	// prefix starts the names of variables that stand for its options.
 	prefix string
+	// logsIn is the option for the number of hosts on which each of its copies starts workers.
+	logsIn string
+	// translator and instead, if set, take the place of invocation.translate and the usual remedy.
+	translator func(in *invocation, call *Call, argv []string, dir string, env []string)
+	instead    string
 }
 
 var launchers = []launcher{
@@ -45,11 +50,13 @@ var launchers = []launcher{
 	{
 		programs: "accelerate accelerate-launch", modules: "accelerate.commands.launch accelerate.commands.accelerate_cli", verb: "launch", argparse: true,
 		deliberate: "num-machines machine-rank main-process-ip", advice: "--num_machines 1", nodes: "num-machines", configured: true,
-		switches: "m module no-python cpu multi-gpu use-deepspeed use-fsdp q quiet debug",
+		switches: "m module no-python cpu tpu multi-gpu use-deepspeed use-fsdp use-megatron-lm q quiet debug",
+		total:    "num-processes", translator: forAccelerate, instead: accelerateRemedy,
 	},
 	{
 		programs: "deepspeed ds", modules: "deepspeed.launcher.runner", argparse: true,
-		deliberate: "no-ssh node-rank num-nodes i include", advice: "--num_nodes 1",
+		deliberate: "no-ssh node-rank num-nodes i include", advice: "--num_nodes 1", logsIn: "num-nodes",
+		translator: forDeepSpeed, instead: deepSpeedRemedy,
 		switches: "module no-python no-local-rank no-ssh-check force-multi bind-cores-to-rank",
 	},
 	{
@@ -154,7 +161,8 @@ type invocation struct {
 	// name is the launcher's, as typed.
 	name    string
 	options map[string]string
-	program []string
+	// args are all the words after the name, and program is their end.
+	args, program []string
 }
 
 // read returns nil unless argv runs a launcher.
@@ -166,7 +174,7 @@ func read(argv, env []string) *invocation {
 	if l == nil {
 		return nil
 	}
-	in := &invocation{launcher: l, name: name}
+	in := &invocation{launcher: l, name: name, args: args}
 	in.options, in.program = l.parse(args)
 	for _, entry := range slices.Backward(env) {
 		if rest, ok := strings.CutPrefix(entry, l.prefix); ok && l.prefix != "" {
@@ -198,6 +206,9 @@ func (in *invocation) splits(ranks int) bool {
 		if err != nil || most > 1 {
 			return err == nil && most < ranks
 		}
+	}
+	if hosts, _ := strconv.Atoi(in.options[in.logsIn]); hosts > 1 && !in.has("no-ssh node-rank") {
+		return true
 	}
 	return !in.has(in.deliberate)
 }

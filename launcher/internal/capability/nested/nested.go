@@ -32,6 +32,13 @@ type Call struct {
 	// --nproc-per-node has it, and Total how many in all. At most one is set.
 	PerHost string
 	Total   int
+	// Usual is the PerHost that it takes by itself, for a job whose size nobody has given.
+	Usual string
+	// Hosts is how many it was told to use, or 0. Even says that all must have as many workers.
+	Hosts int
+	Even  bool
+	// Flags are those of gorun's that Program needs.
+	Flags []string
 }
 
 // maxScripts is how many shell scripts are read, as they may run each other.
@@ -59,7 +66,9 @@ func (s *search) command(typed, env []string) *Call {
 			return nil
 		}
 		call := &Call{Launcher: in.name, Remedy: in.remedy(), WayRound: in.wayRound()}
-		if len(argv) == len(typed) {
+		if len(argv) == len(typed) && in.translator != nil {
+			in.translator(in, call, argv, s.dir, env)
+		} else if len(argv) == len(typed) {
 			in.translate(call, argv, s.dir, env)
 		}
 		return call
@@ -157,9 +166,11 @@ func (in *invocation) translate(call *Call, argv []string, dir string, env []str
 
 // workersPython returns the Python with which torchrun, run as program, starts its workers.
 func workersPython(program, dir string, env []string) string {
-	if named := lookup.Value(env, "PYTHON_EXEC"); named != "" {
-		return named
-	}
+	return cmp.Or(lookup.Value(env, "PYTHON_EXEC"), launchersPython(program, dir, env))
+}
+
+// launchersPython returns the Python under which a launcher runs.
+func launchersPython(program, dir string, env []string) string {
 	if cmdline.IsPython(program) {
 		return program
 	}
@@ -178,6 +189,9 @@ func workersPython(program, dir string, env []string) string {
 
 // remedy says how to get one job.
 func (in *invocation) remedy() string {
+	if in.instead != "" {
+		return in.instead
+	}
 	return fmt.Sprintf("gorun does the work of %s. Have gorun run the program itself, with gorun's flags for any options that you need.", in.name)
 }
 

@@ -13,6 +13,8 @@ import (
 type Slurm struct {
 	// InJob says that gorun runs in one.
 	InJob bool
+	// Lightning says that the program uses it, and so expects Slurm's variables to count.
+	Lightning bool
 	// ChosenGPUs narrow each node's GPUs as the user narrowed the launcher's.
 	ChosenGPUs []slurm.GPUChoice
 	// BorrowedGPUs, if set, are the job's GPUs on each node. gorun's step could
