@@ -51,7 +51,6 @@ func habits() []habit {
 		{"master-port main-process-port", 1, leaveOut + "as gorun finds a free port, or write -x MASTER_PORT={}"},
 		{"node-rank machine-rank rdzv-*", 1, leaveOut + "and run gorun once, with -H or in a scheduler's job" + underLink},
 		{"no-ssh", 0, leaveOut + "and run gorun once, with -H or in a scheduler's job" + underLink},
-		{"standalone", 0, leaveOut + "as without -H or a scheduler gorun runs on this machine, on a free port"},
 		{"local-addr", 1, "write --network-interface NAME, or a subnet"},
 		{"iface", 1, "write --network-interface {}"},
 		{"launcher bootstrap deepspeed-multinode-launcher", 1, "choose --gloo, --mpi or --srun, or a remote shell with --rsh"},
@@ -66,7 +65,6 @@ func habits() []habit {
 		{"wdir wd chdir D", 1, "write --wdir {}"},
 		{"venv-script", 1, "write --setup {source}"},
 		{"container-image", 1, "write --container {}"},
-		{"no-python run-path", 0, leaveOut + "as gorun runs any program, and a .py file with Python"},
 		{"role", 1, "write -x ROLE_NAME={}"},
 		{"virtual-local-rank", 0, "gorun has it under a link named torchrun only"},
 		{"num-cpu-threads-per-process", 1, "write -x OMP_NUM_THREADS={}"},
@@ -94,7 +92,7 @@ func habits() []habit {
 		{"time", 1, "write --timeout TIME, as in 90m or 01:30:00; a bare number is seconds there, and not minutes"},
 		{"signals-to-handle", 1, "gorun has no such list; it passes USR1 and USR2 on, and stops the job on INT, TERM, HUP and QUIT"},
 		{"monitor-interval start-method event-log-handler", 1, leaveOut + "as gorun has no need of it"},
-		{"allow-run-as-root no-local-rank no-ssh-check force-multi same-network use-env kill-on-bad-exit unbuffered", 0, leaveOut + "as gorun has no need of it"},
+		{"standalone no-python run-path allow-run-as-root no-local-rank no-ssh-check force-multi same-network use-env kill-on-bad-exit unbuffered", 0, leaveOut + "as gorun has no need of it"},
 
 		{"bind-to cpu-bind numa-binding bind-core-list", 1, "write --bind cores or --bind numa; without either, ranks are not bound"},
 		{"bind-cores-to-rank bind-to-core enable-cpu-affinity", 0, "write --bind cores"},
@@ -131,9 +129,13 @@ func plainFlag(flag string) string {
 	return strings.ReplaceAll(strings.TrimLeft(flag, "-"), "_", "-")
 }
 
-// refuseForeign reports whether word is another launcher's flag, and then says gorun's way
-// and returns the words after its values. F and err are what resolve made of the word.
+// refuseForeign reports whether word is another launcher's flag, and then returns the words after
+// its values. Unless the flag is needless, it says gorun's way. F and err are what resolve made of the word.
 func (r *request) refuseForeign(word string, args []string, f *flag, err error) (rest []string, refused bool) {
+	if rest, accepted := r.acceptNeedless(word, args); accepted {
+		r.typed.others = append(append(r.typed.others, word), args[:len(args)-len(rest)]...)
+		return rest, true
+	}
 	name, value, attached := strings.Cut(word, "=")
 	switch {
 	case err != nil:

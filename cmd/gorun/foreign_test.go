@@ -15,13 +15,14 @@ import (
 func TestAnotherLaunchersFlagGetsGorunsWay(t *testing.T) {
 	for line, want := range map[string]string{
 		"--master_addr a":        "-x MASTER_ADDR=a",
-		"--master-port=1234":     "-x MASTER_PORT=1234",
+		"--node_rank=1":          "run gorun once",
 		"--rdzv_endpoint a:1":    "link gorun to the name torchrun",
 		"--chdir 'my runs'":      "write --wdir 'my runs'",
 		"--rankfile 'a b'":       `write --mpi-args "--rankfile 'a b'"`,
 		"--venv_script 'my env'": `write --setup "source 'my env'"`,
 		"-t 30":                  "--timeout",
-		"--standalone":           "leave it out",
+		"--standalone -H a,b":    "a job of one host",
+		"--rdzv-backend etcd":    "leave it out",
 		"--include a@b:0,2":      "-H a,b",
 		"--num_gpus 8":           "--nproc-per-node 8",
 		"--num_processes 4":      "-np 4",
@@ -92,6 +93,9 @@ func TestTorchrunsFlagsFillOptions(t *testing.T) {
 	for line, want := range map[string]options{
 		"--nproc_per_node=4 --nnodes 2":               {SlotsPerHost: 4, MinHosts: 2, MaxHosts: 2},
 		"--nproc-per-node gpu --nnodes=1:4":           {SlotPerGPU: true, MinHosts: 1, MaxHosts: 4},
+		"--standalone --nproc_per_node=2 --no_python": {SlotsPerHost: 2, MinHosts: 1, MaxHosts: 1},
+		"--rdzv_backend c10d --rdzv_endpoint=localhost:0 --node_rank 0 --master_addr 127.0.0.1 --monitor-interval 5 --start-method fork": {},
+		"--master_port=1234 --rdzv-id 7":              {Env: []string{"MASTER_PORT=1234", "TORCHELASTIC_RUN_ID=7"}},
 		"--nproc cpu":                                 {SlotPerCPU: true},
 		"-m --nproc-per-node auto":                    {Module: true, SlotPerGPU: true, SlotPerCPU: true},
 		"--nproc-per-node auto --slots-per-host 2 -m": {Module: true, SlotsPerHost: 2},

@@ -48,6 +48,7 @@ func (r *request) setHostCount(s string) (err error) {
 }
 
 func (r *request) readHosts() {
+	defer r.finishStandalone()
 	var err error
 	switch {
 	case r.hosts != "":
