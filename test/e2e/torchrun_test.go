@@ -42,8 +42,8 @@ func TestRanksFindWhatTorchrunGivesThem(t *testing.T) {
 	c := withTorchrun(t, cluster.Config{Hosts: []string{"a", "b"}, PrivateHomes: true})
 	const rank = `env | sed "s/^/$RANK /" >env.$RANK; echo "out $RANK $0"; echo "err $RANK" >&2; echo other`
 	var (
-		// These are gorun's own additions, and the store that only torchrun serves.
-		differs = regexp.MustCompile(`(?m)^\d+ (GORUN_\w+|PYTHONUNBUFFERED|PYTHONFAULTHANDLER|TORCHELASTIC_USE_AGENT_STORE)=.*\n`)
+		// These are gorun's own additions.
+		differs = regexp.MustCompile(`(?m)^\d+ (GORUN_\w+|PYTHONUNBUFFERED|PYTHONFAULTHANDLER|\w+_SOCKET_IFNAME)=.*\n`)
 		// Python and its libraries set these in torchrun's own process.
 		pythons  = regexp.MustCompile(`(?m)^\d+ (LC_CTYPE|KMP_\w+|__KMP_\w+|TORCHINDUCTOR_CACHE_DIR)=.*\n`)
 		random   = regexp.MustCompile(`(logs/job7_)\w+|(MASTER_PORT=)\d{5}\b`)
@@ -53,7 +53,7 @@ func TestRanksFindWhatTorchrunGivesThem(t *testing.T) {
 		var runs []*cluster.Process
 		for i, h := range c.Workers {
 			h.Sh("rm -rf logs env.*")
-			runs = append(runs, torchrun(h, "PET_NNODES=2 "+program+" --rdzv-id job7 --log-dir logs --no-python "+flags[i], "sh", "-c", rank, "${local_rank}"))
+			runs = append(runs, torchrun(h, "PYTHON_EXEC="+cluster.Tool(t, "torch/bin/python")+" PET_NNODES=2 "+program+" --rdzv-id job7 --log-dir logs --no-python "+flags[i], "sh", "-c", rank, "${local_rank}"))
 		}
 		for i, h := range c.Workers {
 			r := runs[i].Wait().Want(0)
@@ -90,7 +90,7 @@ func TestPyTorchTrainsUnderTheNameTorchrun(t *testing.T) {
 	c.StartSlurm()
 	train := examples + "torch_ddp.py --steps 5"
 
-	// Rank 0 takes over the port at which the hosts have met.
+	// This PyTorch is too old for gorun's store, so rank 0 takes over the port at which the hosts have met.
 	b := torchrun(c.Host("b"), python+" torchrun --nnodes 2 --node-rank 1 "+staticOnA+train)
 	b.Await("waiting for node rank 0 at a:29555")
 	a := torchrun(c.Host("a"), python+" torchrun --nnodes 2 "+staticOnA+train)
@@ -218,8 +218,10 @@ print(*map(e.get, "ROLE_NAME ROLE_RANK ROLE_WORLD_SIZE GROUP_WORLD_SIZE TORCH_NC
 		return want
 	}
 	// Lightning would no longer requeue a Slurm job that had a run id.
-	wantRanks(t, sbatch(c, "-N2", "gorun --nnodes 1 --nproc_per_node 3 show.py").Wait().Want(0), lines(3, 1, "False")...)
-	wantRanks(t, sbatch(c, "-N2 --exclusive", "gorun --nproc-per-node cpu show.py").Wait().Want(0), lines(2*runtime.NumCPU(), 2, "False")...)
+	c.Head.Sh("echo import show, lightning >lit.py; touch lightning.py")
+	wantRanks(t, sbatch(c, "-N2", "gorun --standalone --nproc_per_node 3 lit.py").Wait().Want(0), lines(3, 1, "False")...)
+	c.Head.Sh("rm lit.py lightning.py")
+	wantRanks(t, sbatch(c, "-N2 --exclusive", "gorun --nproc-per-node cpu show.py").Wait().Want(0), lines(2*runtime.NumCPU(), 2, "True")...)
 	wantRanks(t, c.Head.Run("gorun", "--nproc-per-node", "auto", "-m", "show").Want(0), lines(runtime.NumCPU(), 1, "True")...)
 	c.Gorun("--output-filename", "L", "--report", "L/r.json", "--timeout", "1d", "shwo.py").Want(1).WantStderr("no such file", "Did you mean show.py?\n").WantNo("Copy it")
 	c.Gorun("doctor", "shwo.py").Want(1).WantStdout("Did you mean show.py?")

@@ -156,7 +156,7 @@ func (f *fixed) describe(before, joined []string) string {
 	for _, host := range before {
 		if why := f.roster.broken[host]; why != "" && f.out[host] != "" {
 			fmt.Fprintf(&text, "\n  %s is left out, as %s", host, why)
-		} else if why != "" {
+		} else if why != "" && len(f.roster.hosts) > 1 {
 			fmt.Fprintf(&text, "\n  %s has no spare to take its place, although %s", host, why)
 		}
 	}

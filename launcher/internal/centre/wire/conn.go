@@ -59,15 +59,22 @@ type Conn struct {
 	unsent atomic.Int64 // bytes in the outbox
 	clock  *clock
 	heard  atomic.Bool
+	// maxFrame bounds the frames that are received.
+	maxFrame uint32
 
 	once   sync.Once
 	closed chan struct{}
 	cause  error
 }
 
-// NewConn speaks the protocol over stream, which it then owns.
+// NewConn speaks the protocol over stream, which it then owns. A stream whose far end is not
+// trusted has a method MaxFrame, which gives a lower limit than the constant.
 func NewConn(stream io.ReadWriteCloser) *Conn {
 	c := &Conn{stream: stream, outbox: queue.New[*bytes.Buffer](), clock: newClock(), closed: make(chan struct{})}
+	c.maxFrame = MaxFrame
+	if limited, ok := stream.(interface{ MaxFrame() uint32 }); ok {
+		c.maxFrame = limited.MaxFrame()
+	}
 	c.reader = bufio.NewReader(hearing{c})
 	go c.write()
 	return c
@@ -161,7 +168,7 @@ func (c *Conn) read() (Frame, error) {
 	if err := binary.Read(c.reader, binary.BigEndian, &h); err != nil {
 		return Frame{}, err
 	}
-	if int(h.Kind) >= len(kinds().types) || h.Size > MaxFrame {
+	if int(h.Kind) >= len(kinds().types) || h.Size > c.maxFrame {
 		return Frame{}, fmt.Errorf("not a frame of gorun's protocol (kind %d, %d bytes)", h.Kind, h.Size)
 	}
 	sent := c.clock.place(h.Sent, h.Lag)

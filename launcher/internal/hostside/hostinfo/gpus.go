@@ -185,15 +185,18 @@ func readNVIDIA(root fs.FS) (gpus []gpu) {
 	files = slices.DeleteFunc(files, func(name string) bool { return !exists(root, name) })
 	const driver = "proc/driver/nvidia/gpus"
 	known, _ := fs.ReadDir(root, driver) // by address on the bus
+	usable := len(known)
 	for _, bus := range known {
 		text := readText(root, driver+"/"+bus.Name()+"/information")
-		if slices.Contains(files, "dev/nvidia"+field(text, "Device Minor:")) {
+		if field(text, "GPU Excluded:") == "Yes" { // by the driver's NVreg_ExcludedGpus
+			usable--
+		} else if slices.Contains(files, "dev/nvidia"+field(text, "Device Minor:")) {
 			gpus = append(gpus, gpu{field(text, "GPU UUID:"), readNode(root, "sys/bus/pci/devices/"+bus.Name()), bus.Name()})
 		}
 	}
 	count := len(files)
 	if len(known) > 0 {
-		count = min(count, len(known))
+		count = min(count, usable)
 	}
 	if len(gpus) == 0 { // the driver does not say which file is whose
 		return slices.Repeat([]gpu{{node: -1}}, count)

@@ -10,6 +10,9 @@ import (
 func TestGPUs(t *testing.T) {
 	nvidia := fstest.MapFS{"dev/nvidia2": {}, "dev/nvidia3": {}, "dev/nvidia10": {}, "dev/nvidiactl": {}, "dev/nvidia-uvm": {}}
 	spareFiles := fstest.MapFS{"dev/nvidia0": {}, "dev/nvidia1": {}, "proc/driver/nvidia/gpus/0000:3b:00.0/information": {}}
+	excluded := fstest.MapFS{"dev/nvidia0": {}, "dev/nvidia1": {},
+		"proc/driver/nvidia/gpus/0000:3b:00.0/information": {Data: []byte("Device Minor: \t 0\nGPU Excluded:\t Yes\n")},
+		"proc/driver/nvidia/gpus/0000:3c:00.0/information": {Data: []byte("Device Minor: \t 1\nGPU Excluded:\t No\n")}}
 	const kfd = "sys/class/kfd/kfd/topology/nodes/"
 	amd := fstest.MapFS{
 		kfd + "0/properties": {Data: []byte("simd_count 0\ndrm_render_minor 0\n")},
@@ -26,6 +29,7 @@ func TestGPUs(t *testing.T) {
 		env, want string
 	}{
 		{nil, "", ""},
+		{excluded, "", "0"},
 		{nil, "CUDA_VISIBLE_DEVICES=3, 1", "3,1"},
 		{nil, "CUDA_VISIBLE_DEVICES=GPU-a,MIG-b,", "GPU-a,MIG-b"},
 		{nil, "PATH=" + smi, "0,1"},

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -29,6 +30,14 @@ type Request struct {
 	// All says to go on after a Target's first address has answered. Otherwise its other
 	// addresses no longer matter then.
 	All bool
+	// Names are host names to look up.
+	Names []string
+}
+
+// Modest reports whether the request is no larger than one that Choose or Name makes.
+func (r Request) Modest() bool {
+	return len(r.Targets) <= allPairs && len(r.Names) <= maxNames && r.Timeout <= checkTimeout &&
+		!slices.ContainsFunc(r.Targets, func(t Target) bool { return len(t.Addresses) > maxCandidates })
 }
 
 // Target is a peer's Responder.
@@ -41,6 +50,8 @@ type Target struct {
 // Result holds an Outcome for each address of each Target, in their order.
 type Result struct {
 	Outcomes [][]Outcome
+	// Resolved has the addresses of each of the request's Names.
+	Resolved [][]string
 }
 
 // Outcome is what came of dialling one address: one of the constants, or else
@@ -63,10 +74,13 @@ const (
 func Check(ctx context.Context, request Request) Result {
 	ctx, cancel := context.WithTimeout(ctx, request.Timeout)
 	defer cancel()
-	result := Result{Outcomes: make([][]Outcome, len(request.Targets))}
+	result := Result{Outcomes: make([][]Outcome, len(request.Targets)), Resolved: make([][]string, len(request.Names))}
 	var wg sync.WaitGroup
 	for i, target := range request.Targets {
 		wg.Go(func() { result.Outcomes[i] = race(ctx, target, request, dial) })
+	}
+	for i, name := range request.Names {
+		wg.Go(func() { result.Resolved[i], _ = net.DefaultResolver.LookupHost(ctx, name) })
 	}
 	wg.Wait()
 	return result

@@ -24,6 +24,8 @@ type Choice struct {
 	Interface, Address string
 	// Also lists, with commas, the filter's other interfaces that were reached.
 	Also string
+	// Name may stand for an IPv6 Address on every host. Only the first host gets one.
+	Name string
 }
 
 // A CheckFunc runs Check on the host whose index is from. Calls are concurrent.

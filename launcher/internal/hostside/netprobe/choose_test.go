@@ -163,7 +163,7 @@ func TestChoose(t *testing.T) {
 				l.fails = c.fails
 			}
 			got, err := l.choose(t, c.filter)
-			if err != nil || strings.ReplaceAll(fmt.Sprint(got), " }", "}") != c.want {
+			if err != nil || strings.NewReplacer("  }", "}", " }", "}").Replace(fmt.Sprint(got)) != c.want {
 				t.Errorf("got %v, %v; want %s", got, err, c.want)
 			}
 		})
@@ -318,7 +318,7 @@ func TestChooseStopsAtABrokenAgent(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 	for _, outcomes := range [][][]Outcome{nil, {{reached}}, {{untried, untried, untried}}} {
-		_, err := Choose(t.Context(), hosts, Filter{}, func(context.Context, int, Request) (Result, error) { return Result{outcomes}, nil })
+		_, err := Choose(t.Context(), hosts, Filter{}, func(context.Context, int, Request) (Result, error) { return Result{Outcomes: outcomes}, nil })
 		if err == nil || !strings.Contains(err.Error(), "malformed") {
 			t.Errorf("reply %q: got %v", outcomes, err)
 		}
@@ -330,7 +330,7 @@ func TestJoin(t *testing.T) {
 		"br0=172.17.0.1/16 eth0=10.0.0.1/24", "eth0=10.0.0.4/24")
 	l.fails = blocked("10.0.0.4")
 	var chosen []Choice
-	for i, want := range []Choice{{"eth0", "10.0.0.1", ""}, {"ens5", "10.0.0.2", ""}, {"eth0", "10.0.0.1", ""}} {
+	for i, want := range []Choice{{Interface: "eth0", Address: "10.0.0.1"}, {Interface: "ens5", Address: "10.0.0.2"}, {Interface: "eth0", Address: "10.0.0.1"}} {
 		got, err := Join(t.Context(), l.hosts[:i], chosen, l.hosts[i], Filter{}, l.check)
 		if err != nil || got != want {
 			t.Fatalf("host %d: got %v, %v; want %v", i, got, err, want)

@@ -2,7 +2,7 @@
 //
 // Each agent runs a Responder and reports its addresses. The launcher has the
 // agents dial one another (Check) and picks one proven address for each host
-// (Choose, Join). Neither host names nor the launcher's own addresses play a part.
+// (Choose, Join). Neither host names nor the launcher's own addresses play a part in that.
 package netprobe
 
 import (
@@ -22,6 +22,8 @@ import (
 type Info struct {
 	// Machine is equal for hosts that share a loopback interface.
 	Machine string
+	// Hostname is what the host calls itself.
+	Hostname string
 	// Addresses are in the kernel's order, without those no peer could dial.
 	Addresses []Address
 	// Fabric says that the host has an InfiniBand, RoCE or Slingshot device.
@@ -63,7 +65,8 @@ const (
 // Describe lists this host's addresses, for a job in which nobody dials them.
 func Describe() (Info, error) {
 	addresses, err := localAddresses()
-	return Info{Machine: machine(addresses), Addresses: addresses, Fabric: hasFabric()}, err
+	hostname, _ := os.Hostname()
+	return Info{Machine: machine(addresses), Hostname: hostname, Addresses: addresses, Fabric: hasFabric()}, err
 }
 
 func localAddresses() ([]Address, error) {

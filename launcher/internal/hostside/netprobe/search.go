@@ -165,7 +165,7 @@ func (s *search) choicesOf(plan []*candidate) []Choice {
 				also = append(also, c.Interface)
 			}
 		}
-		choices[i] = Choice{chosen.Interface, chosen.prefix.Addr().String(), strings.Join(also, ",")}
+		choices[i] = Choice{Interface: chosen.Interface, Address: chosen.prefix.Addr().String(), Also: strings.Join(also, ",")}
 	}
 	return choices
 }

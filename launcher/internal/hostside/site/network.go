@@ -27,6 +27,9 @@ func (r *Recipe) ChooseNetwork(ctx context.Context, peers []Peer, check netprobe
 		return nil, err
 	}
 	links, err := netprobe.Choose(ctx, probed(peers), filter, check)
+	if err == nil && len(links) > 0 {
+		links[0].Name = netprobe.Name(ctx, probed(peers), links[0].Address, check)
+	}
 	if err != nil || !r.MPI.NeedsIPv4 {
 		return links, err
 	}

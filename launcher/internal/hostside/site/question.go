@@ -76,7 +76,11 @@ func (q Question) Answer(ctx context.Context, login []string) (a Answer) {
 	case Count:
 		h := &Host{Request: *q.Request}
 		h.env = h.jobEnv(login)
-		a.GPUs, a.CPUs = len(hostinfo.GPUs(h.inherited().List())), runtime.NumCPU()
+		env := h.inherited().List()
+		a.GPUs, a.CPUs = len(hostinfo.GPUs(env)), runtime.NumCPU()
+		if a.GPUs == 0 && h.Python != "" {
+			a.GPUs = hostinfo.OtherAccelerators(lookup.Program(env, h.Dir, h.Python), env)
+		}
 	}
 	return a
 }

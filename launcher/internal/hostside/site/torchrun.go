@@ -10,6 +10,7 @@ import (
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/common/environ"
 	"github.com/gorun/gorun/launcher/internal/hostside/hostinfo"
+	"github.com/gorun/gorun/launcher/internal/hostside/netprobe"
 )
 
 // This file lays down torchrun's variables, both under that name and for gorun's own command.
@@ -37,6 +38,10 @@ type Torchrun struct {
 	RoleSize int
 	// VirtualLocalRank shows each rank one GPU, and a LOCAL_RANK of 0.
 	VirtualLocalRank bool
+	// Store says that the launcher serves PyTorch's store.
+	Store bool
+	// Link is empty unless the ranks have a tested network to other machines.
+	Link netprobe.Choice
 	// Ranks are by local rank.
 	Ranks []TorchrunRank
 	// Temporary are directories, parents first, that are to be removed unless they hold a
@@ -65,6 +70,9 @@ func (t *Torchrun) Env(local int, inherited environ.Env) []string {
 	env.Set("ROLE_NAME="+t.Role, "ROLE_RANK="+strconv.Itoa(rank.RoleRank), "ROLE_WORLD_SIZE="+strconv.Itoa(t.RoleSize))
 	env.Set("TORCHELASTIC_RUN_ID="+t.RunID, "TORCHELASTIC_ERROR_FILE="+rank.ErrorFile, "TORCHELASTIC_SIGNALS_TO_HANDLE="+t.Signals)
 	env.Set("GORUN_JOB_ID="+t.JobID, noAgentStore)
+	if t.Store {
+		env.Set("TORCHELASTIC_USE_AGENT_STORE=True")
+	}
 	if t.VirtualLocalRank {
 		gpu := strconv.Itoa(local)
 		if list, set := inherited[hostinfo.CUDADevices]; set {
@@ -75,10 +83,17 @@ func (t *Torchrun) Env(local int, inherited environ.Env) []string {
 	return env.List()
 }
 
-// noAgentStore has rank 0 serve PyTorch's store, as gorun serves none.
+// noAgentStore has rank 0 serve PyTorch's store.
 const noAgentStore = "TORCHELASTIC_USE_AGENT_STORE=False"
 
-// launchAsTorchrun leaves out all that gorun tells Horovod, MPI and NCCL, since it
+// ForNCCL marks those of a host's addresses that the settings in env keep NCCL off.
+func ForNCCL(info netprobe.Info, env []string) netprobe.Info {
+	report := Report{Network: info}
+	(&Host{env: environ.From(env)}).checkInterfaces(&report)
+	return report.Network
+}
+
+// launchAsTorchrun leaves out all that gorun tells Horovod and MPI, since it
 // would describe this host's ranks as the whole job.
 func (h *Host) launchAsTorchrun(rank Rank) (launch Launch, err error) {
 	if rank.Slot.LocalRank >= len(h.Torchrun.Ranks) {
@@ -86,9 +101,11 @@ func (h *Host) launchAsTorchrun(rank Rank) (launch Launch, err error) {
 	}
 	launch = Launch{Args: h.Torchrun.Ranks[rank.Slot.LocalRank].Args, Env: maps.Clone(h.env)}
 	launch.Env.Default(h.Defaults...)
-	launch.Env.Set(slices.DeleteFunc(slices.Clone(rank.Own), func(entry string) bool {
+	forHorovodOrMPI := func(entry string) bool {
 		return strings.HasPrefix(entry, "HOROVOD_") || strings.HasPrefix(entry, "PMI_") || strings.HasPrefix(entry, "MPI_")
-	})...)
+	}
+	launch.Env.Default(slices.DeleteFunc(h.networkDefaults(h.Torchrun.Link, &launch), forHorovodOrMPI)...)
+	launch.Env.Set(slices.DeleteFunc(slices.Clone(rank.Own), forHorovodOrMPI)...)
 	if h.Bind != "" {
 		gpus := hostinfo.GPUs(h.env.List())
 		if len(gpus) < rank.Slot.LocalSize {
@@ -115,7 +132,7 @@ func (h *Host) imitateTorchrun(env environ.Env, slot hostfile.Slot) {
 	// Lightning prefers this variable to Slurm's, and then no longer requeues the job.
 	// It ignores Slurm in jobs of these two names.
 	name := env["SLURM_JOB_NAME"]
-	if id := env["GORUN_JOB_ID"]; id != "" && (env["SLURM_NTASKS"] == "" || name == "bash" || name == "interactive") {
+	if id := env["GORUN_JOB_ID"]; id != "" && (!h.Slurm.Lightning || env["SLURM_NTASKS"] == "" || name == "bash" || name == "interactive") {
 		h.suggest(env, "TORCHELASTIC_RUN_ID="+id)
 	}
 }

@@ -33,6 +33,8 @@ type attempt struct {
 	// assignment has the fields that are the same for all nodes. They are all set once prepare
 	// has answered.
 	assignment Assignment
+	// stopStore is nil unless the server has PyTorch's store.
+	stopStore func()
 
 	// The server's lock guards the rest. Gathering is when the wait for nodes began, and is
 	// zero once enough have come.
@@ -105,7 +107,7 @@ func (s *Server) start(a *attempt, sources []*event.Source) {
 			m.ranks = append(m.ranks, &rank{source: source, member: m, tail: tail.New()})
 		}
 		a.ranks, before[m.Role] = append(a.ranks, m.ranks...), before[m.Role]+m.Ranks
-		assignment.FirstID = m.ranks[0].source.ID
+		assignment.FirstID, assignment.Link, m.ran = m.ranks[0].source.ID, s.links[i], true
 		m.agent.Send(assignment)
 	}
 	a.started = true
@@ -132,6 +134,9 @@ func (s *Server) clear(a *attempt, how run.Clear) run.Cleared {
 		})
 	}
 	calls.Wait()
+	if a.stopStore != nil {
+		a.stopStore()
+	}
 
 	s.telling.Lock()
 	defer s.telling.Unlock()

@@ -2,10 +2,8 @@ package rendezvous
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strconv"
 	"time"
@@ -20,17 +18,10 @@ import (
 // prepare answers run.Prepare with the slots of the nodes that have joined.
 func (s *Server) prepare(a *attempt) run.Input {
 	err := s.gather(a)
-	a.assignment.MasterPort = s.config.Port
-	if err == nil && s.config.Static {
-		s.listener.close() // rank 0 needs the port
-	} else if err == nil {
-		var picked []int
-		picked, err = s.ports.Pick(1)
-		if err == nil {
-			a.assignment.MasterPort = picked[0]
-		}
+	if err == nil {
+		s.chooseNetwork(a.ctx, a.members)
+		err = s.openMaster(a)
 	}
-	a.assignment.MasterAddr = s.masterAddr(a.ctx)
 	var hosts []hostfile.Host
 	for _, m := range a.members {
 		hosts = append(hosts, hostfile.Host{Name: m.Name, Slots: m.Ranks})
@@ -45,21 +36,24 @@ func (s *Server) prepare(a *attempt) run.Input {
 	return run.Prepared{Slots: slots}
 }
 
-// masterAddr returns the ranks' MASTER_ADDR, or "" if the rendezvous endpoint's host will do.
-// An address that is only forwarded to this machine, as a Kubernetes service's is, may forward
-// no port but the endpoint's.
-func (s *Server) masterAddr(ctx context.Context) string {
-	switch c := s.config; {
-	case c.Static:
-	case c.LocalAddr != "":
-		return c.LocalAddr
-	case c.MaxHosts == 1:
-		return "localhost"
-	case c.IsHost != nil && !isThisMachine(ctx, c.Host):
-		name, _ := os.Hostname()
-		return name
+// openMaster chooses MASTER_ADDR and MASTER_PORT. It serves PyTorch's store there if every node
+// can use it, and otherwise leaves the port to rank 0.
+func (s *Server) openMaster(a *attempt) (err error) {
+	a.assignment.MasterAddr, a.assignment.MasterPort = s.masterAddr(a.ctx), s.config.Port
+	if s.config.Static {
+		s.listener.close() // The ranks need the port.
+	} else {
+		picked, err := s.ports.Pick(1)
+		if err != nil {
+			return err
+		}
+		a.assignment.MasterPort = picked[0]
 	}
-	return ""
+	a.assignment.Store = !slices.ContainsFunc(a.members, func(m *member) bool { return !m.TakesStore })
+	if a.assignment.Store {
+		a.stopStore, err = serveStore(a.assignment.MasterPort, func(text string) { s.job.Log.Warn().Msg(text) })
+	}
+	return err
 }
 
 // gather waits until enough nodes are present, and makes those the attempt's members.

@@ -30,13 +30,13 @@ type request struct {
 	// Version is the node's wire.Version.
 	Version int
 	NodeInfo
-	Proof []byte
+	credentials
 }
 
 type answer struct {
 	// Refusal says why the node may not join, in words that can follow "b was turned away:".
 	Refusal string
-	Proof   []byte
+	credentials
 }
 
 // A refusal is an error after which dialling again would not help.
@@ -107,32 +107,44 @@ func (l *listener) serve(s *Server) {
 }
 
 // receive reports whether the caller became a member. It calls keep once the request has
-// arrived, since the limit on members bounds the callers from then on.
+// been judged, since the limit on members bounds the callers from then on.
 func (l *listener) receive(s *Server, conn *tls.Conn, keep func() bool) bool {
 	_ = conn.SetDeadline(time.Now().Add(handshakeWait)) // a failure shows in the read
 	var q request
-	if readValue(conn, &q) != nil || !IsName(q.Name) || !keep() {
+	if readValue(conn, &q) != nil || !IsName(q.Name) {
 		return false
 	}
-	m := &member{NodeInfo: q.NodeInfo, proven: l.secret.proves(q.Proof, conn, byNode)}
+	ctx, self := context.Background(), party{l.secret, s.config.Environ, conn, byServer, byNode}
+	if self.secret.late {
+		self.secret = findSecret(ctx, self.environ, true)
+	}
 	var a answer
+	if !self.secret.proves(q.Proof, conn, byNode) { // A caller who has the secret needs no more.
+		a.credentials = self.credentials(ctx)
+	}
+	proven, objection := self.judge(ctx, a.credentials, q.credentials)
+	if !keep() {
+		return false
+	}
+	m := &member{NodeInfo: q.NodeInfo, proven: proven}
 	switch {
-	case !m.proven && l.secret.required:
-		a.Refusal = "it lacks the job's " + SecretVariable
 	case q.Version != wire.Version:
 		a.Refusal = "its gorun is of another version"
+	case objection != "":
+		a.Refusal = "it " + objection
 	default:
 		a.Refusal = s.reserve(m)
 	}
-	if m.proven {
-		a.Proof = l.secret.proof(conn, byServer)
+	a.Proof = nil // A stranger could test guesses at the secret against it.
+	if proven {
+		a.Proof = self.secret.proof(conn, byServer)
 	}
 	err := writeValue(conn, a)
 	if a.Refusal != "" {
 		s.turnedAway(q.Name, a.Refusal)
 		return false
 	}
-	return s.greet(m, link{conn, conn.NetConn()}, err)
+	return s.greet(m, link{conn, conn.NetConn(), proven}, err)
 }
 
 // dial makes one attempt to join the server.
@@ -152,24 +164,28 @@ func dial(ctx context.Context, c Config) (_ *Node, err error) {
 	}()
 	conn := tls.Client(raw, &tls.Config{MinVersion: tls.VersionTLS13, InsecureSkipVerify: true}) // see listen
 	if conn.Handshake() != nil {
-		return nil, errors.New("what listens there is not gorun; PyTorch's torchrun cannot be mixed with gorun's")
+		return nil, errors.New("what listens there is another program: a job that runs already, or PyTorch's torchrun, which cannot be mixed with gorun's")
 	}
-	own := findSecret(ctx, c.Environ, false)
+	self := party{findSecret(ctx, c.Environ, false), c.Environ, conn, byNode, byServer}
+	own := self.credentials(ctx)
 	var a answer
-	err = writeValue(conn, request{wire.Version, c.NodeInfo, own.proof(conn, byNode)})
+	err = writeValue(conn, request{wire.Version, c.NodeInfo, own})
 	if err == nil {
 		err = readValue(conn, &a)
 	}
-	proven := own.proves(a.Proof, conn, byServer)
 	switch {
 	case err != nil:
 		return nil, cause(err)
+	case a.Refusal != "" && self.secret.late:
+		return nil, fmt.Errorf("this host's home does not answer, and the host was turned away: %.200s", a.Refusal)
 	case a.Refusal != "":
 		return nil, refusal{fmt.Errorf("%s turned %s away: %.200s", c.serverName(), c.Name, a.Refusal)}
-	case !proven && own.required:
-		return nil, refusal{fmt.Errorf("%s lacks this host's %s; give every host the same", c.serverName(), SecretVariable)}
 	}
-	return newNode(c, link{conn, raw}, proven), nil
+	proven, objection := self.judge(ctx, own, a.credentials)
+	if objection != "" {
+		return nil, refusal{fmt.Errorf("%s %s", c.serverName(), objection)}
+	}
+	return newNode(c, link{conn, raw, proven}), nil
 }
 
 // cause drops the system call and the addresses from a network's error.
@@ -210,7 +226,19 @@ func readValue(r io.Reader, into any) error {
 type link struct {
 	io.ReadWriter
 	// raw is what is closed, as closing the TLS layer could wait for a silent peer.
-	raw net.Conn
+	raw    net.Conn
+	proven bool
+}
+
+// maxUnprovenFrame leaves room for the process ids of MaxRanks ranks.
+const maxUnprovenFrame = 64 << 10
+
+// MaxFrame is for wire.NewConn.
+func (l link) MaxFrame() uint32 {
+	if l.proven {
+		return wire.MaxFrame
+	}
+	return maxUnprovenFrame
 }
 
 func (l link) Close() error         { return l.raw.Close() }

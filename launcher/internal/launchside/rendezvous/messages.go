@@ -1,11 +1,17 @@
 package rendezvous
 
-import "github.com/gorun/gorun/launcher/internal/centre/wire"
+import (
+	"github.com/gorun/gorun/launcher/internal/centre/wire"
+	"github.com/gorun/gorun/launcher/internal/hostside/netprobe"
+)
 
 // These messages pass only between a rendezvous server and its nodes. In them, a rank's ID is
 // its local rank.
 
-var _ = wire.Register(Assignment{}, Ended{}, Notice{})
+var _ = wire.Register(Assignment{}, Ended{}, Notice{}, DescribeNetwork{}, netprobe.Info{})
+
+// DescribeNetwork begins a test of the network. Its reply is a netprobe.Info.
+type DescribeNetwork struct{}
 
 // Assignment tells a node to start its own command. It holds the node's place in the job, and
 // must never gain a field that names a program, a variable or a file.
@@ -15,6 +21,10 @@ type Assignment struct {
 	// MasterAddr is empty where each host uses the name by which it reached the server.
 	MasterAddr string
 	MasterPort int
+	// Store says that the server has PyTorch's store at that port.
+	Store bool
+	// Link is where the other nodes have reached this one, if they have.
+	Link netprobe.Choice
 	// Host is this node's index, and Hosts the number of nodes.
 	Host, Hosts int
 	// FirstRank and Size count all ranks, and the other two those of the host's role.

@@ -20,6 +20,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/centre/run"
 	"github.com/gorun/gorun/launcher/internal/centre/wire"
 	"github.com/gorun/gorun/launcher/internal/common/proctree"
+	"github.com/gorun/gorun/launcher/internal/hostside/netprobe"
 )
 
 // Local makes the job that runs this host's own ranks, for an assignment that has been
@@ -45,6 +46,11 @@ type Node struct {
 	finish uint32
 	// result is set once the node is leaving, and only waits for its local job to end.
 	result *Result
+	// releaseHost gives up the claim that keeps a second copy off this host.
+	releaseHost func()
+	// responder is nil outside a test of the network. endCheck stops this node's dialling.
+	responder *netprobe.Responder
+	endCheck  func()
 }
 
 // Result is the status with which a node exits, and its last message.
@@ -53,8 +59,8 @@ type Result struct {
 	Message string
 }
 
-func newNode(c Config, l link, proven bool) *Node {
-	n := &Node{config: c, conn: wire.NewConn(l), proven: proven}
+func newNode(c Config, l link) *Node {
+	n := &Node{config: c, conn: wire.NewConn(l), proven: l.proven, endCheck: func() {}, releaseHost: func() {}}
 	n.conn.Send(wire.NewHello())
 	go n.conn.Watch(heartbeat, func() bool { return false })
 	return n
@@ -64,6 +70,8 @@ func newNode(c Config, l link, proven bool) *Node {
 // it. When it returns, none of this host's ranks is left.
 func (n *Node) Run(local Local, signals <-chan os.Signal, log zerolog.Logger) Result {
 	n.local, n.log = local, log
+	defer n.releaseHost()
+	defer n.endNetworkTest()
 	frames := make(chan wire.Frame)
 	go func() {
 		defer close(frames)
@@ -109,7 +117,12 @@ func (n *Node) Run(local Local, signals <-chan os.Signal, log zerolog.Logger) Re
 func (n *Node) obey(frame wire.Frame) error {
 	switch m := frame.Message.(type) {
 	case wire.Watch, wire.Credit: // meant for an agent's flow of output
+	case DescribeNetwork:
+		n.conn.SendCall(frame.Call, n.describeNetwork())
+	case netprobe.Request:
+		return n.checkNetwork(frame.Call, m)
 	case Assignment:
+		n.endNetworkTest()
 		return n.startLocal(m)
 	case wire.Stop:
 		switch sig := unix.SignalNum(m.Signal); {
@@ -158,7 +171,7 @@ func (n *Node) startLocal(a Assignment) error {
 	} else if a.MasterAddr == "" {
 		a.MasterAddr = n.config.Host
 	}
-	n.condition = outcome.Condition{}
+	a.Link, n.condition = ownLink(a.Link), outcome.Condition{}
 	j, done, err := n.local(a)
 	if err != nil {
 		n.notStarted(err.Error())

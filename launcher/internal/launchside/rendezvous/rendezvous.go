@@ -65,13 +65,32 @@ type NodeInfo struct {
 	MinHosts, MaxHosts int
 	// Ranks is the number of ranks on this host.
 	Ranks int
+	// TakesStore says that the ranks' PyTorch is one for which the server may serve the store.
+	TakesStore bool
+	// Command and Step are digests of the ranks' command, and of Slurm's job step if there is one.
+	Command, Step string
 }
 
 func (c Config) endpoint() string { return net.JoinHostPort(c.Host, strconv.Itoa(c.Port)) }
 
 // Join returns this process's node, once the server has accepted it. The Server is nil unless
-// this process runs it. A job of one host opens no port.
+// this process runs it. A job of one host has no port for that.
 func Join(ctx context.Context, c Config, log zerolog.Logger) (*Node, *Server, error) {
+	release, err := c.claimHost()
+	if err != nil {
+		return nil, nil, err
+	}
+	node, server, err := meet(ctx, c, log)
+	if err != nil {
+		release()
+		return nil, nil, err
+	}
+	node.releaseHost = release
+	return node, server, nil
+}
+
+// meet listens at the endpoint, or dials it until the server answers.
+func meet(ctx context.Context, c Config, log zerolog.Logger) (*Node, *Server, error) {
 	if c.MaxHosts == 1 {
 		node, server := newServer(c, nil)
 		return node, server, nil
@@ -99,15 +118,23 @@ func Join(ctx context.Context, c Config, log zerolog.Logger) (*Node, *Server, er
 			why = err
 		}
 		if time.Since(began) >= remindAfter {
-			log.Info().Msgf("waiting for %s: %v", c.serverName(), why)
+			log.Info().Msgf("waiting for %s: %v%s", c.serverName(), why, c.ifForwarded())
 			remindAfter *= 4
 		}
 		select {
 		case <-time.After(pause):
 		case <-ctx.Done():
-			return nil, nil, fmt.Errorf("%s did not answer within %v: %w; start the command there too, and see that the port is open", c.serverName(), c.DialTimeout, why)
+			return nil, nil, fmt.Errorf("%s did not answer within %v: %w; start the command there too, and see that the port is open%s", c.serverName(), c.DialTimeout, why, c.ifForwarded())
 		}
 	}
+}
+
+// ifForwarded is advice for when no host may have known the endpoint for its own.
+func (c Config) ifForwarded() string {
+	if c.IsHost != nil {
+		return ""
+	}
+	return "\n  If " + c.Host + " is only forwarded to its host, as by NAT or a Kubernetes Service, give that host --rdzv-conf is_host=1."
 }
 
 func (c Config) serverName() string {

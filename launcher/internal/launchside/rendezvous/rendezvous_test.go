@@ -20,6 +20,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/centre/run"
 	"github.com/gorun/gorun/launcher/internal/centre/wire"
 	"github.com/gorun/gorun/launcher/internal/common/transport"
+	"github.com/gorun/gorun/launcher/internal/hostside/netprobe"
 	"github.com/gorun/gorun/launcher/internal/hostside/ports"
 )
 
@@ -44,7 +45,7 @@ func newConfig(t *testing.T, environ ...string) Config {
 
 // startServer accepts nodes, for a job that is never run.
 func startServer(t *testing.T, config Config) *Server {
-	own, server, err := Join(t.Context(), config, zerolog.Nop())
+	own, server, err := meet(t.Context(), config, zerolog.Nop())
 	check(t, err)
 	f, err := fleet.New(transport.Config{})
 	check(t, err)
@@ -65,7 +66,7 @@ func join(t *testing.T, server *Server, name string, nodeRank int, change func(*
 	if change != nil {
 		change(&config)
 	}
-	node, _, err := Join(t.Context(), config, zerolog.Nop())
+	node, _, err := meet(t.Context(), config, zerolog.Nop())
 	if err == nil {
 		t.Cleanup(func() { node.conn.Fail(net.ErrClosed) })
 		_, err = node.conn.Receive() // the server's first word
@@ -103,7 +104,7 @@ func TestOnlyASharedSecretProvesHostsToEachOther(t *testing.T) {
 		{one, one + "\r\n", false, "proven: true true"},
 		{one, other, true, "it lacks the job's " + SecretVariable},
 		{one, "", true, "it lacks the job's " + SecretVariable},
-		{"", one, true, "lacks this host's " + SecretVariable},
+		{"", one, true, "lacks the job's " + SecretVariable},
 	} {
 		server := startServer(t, newConfig(t, c.server))
 		node, err := join(t, server, "b", 1, func(config *Config) {
@@ -146,13 +147,15 @@ func TestHostsAreOrderedByNodeRankAndTheAbsentAreNamed(t *testing.T) {
 	}
 	_, err = join(t, server, "c", 1, nil)
 	check(t, err)
+	check(t, server.gather(server.attempt))
 	hosts := ""
-	for _, slot := range server.prepare(server.attempt).(run.Prepared).Slots {
-		hosts += slot.Host
+	for _, m := range server.attempt.members {
+		hosts += strings.Repeat(m.Name, m.Ranks)
 	}
 	if hosts != "aaccb" {
 		t.Errorf("the ranks are on %s", hosts)
 	}
+	check(t, server.openMaster(server.attempt))
 	port, err := net.Listen("tcp", config.endpoint())
 	if err != nil {
 		t.Fatalf("rank 0 cannot have the port: %v", err)
@@ -163,7 +166,7 @@ func TestHostsAreOrderedByNodeRankAndTheAbsentAreNamed(t *testing.T) {
 func TestANodeWaitsForTheServerOnlySoLong(t *testing.T) {
 	config := newConfig(t)
 	config.IsHost, config.DialTimeout = new(false), 50*time.Millisecond
-	if _, _, err := Join(context.Background(), config, zerolog.Nop()); err == nil || !strings.Contains(err.Error(), "node rank 0 at "+config.endpoint()+" did not answer") {
+	if _, _, err := meet(context.Background(), config, zerolog.Nop()); err == nil || !strings.Contains(err.Error(), "node rank 0 at "+config.endpoint()+" did not answer") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -184,6 +187,7 @@ func TestAServerCanAskForNothingButTheNodesOwnCommand(t *testing.T) {
 		{wire.Setup{}, "no rendezvous server may"},
 		{wire.Input{}, "no rendezvous server may"},
 		{inspect.Request{}, "without the secret"},
+		{netprobe.Request{}, "more than a test of the network"},
 		{assignment(func(t *Assignment) { t.JobID = "../x" }), misfit},
 		{assignment(func(t *Assignment) { t.MasterAddr = "a b" }), misfit},
 		{assignment(func(t *Assignment) { t.Host = 1 }), misfit},
@@ -192,7 +196,7 @@ func TestAServerCanAskForNothingButTheNodesOwnCommand(t *testing.T) {
 		{assignment(func(t *Assignment) { t.Attempt = -1 }), misfit},
 	} {
 		ours, theirs := net.Pipe()
-		server, node, got := wire.NewConn(ours), newNode(newConfig(t), link{theirs, theirs}, false), ""
+		server, node, got := wire.NewConn(ours), newNode(newConfig(t), link{theirs, theirs, false}), ""
 		server.Send(c.message)
 		server.Send(Notice{Last: true})
 		heard := make(chan string)
@@ -229,7 +233,7 @@ func TestAStoredSecretIsStillRead(t *testing.T) {
 	check(t, os.MkdirAll(dir, 0o700))
 	check(t, os.WriteFile(filepath.Join(dir, "meeting-secret"), stored, 0o600))
 	for _, create := range []bool{false, true} {
-		if got := findSecret(t.Context(), []string{"HOME=" + home}, create); got.text+"\n" != string(stored) || got.required {
+		if got := findSecret(t.Context(), []string{"HOME=" + home}, create); got.text+"\n" != string(stored) || got.given {
 			t.Errorf("got %+v, want %q", got, stored)
 		}
 	}

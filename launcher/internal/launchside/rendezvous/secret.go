@@ -9,9 +9,12 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/gorun/gorun/launcher/internal/common/lookup"
 	"github.com/gorun/gorun/launcher/internal/launchside/record"
@@ -23,8 +26,11 @@ const SecretVariable = "GORUN_MEETING_SECRET"
 // A secret is empty where there is none, and then proves nothing.
 type secret struct {
 	text string
-	// required says that the user gave it, and wants nobody who lacks it.
-	required bool
+	// given says that the user set it, and networked that it is from a home which every host
+	// can be expected to have. Either way, nobody is wanted who lacks it.
+	given, networked bool
+	// late says that the home did not answer in time.
+	late bool
 }
 
 // homeWait is how long a host waits for the secret in its home. It is well within
@@ -35,7 +41,7 @@ const homeWait = 3 * time.Second
 // hung file server leaves the host unproven, as having no home does.
 func findSecret(ctx context.Context, environ []string, create bool) secret {
 	if text := strings.TrimSpace(lookup.Value(environ, SecretVariable)); text != "" {
-		return secret{text, true}
+		return secret{text: text, given: true}
 	}
 	found := make(chan secret, 1)
 	go func() { found <- homeSecret(environ, create) }()
@@ -45,21 +51,32 @@ func findSecret(ctx context.Context, environ []string, create bool) secret {
 	case <-time.After(homeWait):
 	case <-ctx.Done():
 	}
-	return secret{}
+	return secret{late: true}
+}
+
+// networkFileSystems has statfs's numbers for NFS, Lustre, GPFS, BeeGFS, CephFS, PanFS, WekaFS,
+// AFS, and two kinds of SMB.
+var networkFileSystems = []uint32{0x6969, 0x0bd00bd0, 0x47504653, 0x19830326, 0x00c36400, 0xaad7aaea, 0x18031977, 0x5346414f, 0xff534d42, 0xfe534d42}
+
+func isNetworked(path string) bool {
+	var stat unix.Statfs_t
+	return unix.Statfs(path, &stat) == nil && slices.Contains(networkFileSystems, uint32(stat.Type))
 }
 
 // homeSecret lets hosts that share a home prove themselves to each other without any setting.
 // The server creates the file before it listens, and a node reads it only after connecting.
+// On a file server a node tries to create it too, which gets past a cached "no such file".
 func homeSecret(environ []string, create bool) secret {
 	store, err := record.Locate(environ)
 	if err != nil {
 		return secret{}
 	}
 	path := filepath.Join(filepath.Dir(string(store)), "meeting-secret")
-	if _, err := os.Lstat(path); err != nil && create && store.Create() == nil {
+	if _, err := os.Lstat(path); err != nil && (create || isNetworked(lookup.Value(environ, "HOME"))) && store.Create() == nil {
 		writeSecret(path)
 	}
-	return secret{text: readSecret(path)}
+	text := readSecret(path)
+	return secret{text: text, networked: text != "" && isNetworked(path)}
 }
 
 // writeSecret links a finished file into place, so that two servers end up with the same
@@ -99,15 +116,20 @@ const (
 	byServer = "EXPERIMENTAL gorun meeting chair"
 )
 
-// proof is bound to one TLS session, and so is of no use to someone in the middle.
-func (s secret) proof(conn *tls.Conn, by string) []byte {
+// session returns bytes that only the two ends of one TLS session have. What is bound to them is
+// of no use to someone in the middle.
+func session(conn *tls.Conn, by string) []byte {
 	state := conn.ConnectionState()
-	session, err := state.ExportKeyingMaterial(by, nil, sha256.Size)
-	if err != nil || s.text == "" {
+	material, _ := state.ExportKeyingMaterial(by, nil, sha256.Size) // It cannot fail under TLS 1.3.
+	return material
+}
+
+func (s secret) proof(conn *tls.Conn, by string) []byte {
+	if s.text == "" {
 		return nil
 	}
 	mac := hmac.New(sha256.New, []byte(s.text))
-	mac.Write(session)
+	mac.Write(session(conn, by))
 	return mac.Sum(nil)
 }
 

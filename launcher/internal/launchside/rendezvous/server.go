@@ -14,6 +14,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/centre/job"
 	"github.com/gorun/gorun/launcher/internal/centre/outcome"
 	"github.com/gorun/gorun/launcher/internal/centre/wire"
+	"github.com/gorun/gorun/launcher/internal/hostside/netprobe"
 	"github.com/gorun/gorun/launcher/internal/hostside/ports"
 )
 
@@ -38,6 +39,9 @@ type Server struct {
 	heard   atomic.Bool
 	// ports holds the claim on the current attempt's MASTER_PORT.
 	ports ports.Claims
+	// links are those of the current attempt's members. Linked is nil unless they were tested.
+	linked []*member
+	links  []netprobe.Choice
 
 	// telling is held from finding that a member is in the attempt until the run has been told
 	// news of it, so that no such news follows run.Cleared. It is locked before mu.
@@ -47,10 +51,11 @@ type Server struct {
 	// members are in the order in which they joined.
 	members []*member
 	// departed names the nodes that had ranks, and have not come back.
-	departed   []string
-	attempt    *attempt
-	complaints int
-	over       bool
+	departed        []string
+	attempt         *attempt
+	complaints      int
+	over            bool
+	warnedOfCommand bool
 	// changed receives a value whenever a node joins or leaves.
 	changed chan struct{}
 }
@@ -66,6 +71,8 @@ type member struct {
 	// The server's lock guards the rest. Agent is nil until the node has said hello.
 	agent   *fleet.Agent
 	leaving bool
+	// ran says that the node has had ranks in some attempt.
+	ran bool
 	// ranks are by local rank, and nil unless the member has a part in the attempt.
 	ranks []*rank
 }
@@ -73,9 +80,9 @@ type member struct {
 func newServer(c Config, l *listener) (*Node, *Server) {
 	ours, theirs := net.Pipe()
 	s := &Server{config: c, listener: l, own: &member{NodeInfo: c.NodeInfo, proven: true, gone: make(chan struct{})},
-		ownLink: link{ours, ours}, changed: make(chan struct{}, 1)}
+		ownLink: link{ours, ours, true}, changed: make(chan struct{}, 1)}
 	s.members = []*member{s.own}
-	node := newNode(c, link{theirs, theirs}, true)
+	node := newNode(c, link{theirs, theirs, true})
 	node.server = s
 	return node, s
 }
@@ -145,10 +152,16 @@ func (s *Server) announce(notice Notice) (told []*member) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, m := range s.members {
-		if m.agent != nil {
-			m.agent.Send(notice)
-			told = append(told, m)
+		if m.agent == nil {
+			continue
 		}
+		if notice.Last && notice.Status == 0 && !m.ran && !m.surelySpare(s.config.NodeInfo) {
+			m.agent.Send(Notice{Last: true, Status: 1, Text: "the job at this endpoint has ended, and this host's command never ran.\n" +
+				"  Give each job its own port. A spare exits with 0 if it has the first host's command, and both have an --rdzv-id."})
+		} else {
+			m.agent.Send(notice)
+		}
+		told = append(told, m)
 	}
 	return told
 }
@@ -169,12 +182,18 @@ func (s *Server) reserve(m *member) (refusal string) {
 		return fmt.Sprintf("it has --nnodes %s, and the job has --nnodes %s", m.nnodes(), c.nnodes())
 	case m.Ranks < 1 || m.Ranks > MaxRanks || m.Static && (m.NodeRank < 0 || m.NodeRank >= c.MaxHosts):
 		return "its --nproc-per-node or --node-rank is out of range"
+	case m.anotherJob(c.NodeInfo):
+		return "its script or arguments are not this job's; give each job its own port, or the hosts of one job the same --rdzv-id"
 	case m.Static && holder >= 0:
 		return fmt.Sprintf("%s has --node-rank %d already", s.members[holder].Name, m.NodeRank)
 	case s.over:
 		return "the job has ended"
 	case len(s.members) >= c.MaxHosts+maxSpares:
 		return fmt.Sprintf("the job has all its hosts, and %d spares", maxSpares)
+	}
+	if m.Command != c.Command && m.Role == c.Role && !m.sameStep(c.NodeInfo) && !s.warnedOfCommand {
+		s.warnedOfCommand = true
+		s.job.Log.Warn().Msgf("%s has another script or other arguments than %s, and joins because it has the same --rdzv-id", m.Name, c.Name)
 	}
 	for name, n := m.Name, 2; slices.ContainsFunc(s.members, func(other *member) bool { return other.Name == m.Name }); n++ {
 		m.Name = fmt.Sprint(name, "#", n) // several processes on one machine

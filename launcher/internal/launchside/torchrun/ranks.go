@@ -16,7 +16,7 @@ func (r *Request) Ranks(a rendezvous.Assignment, logs *Logs) *site.Torchrun {
 	t := &site.Torchrun{
 		TorchrunJob: site.TorchrunJob{MasterAddr: a.MasterAddr, MasterPort: a.MasterPort, Hosts: a.Hosts, Restarts: a.Attempt, MaxRestarts: r.MaxRestarts},
 		JobID:       a.JobID, RunID: c.RunID, Role: c.Role, RoleSize: a.RoleSize, Signals: r.Signals,
-		VirtualLocalRank: r.VirtualLocalRank, Temporary: logs.temporary,
+		VirtualLocalRank: r.VirtualLocalRank, Store: a.Store, Link: a.Link, Temporary: logs.temporary,
 	}
 	for local := range c.Ranks {
 		args := []string{r.Command[0]}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"os"
 	"path/filepath"
 	"runtime"
 	"slices"
@@ -15,6 +16,8 @@ import (
 	"github.com/gorun/gorun/launcher/internal/common/lookup"
 	"github.com/gorun/gorun/launcher/internal/hostside/hostinfo"
 	"github.com/gorun/gorun/launcher/internal/launchside/rendezvous"
+	"github.com/gorun/gorun/launcher/internal/launchside/tcpstore"
+	"github.com/gorun/gorun/mpidetect"
 )
 
 // ErrHelp is Parse's answer to --help.
@@ -40,6 +43,7 @@ type parser struct {
 	Request
 	values   values
 	environ  []string
+	python   string
 	problems []error
 }
 
@@ -55,8 +59,11 @@ func Parse(args, environ []string) (*Request, error) {
 		return nil, errors.New("--print-completion: gorun cannot do that under this name; PyTorch's own is python -m torch.distributed.run")
 	}
 	p := &parser{values: v, environ: environ}
-	p.readCommand(args[0], command)
+	p.python = p.findPython(args[0])
+	p.readCommand(command)
 	p.readRendezvous()
+	p.Rendezvous.Identify(command)
+	p.Rendezvous.TakesStore = p.takesStore()
 	p.readLogs()
 	p.readRest()
 	return &p.Request, errors.Join(p.problems...)
@@ -106,12 +113,12 @@ func (p *parser) variable(name, initial string) value {
 	return value{text, name, set}
 }
 
-func (p *parser) readCommand(self string, command []string) {
+func (p *parser) readCommand(command []string) {
 	switch runPath, noPython, module := p.on("run-path"), p.on("no-python"), p.on("module"); {
 	case runPath || !noPython && !module:
-		p.Command = append([]string{p.python(self), "-u"}, command...)
+		p.Command = append([]string{p.python, "-u"}, command...)
 	case !noPython:
-		p.Command = append([]string{p.python(self), "-u", "-m"}, command...)
+		p.Command = append([]string{p.python, "-u", "-m"}, command...)
 	case module:
 		p.problems = append(p.problems, errors.New("--no-python and --module exclude each other"))
 	default:
@@ -119,9 +126,9 @@ func (p *parser) readCommand(self string, command []string) {
 	}
 }
 
-// python returns the Python that PyTorch's torchrun would run under, which is installed beside
+// findPython returns the Python that PyTorch's torchrun would run under, which is installed beside
 // it.
-func (p *parser) python(self string) string {
+func (p *parser) findPython(self string) string {
 	if named := lookup.Value(p.environ, "PYTHON_EXEC"); named != "" {
 		return named
 	}
@@ -141,21 +148,49 @@ func (p *parser) python(self string) string {
 // countRanks reads --nproc-per-node.
 func (p *parser) countRanks() int {
 	v := p.values["nproc-per-node"]
-	switch v.text {
-	case "gpu", "auto":
-		if gpus := len(hostinfo.GPUs(p.environ)); gpus > 0 {
-			return gpus
-		} else if v.text == "gpu" {
-			p.fail(v, "found no GPU; see what nvidia-smi -L says")
-		}
+	if v.text == "cpu" {
 		return runtime.NumCPU()
-	case "cpu":
-		return runtime.NumCPU()
-	case "xpu":
-		p.refuse(v, "give the number of devices")
-		return 1
+	} else if v.text == "" || strings.Trim(v.text, "abcdefghijklmnopqrstuvwxyz") != "" {
+		return p.integer(v, 1, rendezvous.MaxRanks)
 	}
-	return p.integer(v, 1, rendezvous.MaxRanks)
+	var gpus []string
+	if v.text == "gpu" || v.text == "auto" {
+		gpus = hostinfo.GPUs(p.environ)
+	}
+	// How many of a list of MIG instances one process sees depends on the driver.
+	if len(gpus) > 0 && !strings.HasPrefix(gpus[0], "MIG-") {
+		return len(gpus)
+	}
+	switch count := hostinfo.CountByTorch(p.python, p.environ, v.text); {
+	case count > 0:
+		return min(count, rendezvous.MaxRanks)
+	case len(gpus) > 0:
+	case v.text == "auto":
+		return runtime.NumCPU()
+	case v.text == "gpu":
+		p.fail(v, "found no GPU; see what nvidia-smi -L says")
+	default:
+		p.fail(v, "want a whole number, gpu, cpu, auto, or a kind of device that PyTorch finds here, not %q", v.text)
+	}
+	return 1
+}
+
+// takesStore reports whether the ranks can use gorun's store. For a command in which no Python
+// shows, it goes by the PyTorch whose torchrun would have served them.
+func (p *parser) takesStore() bool {
+	if lookup.Value(p.environ, rendezvous.OwnStoreVariable) == "1" {
+		return false
+	}
+	dir, _ := os.Getwd()
+	system := mpidetect.System{Environ: p.environ, Dir: dir}
+	var program mpidetect.Program
+	if len(p.Command) > 0 && p.Command[0] != p.python {
+		program = system.Inspect(p.Command)
+	}
+	if program.TorchVersion == "" {
+		program = system.Inspect([]string{p.python})
+	}
+	return tcpstore.Serves(program.TorchVersion)
 }
 
 func (p *parser) readRest() {
