@@ -49,6 +49,7 @@ var capabilities = []capability{
 		}
 		return snapshot.Hook(w.sync, w.Job)
 	}},
+	{agent: snapshot.ServeRemoval},
 	{container.Serve, func(w wiring) cluster.Hook { return stageIf(w.container.Image != "", container.Stage(w.container)) }},
 	{setup.Serve, func(w wiring) cluster.Hook { return stageIf(w.setup != "", setup.Stage(w.setup)) }},
 	{health.Serve, func(w wiring) cluster.Hook { return health.Hook(w.healthCheck, w.Fleet) }},

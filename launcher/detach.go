@@ -36,6 +36,8 @@ type handover struct {
 	Umask       int
 	// Source is set if such a job has --sync.
 	Source *record.Source
+	// Git is set with Source, as a snapshot has no repository to ask.
+	Git record.Git
 	// Origin is that of the gorun that asks.
 	Origin lineage.Origin
 

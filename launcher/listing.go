@@ -1,9 +1,14 @@
 package launcher
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
+	"strings"
+	"time"
 
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/centre/event"
@@ -17,15 +22,30 @@ import (
 
 // JobCommand is one use of "gorun job", on the jobs that were run with Options.Listed.
 type JobCommand struct {
-	// Verb is list, status, stacks, top, logs, attach, wait, stop, signal, restart or fetch.
+	// Verb is list, status, stacks, top, logs, attach, wait, stop, signal, restart, fetch or remove.
 	Verb string
-	// Job is an id or a name. It may be empty where there is only one.
+	// Job is an id, a name or a scheduler's id. It may be empty where there is only one.
 	Job string
 	// Signal is the name or number of the one to send.
 	Signal       string
 	JSON, Follow bool
 	// Patterns are as in Options.Fetch. Without a Job, the first may be one's id or name.
 	Patterns []string
+	// Name, Batch, States and Since limit list to the jobs whose name fits a shell's pattern,
+	// that ran in a scheduler's job, that are in one of the states, and that have run since then.
+	// All has it leave none of those out on a terminal.
+	Name, Batch string
+	States      []string
+	Since       time.Time
+	All         bool
+	// Ranks, Tail and Since limit logs to a list of ranks such as "0,8-15", to so many last
+	// lines, and to what was printed since then. Timestamps has it start each line with the time.
+	Ranks      string
+	Tail       *int
+	Timestamps bool
+	// DeleteRankFiles has remove delete the snapshots that hold ranks' files too, and
+	// KeepSnapshots has it leave the hosts alone.
+	DeleteRankFiles, KeepSnapshots bool
 	// Environ is as in Options.
 	Environ []string
 }
@@ -36,7 +56,10 @@ func (c JobCommand) Run(ctx context.Context, console Console) (int, error) {
 		return c.fetch(ctx, console.Log)
 	}
 	return control.Command{Verb: c.Verb, Job: c.Job, Signal: c.Signal, JSON: c.JSON, Follow: c.Follow, Environ: c.Environ,
-		Stdout: console.Stdout, Stderr: console.Stderr, Log: console.Log,
+		Name: c.Name, Batch: c.Batch, States: c.States, Since: c.Since, All: c.All, Ranks: c.Ranks, Tail: c.Tail, Timestamps: c.Timestamps,
+		DeleteRankFiles: c.DeleteRankFiles, KeepSnapshots: c.KeepSnapshots,
+		RemoveSnapshots: func(r record.Record) (bool, error) { return c.removeSnapshots(ctx, r, console.Log) },
+		Stdout:          console.Stdout, Stderr: console.Stderr, Log: console.Log,
 		BeforeRestart: func(r record.Record) error { return resendSource(ctx, r, c.Environ, console.Log) }}.Run(ctx)
 }
 
@@ -51,15 +74,43 @@ func recordFailedStart(o Options, detached bool, status int, why string, message
 		o.Name = ""
 	}
 	shown := record.Job{Name: o.Name, Detached: detached, Command: o.Command}
-	control.FailedStart{Job: shown, Status: status, Why: why, Messages: messages, Environ: o.Environ}.Save()
+	control.FailedStart{Job: shown, Details: o.details(), Status: status, Why: why, Messages: messages, Environ: o.Environ,
+		History: o.History != nil}.Save()
+}
+
+// details returns what a job's record says of its options.
+func (o Options) details() record.Details {
+	d := record.Details{Gorun: o.Version, LogDir: fullPath(o.OutputDir), Report: fullPath(o.ReportFile)}
+	d.TypedIn, _ = os.Getwd() // It may have been deleted.
+	for _, entry := range o.Env {
+		name, _, _ := strings.Cut(entry, "=")
+		d.Variables = append(d.Variables, name)
+	}
+	slices.Sort(d.Variables)
+	d.Variables = slices.Compact(d.Variables)
+	if h := o.History; h != nil && len(h.Flags)+len(h.Command) > 0 {
+		d.Invocation = slices.Concat([]string{"gorun"}, record.ConcealFlags(h.Flags, o.Name, o.OutputDir, o.ReportFile, o.Dir), record.ConcealCommand(h.Command))
+	}
+	return d
+}
+
+func fullPath(path string) string {
+	if full, err := filepath.Abs(path); err == nil && path != "" {
+		return full
+	}
+	return path
 }
 
 // list makes a job known to "gorun job", and returns what must be told of its end.
-// It fails only for a detached job.
-func (e *execution) list(watcher *watch.Watcher) (func(*outcome.Attempt), error) {
+// That then calls notify. It fails only for a detached job.
+func (e *execution) list(watcher *watch.Watcher, notify func(*outcome.Attempt) error) (func(*outcome.Attempt), error) {
 	j := e.job
 	if !e.options.Listed {
-		return func(*outcome.Attempt) {}, nil
+		return func(last *outcome.Attempt) {
+			if err := notify(last); err != nil {
+				e.console.Log.Warn().Msg(err.Error())
+			}
+		}, nil
 	}
 	names := make([]string, len(e.Hosts))
 	for i, host := range e.Hosts {
@@ -69,10 +120,15 @@ func (e *execution) list(watcher *watch.Watcher) (func(*outcome.Attempt), error)
 		Job: j, Watcher: watcher, Wide: e.leavesThisMachine, Environ: e.options.Environ, CheckRestart: e.checkRestart,
 		Shown: record.Job{Name: e.options.Name, Detached: e.detached != nil, Command: e.spec.Command, Directory: e.spec.Dir,
 			Size: e.spec.NumProc, Hosts: hostfile.Fold(names)},
-		Login: record.LoginOf(hostfile.Host{}, e.spec.Transport),
-		Look:  output.Console{Config: e.output, Level: j.Log.GetLevel(), Format: formatMessage},
+		Login:   record.LoginOf(hostfile.Host{}, e.spec.Transport),
+		Look:    output.Console{Config: e.output, Level: j.Log.GetLevel(), Format: formatMessage},
+		Details: e.options.details(), History: e.options.History != nil, Filed: notify, Log: e.console.Log,
+	}
+	if e.sync != nil {
+		config.Snapshots = e.sync.Locations.List
 	}
 	if e.detached != nil {
+		config.Details.TypedIn, config.Details.Git = cmp.Or(e.detached.Dir, config.Details.TypedIn), e.detached.Git
 		config.Login.Host, config.Source, config.Origin = e.detached.Coordinator, e.detached.Source, e.detached.Origin
 	}
 	server, err := control.Serve(config)

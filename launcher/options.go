@@ -160,10 +160,22 @@ type Options struct {
 	// its Name. That takes a file in the home, and a port.
 	Listed bool
 	Name   string
+	// History, if set, keeps a Listed job's record and the end of its output in the home
+	// after it has ended, unless GORUN_HISTORY in Environ turns that off.
+	History *History
+	// Notify is a shell command that is told of a hang, a restart and the end, in JSON on its input.
+	Notify string
 	// Bandwidth has Doctor test the hosts in pairs.
 	Bandwidth bool
 	// Version is gorun's own, for the report.
 	Version string
+}
+
+// History is what a job's record says of how it was asked for. It may be empty.
+type History struct {
+	// Flags and Command are the two parts of gorun's command line, as they were typed.
+	// The record gets them without the values of variables.
+	Flags, Command []string
 }
 
 // ElasticOptions describe a job whose ranks come and go.

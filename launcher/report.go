@@ -95,8 +95,12 @@ func (e *execution) reporter(log zerolog.Logger) event.Reader {
 	}
 }
 
-// ReportRefusal writes the report, if one was asked for, of a job that got no plan.
+// ReportRefusal writes the report and runs Options.Notify, if they were asked for, for a job that got no plan.
 func ReportRefusal(o Options, status int, why error) error {
+	return errors.Join(o.reportRefusalInTime(status, why), o.notifyOfRefusal(status, why))
+}
+
+func (o Options) reportRefusalInTime(status int, why error) error {
 	if o.ReportFile == "" {
 		return nil
 	}

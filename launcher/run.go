@@ -128,7 +128,7 @@ func (e *execution) addReaders(ctx context.Context) (unlist func(*outcome.Attemp
 	if err := e.addLogs(ctx); err != nil {
 		return nil, err
 	}
-	unlist, err := e.list(watch.New(e.job, cmp.Or(e.options.HangNotice, DefaultHangNotice)))
+	unlist, err := e.list(watch.New(e.job, cmp.Or(e.options.HangNotice, DefaultHangNotice)), e.notifier())
 	if err == nil && e.options.ReportFile != "" {
 		e.job.Bus.Subscribe(e.reporter(e.job.Log))
 	}

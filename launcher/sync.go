@@ -113,6 +113,7 @@ func (p *planner) planSync(ctx context.Context) (err error) {
 func (p *planner) planResuming(c *snapshot.Config) (err error) {
 	o := p.options
 	c.Name, c.Requeues, c.Losses = o.Name, o.Requeue, &snapshot.Losses{}
+	c.Locations = &snapshot.Locations{}
 	c.SetsUp = len(o.Setup) > 0
 	c.Batch.Job, c.Batch.Run = walltime.BatchJob(o.Environ)
 	if c.Batch.Job != "" {
@@ -122,8 +123,13 @@ func (p *planner) planResuming(c *snapshot.Config) (err error) {
 		})
 		c.Batch.Command, c.Batch.Environ = digest(slices.Concat([]string{o.Name}, o.Env, o.Command)), digest(stable)
 	}
+	if o.ResumeFrom != "" {
+		c.ResumeFrom, err = idForBatch(fetchables(o.Environ), o.ResumeFrom)
+		if err != nil {
+			return fmt.Errorf("--resume-from: %w", err)
+		}
+	}
 	// A directory of fetched files stands for its job.
-	c.ResumeFrom = o.ResumeFrom
 	if word := o.ResumeFrom; strings.Contains(word, "/") {
 		dir, err := filepath.EvalSymlinks(lookup.Within(c.FetchDir, filepath.Base(word)))
 		given, _ := os.Stat(word)

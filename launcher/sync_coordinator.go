@@ -15,6 +15,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/centre/fleet"
 	"github.com/gorun/gorun/launcher/internal/centre/plan"
 	"github.com/gorun/gorun/launcher/internal/common/transport"
+	"github.com/gorun/gorun/launcher/internal/launchside/control"
 	"github.com/gorun/gorun/launcher/internal/launchside/record"
 )
 
@@ -37,7 +38,12 @@ func (h *handover) sendSource(ctx context.Context, p *planner, log zerolog.Logge
 	if _, err := snapshot.Scan(ctx, config); err != nil {
 		return nil, err
 	}
+	asking, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	git := make(chan record.Git, 1)
+	go func() { git <- control.ReadGit(asking, config.Dir, config.Environ) }()
 	release, err = sendTo(ctx, h.Coordinator, p.spec.Transport, h.Source, log)
+	h.Git = <-git
 	if err != nil {
 		return nil, launchError{err}
 	}

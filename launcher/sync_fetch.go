@@ -16,17 +16,19 @@ import (
 	"github.com/gorun/gorun/launcher/internal/capability/snapshot"
 	"github.com/gorun/gorun/launcher/internal/centre/fleet"
 	"github.com/gorun/gorun/launcher/internal/centre/plan"
+	"github.com/gorun/gorun/launcher/internal/launchside/lineage"
 	"github.com/gorun/gorun/launcher/internal/launchside/record"
 )
 
-// This file is "gorun job fetch". A job in the foreground leaves no record, so it goes by
-// the ledgers, and by the records only of jobs whose launchers are on coordinators.
+// This file is "gorun job fetch". Ranks' files may outlast their job's record, so it goes by
+// the ledgers, and by the records only for a scheduler's id or a launcher on a coordinator.
 
 // A fetchable is a job with --sync. One on a coordinator has only a sketch of its ledger.
 type fetchable struct {
 	snapshot.Ledger
 	login   record.Login
 	running bool
+	batch   lineage.Batch
 }
 
 func fetchables(environ []string) (jobs []fetchable) {
@@ -34,25 +36,54 @@ func fetchables(environ []string) (jobs []fetchable) {
 	if store, err := record.Locate(environ); err == nil {
 		records, _ = store.List(func(error) {})
 	}
+	byID := map[string]*record.Record{}
+	for i := range records {
+		byID[records[i].ID] = &records[i]
+	}
 	for _, l := range snapshot.Ledgers(environ, "", "") {
 		job := fetchable{Ledger: l}
 		_ = json.Unmarshal(l.Login, &job.login) // Without it, the hosts are reached in the default way.
-		job.running = slices.ContainsFunc(records, func(r record.Record) bool { return slices.Contains(l.Jobs, r.ID) && !r.Over() })
+		for _, id := range l.Jobs {
+			if r := byID[id]; r != nil {
+				job.running, job.batch = job.running || !r.Over(), r.Batch
+			}
+		}
 		jobs = append(jobs, job)
 	}
 	for _, r := range records {
 		if r.Source != nil && !slices.ContainsFunc(jobs, func(job fetchable) bool { return job.ID == r.ID }) {
 			sketch := snapshot.Ledger{ID: r.ID, Jobs: []string{r.ID}, Name: r.Name, Dir: r.Source.Config.Dir, Under: r.Source.Config.Under, Started: r.Started}
-			jobs = append(jobs, fetchable{sketch, r.Login, !r.Over()})
+			jobs = append(jobs, fetchable{sketch, r.Login, !r.Over(), r.Batch})
 		}
 	}
 	slices.SortStableFunc(jobs, func(a, b fetchable) int { return b.Started.Compare(a.Started) })
 	return jobs
 }
 
+// idForBatch returns the id of the job that a scheduler's id names, and any other word as it is.
+func idForBatch(jobs []fetchable, word string) (string, error) {
+	var ids []string
+	for _, job := range jobs {
+		if job.Name == word {
+			return word, nil
+		} else if job.batch.Within(word) {
+			ids = append(ids, job.ID)
+		}
+	}
+	if len(ids) > 1 {
+		return "", fmt.Errorf("%s names %d jobs with files; give the id of one, from gorun job list --batch %[1]s", word, len(ids))
+	}
+	return append(ids, word)[0], nil
+}
+
 // chooseFetchable takes the first word for the job if it is one's id or name. Otherwise the job is
 // the one that runs or else the last, among those that were started from this directory if any were.
 func chooseFetchable(jobs []fetchable, words []string) (_ fetchable, patterns []string, _ error) {
+	first, err := idForBatch(jobs, words[0])
+	if err != nil {
+		return fetchable{}, nil, err
+	}
+	words = append([]string{first}, words[1:]...)
 	if i := slices.IndexFunc(jobs, func(job fetchable) bool { return job.Is(words[0]) }); i >= 0 && len(words) > 1 {
 		return jobs[i], words[1:], nil
 	} else if i >= 0 && jobs[i].ID == words[0] {
@@ -115,25 +146,37 @@ func (c JobCommand) fetch(ctx context.Context, log zerolog.Logger) (int, error) 
 	return 0, nil
 }
 
-func (job fetchable) fetch(ctx context.Context, config *snapshot.Config, log zerolog.Logger) error {
-	login := job.login.Config()
+// revisit returns a way to log in to the hosts of an earlier job, and what ends those logins.
+func revisit(ctx context.Context, login record.Login, environ []string, log zerolog.Logger) (reach func(hostfile.Host) (*fleet.Host, error), hangUp func(), _ error) {
 	self, err := os.Executable()
 	if err != nil {
-		return err
+		return nil, nil, err
 	}
-	login.Self, login.Environ = self, config.Environ
-	f, err := fleet.New(login)
+	config := login.Config()
+	config.Self, config.Environ = self, environ
+	f, err := fleet.New(config)
+	if err != nil {
+		return nil, nil, err
+	}
+	f.LogTo(log)
+	return func(host hostfile.Host) (*fleet.Host, error) {
+		limits := &plan.Job{StartTimeout: DefaultStartTimeout, HostTimeout: DefaultHostTimeout}
+		members, err := f.Ready(ctx, fleet.Want{Plan: limits, Hosts: []hostfile.Host{host}, Quiet: true})
+		return members[0].Host, err
+	}, f.Close, nil
+}
+
+func (job fetchable) fetch(ctx context.Context, config *snapshot.Config, log zerolog.Logger) error {
+	logIn, hangUp, err := revisit(ctx, job.login, config.Environ, log)
 	if err != nil {
 		return err
 	}
-	defer f.Close()
-	f.LogTo(log)
+	defer hangUp()
 	slow := time.AfterFunc(2*time.Second, func() { log.Info().Msgf("waiting for the files of job %s", job.ID) })
 	defer slow.Stop()
 	reach := func(host hostfile.Host) (snapshot.Call, error) {
-		limits := &plan.Job{StartTimeout: config.Timeout, HostTimeout: DefaultHostTimeout}
-		members, err := f.Ready(ctx, fleet.Want{Plan: limits, Hosts: []hostfile.Host{host}, Quiet: true})
-		return snapshot.CallTo(members[0].Host), err
+		h, err := logIn(host)
+		return snapshot.CallTo(h), err
 	}
 	if job.Seats == nil {
 		job.Ledger, err = ledgerOn(ctx, job, reach)

@@ -35,6 +35,15 @@ import (
 // the program's name. It runs this host's ranks, as part of one job with the other hosts
 // that call it. It returns the status to exit with, and what is left to say, if anything.
 func Torchrun(args, environ []string, console Console) (int, error) {
+	return runTorchrun(args, environ, console, false)
+}
+
+// TorchrunWithHistory is Torchrun for a job that is kept, as with Options.History.
+func TorchrunWithHistory(args, environ []string, console Console) (int, error) {
+	return runTorchrun(args, environ, console, true)
+}
+
+func runTorchrun(args, environ []string, console Console, history bool) (int, error) {
 	const badInput = 2
 	request, err := torchrun.Parse(args, environ)
 	if errors.Is(err, torchrun.ErrHelp) {
@@ -47,6 +56,9 @@ func Torchrun(args, environ []string, console Console) (int, error) {
 		console.Log.Warn().Msg(warning)
 	}
 	h := &torchrunHost{Request: request, console: console}
+	if history {
+		h.typed = append([]string{"torchrun"}, record.ConcealCommand(args[1:])...)
+	}
 	err = h.planRanks()
 	if err != nil {
 		return badInput, err
@@ -101,6 +113,8 @@ type torchrunHost struct {
 	// ranks is the plan of its own ranks, as if they were a whole job.
 	ranks *blueprint
 	logs  *torchrun.LogDir
+	// typed is the command line for the history, or nil if the job is not to be kept.
+	typed []string
 }
 
 // planRanks asks no scheduler and chooses no backend. The ranks inherit this process's
@@ -177,9 +191,10 @@ func (h *torchrunHost) serve(node *rendezvous.Node, server *rendezvous.Server) (
 	}
 	commands, err := control.Serve(control.Config{
 		Job: j, Watcher: watch.New(j, DefaultHangNotice), Wide: func() bool { return h.Rendezvous.MaxHosts > 1 }, Environ: h.Rendezvous.Environ,
-		Shown: record.Job{Command: h.Command, Directory: own.Dir, Size: own.NumProc, Hosts: h.Rendezvous.Name},
-		Login: record.LoginOf(hostfile.Host{}, own.Transport),
-		Look:  output.Console{Level: zerolog.InfoLevel, Format: formatMessage},
+		Shown:   record.Job{Command: h.Command, Directory: own.Dir, Size: own.NumProc, Hosts: h.Rendezvous.Name},
+		Login:   record.LoginOf(hostfile.Host{}, own.Transport),
+		Look:    output.Console{Level: zerolog.InfoLevel, Format: formatMessage},
+		Details: record.Details{Invocation: h.typed, TypedIn: own.Dir}, History: h.typed != nil, Log: h.console.Log,
 	})
 	if err != nil {
 		return 1, err

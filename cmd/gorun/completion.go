@@ -84,8 +84,8 @@ func (t table) bashCompletion() string {
 	}
 	var options strings.Builder
 	for _, v := range verbs() {
-		if v.option != "" {
-			fmt.Fprintf(&options, "\t\t%s:-*) flag='%s' ;;\n", v.name, v.option)
+		if v.options != nil {
+			fmt.Fprintf(&options, "\t\t%s:-*) flag='%s' ;;\n", v.name, v.spellings())
 		}
 	}
 	return fmt.Sprintf(bashTemplate, strings.Join(verbNames(), " "), options.String(),
@@ -97,8 +97,8 @@ func (t table) zshCompletion() string {
 	b.WriteString("#compdef gorun\nif (( CURRENT > 2 )) && [[ $words[2] == job ]]; then\n  case $CURRENT:$words[3]:$PREFIX in\n")
 	fmt.Fprintf(&b, "    3:*) compadd %s ;;\n", strings.Join(verbNames(), " "))
 	for _, v := range verbs() {
-		if v.option != "" {
-			fmt.Fprintf(&b, "    *:%s:-*) compadd -- %s ;;\n", v.name, v.option)
+		if v.options != nil {
+			fmt.Fprintf(&b, "    *:%s:-*) compadd -- %s ;;\n", v.name, v.spellings())
 		}
 	}
 	b.WriteString(`  esac
@@ -143,8 +143,8 @@ end
 `)
 	for _, v := range verbs() {
 		fmt.Fprintf(&b, "complete -c gorun -n '__gorun_after \"job \\$\"' -f -a %s -d '%s'\n", v.name, (&flag{help: v.help}).hint())
-		if v.option != "" {
-			fmt.Fprintf(&b, "complete -c gorun -n '__gorun_after job %s' -f -a '%s'\n", v.name, v.option)
+		if v.options != nil {
+			fmt.Fprintf(&b, "complete -c gorun -n '__gorun_after job %s' -f -a '%s'\n", v.name, v.spellings())
 		}
 	}
 	for _, f := range t.flags() {

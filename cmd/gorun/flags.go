@@ -185,6 +185,8 @@ func newTable(r *request) table {
 				help: "Print the job's id once the ranks have started, and leave it running."},
 			{names: "--coordinator", arg: "HOST", set: text(&r.coordinator), added: true,
 				help: "Detach, and move the launcher to this one of the job's hosts."},
+			{names: "--notify", arg: "COMMAND", set: parsed(&o.Notify, notEmpty), added: true,
+				help: "Run this shell command at a hang's notice, a restart and the end, with the event as JSON on its input."},
 		}},
 		{title: "SSH and networks", flags: []*flag{
 			{names: "-p --ssh-port", arg: "PORT", set: integer(&o.SSHPort, 1, 65535),

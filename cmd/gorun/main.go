@@ -56,7 +56,7 @@ func main() {
 // runAsTorchrun serves a link of that name, and returns the exit status.
 func runAsTorchrun(console launcher.Console) int {
 	console.Signals = launcher.NotifySignals()
-	status, err := launcher.Torchrun(os.Args, os.Environ(), console)
+	status, err := launcher.TorchrunWithHistory(os.Args, os.Environ(), console)
 	if err != nil {
 		signal.Reset(syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP) // as in run
 		console.Log.Error().Msg(err.Error())
@@ -67,6 +67,9 @@ func runAsTorchrun(console launcher.Console) int {
 // run does what was asked, and returns the exit status.
 func (r *request) run(ctx context.Context, console launcher.Console) int {
 	r.options.Version, r.options.Listed = version(), true
+	if len(r.history.Flags)+len(r.history.Command) > 0 { // A bare gorun is a question, and no job.
+		r.options.History = &r.history
+	}
 	status, err := r.dispatch(ctx, console)
 	if err == nil {
 		return status

@@ -28,6 +28,7 @@ func flagVariables() [][2]string {
 		{"HOROVOD_START_TIMEOUT", "The default of `--start-timeout`."},
 		{"HOROVOD_ELASTIC_TIMEOUT", "The default of `--elastic-timeout`."},
 		{"XDG_STATE_HOME", "Holds `gorun/jobs`, the records of your jobs. Default: `~/.local/state`."},
+		{"GORUN_HISTORY", "With `off`, nothing is kept of a foreground job that has ended."},
 		{"OMPI_MCA_plm_rsh_agent", "The default of `--rsh`, unless a scheduler or an SSH flag says how to log in."},
 	}
 }

@@ -38,6 +38,7 @@ type request struct {
 	// given holds the names of the flags that were used.
 	given    map[string]bool
 	typed    typedFlags
+	history  launcher.History
 	secrets  []secret
 	warnings []string
 	problems *multierror.Error
@@ -87,6 +88,7 @@ func (r *request) parse(args []string) {
 		args = []string{"--help"}
 	}
 	flags, command := r.normalise(args)
+	r.history = launcher.History{Flags: args[:len(args)-len(command)], Command: command}
 	var assignments []string
 	for len(command) > 0 && isAssignment(command[0]) {
 		r.conceal(command[0], len(command)-1)

@@ -40,6 +40,7 @@ var features = []feature{
 	{"elastic", seldom, words("--min-np", "1", "--max-np", "3")},
 	{"logs", often, words("--output-filename", logsDir)},
 	{"report", often, func(j *job, _ string) []string { return []string{"--report", j.dir + "/report.json"} }},
+	{"notify", often, func(j *job, _ string) []string { return []string{"--notify", "cat >>" + j.dir + "/events"} }},
 	// The twin is a second job with the same flags, directory and hosts. Nothing happens to it.
 	{"twin", seldom, nil},
 	{"event", slices.Sorted(maps.Keys(events)), nil},

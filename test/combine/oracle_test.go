@@ -17,6 +17,7 @@ func (j *job) check(want ending) {
 		j.t.Errorf("the status is %d, want %d", r.Status, want.status)
 	}
 	j.checkReport(want)
+	j.checkNotices(want)
 	j.checkStarts(want)
 	j.checkWorlds(want)
 	j.checkSetUps()
@@ -76,6 +77,23 @@ func (j *job) checkReport(want ending) {
 		j.equal("the blamed host", f.Host, want.blamed.host())
 		j.equal("that the right rank is blamed", f.Rank != nil && *f.Rank == want.blamed.number("rank"), want.outcome == "rank failed")
 	}
+}
+
+// checkNotices checks the last thing that --notify has heard.
+func (j *job) checkNotices(want ending) {
+	if !j.on("notify") || want.outcome == "" {
+		return
+	}
+	var last struct {
+		Event, Outcome string
+		Status         int `json:"exit_code"`
+	}
+	// A detached job's record is final before the last call.
+	j.site.Eventually("--notify to hear that the job has "+want.outcome, func() bool {
+		lines := strings.Split(strings.TrimSpace(j.site.read(j.dir+"/events")), "\n")
+		return json.Unmarshal([]byte(lines[len(lines)-1]), &last) == nil && last.Event == "end" && last.Outcome == want.outcome
+	})
+	j.equal("the status that --notify heard", last.Status, want.status)
 }
 
 // checkStarts checks what each rank found when it started.

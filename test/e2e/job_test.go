@@ -69,7 +69,9 @@ func TestJobSteersAForegroundJobFromAnotherMachine(t *testing.T) {
 	job.Wait().Want(killedBy(syscall.SIGTERM))
 	attached.Wait().Want(killedBy(syscall.SIGTERM)).WantStderr("stopped by SIGTERM")
 	c.AssertClean()
-	c.Eventually("the record to go", func() bool { return b.Sh("ls -A "+jobStore) == "" })
+	jobOn(b, "logs", "bert").Want(0).WantStdout("[1]<stdout>:second version\n")
+	jobOn(b, "remove", "bert").Want(0)
+	wantEqual(t, "the job's files", b.Sh("ls "+jobStore), "")
 }
 
 func TestJobLogsInWhereThePortIsOutOfReach(t *testing.T) {
@@ -119,7 +121,7 @@ func TestDetachStartsOrFailsAsAForegroundJobWould(t *testing.T) {
 	jobOn(c.Head, "status").Want(0).WantStdout(id, "running")
 	jobOn(c.Head, "signal", id, "KILL").Want(2)
 	jobOn(c.Head, "stop").Want(0)
-	jobOn(c.Head, "logs").Want(2).WantStderr("which of 2 jobs", id, "quick")
+	jobOn(c.Head, "logs", "-f").Want(2).WantStderr("which of 2 jobs", id, "quick")
 	c.AssertClean()
 }
 
@@ -151,6 +153,27 @@ func TestJobWorksFromASlurmLoginNode(t *testing.T) {
 	c.Host("a").Sh(`kill -KILL "$1"`, fmt.Sprint(awaitJob(t, c, c.Head, "killed").PID))
 	batch.Wait().Want(1)
 	jobOn(c.Head, "list").Want(0).WantStdout("stale")
+}
+
+func TestAFailedBatchJobIsExplainedByItsSlurmID(t *testing.T) {
+	c := jobCluster(t)
+	c.StartSlurm() // That closes the nodes to SSH.
+	c.Head.WriteFile("train.py", "import os\nif os.environ['RANK'] == '1':\n    raise ValueError('the loss is NaN')\n", 0o644)
+	submit := func(args ...string) string {
+		id := strings.TrimSpace(c.Head.Run(append([]string{"sbatch", "--parsable"}, args...)...).Want(0).Stdout)
+		c.Eventually("job "+id+" to leave the queue", func() bool { return c.Head.Sh("squeue --noheader") == "" })
+		return id
+	}
+	id := submit("-N2", "--wrap", "gorun -x TOKEN=hush python3 train.py")
+	jobOn(c.Head, "status", id).Want(0).WantNo("hush").WantStdout("ended (1): rank 1 on b", "ValueError: the loss is NaN",
+		`gorun -x TOKEN="${TOKEN?}" python3 train.py`, "Slurm job "+id, "slurm-"+id+".out")
+	jobOn(c.Head, "logs", id, "--rank", "1", "--tail", "1").Want(0).WantStderr("[1]<stderr>:ValueError: the loss is NaN")
+
+	array := submit("--array=3-4", "--wrap", `gorun sh -c "exit $SLURM_ARRAY_TASK_ID"`)
+	jobOn(c.Head, "wait", array+"_3").Want(3)
+	jobOn(c.Head, "wait", array+"_4").Want(4)
+	jobOn(c.Head, "status", array).Want(2).WantStderr("is an array")
+	jobOn(c.Head, "list", "--state", "failed").Want(0).WantStdout(" "+id+" ", array+"_3", array+"_4")
 }
 
 func TestABadHomeStopsNoForegroundJob(t *testing.T) {

@@ -97,6 +97,12 @@ func TestBarsOnAScreen(t *testing.T) {
 	}
 	s.finish(line, line, done, done)
 
+	s.run("gorun --detach --gloo -H a,b python bars.py steps >id && gorun job attach $(cat id)")
+	const attached = `gorun: attached to .*`
+	const wrapped = `(\n[^[\n]*\])?` // A detached rank does not know the window's width.
+	s.want(attached, line, line, errRow(0, "rank0:  67%.*"+wrapped), errRow(1, "rank1:  67%.*"+wrapped))
+	s.finish(attached, line, line, done+wrapped, done+wrapped)
+
 	s.run(gorun + "positions")
 	s.want(line, line, bar(0, 67, 80), bar(1, 67, 80))
 	s.finish(line, line, done, done)

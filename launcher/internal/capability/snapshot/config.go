@@ -55,8 +55,9 @@ type Config struct {
 	// SetsUp says that the job has --setup.
 	SetsUp bool `json:"-"`
 	// Requeues says that the job has --requeue.
-	Requeues bool    `json:"-"`
-	Losses   *Losses `json:"-"`
+	Requeues  bool       `json:"-"`
+	Losses    *Losses    `json:"-"`
+	Locations *Locations `json:"-"`
 }
 
 // origin is the directory on the user's machine.

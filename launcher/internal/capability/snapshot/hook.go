@@ -111,6 +111,7 @@ func (c *copies) bring(ctx context.Context, m *fleet.Member) error {
 	} else if err != nil {
 		return err
 	}
+	c.config.Locations.add(c.snapshot.id, c.config.Under, brought.Place, m.Target)
 	m.Dir, m.Files = brought.Dir, brought.digest
 	m.Set = append(m.Set, brought.Variables(c.config, slices.Concat(m.Plan.Forward, m.Plan.Set))...)
 	m.Explain = append(m.Explain, func(problems []hostinfo.Problem) { brought.explain(c.config, problems) })

@@ -28,11 +28,12 @@ func (s *Server) serve(conn net.Conn) {
 		if err := s.answer(ctx, q, send, &last); err != nil {
 			last.Refusal = err.Error()
 		}
-		last.Job = new(s.Record().Job)
-		if last.Job.Over() {
+		r := s.Record()
+		if r.Over() {
 			<-s.ended.Done() // The client must find the record final.
-			last.Job = new(s.Record().Job)
+			r = s.Record()
 		}
+		last.Job, last.Details = &r.Job, r.Details
 		return last
 	})
 }
@@ -160,11 +161,10 @@ func (s *Server) restart(ctx context.Context, send func(reply) error) error {
 }
 
 func (s *Server) sendLogs(ctx context.Context, q request, send func(reply) error) (err error) {
-	more, finish := s.history.replay(q, func(c record.Chunk) error { return send(reply{Output: &c}) })
-	defer finish()
 	s.await(ctx, func() bool {
 		whole := s.ended.Err() != nil
-		err = more()
+		q.From, err = s.history.read(q.From, q.Last, func(c record.Chunk) error { return send(reply{Output: &c}) })
+		q.Last = 0
 		return err != nil || whole || !q.Follow
 	})
 	return err

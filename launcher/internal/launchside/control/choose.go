@@ -7,55 +7,75 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/rs/zerolog"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/gorun/gorun/launcher/internal/launchside/lineage"
 	"github.com/gorun/gorun/launcher/internal/launchside/record"
 )
 
-// refresh asks each launcher how its job stands, and returns the records with the answers.
-func (c Command) refresh(ctx context.Context, records []record.Record) []record.Record {
-	fresh := slices.Clone(records)
+// refreshInPlace asks each launcher how its job stands, and puts the answers in the records.
+func (c Command) refreshInPlace(ctx context.Context, records []record.Record) {
 	var group errgroup.Group
 	group.SetLimit(8) // sshd turns away more than ten logins at once.
-	for i, r := range records {
+	for i := range records {
+		switch {
+		case records[i].Over():
+			continue
+		case records[i].Abandoned:
+			records[i] = stale(records[i]) // A month of killed jobs must not cost a login each.
+			continue
+		}
 		group.Go(func() error {
+			r := records[i]
 			last, err := c.askOnce(ctx, r, request{Question: askJob})
 			if errors.Is(err, errCutOff) { // It may have ended just now.
 				last, err = c.askOnce(ctx, r, request{Question: askJob})
 			}
 			if err == nil {
-				fresh[i].Job = *last.Job
+				records[i].Job = *last.Job
 			} else {
-				fresh[i].State, fresh[i].Message = record.Unreachable, err.Error()
+				records[i].State, records[i].Message = record.Unreachable, err.Error()
 			}
 			return nil
 		})
 	}
 	_ = group.Wait()
-	return fresh
 }
 
 // A choice finds the job that the user means.
 type choice struct {
 	// verb and job are as the user gave them.
 	verb, job string
-	origin    lineage.Origin
-	store     record.Store
-	refresh   func([]record.Record) []record.Record
+	// follows is set for a verb that goes on until the job ends.
+	follows bool
+	origin  lineage.Origin
+	store   record.Store
+	refresh func([]record.Record) []record.Record
+	log     zerolog.Logger
 }
+
+// A fit is the way in which the word JOB names records.
+type fit int
+
+const (
+	byID fit = iota
+	byName
+	byBatch
+)
 
 // among returns one of the records, as it was given.
 func (c choice) among(all []record.Record) (record.Record, error) {
-	found, named := c.matches(all)
-	own := c.own(found)
-	switch batchJob := c.origin.Script().SchedulerJob; {
-	case own != nil:
-		found = own
-	case c.job == "" && batchJob != "" && givesStatus(c.verb):
-		return record.Record{}, fmt.Errorf("the scheduler's job %s has no jobs on record; name the one that you mean", batchJob)
-	case c.job == "":
-		found = listed(found)
+	all = where(all, func(r record.Record) bool {
+		return !r.Removed || c.verb == "remove" && (r.ID == c.job || r.Name == c.job || r.Batch.Within(c.job))
+	})
+	if c.job == "" {
+		return c.unnamed(all)
+	}
+	found, how := c.matches(all)
+	if how == byName {
+		// Another script's job is the wrong one even if it is the only one that still runs.
+		found = orElse(nearest(c.origin.Script(), found), found)
 	}
 	switch {
 	case len(found) == 1:
@@ -64,9 +84,110 @@ func (c choice) among(all []record.Record) (record.Record, error) {
 		return record.Record{}, fmt.Errorf("you have no jobs on record in %s", c.store)
 	case len(found) == 0:
 		return record.Record{}, fmt.Errorf("you have no job %q; gorun job list shows those that you have", c.job)
-	case c.job != "" && !named:
+	case how == byName:
+		return c.runningOrLast(found, func([]record.Record) bool { return true })
+	case how == byBatch:
+		return c.ofBatch(found)
+	}
+	return record.Record{}, ambiguous(found)
+}
+
+// matches returns the records that the word JOB fits.
+func (c choice) matches(all []record.Record) ([]record.Record, fit) {
+	if found := where(all, func(r record.Record) bool { return r.ID == c.job }); found != nil {
+		return found, byID
+	}
+	if found := where(all, func(r record.Record) bool { return r.Name == c.job }); found != nil {
+		return found, byName
+	}
+	// A number is a scheduler's, even if an id happens to begin with it.
+	found := where(all, func(r record.Record) bool { return r.Batch.Within(c.job) })
+	if found != nil || strings.Trim(c.job, "0123456789") == "" {
+		return found, byBatch
+	}
+	// A short word is more likely a misspelt name than the start of an id.
+	return where(all, func(r record.Record) bool { return len(c.job) >= 4 && strings.HasPrefix(r.ID, strings.ToLower(c.job)) }), byID
+}
+
+// ofBatch chooses among the jobs that one of the scheduler's ids names. A batch script
+// may start several, and a requeue starts them again.
+func (c choice) ofBatch(found []record.Record) (record.Record, error) {
+	last := found[latest(found)]
+	if slices.ContainsFunc(found, func(r record.Record) bool {
+		return r.Batch.Cluster != last.Batch.Cluster || r.Batch.Scheduler != last.Batch.Scheduler
+	}) {
+		return record.Record{}, fmt.Errorf("more than one cluster has had a job %s, so %w", c.job, ambiguous(found))
+	}
+	if slices.ContainsFunc(found, func(r record.Record) bool { return r.Batch.Task != last.Batch.Task }) {
+		return record.Record{}, fmt.Errorf("%s is an array; name one task, such as %s_%s, or list them with gorun job list --batch %[1]s",
+			c.job, last.Batch.Array, last.Batch.Task)
+	}
+	if c.verb == "remove" {
 		return record.Record{}, ambiguous(found)
 	}
+	r, err := c.runningOrLast(found, func(fresh []record.Record) bool { return !givesStatus(c.verb) || lastRanAlone(fresh) })
+	if err == nil {
+		var others []string
+		for _, other := range slices.Backward(found) {
+			if other.ID != r.ID {
+				others = append(others, fmt.Sprintf("%s, %s", other.Title(), stateText(other.Job)))
+			}
+		}
+		c.log.Info().Msgf("this is %s; the scheduler's job %s also ran:\n  %s", r.Title(), c.job,
+			strings.Join(few(others, "and more; see gorun job list --batch "+c.job), "\n  "))
+	}
+	return r, err
+}
+
+// unnamed chooses for a verb that was given no JOB.
+func (c choice) unnamed(all []record.Record) (record.Record, error) {
+	script, onlyShows := c.origin.Script(), c.verb == "status" || c.verb == "logs" && !c.follows
+	current := withoutHistory(all)
+	// Another script's job is the wrong one even if it is the only one that still runs.
+	own := nearest(script, current)
+	if onlyShows {
+		current = all
+		own = orElse(own, nearest(script, all))
+	}
+	// What was started at a prompt counts only until the user starts a job elsewhere.
+	typed := nearest(c.origin, current)
+	typedLast := typed != nil && typed[latest(typed)].ID == current[latest(current)].ID
+	if own == nil && typedLast && givesStatus(c.verb) {
+		own = typed
+	}
+	found := orElse(own, listed(current))
+	switch {
+	case own == nil && script.SchedulerJob != "" && givesStatus(c.verb):
+		return record.Record{}, fmt.Errorf("the scheduler's job %s has no jobs on record that run or were detached; name the one that you mean", script.SchedulerJob)
+	case len(found) == 1:
+		return found[0], nil
+	case len(found) == 0 && len(listed(all)) == 0:
+		return record.Record{}, fmt.Errorf("you have no jobs on record in %s", c.store)
+	case len(found) == 0:
+		return record.Record{}, errors.New("you have no jobs that run or were detached; gorun job list shows the others")
+	}
+	return c.runningOrLast(found, func(fresh []record.Record) bool {
+		return own != nil && lastRanAlone(fresh) || own == nil && onlyShows && typedLast
+	})
+}
+
+// withoutHistory leaves out the foreground jobs that have ended. Otherwise, after
+// "gorun train.py & gorun job wait", one of those could answer for a job that has yet to
+// make its record. One that took a detached job's name stays, as it stands for that name.
+func withoutHistory(all []record.Record) []record.Record {
+	detached := map[string]bool{}
+	for _, r := range all {
+		detached[r.Name] = detached[r.Name] || r.Detached && r.Name != ""
+	}
+	// Version 1 kept no other foreground job than one that stands for a name.
+	return where(all, func(r record.Record) bool {
+		return r.Detached || r.Version <= 1 || detached[r.Name] || r.State != record.Ended && !r.Abandoned
+	})
+}
+
+// runningOrLast returns the one job that runs. If none does, it returns the last, provided
+// that mayBeLast agrees.
+func (c choice) runningOrLast(found []record.Record, mayBeLast func(fresh []record.Record) bool) (record.Record, error) {
 	fresh := c.refresh(found)
 	var running []record.Record
 	for i, r := range fresh {
@@ -74,49 +195,22 @@ func (c choice) among(all []record.Record) (record.Record, error) {
 			running = append(running, found[i])
 		}
 	}
-	last := latest(fresh)
 	switch {
 	case len(running) == 1:
 		return running[0], nil
 	case len(running) > 1:
 		return record.Record{}, ambiguous(running)
-	case named || own != nil && ranAlone(fresh[last], fresh):
-		return found[last], nil
+	case mayBeLast(fresh):
+		return found[latest(fresh)], nil
 	}
 	return record.Record{}, ambiguous(found)
 }
 
-// matches returns the records that the word JOB fits, and whether it is their name.
-func (c choice) matches(all []record.Record) (found []record.Record, named bool) {
-	if c.job == "" {
-		return all, false
+func orElse(records, others []record.Record) []record.Record {
+	if records == nil {
+		return others
 	}
-	if found := where(all, func(r record.Record) bool { return r.ID == c.job }); found != nil {
-		return found, false
-	}
-	if found := where(all, func(r record.Record) bool { return r.Name == c.job }); found != nil {
-		return found, true
-	}
-	// A short word is more likely a misspelt name than the start of an id.
-	return where(all, func(r record.Record) bool { return len(c.job) >= 4 && strings.HasPrefix(r.ID, strings.ToLower(c.job)) }), false
-}
-
-// own returns those of the jobs that the caller's script has started, or nil. Another
-// script's job is the wrong one even if it is the only one that still runs.
-func (c choice) own(records []record.Record) []record.Record {
-	if c.job != "" && (len(records) == 0 || records[0].Name != c.job) {
-		return nil // An id means the same to everybody.
-	}
-	own := nearest(c.origin.Script(), records)
-	// What was started at a prompt counts only until the user starts a job elsewhere, and
-	// only for the verbs that exit with a job's status.
-	if own == nil && c.job == "" && givesStatus(c.verb) {
-		typed := nearest(c.origin, records)
-		if typed != nil && typed[latest(typed)].ID == records[latest(records)].ID {
-			return typed
-		}
-	}
-	return own
+	return records
 }
 
 // nearest returns the records that are most closely related to origin.
@@ -144,9 +238,10 @@ func latest(records []record.Record) (last int) {
 	return last
 }
 
-// ranAlone reports whether the other jobs had ended when this one started. Of jobs that
-// ran side by side, no single one answers for the rest. A stale job has no known end.
-func ranAlone(job record.Record, all []record.Record) bool {
+// lastRanAlone reports whether the other jobs had ended when the last one started. Of jobs
+// that ran side by side, no single one answers for the rest. A stale job has no known end.
+func lastRanAlone(all []record.Record) bool {
+	job := all[latest(all)]
 	return !slices.ContainsFunc(all, func(r record.Record) bool { return r.ID != job.ID && r.Ended.After(job.Started) })
 }
 
@@ -164,13 +259,18 @@ func where(records []record.Record, keep func(record.Record) bool) (kept []recor
 }
 
 func ambiguous(records []record.Record) error {
-	const shown = 5
 	var titles []string
-	for _, r := range records[max(len(records)-shown, 0):] {
-		titles = append(titles, r.Title())
+	for _, r := range slices.Backward(records) {
+		titles = append(titles, strings.TrimSuffix(r.Title()+" on cluster "+r.Batch.Cluster, " on cluster "))
 	}
-	if len(records) > shown {
-		titles = append(titles, "or one of the others in gorun job list")
+	return fmt.Errorf("say which of %d jobs you mean: %s", len(records), strings.Join(few(titles, "or one of the others in gorun job list"), ", "))
+}
+
+// few shortens a long list, and ends it with rest.
+func few(items []string, rest string) []string {
+	const shown = 5
+	if len(items) <= shown {
+		return items
 	}
-	return fmt.Errorf("say which of %d jobs you mean: %s", len(records), strings.Join(titles, ", "))
+	return append(items[:shown:shown], rest)
 }

@@ -4,6 +4,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/rs/zerolog"
+
 	"github.com/gorun/gorun/launcher/internal/launchside/lineage"
 	"github.com/gorun/gorun/launcher/internal/launchside/record"
 )
@@ -22,7 +24,7 @@ func TestWhichJobIsMeant(t *testing.T) {
 	a.Typed, b.Typed, typed.Typed = 1, 1, 1
 	batch := func(id string) lineage.Origin { return lineage.Origin{SchedulerJob: id} }
 	job := func(id, name string, origin lineage.Origin, start, end int64) record.Record {
-		r := record.Record{Job: record.Job{ID: id, Name: name, State: record.Running, Started: time.Unix(start, 0)}, Origin: origin}
+		r := record.Record{Version: record.Version, Job: record.Job{Detached: true, ID: id, Name: name, State: record.Running, Started: time.Unix(start, 0)}, Origin: origin}
 		if end != stillRuns {
 			r.State, r.Ended = record.Ended, time.Unix(end, 0)
 		}
@@ -30,6 +32,17 @@ func TestWhichJobIsMeant(t *testing.T) {
 	}
 	unlisted := job("failed", "", a, 5, 5)
 	unlisted.Unlisted = true
+	foreground := func(r record.Record) record.Record {
+		r.Detached = false
+		return r
+	}
+	in := func(cluster, task string, r record.Record) record.Record {
+		r.Batch = lineage.Batch{ID: "47", Cluster: cluster}
+		if task != "" {
+			r.Batch.ID, r.Batch.Array, r.Batch.Task = "47_"+task, "47", task
+		}
+		return r
+	}
 	type jobs = []record.Record
 	for _, c := range []struct {
 		what, verb, job string
@@ -54,9 +67,18 @@ func TestWhichJobIsMeant(t *testing.T) {
 		{"at a prompt, the name's latest", "wait", "x", typed, jobs{job("a", "x", typed, 1, 2), job("b", "x", elsewhere, 3, 4)}, "b"},
 		{"at a prompt, the one that runs", "stacks", "", typed, jobs{job("b", "", elsewhere, 1, stillRuns), job("a", "", typed, 2, 3)}, "b"},
 		{"at a prompt, none of two that run", "stop", "", typed, jobs{job("b", "", elsewhere, 1, stillRuns), job("a", "", typed, 2, stillRuns)}, ""},
+		{"not its own from the history", "wait", "", a, jobs{foreground(job("old", "", a, 1, 2))}, ""},
+		{"its own detached one, not a later one from the history", "wait", "", a, jobs{job("1", "", a, 1, 2), foreground(job("2", "", a, 3, 4))}, "1"},
+		{"its own from the history, to show", "status", "", a, jobs{foreground(job("old", "", a, 1, 2))}, "old"},
+		{"a requeued job's last run", "status", "47", a, jobs{in("x", "", job("1", "", b, 1, 2)), in("x", "", job("2", "", b, 3, 4))}, "2"},
+		{"none of a batch job's two that run", "stop", "47", a, jobs{in("x", "", job("1", "", b, 1, stillRuns)), in("x", "", job("2", "", b, 3, stillRuns))}, ""},
+		{"none of two clusters' jobs", "stop", "47", a, jobs{in("x", "", job("1", "", b, 1, 2)), in("y", "", job("2", "", b, 3, stillRuns))}, ""},
+		{"none of an array's tasks", "stop", "47", a, jobs{in("x", "1", job("1", "", b, 1, 2)), in("x", "2", job("2", "", b, 3, stillRuns))}, ""},
+		{"an array's task", "wait", "47_1", a, jobs{in("x", "1", job("1", "", b, 1, 2)), in("x", "2", job("2", "", b, 3, stillRuns))}, "1"},
+		{"not an id that begins like a scheduler's", "stop", "4723", a, jobs{job("4723abcd", "", a, 1, stillRuns)}, ""},
 		{"none of two ids that begin alike", "stop", "abcd", a, jobs{job("abcd1", "", a, 1, stillRuns), job("abcd2", "", b, 1, 2)}, ""},
 	} {
-		got, err := choice{verb: c.verb, job: c.job, origin: c.origin, refresh: func(r jobs) jobs { return r }}.among(c.records)
+		got, err := choice{verb: c.verb, job: c.job, origin: c.origin, log: zerolog.Nop(), refresh: func(r jobs) jobs { return r }}.among(c.records)
 		if got.ID != c.want || (err != nil) != (c.want == "") {
 			t.Errorf("%s: got %q, %v; want %q", c.what, got.ID, err, c.want)
 		}

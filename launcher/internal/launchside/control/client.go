@@ -39,7 +39,7 @@ func (c client) ask(ctx context.Context, r record.Record, q request, hear func(r
 	if !r.Over() {
 		conn, err := r.Key.Dial(ctx)
 		if err == nil {
-			return c.exchange(r, conn, q, hear)
+			return c.exchange(ctx, r, conn, q, hear)
 		}
 		// The process is looked at first, because it makes its record final before it exits.
 		dialErr = err
@@ -48,7 +48,7 @@ func (c client) ask(ctx context.Context, r record.Record, q request, hear func(r
 	}
 	mayLogIn := c.environ != nil && (r.Copy || !known && !r.Key.Here())
 	switch {
-	case r.Over() && (!r.Copy || q.Question != askLogs):
+	case r.Over() && (!r.Copy || q.Question != askLogs && q.Question != askRemove):
 	case mayLogIn:
 		return c.askByLogin(ctx, r, q, hear, dialErr)
 	case runs:
@@ -77,11 +77,11 @@ func (c client) askByLogin(ctx context.Context, r record.Record, q request, hear
 	stream, hangUp, err := c.startProxy(ctx, r.Login)
 	if err == nil {
 		defer hangUp()
-		return c.exchange(r, stream, proxyRequest{r.Store, r.ID, q}, hear)
+		return c.exchange(ctx, r, stream, proxyRequest{r.Store, r.ID, q}, hear)
 	}
 	r = c.reload(r)
 	if r.Over() && r.Copy {
-		return reply{}, fmt.Errorf("its output is on %s: %w", r.Launcher, err)
+		return reply{}, fmt.Errorf("its record and output are on %s: %w", r.Launcher, err)
 	}
 	r = c.judgeByAge(r, fmt.Sprintf("its launcher on %s does not answer (%v), nor can gorun log in there (%v)", r.Launcher, dialErr, err))
 	return c.fromFiles(r, q, hear)
@@ -116,22 +116,34 @@ func (c client) reload(r record.Record) record.Record {
 	return now
 }
 
-// forgotten is a job whose record has gone, as a foreground job's does when it ends.
+// forgotten is a job whose record has gone, as when the history is off.
 func forgotten(r record.Record) record.Record {
-	r.State, r.Detached, r.Message = record.Ended, false, "nothing is kept of it"
+	r.State, r.Detached, r.Transient, r.Message = record.Ended, false, true, "nothing is kept of it"
 	return r
 }
 
 func (c client) fromFiles(r record.Record, q request, hear func(reply) error) (last reply, err error) {
-	if q.Question == askLogs && r.Detached && !r.Copy {
+	switch {
+	case r.Copy:
+	case q.Question == askRemove && r.Over():
+		err = c.store.Delete(r.ID)
+		last.Done = err == nil
+	case q.Question == askLogs && (r.Detached || r.Version > 1 && !r.Transient):
 		_, err = c.store.Log(r.ID).Read(q.From, q.Last, func(chunk record.Chunk) error { return hear(reply{Output: &chunk}) })
+		if errors.Is(err, fs.ErrNotExist) {
+			err = nil
+			if r.LogBytes > 0 || r.Detached {
+				err = hear(reply{Output: new(record.Gap(q.From))})
+			}
+		}
 		last.Done = r.Over()
 	}
-	last.Job = &r.Job
+	last.Job, last.Details = &r.Job, r.Details
 	return last, err
 }
 
-func (c client) exchange(r record.Record, stream io.ReadWriteCloser, first any, hear func(reply) error) (reply, error) {
+func (c client) exchange(ctx context.Context, r record.Record, stream io.ReadWriteCloser, first any, hear func(reply) error) (reply, error) {
+	defer context.AfterFunc(ctx, func() { _ = stream.Close() })()
 	defer func() { _ = stream.Close() }()
 	talk := wire.NewTalk(stream)
 	if talk.Send(first) != nil {
@@ -160,17 +172,18 @@ func (c client) conclude(r record.Record, last reply) reply {
 	switch {
 	case last.Job.ID != "":
 	case last.Refusal != "":
-		last.Job = &r.Job
+		last.Job, last.Details = &r.Job, r.Details
 		return last
 	case r.Copy:
-		last.Job = new(forgotten(r).Job)
+		last.Job, last.Details = new(forgotten(r).Job), r.Details
 	default:
 		// The login may have led past the launcher's container, or to a machine of the same name.
-		last.Job = new(c.judgeByAge(c.reload(r), fmt.Sprintf("its launcher does not answer, and a login to %s finds no record of it", r.Launcher)).Job)
+		r = c.judgeByAge(c.reload(r), fmt.Sprintf("its launcher does not answer, and a login to %s finds no record of it", r.Launcher))
+		last.Job, last.Details = &r.Job, r.Details
 	}
 	if r.Copy && !r.Over() && last.Job.State != record.Unreachable {
-		r.Job = *last.Job
-		r.Detached = true   // Store.Remove looks for a copy only of a detached job.
+		r.Job, r.Details = *last.Job, last.Details
+		r.Detached = true   // A job that is forgotten says otherwise.
 		_ = c.store.Save(r) // If this fails, the next command asks again.
 	}
 	return last

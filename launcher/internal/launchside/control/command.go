@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,24 +23,34 @@ import (
 const (
 	exitFailure  = 1
 	exitBadInput = 2
-	// attachBytes is how much earlier output attach shows on a terminal.
-	attachBytes = 16 << 10
 )
 
 // Command is one use of "gorun job".
 type Command struct {
 	Verb string
-	// Job is an id, the start of one, a name, or empty.
-	Job            string
-	Signal         string
-	JSON, Follow   bool
+	// Job is an id, the start of one, a name, a scheduler's id, or empty.
+	Job          string
+	Signal       string
+	JSON, Follow bool
+	// These are as in launcher.JobCommand.
+	Ranks, Name, Batch                              string
+	States                                          []string
+	Since                                           time.Time
+	Tail                                            *int
+	Timestamps, All, DeleteRankFiles, KeepSnapshots bool
+
 	Environ        []string
 	Stdout, Stderr io.Writer
 	Log            zerolog.Logger
 	// BeforeRestart must succeed for a restart to be asked for.
 	BeforeRestart func(record.Record) error
 
+	// RemoveSnapshots deletes a job's, and reports whether ranks' files are left.
+	RemoveSnapshots func(record.Record) (filesKept bool, _ error)
+
 	client
+	// output takes the chunks of an answer.
+	output func(record.Chunk) error
 }
 
 // Run returns the status to exit with, and an error to show.
@@ -51,29 +62,46 @@ func (c Command) Run(ctx context.Context) (int, error) {
 		}
 		c.Signal = unix.SignalName(sig)
 	}
+	if err := cmp.Or(c.checkFilters(), c.checkRemove()); err != nil {
+		return exitBadInput, err
+	}
+	if (output.Config{ShowRanks: c.Ranks}).Validate() != nil {
+		return exitBadInput, fmt.Errorf("--rank: want a rank or a list such as 0,8-15, not %q", c.Ranks)
+	}
 	store, err := record.Locate(c.Environ)
 	var records []record.Record
 	if err == nil {
 		c.client = client{store, append([]string{}, c.Environ...)}
-		store.Prune(store.Now())
-		records, err = store.List(func(err error) { c.Log.Warn().Msg(err.Error()) })
+		records, err = store.Prune(store.Now(), func(err error) { c.Log.Warn().Msg(err.Error()) })
 	}
 	if err != nil {
 		return exitFailure, fmt.Errorf("cannot read the records of your jobs: %w", err)
 	}
 	if c.Verb == "list" {
-		return failureIf(c.printList(c.refresh(ctx, listed(records))))
+		return failureIf(c.list(ctx, records))
 	}
-	refresh := func(records []record.Record) []record.Record { return c.refresh(ctx, records) }
-	r, err := choice{c.Verb, c.Job, lineage.Here(c.Environ), store, refresh}.among(records)
+	refresh := func(records []record.Record) []record.Record {
+		fresh := slices.Clone(records)
+		c.refreshInPlace(ctx, fresh)
+		return fresh
+	}
+	r, err := choice{c.Verb, c.Job, c.Follow, lineage.Here(c.Environ), store, refresh, c.Log}.among(records)
+	if err == nil {
+		err = c.checkLogOptions(r)
+	}
 	if err != nil {
 		return exitBadInput, err
 	}
+	if r.Over() {
+		r = c.reload(r) // The listing may have had only part of it.
+	}
 	if r.Superseded && givesStatus(c.Verb) && (c.Job == "" || c.Job == r.Name) {
-		return exitFailure, fmt.Errorf("the last job named %s did not start, and there was no room for its record; the one before it is %s", r.Name, r.ID)
+		return exitFailure, fmt.Errorf("the last job named %s did not start, or left no record; the one before it is %s", r.Name, r.ID)
 	}
 	status, err := c.apply(ctx, r)
-	if err != nil {
+	if errors.Is(err, errInterrupted) {
+		return exitInterrupted, nil
+	} else if err != nil {
 		return exitFailure, fmt.Errorf("%s: %w", r.Title(), err)
 	}
 	return status, nil
@@ -114,6 +142,8 @@ func (c Command) apply(ctx context.Context, r record.Record) (status int, err er
 		_, err = c.order(ctx, r, request{Question: askRestart})
 	case "stop":
 		err = c.stop(ctx, r)
+	case "remove":
+		err = c.remove(ctx, r)
 	case "logs":
 		err = c.logs(ctx, r)
 	case "attach":
@@ -124,20 +154,6 @@ func (c Command) apply(ctx context.Context, r record.Record) (status int, err er
 		err = fmt.Errorf("there is no verb %q", c.Verb)
 	}
 	return 0, err
-}
-
-func (c Command) attach(ctx context.Context, r record.Record) (int, error) {
-	q := request{Question: askLogs, Follow: true}
-	if _, _, terminal := windowOf(c.Stdout); terminal {
-		q.Last = attachBytes
-		c.Log.Info().Msgf("attached to %s; Ctrl-C leaves it running", r.Title())
-	}
-	last, err := c.follow(ctx, r, q)
-	if err != nil {
-		return 0, err
-	}
-	c.warnOfLostOutput(last.Job)
-	return statusOf(last.Job)
 }
 
 func (c Command) wait(ctx context.Context, r record.Record) (int, error) {
@@ -156,12 +172,6 @@ func (c Command) wait(ctx context.Context, r record.Record) (int, error) {
 	return status, err
 }
 
-func (c Command) warnOfLostOutput(job *record.Job) {
-	if job.LogIncomplete {
-		c.Log.Warn().Msgf("%s: %s", job.Title(), logIncomplete)
-	}
-}
-
 // askOnce prints what comes before the last reply.
 func (c Command) askOnce(ctx context.Context, r record.Record, q request) (reply, error) {
 	return c.askFrom(ctx, r, &q)
@@ -172,7 +182,7 @@ func (c Command) askFrom(ctx context.Context, r record.Record, q *request) (repl
 	last, err := c.ask(ctx, r, *q, func(next reply) (err error) {
 		if chunk := next.Output; chunk != nil {
 			q.From, q.Last = chunk.Next, 0
-			_, err = map[bool]io.Writer{false: c.Stdout, true: c.Stderr}[chunk.Stderr].Write(chunk.Data)
+			err = c.output(*chunk)
 		} else if next.Screen != "" {
 			err = c.printScreen(next.Screen, output.Config{Environ: c.Environ}.AllowsEscapes())
 		} else if next.Warning != "" {
@@ -200,6 +210,9 @@ func (c Command) order(ctx context.Context, r record.Record, q request) (reply, 
 func (c Command) follow(ctx context.Context, r record.Record, q request) (reply, error) {
 	for warned := false; ; {
 		last, err := c.askFrom(ctx, r, &q)
+		if ctx.Err() != nil {
+			return last, context.Cause(ctx)
+		}
 		if err != nil && !errors.Is(err, errCutOff) || err == nil && last.Job.Over() {
 			return last, err
 		}
@@ -217,24 +230,6 @@ func (c Command) follow(ctx context.Context, r record.Record, q request) (reply,
 		case <-time.After(pause):
 		}
 	}
-}
-
-func (c Command) logs(ctx context.Context, r record.Record) error {
-	ask := c.askOnce
-	if c.Follow {
-		ask = c.follow
-	}
-	last, err := ask(ctx, r, request{Question: askLogs, Follow: c.Follow})
-	switch {
-	case err != nil:
-	case !last.Done && (r.Copy || !last.Job.Detached):
-		err = notRunning(last.Job)
-	case last.Job.State == record.Stale || last.Job.State == record.Unreachable:
-		c.Log.Warn().Msgf("%s: %v", r.Title(), notRunning(last.Job))
-	default:
-		c.warnOfLostOutput(last.Job)
-	}
-	return err
 }
 
 // stop returns once the job is over, which it may be already.

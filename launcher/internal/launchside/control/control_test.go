@@ -8,29 +8,24 @@ import (
 
 	"github.com/creack/pty"
 
-	"github.com/gorun/gorun/launcher/internal/centre/event"
-	"github.com/gorun/gorun/launcher/internal/launchside/output"
 	"github.com/gorun/gorun/launcher/internal/launchside/record"
 )
 
 func TestAForegroundJobsHistoryIsBoundedAndResumes(t *testing.T) {
-	history := &recent{look: output.Console{Config: output.Config{Prefix: new("")}}}
-	source, count := &event.Source{}, 0
+	history, count := &recent{}, 0
 	say := func(lines int) {
 		for range lines {
 			count++
-			history.add(event.Output{Source: source, Data: fmt.Appendln(make([]byte, 0, 1<<20), count)})
+			history.put(record.Chunk{Data: fmt.Appendln(make([]byte, 0, 1<<20), count)})
 		}
 	}
-	replay := func(q request, want string) (next int64) {
+	replay := func(q request, want string) int64 {
 		t.Helper()
 		var got string
-		more, finish := history.replay(q, func(c record.Chunk) error {
-			got, next = got+string(c.Data), c.Next
+		next, err := history.read(q.From, q.Last, func(c record.Chunk) error {
+			got += string(c.Data)
 			return nil
 		})
-		err := more()
-		finish()
 		if err != nil || got != want {
 			t.Errorf("%+v gave %q, %v; want %q", q, got, err, want)
 		}
@@ -41,7 +36,20 @@ func TestAForegroundJobsHistoryIsBoundedAndResumes(t *testing.T) {
 	say(3)
 	replay(request{From: next}, "3\n4\n5\n")
 	replay(request{}, string(record.Gap(0).Data)+"3\n4\n5\n")
-	replay(request{Last: 10}, "5\n")
+	replay(request{Last: 5}, "5\n")
+}
+
+func TestTheLastLinesAreWholeThoughRanksInterleave(t *testing.T) {
+	for lines, want := range []string{"|||", "|||d\n", "b||c\n|d\n", "b|x\n|c\n|d\n", "a\nb|x\n|c\n|d\n"} {
+		var chunks []record.Chunk
+		for i, text := range []string{"a\nb", "x\n", "c\n", "d\n"} {
+			chunks = append(chunks, record.Chunk{Data: []byte(text), Stamp: &record.Stamp{Process: 1 + i%2}})
+		}
+		more := keepLastLines(chunks, lines)
+		if got := fmt.Sprintf("%s|%s|%s|%s", chunks[0].Data, chunks[1].Data, chunks[2].Data, chunks[3].Data); got != want || more != (lines < 4) {
+			t.Errorf("the last %d lines are %q, with more before them %v; want %q", lines, got, more, want)
+		}
+	}
 }
 
 func TestTopFitsTheWindow(t *testing.T) {

@@ -12,82 +12,80 @@ import (
 	"github.com/gorun/gorun/launcher/internal/launchside/record"
 )
 
-// A FailedStart is a job that this process asked for, and that never ran. Its record
-// keeps "gorun job wait" from answering with the status of an earlier job.
+// A FailedStart is a job that this process asked for, and that never ran. Its record says
+// why, and keeps "gorun job wait" from answering with the status of an earlier job.
 type FailedStart struct {
 	// Job needs its name, its command, and whether it was to be detached.
-	Job    record.Job
-	Status int
-	Why    string
-	// Messages are what the user was shown. They become a detached job's log.
+	Job     record.Job
+	Details record.Details
+	Status  int
+	Why     string
+	// Messages are what the user was shown. They become the job's log.
 	Messages []byte
 	Environ  []string
+	// History is as in Config.
+	History bool
 }
 
-// Save does nothing if the job has a record already. It does nothing either for a
-// foreground job, unless an earlier job has its name. A home that hangs is given up.
+// Save does nothing if the job has a record already. A home that hangs is given up, in
+// silence: the user has been told of a worse failure than this one can be.
 func (f FailedStart) Save() {
-	if !f.Job.Detached && f.Job.Name == "" {
+	kept := f.Job.Detached || f.History && !record.HistoryOff(f.Environ)
+	if !kept && f.Job.Name == "" {
 		return
 	}
-	patience := homePatience
+	answered, saved := make(chan struct{}), make(chan struct{})
+	go func() {
+		defer close(saved)
+		store, err := record.Locate(f.Environ)
+		if err == nil && kept {
+			err = store.Create()
+		}
+		close(answered)
+		if err == nil && kept {
+			f.save(store)
+		} else if err == nil {
+			supersede(store, record.Record{Job: f.Job})
+		}
+	}()
+	patience := firstPatience
 	if f.Job.Detached {
-		patience = record.Heartbeat
+		patience = homePatience
 	}
-	saved := make(chan error, 1)
-	go func() { saved <- f.save() }()
 	select {
-	case <-saved: // The user has been told of a worse failure than this one can be.
+	case <-answered:
 	case <-time.After(patience):
+		return
+	}
+	select {
+	case <-saved:
+	case <-time.After(homePatience):
 	}
 }
 
-func (f FailedStart) save() error {
-	store, err := record.Locate(f.Environ)
-	if err != nil {
-		return err
-	}
-	self := lineage.Self()
-	records, err := store.List(func(error) {})
-	askedHere := func(r record.Record) bool { return len(r.Origin.Processes) > 0 && r.Origin.Processes[0] == self }
-	if err != nil || slices.ContainsFunc(records, askedHere) {
-		return err
-	}
-	r := record.Record{Version: record.Version, Job: f.Job, Store: store, Origin: lineage.Here(f.Environ), Unlisted: f.Job.Name == ""}
-	r.ID, r.PID, r.Started = strings.ToLower(rand.Text()[:16]), os.Getpid(), time.Now()
-	r.State, r.Ended, r.ExitCode, r.Outcome, r.Message = record.Ended, r.Started, &f.Status, string(outcome.NotStarted), f.Why
-	r.Launcher, _ = os.Hostname()
-	r.Directory, _ = os.Getwd()
-	r.Command = append([]string{}, r.Command...) // In JSON it is a list even if it is empty.
-	if nameReused := store.Number(&r); !nameReused && !r.Detached {
-		return nil
-	}
-	if err := store.Create(); err != nil {
-		return err
-	}
+func (f FailedStart) save(store record.Store) {
+	r := record.Record{Version: record.Version, Job: f.Job, Details: f.Details, Store: store, Origin: lineage.Here(f.Environ),
+		Unlisted: f.Job.Detached && f.Job.Name == ""}
 	if r.Detached {
-		log, err := store.Log(r.ID).Create()
-		if err == nil {
-			log.Add(true, f.Messages)
-			_ = log.Close() // The record matters more than its log.
+		self := lineage.Self()
+		records, _ := store.List(func(error) {})
+		if slices.ContainsFunc(records, func(r record.Record) bool { return len(r.Origin.Processes) > 0 && r.Origin.Processes[0] == self }) {
+			return
 		}
 	}
-	if store.Save(r) == nil {
-		return nil
+	r.ID, r.PID, r.Started, r.Batch = strings.ToLower(rand.Text()[:16]), os.Getpid(), time.Now(), lineage.BatchOf(f.Environ)
+	r.State, r.Ended, r.ExitCode, r.Outcome, r.Message = record.Ended, r.Started, &f.Status, string(outcome.NotStarted), shorten(f.Why, longestText)
+	r.Launcher, _ = os.Hostname()
+	r.Directory, r.Command, r.Details.Summary, r.Details.Console = f.Details.TypedIn, record.ConcealCommand(r.Command), r.Message, consoleFile()
+	store.Number(&r)
+	if log, err := store.Log(r.ID).Create(); err == nil {
+		log.Put(record.Chunk{Stderr: true, Data: []byte(shorten(string(f.Messages), record.EndingBytes)), Stamp: &record.Stamp{Time: r.Started.UnixMilli()}})
+		_ = log.Close() // The record matters more than its log.
+		r.LogBytes = store.Log(r.ID).Size()
 	}
-	store.Remove(r.Job)
-	return supersede(store, where(records, func(e record.Record) bool { return e.Name != "" && e.Name == r.Name }))
-}
-
-// supersede marks the latest of a name's records. That needs no room on the disk.
-func supersede(store record.Store, named []record.Record) error {
-	if named == nil {
-		return nil
+	if store.Save(r) != nil {
+		store.Remove(r.Job)
+		supersede(store, r)
 	}
-	r := named[latest(named)]
-	if !r.Over() {
-		return nil // Its launcher writes the record, and the name means that job anyway.
-	}
-	r.Superseded = true
-	return store.Overwrite(r)
+	store.PruneIfDue()
 }

@@ -1,9 +1,10 @@
 package control
 
 import (
+	"cmp"
 	"slices"
 	"sync"
-	"sync/atomic"
+	"time"
 
 	"github.com/gorun/gorun/launcher/internal/centre/event"
 	"github.com/gorun/gorun/launcher/internal/launchside/output"
@@ -12,34 +13,66 @@ import (
 
 // A history is what a job has printed.
 type history interface {
-	add(event.Event)
-	// replay returns more, which emits what q asks for and has not had yet.
-	replay(q request, emit func(record.Chunk) error) (more func() error, finish func())
-	// sync reports whether all that was added is safe.
-	sync() bool
+	put(record.Chunk)
+	// read is as record.Log.Read.
+	read(from, last int64, emit func(record.Chunk) error) (int64, error)
+	// save has the log hold all that it is to keep so far, and reports whether it does.
+	save(record.Log) bool
 }
 
-// printer returns a function that prints events as the console would, in their order.
-func printer(look output.Console, write func(stderr bool, data []byte)) func(event.Event) {
-	look.Stdout, look.Stderr = &sink{false, write}, &sink{true, write}
-	readers := look.Readers()
+// chunker returns a function that turns events into chunks. A rank's output stays as it
+// was printed, so that whoever reads it can choose the ranks and the form.
+func chunker(look output.Console, put func(record.Chunk)) func(event.Event) {
+	stamped := func(stamp record.Stamp, stderr bool, data []byte) {
+		stamp.Time = time.Now().UnixMilli()
+		for part := range slices.Chunk(data, record.MaxData) {
+			put(record.Chunk{Stderr: stderr, Data: part, Stamp: &stamp})
+		}
+		if stamp.Last {
+			put(record.Chunk{Stamp: &stamp})
+		}
+	}
+	own := &sink{func(data []byte) { stamped(record.Stamp{}, true, slices.Clone(data)) }}
+	look.ShowRanks, look.Stdout, look.Stderr = "none", own, own
+	messages := look.Readers()[0]
+	printed := map[int]bool{}
 	return func(e event.Event) {
-		_, dropped := e.(event.Dropped)
-		for _, r := range readers {
-			if dropped || r.Wants(e) {
-				r.Read(e)
+		switch e := e.(type) {
+		case event.Output:
+			printed[e.Source.ID] = true
+			stamped(stampOf(e.Source), e.Stderr, e.Data)
+		case event.OutputEnded:
+			if printed[e.Source.ID] {
+				delete(printed, e.Source.ID)
+				stamp := stampOf(e.Source)
+				stamp.Last = true
+				stamped(stamp, false, nil)
+			}
+		case event.Dropped:
+			stamped(record.Stamp{Last: true}, false, nil)
+		default:
+			if messages.Wants(e) {
+				messages.Read(e)
 			}
 		}
 	}
 }
 
-type sink struct {
-	stderr bool
-	write  func(stderr bool, data []byte)
+func stampOf(s *event.Source) record.Stamp {
+	return record.Stamp{Process: s.ID + 1, Rank: s.Slot.Rank, LocalRank: s.Slot.LocalRank, Host: s.Slot.Host}
 }
 
+// sourceOf is the reverse of stampOf, as far as the console needs.
+func sourceOf(stamp *record.Stamp) *event.Source {
+	s := &event.Source{ID: stamp.Process - 1}
+	s.Slot.Rank, s.Slot.LocalRank, s.Slot.Host = stamp.Rank, stamp.LocalRank, stamp.Host
+	return s
+}
+
+type sink struct{ write func([]byte) }
+
 func (s *sink) Write(data []byte) (int, error) {
-	s.write(s.stderr, data)
+	s.write(data)
 	return len(data), nil
 }
 
@@ -47,111 +80,79 @@ func (s *sink) Write(data []byte) (int, error) {
 type kept struct {
 	log    record.Log
 	writer *record.LogWriter
-	print  func(event.Event)
 }
 
-// newKept calls grown after each write, as a progress bar's comes with no event.
-func newKept(log record.Log, look output.Console, grown func()) (*kept, error) {
-	writer, err := log.Create()
-	return &kept{log, writer, printer(look, func(stderr bool, data []byte) {
-		writer.Add(stderr, data)
-		grown()
-	})}, err
-}
+func (k kept) put(c record.Chunk)   { k.writer.Put(c) }
+func (k kept) save(record.Log) bool { return k.writer.Sync() }
 
-func (k *kept) add(e event.Event) { k.print(e) }
-func (k *kept) sync() bool        { return k.writer.Sync() }
-
-func (k *kept) replay(q request, emit func(record.Chunk) error) (func() error, func()) {
-	return func() (err error) {
-		q.From, err = k.log.Read(q.From, q.Last, emit)
-		q.Last = 0
-		return err
-	}, func() {}
+func (k kept) read(from, last int64, emit func(record.Chunk) error) (int64, error) {
+	return k.log.Read(from, last, emit)
 }
 
 // recentBytes bounds a foreground job's history.
 const recentBytes = 4 << 20
 
-// recent is a foreground job's history, in memory. It holds the events themselves, so
-// that no line is formatted twice unless somebody asks. Positions count events.
+// recent is a foreground job's history, in memory.
 type recent struct {
-	look output.Console
+	// ending is used only by save.
+	ending record.Ending
 
 	mu     sync.Mutex
-	events []event.Event
-	first  int64
-	bytes  int64
+	chunks []record.Chunk
+	// start and end are the positions that the chunks span, and bytes their memory.
+	start, end, bytes int64
 }
 
-// weight is roughly the memory that an event holds, or 0 if it prints nothing lasting.
-func weight(e event.Event) int64 {
+func memoryOf(c record.Chunk) int64 {
 	const overhead = 128
-	switch e := e.(type) {
-	case event.Output:
-		return overhead + int64(cap(e.Data))
-	case event.ToolOutput:
-		return overhead + int64(len(e.Text))
-	case event.Message:
-		return overhead + int64(len(e.Text))
-	case event.OutputEnded, event.Dropped:
-		return overhead
-	}
-	return 0
+	return overhead + int64(cap(c.Data))
 }
 
-func (r *recent) add(e event.Event) {
-	if weight(e) == 0 {
-		return
-	}
+func (r *recent) put(c record.Chunk) {
+	size := c.Size()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.events, r.bytes = append(r.events, e), r.bytes+weight(e)
-	for r.bytes > recentBytes {
-		r.bytes -= weight(r.events[0])
-		r.events[0] = nil
-		r.events, r.first = r.events[1:], r.first+1
+	r.end += size
+	c.Next = r.end
+	r.chunks, r.bytes = append(r.chunks, c), r.bytes+memoryOf(c)
+	for r.bytes > recentBytes && len(r.chunks) > 1 {
+		r.start, r.bytes = r.chunks[0].Next, r.bytes-memoryOf(r.chunks[0])
+		r.chunks[0] = record.Chunk{}
+		r.chunks = r.chunks[1:]
 	}
 }
 
-func (r *recent) sync() bool { return true }
-
-// since returns the events from a position on, as far as they are kept and within the
-// last bytes, and the position of the first.
-func (r *recent) since(from, last int64) ([]event.Event, int64) {
+// after returns the chunks that end after a position, and within the last bytes if that
+// is above 0. Gap is where they start if some that were asked for are no longer kept, or 0.
+func (r *recent) after(from, last int64) (_ []record.Chunk, gap int64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	i := min(max(from-r.first, 0), int64(len(r.events)))
 	if last > 0 {
-		least := i
-		for i = int64(len(r.events)); i > least && last > 0; i-- {
-			last -= weight(r.events[i-1])
-		}
+		from = max(from, r.end-last)
 	}
-	return slices.Clone(r.events[i:]), r.first + i
+	if from < r.start {
+		gap = r.start
+	}
+	i, _ := slices.BinarySearchFunc(r.chunks, from+1, func(c record.Chunk, next int64) int { return cmp.Compare(c.Next, next) })
+	return slices.Clone(r.chunks[i:]), gap
 }
 
-func (r *recent) replay(q request, emit func(record.Chunk) error) (func() error, func()) {
-	var next atomic.Int64
-	next.Store(q.From)
-	look := r.look
-	look.Timestamps = false // they would be those of the replay
-	show := printer(look, func(stderr bool, data []byte) {
-		_ = emit(record.Chunk{Stderr: stderr, Data: data, Next: next.Load()}) // a caller that has gone ends the replay
-	})
-	endLines := func() { show(event.Dropped{}) }
-	return func() (err error) {
-		events, first := r.since(next.Load(), q.Last)
-		if first > next.Load() && q.Last == 0 {
-			endLines()
-			err = emit(record.Gap(first))
+func (r *recent) read(from, last int64, emit func(record.Chunk) error) (int64, error) {
+	chunks, gap := r.after(from, last)
+	if gap > 0 {
+		chunks = slices.Insert(chunks, 0, record.Gap(gap))
+	}
+	for _, c := range chunks {
+		if err := emit(c); err != nil {
+			return from, err
 		}
-		next.Store(first)
-		for _, e := range events {
-			next.Add(1)
-			show(e)
-		}
-		q.Last = 0
-		return err
-	}, endLines
+		from = c.Next
+	}
+	return from, nil
+}
+
+func (r *recent) save(log record.Log) bool {
+	chunks, _ := r.after(0, record.EndingBytes)
+	r.ending.Log = log
+	return r.ending.Save(chunks) == nil
 }

@@ -28,6 +28,8 @@ const (
 	askEnd     question = "end"
 	askSignal  question = "signal"
 	askRestart question = "restart"
+	// askRemove is answered from the files, by a proxy on a coordinator.
+	askRemove question = "remove"
 )
 
 type request struct {
@@ -47,7 +49,8 @@ type reply struct {
 	// Warning is one that the job gave while it carried out the request.
 	Warning string
 
-	Job *record.Job
+	Job     *record.Job
+	Details record.Details
 	// Text and JSON are the ranks' status or stacks.
 	Text string
 	JSON []byte

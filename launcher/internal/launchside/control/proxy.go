@@ -61,7 +61,7 @@ func Proxy(stream io.ReadWriter) error {
 	respond(talk, func(ctx context.Context, send func(reply) error) reply {
 		r, err := p.Store.Load(p.ID)
 		if errors.Is(err, fs.ErrNotExist) {
-			return reply{Job: &record.Job{}}
+			return reply{Job: &record.Job{}, Done: p.Request.Question == askRemove}
 		}
 		var last reply
 		if err == nil {

@@ -1,21 +1,19 @@
 package control
 
 import (
-	"cmp"
 	"context"
 	"os"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
 	"github.com/rs/zerolog"
 
+	"github.com/gorun/gorun/launcher/internal/capability/snapshot"
 	"github.com/gorun/gorun/launcher/internal/centre/event"
 	"github.com/gorun/gorun/launcher/internal/centre/job"
 	"github.com/gorun/gorun/launcher/internal/centre/outcome"
 	"github.com/gorun/gorun/launcher/internal/centre/run"
-	"github.com/gorun/gorun/launcher/internal/common/transport"
 	"github.com/gorun/gorun/launcher/internal/launchside/lineage"
 	"github.com/gorun/gorun/launcher/internal/launchside/output"
 	"github.com/gorun/gorun/launcher/internal/launchside/record"
@@ -23,9 +21,6 @@ import (
 )
 
 const (
-	// homePatience is how long the home may take over a foreground job's record before
-	// the job's end stops waiting for it.
-	homePatience = 250 * time.Millisecond
 	// clientPatience is how long the end of a job waits for its clients to hear of it.
 	clientPatience = time.Second
 
@@ -37,7 +32,12 @@ type Config struct {
 	Job     *job.Job
 	Watcher *watch.Watcher
 	// Shown is what the plan says of the job.
-	Shown record.Job
+	Shown   record.Job
+	Details record.Details
+	// Snapshots, if set, says where the job has its files by now.
+	Snapshots func() []snapshot.Location
+	// History asks for a foreground job to be kept when it has ended.
+	History bool
 	// Login needs no host, unless the machine is reached by another name than its own.
 	Login  record.Login
 	Source *record.Source
@@ -50,26 +50,34 @@ type Config struct {
 	// Look has the form of the job's output, and no files.
 	Look    output.Console
 	Environ []string
+	// Filed, if set, is called once the record is final, and before those who wait for the end
+	// hear of it, as their batch script may then end. Its error becomes a warning.
+	Filed func(*outcome.Attempt) error
+	// Log takes messages once the job's own bus has closed.
+	Log zerolog.Logger
 }
 
 // A Server makes a job known to "gorun job", from Serve until End.
 type Server struct {
 	Config
 	history history
-	// nameReused says that an earlier job on record has this one's name.
-	nameReused bool
-	// read is closed after the last event, and filed once the record is final.
-	read  <-chan struct{}
-	filed chan struct{}
+	chunk   func(event.Event)
+	// read is closed after the last event.
+	read <-chan struct{}
+	// begun ends once the ranks have started, or the job has ended.
+	begun context.Context
+	begin context.CancelFunc
 	// ending ends with the job, and ended once that is on record.
 	ending, ended context.Context
 	end, announce context.CancelFunc
 
 	mu     sync.Mutex
 	record record.Record
-	// busySince is when the home was asked for what it has yet to do, or zero.
-	busySince time.Time
-	clients   int
+	// giveUpAt is when the home should have done what it has been asked, or zero.
+	giveUpAt time.Time
+	// filed is set once the record is final.
+	filed                 bool
+	clients, ranksStarted int
 	// state is the run's, and lastRun the number of the last attempt that came to run.
 	state   run.State
 	lastRun int
@@ -82,10 +90,15 @@ type Server struct {
 // Serve must be called before the job runs. For a foreground job it touches no file
 // itself, and cannot fail. A detached job is on record when it returns.
 func Serve(config Config) (*Server, error) {
-	s := &Server{Config: config, filed: make(chan struct{}), busySince: time.Now(), listeners: map[*[]string]bool{}}
+	s := &Server{Config: config, giveUpAt: time.Now().Add(firstPatience), listeners: map[*[]string]bool{}}
 	s.ending, s.end = context.WithCancel(context.Background())
+	s.begun, s.begin = context.WithCancel(s.ending)
 	s.ended, s.announce = context.WithCancel(context.Background())
-	s.record = record.Record{Version: record.Version, Job: config.Shown, Login: config.Login, Source: config.Source, Origin: config.Origin}
+	s.record = record.Record{Version: record.Version, Job: config.Shown, Login: config.Login, Source: config.Source, Origin: config.Origin,
+		Details: config.Details, Look: record.Look{Prefix: config.Look.Prefix, Timestamps: config.Look.Timestamps, ShowRanks: config.Look.ShowRanks},
+		Transient: !config.Shown.Detached && (!config.History || record.HistoryOff(config.Environ))}
+	s.record.Command, s.record.Batch = record.ConcealCommand(config.Shown.Command), lineage.BatchOf(config.Environ)
+	s.chunk = chunker(config.Look, func(c record.Chunk) { s.history.put(c) })
 	s.record.ID, s.record.State, s.record.PID, s.record.Started = config.Job.ID, record.Starting, os.Getpid(), time.Now()
 	reader := event.Reader{Read: s.note}
 	if config.Shown.Detached {
@@ -96,123 +109,37 @@ func Serve(config Config) (*Server, error) {
 		reader.Name, reader.Patience = "the job's log in "+string(s.record.Store), output.FilePatience
 		go s.keep(listener)
 	} else {
-		s.history = &recent{look: config.Look}
+		s.history = &recent{}
 		go s.keepIfPossible()
 	}
 	s.read = config.Job.Bus.Subscribe(reader)
 	return s, nil
 }
 
-func (s *Server) keepIfPossible() {
-	listener, err := s.open()
-	if err == nil {
-		s.keep(listener)
-		return
-	}
-	say := s.Job.Log.Debug
-	if s.Shown.Name != "" {
-		say = s.Job.Log.Warn
-	}
-	say().Msgf("gorun job will not see this job, as it cannot be recorded: %v", err)
-	close(s.filed)
-}
-
-// open writes the record last, so that whoever finds it can connect.
-func (s *Server) open() (*transport.ControlListener, error) {
-	store, err := record.Locate(s.Environ)
-	if err != nil {
-		return nil, err
-	}
-	if err := store.Create(); err != nil {
-		return nil, err
-	}
-	r := s.Record()
-	if r.Detached || r.Name != "" {
-		s.nameReused = store.Number(&r)
-	}
-	r.Process = lineage.Self()
-	if r.Detached {
-		s.history, err = newKept(store.Log(r.ID), s.Look, func() { s.change(func() {}) })
-	} else {
-		r.Origin = lineage.Here(s.Environ)
-	}
-	var listener *transport.ControlListener
-	if err == nil {
-		listener, err = transport.ListenControl(s.Wide(), s.serve)
-	}
-	if err != nil {
-		store.Remove(r.Job)
-		return nil, err
-	}
-	s.change(func() {
-		own := &s.record
-		own.Serial, own.Process, own.Origin = r.Serial, r.Process, r.Origin
-		own.Store, own.Key, own.Launcher = store, listener.Key, listener.Key.Host
-		own.Login.Host.Name = cmp.Or(own.Login.Host.Name, own.Launcher)
-	})
-	// A job that has ended already needs only what keep does at the end.
-	if s.ending.Err() == nil {
-		err = store.Save(s.Record())
-	}
-	if err != nil {
-		listener.Close()
-		store.Remove(r.Job)
-		return nil, err
-	}
-	return listener, nil
-}
-
-// keep is the only writer of the record after open. The port stays open until the
-// record is final.
-func (s *Server) keep(listener *transport.ControlListener) {
-	defer close(s.filed)
-	defer listener.Close()
-	store := s.Record().Store
-	if s.Shown.Detached {
-		store.Prune(store.Now())
-	}
-	for heartbeats := 0; s.ending.Err() == nil; heartbeats++ {
-		s.change(func() { s.busySince = time.Time{} })
-		select {
-		case <-s.ending.Done():
-		case <-time.After(record.Heartbeat):
-			s.change(func() { s.busySince = time.Now() })
-			s.history.sync()
-			store.Refresh(s.Record())
-			if heartbeats == 0 && !s.Shown.Detached {
-				store.Prune(store.Now())
-			}
-		}
-	}
-	// Without this record, a name that was used before would mean the earlier job again.
-	if !s.Shown.Detached && !s.nameReused {
-		store.Remove(s.Record().Job)
-		return
-	}
-	if !s.history.sync() {
-		s.change(func() {
-			s.record.LogIncomplete = true
-			s.record.Message = strings.TrimSpace(s.record.Message + " (" + logIncomplete + ")")
-		})
-	}
-	if store.Save(s.Record()) != nil {
-		_ = store.Overwrite(s.Record()) // There is nobody left to tell.
-	}
-}
-
 // Record returns the job's as it now stands.
 func (s *Server) Record() record.Record {
 	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.record
+	r := s.record
+	s.mu.Unlock()
+	if s.Snapshots != nil {
+		r.Details.Snapshots = s.Snapshots()
+	}
+	return r
 }
 
 func (s *Server) note(e event.Event) {
-	s.history.add(e)
+	s.chunk(e)
 	s.change(func() {
 		switch e := e.(type) {
 		case event.RankStarting:
 			s.record.Size = e.Source.Slot.Size
+		case event.RankStarted:
+			s.ranksStarted++
+			if s.ranksStarted >= e.Source.Slot.Size {
+				s.begin()
+			}
+		case event.AttemptEnded:
+			s.record.Details.Attempts = withAttempt(s.record.Details.Attempts, e.Attempt)
 		case event.Message:
 			for heard := range s.listeners {
 				if e.Level == zerolog.WarnLevel {
@@ -259,15 +186,20 @@ func (s *Server) change(f func()) {
 	}
 }
 
+// nextChange returns a channel that the next call of change closes.
+func (s *Server) nextChange() <-chan struct{} {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.changed == nil {
+		s.changed = make(chan struct{})
+	}
+	return s.changed
+}
+
 // await calls done now and after each change, until it returns true or ctx ends.
 func (s *Server) await(ctx context.Context, done func() bool) bool {
 	for {
-		s.mu.Lock()
-		if s.changed == nil {
-			s.changed = make(chan struct{})
-		}
-		changed := s.changed
-		s.mu.Unlock()
+		changed := s.nextChange()
 		if done() {
 			return true
 		}
@@ -279,28 +211,21 @@ func (s *Server) await(ctx context.Context, done func() bool) bool {
 	}
 }
 
-// End takes the verdict of a job whose bus has been closed. A detached job's record
-// stays, with its log. A foreground job's stays only if an earlier job has its name.
+// End takes the verdict of a job whose bus has been closed, and puts it on record.
 func (s *Server) End(last *outcome.Attempt) {
 	<-s.read
-	var patience <-chan time.Time // none for a detached job, for which nobody waits
 	s.change(func() {
 		r := &s.record
 		r.State, r.Ended, r.ExitCode, r.Outcome = record.Ended, time.Now(), new(last.Status()), string(outcome.Succeeded)
 		if e := last.Ending; e != nil {
-			r.Outcome, r.Message = string(e.Kind), e.Headline()
+			r.Outcome, r.Message = string(e.Kind), shorten(e.Headline(), longestText)
 		}
-		if s.busySince.IsZero() {
-			s.busySince = time.Now()
-		}
-		if !r.Detached {
-			patience = time.After(time.Until(s.busySince.Add(homePatience)))
-		}
+		r.Details.Summary = shorten(last.Summary(), longestText)
 	})
 	s.end()
-	select {
-	case <-s.filed:
-	case <-patience:
+	s.awaitFiling()
+	if s.Filed != nil {
+		s.warnLate(s.Filed(last))
 	}
 	s.change(s.announce)
 	ctx, cancel := context.WithTimeout(context.Background(), clientPatience)
@@ -310,4 +235,15 @@ func (s *Server) End(last *outcome.Attempt) {
 		defer s.mu.Unlock()
 		return s.clients == 0
 	})
+}
+
+// warnLate gives a warning after the job's last event.
+func (s *Server) warnLate(err error) {
+	if err == nil {
+		return
+	}
+	s.Log.Warn().Msg(err.Error())
+	if s.Shown.Detached { // It has only its log to say so in.
+		s.chunk(event.Message{Level: zerolog.WarnLevel, Text: err.Error()})
+	}
 }

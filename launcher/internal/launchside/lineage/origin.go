@@ -3,8 +3,6 @@ package lineage
 import (
 	"os"
 	"slices"
-
-	"github.com/gorun/gorun/launcher/internal/common/lookup"
 )
 
 // An Origin says where a command was given.
@@ -22,7 +20,7 @@ type Origin struct {
 
 // Here returns the origin of this process.
 func Here(environ []string) Origin {
-	o := Origin{SchedulerJob: schedulerJob(environ)}
+	o := Origin{SchedulerJob: BatchOf(environ).ID}
 	pid, session := os.Getpid(), 0
 	for pid > 0 && space() != "" {
 		s, err := readStatus(pid)
@@ -37,19 +35,6 @@ func Here(environ []string) Origin {
 		pid, session = s.parent, s.session
 	}
 	return o
-}
-
-func schedulerJob(environ []string) string {
-	for _, name := range []string{"SLURM_JOB_ID", "SLURM_JOBID", "LSB_JOBID", "PBS_JOBID"} {
-		if id := lookup.Value(environ, name); id != "" {
-			return id
-		}
-	}
-	// Grid Engine's JOB_ID is too common a name to be trusted alone.
-	if lookup.Value(environ, "SGE_O_WORKDIR") != "" {
-		return lookup.Value(environ, "JOB_ID")
-	}
-	return ""
 }
 
 // Script returns the part of an origin from Here that is scripts. It leaves out an

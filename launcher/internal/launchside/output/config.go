@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/hashicorp/go-multierror"
 
@@ -21,6 +22,8 @@ type Config struct {
 	// Nil means horovodrun's.
 	Prefix     *string
 	Timestamps bool
+	// Now, if set, gives the time for a line in place of the clock.
+	Now func() time.Time
 	// ShowRanks limits the console to a list such as "0,8-15", or to "none".
 	ShowRanks string
 	// Dir, if set, receives every rank's output in files.
@@ -42,6 +45,12 @@ func (c Config) Validate() error {
 	return multierror.Append(prefixErr, ranksErr)
 }
 
+// Shown returns a function that says whether ShowRanks, which must be valid, has a rank.
+func (c Config) Shown() func(rank int) bool {
+	shown, _ := parseRanks(c.ShowRanks)
+	return shown.has
+}
+
 func (c Config) format() string {
 	if c.Prefix == nil {
 		return horovodrunPrefix
@@ -59,7 +68,7 @@ func (c Config) AllowsEscapes() bool {
 
 // label returns what stands before each line of a rank's stdout (0) or stderr (1).
 func (c Config) label(slot hostfile.Slot, stream int) label {
-	return label{text: expandPrefix(c.format(), slot, streamNames[stream]), timestamp: c.Timestamps}
+	return label{text: expandPrefix(c.format(), slot, streamNames[stream]), timestamp: c.Timestamps, clock: c.Now}
 }
 
 func expandPrefix(format string, slot hostfile.Slot, stream string) string {

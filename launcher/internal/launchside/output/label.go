@@ -14,6 +14,8 @@ import (
 type label struct {
 	text      string
 	timestamp bool
+	// clock is nil for the real one.
+	clock func() time.Time
 }
 
 // onDisplay returns the label as of now, in the rank's colour.
@@ -32,10 +34,14 @@ func (l label) now() string {
 	if !l.timestamp {
 		return l.text
 	}
-	if l.text == "" {
-		return time.Now().Format(time.ANSIC + " ")
+	now := time.Now
+	if l.clock != nil {
+		now = l.clock
 	}
-	return time.Now().Format(time.ANSIC) + l.text
+	if l.text == "" {
+		return now().Format(time.ANSIC + " ")
+	}
+	return now().Format(time.ANSIC) + l.text
 }
 
 // startsRow says whether next is the first byte of a line, or of a progress

@@ -1,21 +1,19 @@
 package record
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"sync"
 	"syscall"
 )
 
-// A log is a row of chunks: a byte that is 1 for stdout or 2 for stderr, a length of
-// four bytes, and that much output. A chunk's position is the number of bytes before
+// A log is a row of chunks: a byte that marks the stream, a length of
+// four bytes, and that much data. A chunk's position is the number of bytes before
 // it, and never changes, so a reader that comes back misses nothing and repeats
 // nothing. The row is cut into files, each named for the position of its first chunk.
 const (
@@ -26,22 +24,15 @@ const (
 	maxFiles = 8
 )
 
-// A Log is the directory of a detached job's output.
+// A Log is the directory of a job's output.
 type Log string
 
 // Log returns the place of a job's output.
 func (s Store) Log(id string) Log { return Log(s.path(id + logSuffix)) }
 
-// A Chunk is output, and the position after it.
-type Chunk struct {
-	Stderr bool
-	Data   []byte
-	Next   int64
-}
-
 // Gap returns the chunk that stands for output that is no longer kept.
 func Gap(next int64) Chunk {
-	return Chunk{true, []byte("gorun: older output is no longer kept; --output-filename keeps all of a job's\n"), next}
+	return note("gorun: older output is no longer kept; --output-filename keeps all of a job's\n", next)
 }
 
 func (l Log) file(start int64) string { return filepath.Join(string(l), fmt.Sprintf("%016d", start)) }
@@ -58,7 +49,11 @@ func (l Log) span() (starts []int64, end int64, err error) {
 	return starts, end, err
 }
 
-func (l Log) size() int64 {
+// Remove deletes what it can of the log.
+func (l Log) Remove() { _ = os.RemoveAll(string(l)) }
+
+// Size returns how many bytes the log has.
+func (l Log) Size() int64 {
 	if starts, end, _ := l.span(); starts != nil {
 		return end - starts[0]
 	}
@@ -95,7 +90,7 @@ func (l Log) Read(from, last int64, emit func(Chunk) error) (int64, error) {
 		switch {
 		case err != nil || start <= max(from, floor):
 		case follows: // The file before this one has lost its end.
-			err = emit(Chunk{true, []byte(holeNote), start})
+			err = emit(note(holeNote, start))
 		default:
 			err = emit(Gap(start))
 		}
@@ -142,14 +137,12 @@ func (l Log) Create() (*LogWriter, error) {
 	return w, w.nextFile()
 }
 
-// Add never fails. What a full disk has cost is noted in the log once there is room.
-func (w *LogWriter) Add(stderr bool, data []byte) {
+// Put never fails. What a full disk has cost is noted in the log once there is room.
+func (w *LogWriter) Put(c Chunk) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for part := range slices.Chunk(data, maxChunk) {
-		if w.noteLoss() {
-			w.put(stderr, part)
-		}
+	if w.noteLoss() {
+		w.put(c)
 	}
 }
 
@@ -157,18 +150,14 @@ func (w *LogWriter) Add(stderr bool, data []byte) {
 func (w *LogWriter) noteLoss() bool {
 	if why := w.lost; why != nil {
 		w.lost = nil
-		w.put(true, fmt.Appendf(nil, "gorun: warning: some output is missing here, as it could not be kept: %v\n", why))
+		w.put(note(fmt.Sprintf("gorun: warning: some output is missing here, as it could not be kept: %v\n", why), 0))
 	}
 	return w.lost == nil
 }
 
 // put writes one chunk, or sets lost.
-func (w *LogWriter) put(stderr bool, data []byte) {
-	chunk := append(make([]byte, 0, headerSize+len(data)), stdoutMark)
-	if stderr {
-		chunk[0] = stderrMark
-	}
-	chunk = append(binary.BigEndian.AppendUint32(chunk, uint32(len(data))), data...)
+func (w *LogWriter) put(c Chunk) {
+	chunk := c.appendTo(nil)
 	if w.offset()+int64(len(chunk)) > fileSize {
 		if err := w.nextFile(); err != nil {
 			w.lost = err

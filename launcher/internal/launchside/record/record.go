@@ -1,23 +1,25 @@
 // Package record keeps a file for each of a user's jobs in their home, and the
-// output of the detached ones. The files are all that jobs have in common: no
+// end of its output. The files are all that jobs have in common: no
 // service stands between them, and each is written by its own launcher.
 package record
 
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 	"unicode"
 
 	"github.com/gorun/gorun/hostfile"
+	"github.com/gorun/gorun/launcher/internal/common/lookup"
 	"github.com/gorun/gorun/launcher/internal/common/transport"
 	"github.com/gorun/gorun/launcher/internal/launchside/lineage"
 )
 
 // Version covers a record, its log and the protocol of its launcher. It changes only
 // if an older gorun would misread one of them.
-const Version = 1
+const Version = 2
 
 // Heartbeat is how often a launcher writes its record again, to show that it lives.
 const Heartbeat = 15 * time.Second
@@ -58,8 +60,10 @@ type Job struct {
 	Outcome  string `json:"outcome,omitempty"`
 	// Message says why it ended, or why it is stale or unreachable.
 	Message string `json:"message,omitempty"`
-	// LogIncomplete says that the end of a detached job's output could not be kept.
+	// LogIncomplete says that the end of its output could not be kept.
 	LogIncomplete bool `json:"log_incomplete,omitempty"`
+	// Batch is the scheduler's job that it ran in.
+	Batch lineage.Batch `json:"scheduler,omitzero"`
 }
 
 // Over reports whether the job is known to run no more.
@@ -77,30 +81,43 @@ func (j Job) Title() string {
 type Record struct {
 	Version int `json:"version"`
 	Job
-	Key   transport.Key `json:"key"`
-	Login Login         `json:"login"`
+	Key   transport.Key `json:"key,omitzero"`
+	Login Login         `json:"login,omitzero"`
 	// Store is where the launcher keeps this record, as its own machine has it.
-	Store Store `json:"store"`
+	Store Store `json:"store,omitempty"`
 	// Source is set for a job with --sync and --coordinator.
 	Source *Source `json:"source,omitempty"`
 
 	// A record may lack any of the following.
 
+	Details Details `json:"details,omitzero"`
+	Look    Look    `json:"look,omitzero"`
+	// LogBytes is the size that the log had when the job ended.
+	LogBytes int64 `json:"log_bytes,omitempty"`
 	// Process is the launcher, and Origin says where the job was asked for.
 	Process lineage.Process `json:"process,omitzero"`
 	Origin  lineage.Origin  `json:"origin,omitzero"`
-	// Serial is above that of every record that the store had when this one was made.
-	Serial int `json:"serial,omitempty"`
-	// Unlisted is set for a start that failed and had no name. Only its id, or the
+	// Serial orders the starts of a store's jobs.
+	Serial int64 `json:"serial,omitempty"`
+	// Unlisted is set for a detached start that failed and had no name. Only an id, or the
 	// script that tried it, finds such a record.
 	Unlisted bool `json:"unlisted,omitempty"`
-	// Superseded says that a later start of this name failed, with no room for a record.
+	// Superseded says that a later job of this name has left no record.
 	Superseded bool `json:"superseded,omitempty"`
+	// Transient says that the record is to go with its job, as the history is off.
+	Transient bool `json:"transient,omitempty"`
+	// Removed says that the job was deleted, but not its ranks' files. The record stays only
+	// to say where those are.
+	Removed bool `json:"removed,omitempty"`
 
 	// Copy says that the launcher has another home, which holds the real record.
 	Copy bool `json:"-"`
 	// Written is when the file last was.
 	Written time.Time `json:"-"`
+	// Abandoned is set by Prune for a job that has no verdict, and has shown no life for a day.
+	Abandoned bool `json:"-"`
+	// bytes is the size of the file.
+	bytes int64
 }
 
 // Follows reports whether r was started after other. It goes by their serial numbers
@@ -112,15 +129,13 @@ func (r Record) Follows(other Record) bool {
 	return r.Started.After(other.Started)
 }
 
-// Number gives r its serial number, and reports whether a record that is to stay has its name.
-func (s Store) Number(r *Record) (nameReused bool) {
-	earlier, _ := s.List(func(error) {})
-	r.Serial = 1
-	for _, e := range earlier {
-		r.Serial = max(r.Serial, e.Serial+1)
-		nameReused = nameReused || r.Name != "" && e.Name == r.Name && (e.Detached || e.Over())
-	}
-	return nameReused
+// Number gives r its serial number. That is the time by the store's own clock, which all
+// machines share, and which can be read without looking at the other records.
+func (s Store) Number(r *Record) { r.Serial = s.Now().UnixNano() }
+
+// HistoryOff reports whether the user wants nothing kept of a foreground job that has ended.
+func HistoryOff(environ []string) bool {
+	return slices.Contains([]string{"0", "off", "no", "false"}, strings.ToLower(strings.TrimSpace(lookup.Value(environ, "GORUN_HISTORY"))))
 }
 
 // Login says how to log in to the launcher's machine, where its port is out of reach.

@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/google/go-cmp/cmp"
+
 	"github.com/gorun/gorun/launcher/internal/launchside/lineage"
 )
 
@@ -41,7 +43,7 @@ func read(t *testing.T, log Log, from, last int64) (text string, next int64) {
 func TestAReaderGoesOnWhereverTheWriterWas(t *testing.T) {
 	log, w := newLog(t)
 	for _, line := range []string{"one\n", "two\n", "three\n"} {
-		w.Add(false, []byte(line))
+		w.Put(Chunk{Data: []byte(line)})
 	}
 	if text, _ := read(t, log, 0, 3); text != "three\n" {
 		t.Errorf("the tail is %q", text)
@@ -62,7 +64,7 @@ func TestALogKeepsItsEndAndSaysSo(t *testing.T) {
 	log, w := newLog(t)
 	const chunks = 150
 	for i := range chunks {
-		w.Add(false, bytes.Repeat([]byte{byte(i)}, maxChunk))
+		w.Put(Chunk{Data: bytes.Repeat([]byte{byte(i)}, maxChunk)})
 	}
 	var got []byte
 	_, err := log.Read(0, 0, func(c Chunk) error {
@@ -78,22 +80,28 @@ func TestALogKeepsItsEndAndSaysSo(t *testing.T) {
 			t.Fatalf("the chunks are %v", got[1:])
 		}
 	}
-	if size := log.size(); size > 128<<20 || size < 100<<20 {
+	if size := log.Size(); size > 128<<20 || size < 100<<20 {
 		t.Errorf("%d MiB are kept", size>>20)
 	}
 }
 
 func TestALogNotesWhatAFullDiskCost(t *testing.T) {
 	log, w := newLog(t)
-	w.Add(false, []byte("before\n"))
+	w.Put(Chunk{Data: []byte("before\n")})
 	good := w.file
 	w.file, _ = os.Open(good.Name())
-	w.Add(false, []byte("lost\n"))
+	w.Put(Chunk{Data: []byte("lost\n")})
 	w.file = good
-	w.Add(false, []byte("after\n"))
+	w.Put(Chunk{Data: []byte("after\n")})
 	if text, _ := read(t, log, 0, 0); !strings.HasPrefix(text, "before\ngorun: warning: some output is missing") || !strings.HasSuffix(text, "\nafter\n") {
 		t.Errorf("got %q", text)
 	}
+}
+
+func prune(t *testing.T, s Store, now time.Time) {
+	t.Helper()
+	_, err := s.Prune(now, func(error) {})
+	check(t, err)
 }
 
 func TestPruneKeepsTheBounds(t *testing.T) {
@@ -127,9 +135,9 @@ func TestPruneKeepsTheBounds(t *testing.T) {
 			t.Errorf("got  %s\nwant %s", got, want)
 		}
 	}
-	s.Prune(now)
-	wantFiles("killed.json lastweek.json lastweek.log later.json recent.json recent.log running.json running.log")
-	s.Prune(now.Add(31 * day))
+	prune(t, s, now)
+	wantFiles("forgotten.json killed.json lastweek.json lastweek.log later.json recent.json recent.log running.json running.log toomuch.json")
+	prune(t, s, now.Add(31*day))
 	wantFiles("later.json")
 }
 
@@ -146,7 +154,7 @@ func TestPruneSparesWhatMayRunAndWhatIsNotItsOwn(t *testing.T) {
 	for _, name := range []string{"train.log", "download.part", "abcdefghijklmnop.log", "abcdefghijklmnop.ABCDEFGH.part"} {
 		check(t, os.WriteFile(s.path(name), nil, 0o600))
 	}
-	s.Prune(s.Now().Add(2 * keepFor))
+	prune(t, s, s.Now().Add(2*keepFor))
 	left, err := fs.Glob(os.DirFS(string(s)), "*")
 	check(t, err)
 	if want := []string{"coordinated.copy", "download.part", "suspended.json", "train.log"}; !slices.Equal(left, want) {
@@ -158,11 +166,11 @@ func TestTheLaterJobFollowsWhateverItsClockSays(t *testing.T) {
 	s := Store(t.TempDir())
 	first := Record{Version: Version, Job: Job{ID: "first", Name: "bert", Detached: true, Started: time.Now()}}
 	second := Record{Version: Version, Job: Job{ID: "second", Name: "bert", Started: first.Started.Add(-time.Hour)}}
-	if s.Number(&first) {
-		t.Error("a new name counts as reused")
+	s.Number(&first)
+	for second.Serial <= first.Serial { // A file system's clock moves in steps.
+		s.Number(&second)
 	}
-	check(t, s.Save(first))
-	if !s.Number(&second) || !second.Follows(first) || first.Follows(second) {
+	if !second.Follows(first) || first.Follows(second) {
 		t.Errorf("the records are %+v and %+v", first, second)
 	}
 }
@@ -172,7 +180,7 @@ func TestAHoleIsNotedAndTheRestShown(t *testing.T) {
 	log, w := newLog(t)
 	const chunk = headerSize + len("a00\nb00\n")
 	for i := range 12 {
-		w.Add(false, fmt.Appendf(nil, "a%02d\nb%02d\n", i, i))
+		w.Put(Chunk{Data: fmt.Appendf(nil, "a%02d\nb%02d\n", i, i)})
 	}
 	whole, err := os.ReadFile(log.file(0))
 	check(t, err)
@@ -196,10 +204,10 @@ func TestAHoleIsNotedAndTheRestShown(t *testing.T) {
 
 func TestAFileThatHasLostItsEndIsNoted(t *testing.T) {
 	log, w := newLog(t)
-	w.Add(false, []byte("one\n"))
-	w.Add(false, []byte("two\n"))
+	w.Put(Chunk{Data: []byte("one\n")})
+	w.Put(Chunk{Data: []byte("two\n")})
 	check(t, w.nextFile())
-	w.Add(false, []byte("three\n"))
+	w.Put(Chunk{Data: []byte("three\n")})
 	check(t, os.Truncate(log.file(0), 12))
 	if text, _ := read(t, log, 0, 0); text != "one\n"+holeNote+"three\n" {
 		t.Errorf("got %q", text)
@@ -209,8 +217,8 @@ func TestAFileThatHasLostItsEndIsNoted(t *testing.T) {
 func TestZerosThatARankPrintedAreNoHole(t *testing.T) {
 	log, w := newLog(t)
 	zeros := string(make([]byte, 8192))
-	w.Add(false, []byte(zeros))
-	w.Add(false, []byte(zeros))
+	w.Put(Chunk{Data: []byte(zeros)})
+	w.Put(Chunk{Data: []byte(zeros)})
 	if text, _ := read(t, log, 0, 0); text != zeros+zeros {
 		t.Errorf("got %d bytes: %q", len(text), strings.Trim(text, "\x00"))
 	}
@@ -221,7 +229,7 @@ func TestListSkipsWhatItCannotReadAndClosesTheStore(t *testing.T) {
 	check(t, os.Chmod(string(s), 0o755))
 	for name, text := range map[string]string{
 		"good.json": `{"version":1,"id":"good","added_later":true}`, "good.copy": `{"version":1,"id":"good","name":"the copy"}`,
-		"later.json": `{"version":2,"id":7}`, "torn.json": `{"version":1,"i`, "x.json": `{"version":1,"id":"../other"}`,
+		"later.json": `{"version":3,"id":7}`, "torn.json": `{"version":1,"i`, "x.json": `{"version":1,"id":"../other"}`,
 	} {
 		check(t, os.WriteFile(s.path(name), []byte(text), 0o600))
 	}
@@ -236,5 +244,25 @@ func TestListSkipsWhatItCannotReadAndClosesTheStore(t *testing.T) {
 	}
 	if info, _ := os.Stat(string(s)); info.Mode().Perm() != 0o700 {
 		t.Errorf("the store's mode is %v", info.Mode())
+	}
+}
+
+func TestTheIndexListsWhatTheRecordsDo(t *testing.T) {
+	s := Store(t.TempDir())
+	for i := range 2 * indexLag {
+		job := Job{ID: fmt.Sprint("job", i), Name: "bert", State: Ended, ExitCode: new(i % 2), Started: time.Unix(int64(i), 7).UTC(), Command: []string{"true"}}
+		origin := lineage.Origin{SchedulerJob: "47", Processes: []lineage.Process{{Space: "here", PID: i, Start: 5}}}
+		check(t, s.Save(Record{Version: Version, Job: job, Origin: origin, Serial: int64(i), LogBytes: 9, Unlisted: i == 3, Superseded: i == 4}))
+	}
+	list := func() []Record {
+		records, err := s.List(func(err error) { t.Error(err) })
+		check(t, err)
+		return records
+	}
+	fromFiles := list()
+	check(t, os.WriteFile(s.path("job7.json"), nil, 0o600)) // Only the index can now list it.
+	s.Remove(fromFiles[0].Job)
+	if diff := cmp.Diff(fromFiles[1:], list(), cmp.AllowUnexported(Record{})); diff != "" {
+		t.Error(diff)
 	}
 }

@@ -6,11 +6,13 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -73,11 +75,11 @@ func (s Store) guard() error {
 
 func (s Store) path(name string) string { return filepath.Join(string(s), name) }
 
-func (s Store) pathOf(r Record) string {
+func (r Record) fileName() string {
 	if r.Copy {
-		return s.path(r.ID + copySuffix)
+		return r.ID + copySuffix
 	}
-	return s.path(r.ID + ownSuffix)
+	return r.ID + ownSuffix
 }
 
 // Save replaces a record in one step, so that no reader sees part of one.
@@ -86,11 +88,15 @@ func (s Store) Save(r Record) error {
 	if err != nil {
 		return err
 	}
-	part := s.path(r.ID + "." + rand.Text()[:8] + partSuffix)
-	// A launcher writes a verdict only once, so that must outlast a crash of the machine.
-	err = writeNew(part, append(data, '\n'), r.Detached && r.Over())
+	// A script may act on a detached job's verdict, so that must outlast a crash of the machine.
+	return s.replace(r.fileName(), append(data, '\n'), r.Detached && r.Over())
+}
+
+func (s Store) replace(name string, data []byte, durable bool) error {
+	part := s.path(name + "." + rand.Text()[:8] + partSuffix)
+	err := writeNew(part, data, durable)
 	if err == nil {
-		err = os.Rename(part, s.pathOf(r))
+		err = os.Rename(part, s.path(name))
 	}
 	if err != nil {
 		_ = os.Remove(part)
@@ -136,6 +142,10 @@ func (s Store) Load(id string) (Record, error) {
 	if dir, err := os.Open(string(s)); err == nil {
 		_ = dir.Close()
 	}
+	return s.load(id)
+}
+
+func (s Store) load(id string) (Record, error) {
 	r, err := s.read(id + ownSuffix)
 	if errors.Is(err, fs.ErrNotExist) {
 		r, err = s.read(id + copySuffix)
@@ -144,16 +154,31 @@ func (s Store) Load(id string) (Record, error) {
 	return r, err
 }
 
-func (s Store) read(name string) (r Record, err error) {
-	path := s.path(name)
-	info, err := os.Stat(path)
+// readOwn refuses a file of somebody else's.
+func (s Store) readOwn(name string) ([]byte, fs.FileInfo, error) {
+	file, err := os.OpenFile(s.path(name), os.O_RDONLY|unix.O_NONBLOCK, 0)
 	if err != nil {
-		return r, err
+		return nil, nil, err
+	}
+	defer func() { _ = file.Close() }()
+	info, err := file.Stat()
+	if err != nil {
+		return nil, nil, err
 	}
 	if !Owns(string(s), info) {
-		return r, fmt.Errorf("%s belongs to another user", path)
+		return nil, nil, fmt.Errorf("%s belongs to another user", file.Name())
 	}
-	data, err := os.ReadFile(path)
+	data := make([]byte, info.Size())
+	n, err := io.ReadFull(file, data)
+	if errors.Is(err, io.ErrUnexpectedEOF) {
+		err = nil // Overwrite has just shortened it.
+	}
+	return data[:n], info, err
+}
+
+func (s Store) read(name string) (r Record, err error) {
+	path := s.path(name)
+	data, info, err := s.readOwn(name)
 	if err != nil {
 		return r, err
 	}
@@ -164,7 +189,7 @@ func (s Store) read(name string) (r Record, err error) {
 	case err != nil || r.Version < 1 || r.ID != idOf(name):
 		return r, fmt.Errorf("%s is damaged; delete it", path)
 	}
-	r.Written = info.ModTime()
+	r.Written, r.bytes = info.ModTime(), info.Size()
 	return r, nil
 }
 
@@ -174,38 +199,120 @@ func idOf(name string) string {
 }
 
 // List returns the records, oldest first. It tells skipped of each that it cannot read.
+// Those of jobs that are over may have only what is needed to show and choose them, and
+// Load gives the rest.
 func (s Store) List(skipped func(error)) ([]Record, error) {
-	if err := s.guard(); errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	} else if err != nil {
-		return nil, err
+	records, _, err := s.scan(skipped)
+	return oldestFirst(records), err
+}
+
+func oldestFirst(records []*Record) []Record {
+	slices.SortFunc(records, func(a, b *Record) int { return cmp.Or(a.Started.Compare(b.Started), strings.Compare(a.ID, b.ID)) })
+	sorted := make([]Record, len(records))
+	for i, r := range records {
+		sorted[i] = *r
 	}
-	entries, err := os.ReadDir(string(s))
-	var ids []string
-	for _, entry := range entries {
-		if ext := filepath.Ext(entry.Name()); ext == ownSuffix || ext == copySuffix {
-			ids = append(ids, idOf(entry.Name()))
+	return sorted
+}
+
+// scan returns the records in no order, and the names of all the store's files.
+func (s Store) scan(skipped func(error)) (records []*Record, names map[string]bool, _ error) {
+	if err := s.guard(); errors.Is(err, fs.ErrNotExist) {
+		return nil, nil, nil
+	} else if err != nil {
+		return nil, nil, err
+	}
+	indexed := make(chan map[string]*Record, 1)
+	go func() { indexed <- s.readIndex() }()
+	names, err := s.names()
+	if err != nil {
+		return nil, nil, err
+	}
+	index := <-indexed
+	var unknown []string
+	for name := range names {
+		id, ext := idOf(name), filepath.Ext(name)
+		switch {
+		case ext == ownSuffix && index[id] != nil:
+			records = append(records, index[id])
+		case ext == ownSuffix || ext == copySuffix && !names[id+ownSuffix]:
+			unknown = append(unknown, id)
 		}
 	}
-	var records []Record
-	for _, id := range slices.Compact(ids) {
-		if r, err := s.Load(id); err == nil {
-			records = append(records, r)
+	slices.Sort(unknown)
+	lag := len(index) - len(records)
+	loaded, errs := s.loadAll(unknown)
+	for i, err := range errs {
+		if err == nil {
+			records = append(records, &loaded[i])
+			if loaded[i].final() {
+				lag++
+			}
 		} else if !errors.Is(err, fs.ErrNotExist) {
 			skipped(err)
 		}
 	}
-	slices.SortFunc(records, func(a, b Record) int { return cmp.Or(a.Started.Compare(b.Started), strings.Compare(a.ID, b.ID)) })
-	return records, err
+	if lag > indexLag {
+		s.writeIndex(records)
+	}
+	return records, names, nil
+}
+
+func (s Store) names() (map[string]bool, error) {
+	dir, err := os.Open(string(s))
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = dir.Close() }()
+	list, err := dir.Readdirnames(0)
+	names := make(map[string]bool, len(list))
+	for _, name := range list {
+		names[name] = true
+	}
+	return names, err
+}
+
+// loadAll reads several records at a time, as each may cost a round trip to a file server.
+func (s Store) loadAll(ids []string) ([]Record, []error) {
+	const readers = 16
+	records, errs := make([]Record, len(ids)), make([]error, len(ids))
+	var group sync.WaitGroup
+	for first := range min(readers, len(ids)) {
+		group.Go(func() {
+			for i := first; i < len(ids); i += readers {
+				records[i], errs[i] = s.load(ids[i])
+			}
+		})
+	}
+	group.Wait()
+	return records, errs
 }
 
 // Remove deletes what it can of a job's files.
-func (s Store) Remove(job Job) {
-	if job.Detached {
-		_ = os.RemoveAll(string(s.Log(job.ID)))
-		_ = os.Remove(s.path(job.ID + copySuffix))
+func (s Store) Remove(job Job) { _ = s.Delete(job.ID) }
+
+// Delete deletes a job's files. The record goes last, so that a failure leaves it listed.
+func (s Store) Delete(id string) error {
+	for _, suffix := range []string{logSuffix, copySuffix, ownSuffix} {
+		if err := os.RemoveAll(s.path(id + suffix)); err != nil {
+			return err
+		}
 	}
-	_ = os.Remove(s.path(job.ID + ownSuffix))
+	return nil
+}
+
+// Amend changes the record of a job that is over. It needs no room on the disk.
+func (s Store) Amend(id string, change func(*Record)) error {
+	r, err := s.Load(id)
+	if err != nil {
+		return err
+	}
+	change(&r)
+	defer s.dropIndex()
+	if s.Save(r) == nil {
+		return nil
+	}
+	return s.Overwrite(r)
 }
 
 // Overwrite is Save for a disk with no room for a second file. A reader may find the
@@ -215,7 +322,7 @@ func (s Store) Overwrite(r Record) error {
 	if err != nil {
 		return err
 	}
-	f, err := os.OpenFile(s.pathOf(r), os.O_WRONLY, 0)
+	f, err := os.OpenFile(s.path(r.fileName()), os.O_WRONLY, 0)
 	if err != nil {
 		return err
 	}
