@@ -48,7 +48,7 @@ func pause(least time.Duration, suspect bool, hosts int) time.Duration {
 	const hostsPerPause = 128
 	d := min(max(least/20, 50*time.Millisecond), 3*time.Second)
 	if suspect {
-		d /= 3
+		d = d * 2 / 3
 	}
 	d *= time.Duration(1 + hosts/hostsPerPause)
 	// A fixed pause could fall into step with the job, and always find it at one place.
