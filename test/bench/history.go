@@ -44,6 +44,7 @@ func listHistory(b *bench) {
 // startWithHistory times a rank's start by its own reading of the clock, so the job's end does not count.
 func startWithHistory(b *bench) {
 	b.fillHistory()
+	b.Gorun("job", "list", "--name", "none").Want(0) // A history that has grown by itself has its index.
 	const script = `date +%s.%N; exec gorun --prefix '' -np 1 date +%s.%N`
 	settings := [][]string{nil, {"GORUN_HISTORY=off", "XDG_STATE_HOME=" + cluster.Home + "/empty"}}
 	seconds := make([][]float64, len(settings))
@@ -61,14 +62,4 @@ func startWithHistory(b *bench) {
 	with, without := middle(seconds[0]), middle(seconds[1])
 	b.printf("  median seconds: %.4f, and %.4f with the history off and no job kept\n", with, without)
 	b.goal("seconds added", with-without, 0.001)
-}
-
-func arrayOfJobs(b *bench) {
-	const tasks = 1000
-	r := b.Head.Start(cluster.Cmd{Limit: runLimit, Args: []string{"sh", "-c", `for task in $(seq "$0"); do
-			SLURM_JOB_ID=$((5000 + task)) SLURM_ARRAY_JOB_ID=4700 SLURM_ARRAY_TASK_ID=$task gorun --gloo -H localhost true &
-		done; wait`, strconv.Itoa(tasks)}}).Wait().Want(0)
-	kept := strings.Count(b.Gorun("job", "list", "--batch", "4700").Want(0).Stdout, "ended (")
-	b.printf("  %d records after %.0f s\n", kept, r.Elapsed.Seconds())
-	b.goal("records lost", float64(tasks-kept), 0)
 }

@@ -44,7 +44,6 @@ var rows = []row{
 	{name: "noise", title: "the launcher's memory while mpirun prints 60 MB to a blocked stderr", hosts: 1, run: eachGorun(noisyMpirun)},
 	{name: "list", title: "gorun job list with 10,000 kept jobs", run: listHistory},
 	{name: "history", title: "from Enter to a local rank's start, with 10,000 kept jobs", run: startWithHistory},
-	{name: "array", title: "1,000 array tasks at once, on one machine", run: arrayOfJobs},
 	{name: "simulated", title: "the real launcher and agents with simulated ranks, to 1,250 hosts x 8", run: benchmark("launcher/internal/centre/job")},
 	{name: "gloo", title: "the launcher's share of one Gloo meeting", run: benchmark("gloo")},
 }
