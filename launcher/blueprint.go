@@ -6,6 +6,7 @@ import (
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/capability/container"
 	"github.com/gorun/gorun/launcher/internal/capability/health"
+	"github.com/gorun/gorun/launcher/internal/capability/service"
 	"github.com/gorun/gorun/launcher/internal/capability/snapshot"
 	"github.com/gorun/gorun/launcher/internal/centre/plan"
 	"github.com/gorun/gorun/launcher/internal/common/lookup"
@@ -44,6 +45,7 @@ type blueprint struct {
 	healthCheck health.Check
 	preload     []string
 	trace       bool
+	services    []service.Spec
 }
 
 // withDialer lends a dialer for questions that contact no host.

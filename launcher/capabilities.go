@@ -11,6 +11,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/capability/inspect"
 	"github.com/gorun/gorun/launcher/internal/capability/nested"
 	"github.com/gorun/gorun/launcher/internal/capability/preload"
+	"github.com/gorun/gorun/launcher/internal/capability/service"
 	"github.com/gorun/gorun/launcher/internal/capability/setup"
 	"github.com/gorun/gorun/launcher/internal/capability/snapshot"
 	"github.com/gorun/gorun/launcher/internal/capability/terminal"
@@ -62,6 +63,7 @@ var capabilities = []capability{
 		return terminal.Hook(w.terminals, tty.Of(w.stdin), w.Job)
 	}},
 	{nested.Serve, func(w wiring) cluster.Hook { return nested.Hook(w.Tell) }},
+	{service.Serve, func(w wiring) cluster.Hook { return service.Hook(w.services, w.Job) }},
 	{agent: inspect.Serve},
 	{agent: doctor.Serve},
 	{agent: bandwidth.Serve},

@@ -50,6 +50,7 @@ func (p *blueprint) describe(w io.Writer) error {
 	p.describeSync(row)
 	row("container", p.describeContainer())
 	row("set-up", p.setup)
+	p.describeServices(row)
 	row("program", transport.Quote(p.spec.Command))
 	shown, hidden := p.settings()
 	row("variables", strings.Join(slices.Concat(shown, hidden), " "))

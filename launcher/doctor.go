@@ -59,6 +59,10 @@ func Doctor(ctx context.Context, o Options, console Console, asJSON bool) (int, 
 // examine takes every usable host through the start-up. One that fails does not stop the others.
 func (e *execution) examine(ctx context.Context, c *cluster.Cluster) doctor.Job {
 	hosts := slices.Concat(e.Hosts, e.spares())
+	for _, host := range e.spec.Apart {
+		host.Slots = 0
+		hosts = append(hosts, host)
+	}
 	members, _ := c.Ready(ctx, fleet.Want{Hosts: hosts, KeepGoing: true, Closed: true,
 		Complete: func(ctx context.Context, m *fleet.Member) (*plan.Job, error) {
 			_, _ = c.WholePlan(ctx, m) // A refusal is one of the findings.

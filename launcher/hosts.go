@@ -11,6 +11,7 @@ import (
 
 	"github.com/gorun/gorun/gloo"
 	"github.com/gorun/gorun/hostfile"
+	"github.com/gorun/gorun/launcher/internal/capability/service"
 	"github.com/gorun/gorun/launcher/internal/centre/plan"
 	"github.com/gorun/gorun/launcher/internal/hostside/site"
 )
@@ -50,13 +51,16 @@ func (p *planner) findHosts(ctx context.Context) error {
 	if err := p.followMachinefile(ctx, hosts); err != nil {
 		return err
 	}
+	hosts, err := p.setHostsApart(hosts)
+	if err != nil {
+		return err
+	}
 
 	for i := range hosts {
 		if hosts[i].Slots > 0 {
 			hosts[i].Slots = cmp.Or(o.SlotsPerHost, hosts[i].Slots)
 		}
 	}
-	var err error
 	switch {
 	case o.SlotPerGPU:
 		err = p.countGPUs(ctx, hosts)
@@ -135,7 +139,7 @@ func (p *planner) placeRanks() error {
 	}
 	slots, err := hostfile.Assign(p.spec.Hosts, np)
 	if err != nil {
-		return err
+		return p.explainSlots(err)
 	}
 	p.spec.NumProc, p.Hosts = len(slots), plan.Used(p.spec.Hosts, slots)
 	if p.allocation != nil && o.Elastic == nil && len(o.Hosts) == 0 && o.GPUs == nil && o.BindingArgs == nil {
@@ -154,6 +158,8 @@ func (p *planner) noteIdleGPUs() {
 		gpus := p.allocation.gpus[host.Name]
 		idle, total = idle+max(gpus-ranks[host.Name], 0), total+gpus
 	}
+	_, serving := service.Reserved(p.services)
+	idle -= serving
 	if idle > 0 {
 		p.note("%d of the job's %d GPUs stay idle unless ranks use several each; --slots-per-host gpu starts one rank per GPU", idle, total)
 	}

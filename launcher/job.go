@@ -98,6 +98,8 @@ const (
 	RankPrinted EventKind = "rank printed"
 	// RankEnded has Rank, Host and Status. The rank's last output may follow it.
 	RankEnded EventKind = "rank ended"
+	// ServicePrinted has Service, Host, Stderr and Text, which may end in mid-line.
+	ServicePrinted EventKind = "service printed"
 	// GorunSaid has one of gorun's own messages as Text.
 	GorunSaid EventKind = "gorun said"
 	// EventsDropped stands for events that were not read in time.
@@ -110,6 +112,8 @@ type Event struct {
 	// Attempt counts the job's restarts before it. It is set with a state or a rank.
 	Attempt int
 	Rank    int
+	// Service is as in the prefix of its output.
+	Service string
 	Host    string
 	PID     int
 	// Status is as in RankResult.
@@ -131,6 +135,9 @@ func (h *handle) pass(e event.Event) {
 		out.PID = e.PID
 	case event.Output:
 		out = of(RankPrinted, e.Source)
+		if e.Source.Service != "" {
+			out.Kind, out.Service = ServicePrinted, e.Source.Service
+		}
 		out.Stderr, out.Text = e.Stderr, string(e.Data)
 	case event.RankEnded:
 		out = of(RankEnded, e.Source)

@@ -44,6 +44,8 @@ type Options struct {
 	// WorkerArgs are then added on every host but the first.
 	PerHost    bool
 	WorkerArgs []string
+	// Services start in this order, before the ranks. They imply Expand.
+	Services []Service
 	// Dir is where ranks start; empty means the current directory.
 	Dir string
 	// Sync sends Dir to the hosts, and has the ranks start in a snapshot of it. The

@@ -17,6 +17,8 @@ func (o Options) expands() string {
 	switch {
 	case o.PerHost:
 		return "--per-host"
+	case len(o.Services) > 0:
+		return "--service"
 	case o.Expand:
 		return "--expand"
 	}
@@ -47,9 +49,8 @@ func (o Options) checkPlaceholders() error {
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
 		if o.PerHost && (name == placeholder.Rank || name == placeholder.LocalRank) {
 			problems = append(problems, fmt.Errorf("{%s} has no value under --per-host, which starts no ranks; {node_rank} numbers the hosts", name))
-		} else if placeholder.OfService(name) {
-			problems = append(problems, fmt.Errorf("{%s}: there is no such service; write {{%[1]s}} for the text itself", name))
 		}
+		problems = append(problems, o.checkServicePlaceholder(name))
 	}
 	return errors.Join(problems...)
 }

@@ -63,6 +63,9 @@ func (p *planner) planRanks(ctx context.Context) error {
 	if err := p.planSync(ctx); err != nil {
 		return err
 	}
+	if err := p.setGPUsApart(ctx); err != nil {
+		return err
+	}
 	if err := p.placeRanks(); err != nil {
 		return err
 	}
@@ -115,7 +118,7 @@ func (p *planner) readOptions() error {
 		Grace:        max(cmp.Or(o.Grace, DefaultGrace), 0),
 		Timeout:      o.Timeout, StallTimeout: o.StallTimeout,
 	}
-	return errors.Join(selfErr, dirErr, filterErr, mpiErr, o.checkSoftware(), o.checkSize(), o.checkPlaceholders(), p.output.Validate(), o.checkReportFile(), record.CheckName(o.Name),
+	return errors.Join(selfErr, dirErr, filterErr, mpiErr, o.checkSoftware(), o.checkSize(), o.checkPlaceholders(), p.planServices(), p.output.Validate(), o.checkReportFile(), record.CheckName(o.Name),
 		p.withDialer(func(*transport.Dialer) {}))
 }
 

@@ -32,11 +32,12 @@ type planReport struct {
 	Spares    []hostfile.Host `json:"spare_hosts"`
 	Variables []string        `json:"variables"`
 	Elastic   bool            `json:"elastic"`
+	Services  []serviceReport `json:"services,omitempty"`
 }
 
 func (p *blueprint) report(fallback bool) planReport {
 	report := planReport{p.Backend, p.Reason, p.spec.Command, p.spec.Dir, p.spec.NumProc, append([]hostfile.Host{}, p.Hosts...),
-		append([]hostfile.Host{}, p.spares()...), append([]string{}, environ.From(p.spec.Set).Names()...), p.spec.Elastic != nil}
+		append([]hostfile.Host{}, p.spares()...), append([]string{}, environ.From(p.spec.Set).Names()...), p.spec.Elastic != nil, p.serviceReports()}
 	if fallback {
 		report.Backend, report.Reason = Backend(p.spec.Fallback.Backend), p.spec.Fallback.Reason
 	}

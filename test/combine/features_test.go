@@ -38,6 +38,7 @@ var features = []feature{
 	// With this, the job is requeued once, and the event comes in its second run.
 	{"requeue", seldom, words("--requeue", "--signal-before", "USR1@59m56s")},
 	{"elastic", seldom, words("--min-np", "1", "--max-np", "3")},
+	{"placeholders", []string{"off", "off", "expand", "service", "service-host"}, placeholderFlags},
 	{"logs", often, words("--output-filename", logsDir)},
 	{"report", often, func(j *job, _ string) []string { return []string{"--report", j.dir + "/report.json"} }},
 	{"notify", often, func(j *job, _ string) []string { return []string{"--notify", "cat >>" + j.dir + "/events"} }},
@@ -62,6 +63,18 @@ func backendFlags(j *job, backend string) []string {
 	return []string{"--" + backend}
 }
 
+func placeholderFlags(j *job, value string) []string {
+	flags := []string{"-x", "PLACE={rank}/{world_size}"}
+	if value == "expand" {
+		return append(flags, "--expand")
+	}
+	flags = append(flags, "--service", "server=python3 -SB server.py "+j.dir+" {server.port}")
+	if value == "service-host" {
+		flags = append(flags, "--service-on", "server=hosts:1")
+	}
+	return flags
+}
+
 // A refusal is a pair of values that gorun must not run together.
 type refusal struct {
 	pair
@@ -70,6 +83,9 @@ type refusal struct {
 }
 
 var refusals = []refusal{
+	{pair{{"elastic", "on"}, {"placeholders", "expand"}}, 2, "--expand is for jobs that restart"},
+	{pair{{"elastic", "on"}, {"placeholders", "service"}}, 2, "--service is for jobs that restart"},
+	{pair{{"elastic", "on"}, {"placeholders", "service-host"}}, 2, "--service is for jobs that restart"},
 	{pair{{"backend", "srun"}, {"slurm", "off"}}, 2, "srun"},
 	{pair{{"backend", "tasks"}, {"slurm", "off"}}, 2, "srun"},
 	{pair{{"slurm", "off"}, {"requeue", "on"}}, 2, "--requeue needs a Slurm batch job"},

@@ -54,6 +54,9 @@ func (j *job) start() {
 	if j.on("spares") {
 		hosts += ",c:1"
 	}
+	if j.combination["placeholders"] == "service-host" {
+		hosts += ",d:1"
+	}
 	args := []string{"--name", j.name, "-np", strconv.Itoa(np), "-H", hosts, "--start-timeout", "80"}
 	for _, f := range features {
 		if value := j.combination[f.name]; f.flags != nil && value != "off" {

@@ -21,6 +21,7 @@ func (j *job) check(want ending) {
 	j.checkStarts(want)
 	j.checkWorlds(want)
 	j.checkSetUps()
+	j.checkService(want)
 	j.checkLines("the console", j.journal()[j.earlier:], r.Stdout, r.Stderr)
 	if j.t.Failed() {
 		j.t.Fatal(r)
@@ -121,6 +122,8 @@ func (j *job) checkStarts(want ending) {
 		fact("code", choose(asked || late && !j.on("sync"), "edited", "old"))
 		fact("model", choose(asked, "edited", "old"))
 		fact("setup", choose(j.on("setup"), l.host(), ""))
+		fact("place", choose(j.combination["placeholders"] == "off", "", l.facts["rank"]+"/"+l.facts["size"]))
+		fact("server", choose(j.serviceHost() == "", "", j.serviceHost()+"/"+l.facts["attempt"]+"/"))
 		fact("image", choose(j.on("container"), "yes", ""))
 		j.equal("that the rank is in a snapshot", l.facts["directory"] != j.site.project, j.on("sync"))
 	}
@@ -164,6 +167,21 @@ func (j *job) checkWorlds(want ending) {
 		}
 		j.equal("the signals to rank "+rank.facts["rank"], strings.Join(got, " "), want.signal)
 	}
+}
+
+// serviceHost is empty for a job with no service.
+func (j *job) serviceHost() string {
+	return map[string]string{"service": "a", "service-host": "d"}[j.combination["placeholders"]]
+}
+
+// checkService checks that each attempt's service got TERM, and the last one after its ranks had ended.
+func (j *job) checkService(want ending) {
+	if j.serviceHost() == "" || j.first == nil || want.outcome == "" {
+		return
+	}
+	journal := j.journal()
+	j.equal("the number of services that were stopped", len(j.said("stopped")), want.restarts+1)
+	j.equal("the journal's last word", journal[len(journal)-1].word, "stopped")
 }
 
 // checkSetUps checks that no host ran the set-up twice, unless the manual gives a reason.

@@ -18,6 +18,9 @@ const (
 //go:embed testdata/rank.py
 var rankSource string
 
+//go:embed testdata/server.py
+var serverSource string
+
 // scontrol makes the allocation look like a batch job, and records who asks for a requeue.
 // Its first run has an hour, so that the signal of --signal-before comes after 4 s.
 const scontrol = `#!/bin/sh
@@ -68,7 +71,7 @@ func (s *site) prepare(t *testing.T, c combination) {
 	if s.Cluster == nil {
 		s.homes = c["homes"]
 		s.Cluster = cluster.New(s, cluster.Config{
-			Hosts: []string{"a", "b", "c"}, GorunEverywhere: true, SystemMPI: true, PrivateHomes: s.homes == "private",
+			Hosts: []string{"a", "b", "c", "d"}, GorunEverywhere: true, SystemMPI: true, PrivateHomes: s.homes == "private",
 		})
 	}
 	if c.on("container") && !s.hasImage {
@@ -83,7 +86,7 @@ func (s *site) prepare(t *testing.T, c combination) {
 		for _, h := range s.All() {
 			h.StartSSHD()
 		}
-		s.allocation = s.Allocate("--nodes=3", "--ntasks-per-node=2")
+		s.allocation = s.Allocate("--nodes=4", "--ntasks-per-node=2")
 	}
 	for _, h := range s.All() {
 		for _, name := range []string{caseDir, ".local", "project"} {
@@ -98,6 +101,7 @@ func (s *site) prepare(t *testing.T, c combination) {
 		s.makeDir(s.project)
 	}
 	s.Head.WriteFile(s.project+"/rank.py", rankSource, 0o644)
+	s.Head.WriteFile(s.project+"/server.py", serverSource, 0o644)
 	s.Head.WriteFile(s.project+"/model.py", `CODE = "old"`, 0o644)
 	s.Head.WriteFile(s.project+"/setup.sh", `export SET_UP_ON=$HOSTNAME; echo "$HOSTNAME" >>"$1/setups"`, 0o644)
 }

@@ -79,6 +79,14 @@ def connect(address, port):
         time.sleep(0.02)
 
 
+def ask_server():
+    if "GORUN_SERVICE_SERVER_ADDR" not in env:
+        return ""
+    server = _socket.socket()
+    server.connect((env["GORUN_SERVICE_SERVER_ADDR"].encode(), int(env["GORUN_SERVICE_SERVER_PORT"])))
+    return server.recv(100).decode()
+
+
 def request(method, key, body=""):
     """Asks Horovod's rendezvous, until it has the key."""
     url = f"{env['HOROVOD_GLOO_RENDEZVOUS_ADDR']}:{env['HOROVOD_GLOO_RENDEZVOUS_PORT']}/{key}"
@@ -141,6 +149,8 @@ say(
     setup=env.get("SET_UP_ON", ""),
     image=env.get("FROM_IMAGE", ""),
     directory=os.getcwd(),
+    place=env.get("PLACE", ""),
+    server=ask_server(),
 )
 while True:
     world, peers = lead() if rank == 0 else follow()

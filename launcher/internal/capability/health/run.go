@@ -16,6 +16,11 @@ import (
 // printed. The error reads on from the program's name.
 type Runner func(ctx context.Context, dir string, env []string, args ...string) (string, error)
 
+// ExitError is a program that ran, and failed.
+type ExitError struct{ proctree.Status }
+
+func (e ExitError) Error() string { return outcome.Exited(e.Code, e.Signal) }
+
 // RunIn returns a Runner that kills each program's process group when it is done.
 func RunIn(open func() (agent.Processes, error)) Runner {
 	return func(ctx context.Context, dir string, env []string, args ...string) (string, error) {
@@ -47,7 +52,7 @@ func RunIn(open func() (agent.Processes, error)) Runner {
 			err = context.Cause(ctx)
 		case status := <-exits:
 			if status.Code != 0 {
-				err = errors.New(outcome.Exited(status.Code, status.Signal))
+				err = ExitError{status}
 			}
 		}
 		tree.Signal(-pid, syscall.SIGKILL)

@@ -78,6 +78,17 @@ func Serve(a *agent.Agent) agent.Hook {
 	})}}
 }
 
+// NewShell returns one that reports through this program. With hideHome it reads no start-up
+// file in the home.
+func NewShell(command, dir string, env environ.Env, firm []string, hideHome bool) (Shell, error) {
+	self, err := os.Executable()
+	shell := Shell{Command: command, Dir: dir, Env: maps.Clone(env), Firm: firm, Reporter: []string{self, Role}}
+	if hideHome {
+		shell.Firm, shell.Env["HOME"] = append([]string{"HOME=" + env["HOME"]}, firm...), "/nonexistent"
+	}
+	return shell, err
+}
+
 // run returns the environment that the command makes of env, and its Result unless it has
 // left processes too.
 func (r request) run(ctx context.Context, a *agent.Agent, env environ.Env, output *tail.Pipe) (environ.Env, *Result, error) {
@@ -89,15 +100,11 @@ func (r request) run(ctx context.Context, a *agent.Agent, env environ.Env, outpu
 	if _, problems := hostinfo.CheckProgram(r.Request.Dir, nil, nil); problems != nil {
 		return env, nil, nil // The check that follows says so.
 	}
-	self, err := os.Executable()
+	shell, err := NewShell(r.Command, r.Request.Dir, env, r.Request.Set, r.HideHome)
 	if err != nil {
 		return nil, nil, err
 	}
-	shell := Shell{Command: r.Command, Dir: r.Request.Dir, Env: maps.Clone(env), Firm: r.Request.Set, Reporter: []string{self, Role}}
 	shell.Env.Set(a.Marks()...)
-	if r.HideHome {
-		shell.Firm, shell.Env["HOME"] = append([]string{"HOME=" + env["HOME"]}, shell.Firm...), "/nonexistent"
-	}
 	// An earlier run's daemons could hold a port that this one needs, and the Pythons
 	// that wait for a restart have the environment that it left.
 	var result Result

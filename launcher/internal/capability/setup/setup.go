@@ -4,6 +4,7 @@
 package setup
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -29,6 +30,8 @@ type Shell struct {
 	Firm []string
 	// Reporter is a command line that calls Report.
 	Reporter []string
+	// Flag is what errors call the command, if that is not --setup.
+	Flag string
 }
 
 // Result is what a set-up left behind.
@@ -59,7 +62,7 @@ func (s Shell) Run(ctx context.Context, tree agent.Processes, output *tail.Pipe)
 		result, err = s.try(ctx, tree, output, "-l")
 	}
 	if err != nil {
-		return result, fmt.Errorf("--setup %w", err)
+		return result, fmt.Errorf("%s %w", cmp.Or(s.Flag, doing), err)
 	}
 	left := environ.From(result.Change.Set)
 	left.Take(s.Env, "_", "SHLVL", "PWD", "OLDPWD", "PS1") // they are the shell's own

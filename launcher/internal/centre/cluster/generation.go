@@ -109,6 +109,11 @@ func (g *generation) clear(how run.Clear) run.Cleared {
 	}
 	cleared := run.Cleared{Last: map[int]run.LastWords{}}
 	for _, hook := range c.Hooks {
+		if hook.After != nil {
+			cleared.Services = append(cleared.Services, hook.After(how.Failed)...)
+		}
+	}
+	for _, hook := range c.Hooks {
 		if how.Look && hook.Look != nil {
 			cleared.Conditions = hook.Look(c.Fleet.Lasting(), inFleet(members))
 		}

@@ -19,6 +19,11 @@ type Hook struct {
 	// Assembled comes with the hosts that get an attempt's ranks, in the ranks' order, once all
 	// are ready. In an elastic job it comes for each that joins. An error ends the start.
 	Assembled func(context.Context, []*fleet.Member) error
+	// Before is the last step before the ranks of a job of fixed size start, and may take any
+	// time. It gets the hosts that Assembled does, and those that the plan sets apart. It may add
+	// to their Layouts. After comes for every attempt, once nothing of the ranks is left.
+	Before func(ctx context.Context, ranks, apart []*fleet.Member) error
+	After  func(failed bool) []outcome.Service
 	// Opened hears of each attempt, before its hosts are made ready. It must not wait, and
 	// neither must Starting, Started, Ended or Received.
 	Opened func(run.Open)

@@ -19,7 +19,7 @@ import (
 // prepare takes a job of fixed size through its start-up.
 func (g *generation) prepare(o run.Prepare) run.Input {
 	g.hosts, g.size = o.Hosts, len(o.Slots)
-	slots, err := g.getReady(o.Slots)
+	slots, err := g.getReady(o.Slots, o.Apart)
 	if err == nil {
 		return run.Prepared{Slots: slots}
 	}
@@ -29,16 +29,21 @@ func (g *generation) prepare(o run.Prepare) run.Input {
 		Unhealthy: slices.ContainsFunc(problems, func(p fleet.Problem) bool { return p.Unhealthy })}
 }
 
-func (g *generation) getReady(planned []hostfile.Slot) ([]hostfile.Slot, error) {
+func (g *generation) getReady(planned []hostfile.Slot, setApart []hostfile.Host) ([]hostfile.Slot, error) {
 	c, ctx := g.cluster, g.starting
-	members, err := g.readyHosts(ctx, plan.Used(g.hosts, planned))
+	members, err := g.readyHosts(ctx, plan.Used(g.hosts, planned), setApart)
 	if err != nil {
 		return nil, err
 	}
-	ready := inFleet(members)
-	if err := c.compare(ready); err != nil {
+	var apart []*fleet.Member
+	for _, host := range setApart {
+		apart = append(apart, g.member(host.Name).Member)
+	}
+	members = slices.DeleteFunc(members, func(m *member) bool { return slices.Contains(apart, m.Member) })
+	if err := c.compare(inFleet(members)); err != nil {
 		return nil, err
 	}
+	ready := append(inFleet(members), apart...)
 	if err := c.Fleet.ChooseNetwork(ctx, ready); err != nil {
 		return nil, err
 	}
@@ -72,6 +77,14 @@ func (g *generation) getReady(planned []hostfile.Slot) ([]hostfile.Slot, error) 
 	if err := g.member(placed.slots[0].Host).ClaimChosenPorts(ctx); err != nil {
 		return nil, err
 	}
+	for _, hook := range c.Hooks {
+		if hook.Before == nil {
+			continue
+		}
+		if err := hook.Before(ctx, seated, apart); err != nil {
+			return nil, err
+		}
+	}
 	g.claims = placed.claims
 	g.store.Reset(placed.slots)
 	if placed.servePMI || g.plan().StandIns.BesidePMI {
@@ -92,17 +105,21 @@ func (c *Cluster) compare(members []*fleet.Member) error {
 // errOtherAgents ends a Ready whose plan, now whole, needs other agents than it has.
 var errOtherAgents = errors.New("the backend needs other agents")
 
-// readyHosts makes members of the hosts that get ranks, and of any that the backend needs too.
-func (g *generation) readyHosts(ctx context.Context, used []hostfile.Host) ([]*member, error) {
+// readyHosts makes members of the hosts that get ranks, of any that the backend needs too, and
+// of those that are set apart.
+func (g *generation) readyHosts(ctx context.Context, used, apart []hostfile.Host) ([]*member, error) {
 	c, p := g.cluster, g.plan()
-	want := fleet.Want{Plan: p, Hosts: p.Needed(g.hosts, used), Closed: true}
+	want := fleet.Want{Plan: p, Hosts: p.Needed(g.hosts, used), Closed: len(apart) == 0}
 	wanted := map[string]bool{}
-	for _, target := range want.Hosts {
+	for _, target := range slices.Concat(want.Hosts, apart) {
 		wanted[target.Name] = true
 	}
 	c.endSpareChecks(func(name string) bool { return wanted[name] })
 	c.setAside(wanted)
 	g.starter = newStarter(g, &want)
+	if want.Step == nil {
+		want.Hosts = slices.Concat(want.Hosts, apart)
+	}
 	want.Complete = func(ctx context.Context, m *fleet.Member) (*plan.Job, error) {
 		whole, err := c.WholePlan(ctx, m)
 		if err == nil && whole.StandIns != nil && (whole.StandIns.StartsAgents || whole.StandIns.AllHosts) {
@@ -112,8 +129,12 @@ func (g *generation) readyHosts(ctx context.Context, used []hostfile.Host) ([]*m
 		return whole, err
 	}
 	var members []*member
-	want.Arrived = func(ready []*fleet.Member) { members = g.enlist(ready) }
+	want.Arrived = func(ready []*fleet.Member) { members = append(members, g.enlist(ready)...) }
 	_, err := c.Ready(ctx, want)
+	// A host without ranks has no stand-in to start its agent, so it needs a job step of its own.
+	if err == nil && want.Step != nil && len(apart) > 0 {
+		_, err = c.Ready(ctx, fleet.Want{Plan: p, Hosts: apart, Arrived: want.Arrived})
+	}
 	if errors.Is(err, errOtherAgents) {
 		for _, m := range members {
 			m.leave()
@@ -121,7 +142,7 @@ func (g *generation) readyHosts(ctx context.Context, used []hostfile.Host) ([]*m
 		g.mu.Lock()
 		clear(g.members)
 		g.mu.Unlock()
-		return g.readyHosts(ctx, used)
+		return g.readyHosts(ctx, used, apart)
 	}
 	return members, err
 }

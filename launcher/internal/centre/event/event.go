@@ -27,6 +27,8 @@ type Source struct {
 	ID      int
 	Attempt int
 	Slot    hostfile.Slot
+	// Service is set for a service's output, and names it. Its Slot then has only the Host.
+	Service string
 }
 
 // RankStarting comes before all other events of a rank.

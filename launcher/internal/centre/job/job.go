@@ -8,6 +8,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"slices"
 	"syscall"
 	"time"
 
@@ -131,7 +132,7 @@ func (j *Job) Run(ctx context.Context) *outcome.Attempt {
 	defer context.AfterFunc(ctx, func() { j.Tell(run.Cancelled{Why: context.Cause(ctx).Error()}) })()
 	j.fleet.LogTo(j.Log)
 	p := j.plan
-	config := run.Config{Hosts: p.Hosts, NumProc: p.NumProc, ShrinkTo: p.ShrinkTo, Warning: p.Warning, Signals: p.Signals,
+	config := run.Config{Hosts: slices.Concat(p.Hosts, p.Apart), NumProc: p.NumProc, Apart: len(p.Apart), ShrinkTo: p.ShrinkTo, Warning: p.Warning, Signals: p.Signals,
 		HasFallback: p.Fallback != nil || p.Provisional, MaxRestarts: p.MaxRestarts,
 		Grace: p.Grace, HostTimeout: p.HostTimeout, Timeout: p.Timeout, StallTimeout: p.StallTimeout}
 	if p.Elastic != nil {

@@ -65,6 +65,8 @@ func Blame(facts []Fact, ranks []*Rank) *Ending {
 			return false
 		case s.Kind == HostLost:
 			return true // its silence is noticed late
+		case s.Kind == ServiceFailed:
+			return true // It closes its connections before it exits.
 		case s.Kind == RankFailed:
 			return tool == nil || !tool.At.Before(s.At) || tool.Status == s.Status
 		}
@@ -134,6 +136,8 @@ func suspectsOf(facts []Fact, ranks []*Rank) (suspects []suspect) {
 				continue
 			}
 			s.At = s.At.Add(-signalLead)
+		case *Service:
+			s.Ending = what.ending()
 		case *Decision:
 			s.Ending = Ending{Kind: what.Kind, Status: what.Status, Message: what.Message}
 		}

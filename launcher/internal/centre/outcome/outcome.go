@@ -15,6 +15,7 @@ type Kind string
 const (
 	Succeeded      Kind = "succeeded"
 	RankFailed     Kind = "rank failed"
+	ServiceFailed  Kind = "service failed"
 	HostLost       Kind = "host lost"
 	LauncherFailed Kind = "launcher failed" // mpirun, srun or jsrun
 	NotStarted     Kind = "not started"
@@ -32,6 +33,7 @@ type State string
 
 // The states. They are part of the report's format.
 const (
+	Starting State = "starting" // a service that is not ready yet
 	Running  State = "running"
 	Finished State = "succeeded"
 	Failed   State = "failed"
@@ -77,6 +79,7 @@ type Ending struct {
 	Message string
 	Host    string
 	Rank    *Rank
+	Service *Service
 	// Secondary says that it looks like the effect of something that gorun has not
 	// seen, and may yet see.
 	Secondary bool
@@ -103,6 +106,7 @@ type Attempt struct {
 	Number         int
 	Started, Ended time.Time
 	Ranks          []*Rank
+	Services       []Service
 	// Ending is nil after a success.
 	Ending *Ending
 	Phases Phases

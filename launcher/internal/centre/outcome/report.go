@@ -42,7 +42,8 @@ type result struct {
 type attemptReport struct {
 	Attempt int `json:"attempt"`
 	result
-	Ranks []*Rank `json:"ranks"`
+	Ranks    []*Rank   `json:"ranks"`
+	Services []Service `json:"services,omitempty"`
 }
 
 type causeReport struct {
@@ -53,6 +54,7 @@ type causeReport struct {
 
 type failure struct {
 	Rank       *int    `json:"rank"`
+	Service    string  `json:"service,omitempty"`
 	Host       string  `json:"host"`
 	ExitCode   int     `json:"exit_code"`
 	Signal     *string `json:"signal"`
@@ -68,7 +70,7 @@ func NewReport(gorun string, plan any, attempts []*Attempt) *Report {
 			r.Restarts = append(r.Restarts, newRestart(attempts[i-1], a))
 		}
 		r.result = a.result()
-		r.Attempts = append(r.Attempts, attemptReport{a.Number, r.result, append([]*Rank{}, a.Ranks...)})
+		r.Attempts = append(r.Attempts, attemptReport{a.Number, r.result, append([]*Rank{}, a.Ranks...), a.Services})
 	}
 	r.Started = attempts[0].Started
 	return r
@@ -100,6 +102,9 @@ func (a *Attempt) result() result {
 		r.FirstFailure = &failure{Host: e.Host, ExitCode: e.Status, StderrTail: strings.Join(e.stderr(), "\n"), Hint: a.hint()}
 		if e.Rank != nil {
 			r.FirstFailure.Rank, r.FirstFailure.Signal = &e.Rank.Rank, e.Rank.Signal
+		} else if s := e.Service; s != nil {
+			r.FirstFailure.Service, r.FirstFailure.Signal, r.FirstFailure.Hint = s.Name, s.Signal, s.hint()
+			r.FirstFailure.StderrTail = strings.Join(s.Lines, "\n")
 		}
 	}
 	return r

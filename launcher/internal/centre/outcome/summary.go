@@ -44,6 +44,7 @@ func (a *Attempt) Summary() string {
 	if a.Remark != "" {
 		lines = append(lines, "  "+a.Remark)
 	}
+	lines = append(lines, a.serviceLines()...)
 	alike := a.failedAlike()
 	if len(alike) > 0 {
 		lines = append(lines, fmt.Sprintf("  With the same traceback: %s.", Where(alike)))

@@ -22,6 +22,8 @@ type Job struct {
 	// Hosts are all that the job may use. NumProc ranks fill them in order.
 	Hosts   []hostfile.Host
 	NumProc int
+	// Apart are more hosts, which are for services and get no rank. Spares may take their places.
+	Apart []hostfile.Host
 	// ShrinkTo, if set, is the fewest ranks that an attempt may have.
 	ShrinkTo int
 	Warning  run.Warning

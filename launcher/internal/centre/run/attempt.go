@@ -203,6 +203,15 @@ func (r *Run) toolExited(in ToolExited) {
 	}
 }
 
+// serviceFailed takes a late report only where it may explain another failure. Once the ranks
+// have succeeded or been told to stop, a service may well end with them.
+func (r *Run) serviceFailed(in ServiceFailed) {
+	at := cmp.Or(in.At, r.now)
+	if r.undecided() || at.Before(r.entered) && r.blame() != nil {
+		r.note(outcome.Fact{At: at, What: &in.Service})
+	}
+}
+
 func (r *Run) hostGone(loss outcome.Loss) {
 	if r.state == Closing {
 		return
@@ -219,8 +228,12 @@ func (r *Run) agentSignalled(signal outcome.AgentSignal) {
 	}
 }
 
-// finished reports whether a host had ranks, all of which have succeeded.
+// finished reports whether a host had ranks, all of which have succeeded. One that is set
+// apart is needed until every rank has.
 func (r *Run) finished(host string) (had bool) {
+	if a := r.attempt; r.config.Apart > 0 && a.over && !a.restart && r.blame() == nil {
+		return true
+	}
 	for _, record := range r.attempt.record.Ranks {
 		if record.Host == host {
 			if record.State != outcome.Finished {

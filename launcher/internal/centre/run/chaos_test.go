@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/gorun/gorun/gloo"
+	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/centre/outcome"
 )
 
@@ -62,6 +63,11 @@ var mishaps = map[string]func(w *world, p *process){
 	"a tool's end": func(w *world, p *process) {
 		if w.config.Elastic == nil && w.run.undecided() {
 			w.toolGivesUp(w.live(""), p.Slot.Host, w.IntN(2))
+		}
+	},
+	"a failed service": func(w *world, p *process) {
+		if w.config.Elastic == nil {
+			w.send(p.Slot.Host, ServiceFailed{At: w.now, Service: outcome.Service{Name: "s", Host: p.Slot.Host, State: outcome.Failed, ExitCode: new(w.IntN(2))}})
 		}
 	},
 	"a lost host": func(w *world, p *process) {
@@ -219,7 +225,8 @@ func (w *world) castChaos() (due *[]string) {
 			ResetLimit: sometimes(w, 3, new(1)), CooldownMin: cooldown, CooldownMax: 2 * cooldown, Seed: w.Uint64()}
 		c.Discovers = w.oneIn(2)
 	} else {
-		c.ShrinkTo = sometimes(w, 2, 1+w.IntN(c.NumProc))
+		c.ShrinkTo, c.Apart = sometimes(w, 2, 1+w.IntN(c.NumProc)), sometimes(w, 3, 2)
+		c.Hosts = append(c.Hosts, []hostfile.Host{{Name: "s0", Slots: 3}, {Name: "s1", Slots: 3}}[:c.Apart]...)
 	}
 	if w.oneIn(4) {
 		w.sick[w.anyHost()] = true

@@ -31,13 +31,16 @@ func newFixed(r *Run) *fixed {
 
 func (f *fixed) begin() {
 	f.run.attempt.record.LeftOut = f.roster.absences(f.out)
-	f.roster.begin(f.active)
+	f.roster.begin(f.active, f.roster.apart(f.out))
 	if slots, err := hostfile.Assign(f.active, 0); err != nil {
 		f.run.decide(outcome.NotStarted, 1, err.Error())
 	} else {
-		f.run.order(Prepare{Hosts: f.roster.widen(f.active, f.out), Slots: slots})
+		f.run.order(Prepare{Hosts: f.roster.widen(f.active, f.out), Slots: slots, Apart: f.roster.apart(f.out)})
 	}
 }
+
+// inUse returns the active hosts, and those that are set apart.
+func (f *fixed) inUse() []hostfile.Host { return slices.Concat(f.active, f.roster.apart(f.out)) }
 
 func (f *fixed) step(in Input) {
 	if prepared, ok := in.(Prepared); ok {
@@ -73,7 +76,7 @@ func (f *fixed) spares() (standby, awaited []hostfile.Host) {
 	if r := f.run; r.restarts >= r.config.MaxRestarts && !r.attempt.restart {
 		return nil, nil
 	}
-	standby = f.roster.standby(f.active)
+	standby = f.roster.standby(f.inUse())
 	if size(f.active) < f.roster.numProc {
 		awaited = standby
 	}
@@ -81,7 +84,7 @@ func (f *fixed) spares() (standby, awaited []hostfile.Host) {
 }
 
 func (f *fixed) checked(in HostChecked) {
-	if slices.ContainsFunc(f.active, func(h hostfile.Host) bool { return h.Name == in.Host }) {
+	if slices.ContainsFunc(f.inUse(), func(h hostfile.Host) bool { return h.Name == in.Host }) {
 		return // an attempt has taken it meanwhile, and finds out for itself
 	}
 	if in.Why != "" && f.roster.down[in.Host] == "" && !f.roster.used[in.Host] && f.run.undecided() {
@@ -107,17 +110,17 @@ func (f *fixed) replace(lost []string) (c change) {
 	if f.run.config.MaxRestarts > 0 {
 		f.suspicion.weigh(&a.record, f.roster)
 	}
-	before := names(f.active)
+	before := names(f.inUse())
 	f.active, f.out = f.roster.choose(lost)
 	c.replaced = len(lost) > 0 && f.avoids(lost)
-	c.blocked = slices.ContainsFunc(f.active, func(h hostfile.Host) bool { return f.roster.stuck[h.Name] != "" })
+	c.blocked = slices.ContainsFunc(f.inUse(), func(h hostfile.Host) bool { return f.roster.stuck[h.Name] != "" })
 	// Each free try leaves out one more host than the last, so they come to an end.
-	c.free = c.replaced && a.record.Ending.Kind == outcome.NotStarted && !slices.ContainsFunc(f.active, func(h hostfile.Host) bool { return f.roster.down[h.Name] != "" }) &&
+	c.free = c.replaced && a.record.Ending.Kind == outcome.NotStarted && !slices.ContainsFunc(f.inUse(), func(h hostfile.Host) bool { return f.roster.down[h.Name] != "" }) &&
 		(a.unhealthy || !slices.ContainsFunc(lost, func(host string) bool { return !slices.Contains(f.newcomers, host) }))
 	if !c.free {
 		f.newcomers = nil
 	}
-	joined := slices.DeleteFunc(names(f.active), func(host string) bool { return slices.Contains(before, host) })
+	joined := slices.DeleteFunc(names(f.inUse()), func(host string) bool { return slices.Contains(before, host) })
 	f.newcomers = append(f.newcomers, joined...)
 	c.text = f.describe(before, joined)
 	return c

@@ -70,6 +70,7 @@ type (
 		SchedulerSaid string
 		// Conditions are by host, if Clear asked for them.
 		Conditions map[string]outcome.Condition
+		Services   []outcome.Service
 	}
 	// Closed answers Close.
 	Closed struct{}
@@ -124,6 +125,11 @@ type (
 	ToolExited struct {
 		At   time.Time
 		Exit outcome.ToolExit
+	}
+	// ServiceFailed is a service that has ended unasked, or cannot get ready. At is zero for now.
+	ServiceFailed struct {
+		At      time.Time
+		Service outcome.Service
 	}
 	// HostGone is an agent that went without being told to.
 	HostGone struct{ Loss outcome.Loss }

@@ -27,6 +27,8 @@ type (
 	Prepare struct {
 		Hosts []hostfile.Host
 		Slots []hostfile.Slot
+		// Apart get ready too, and are not among Hosts.
+		Apart []hostfile.Host
 	}
 	// StartRanks starts Ranks, in a job whose places are now Slots.
 	StartRanks struct {

@@ -18,6 +18,8 @@ type roster struct {
 	hosts []hostfile.Host
 	// numProc is the job's size, and least the size that it may shrink to.
 	numProc, least int
+	// reserved is Config.Apart.
+	reserved int
 	// lastFull are the hosts of the last attempt that had all its ranks, in order, each
 	// with as many slots as it had ranks.
 	lastFull []hostfile.Host
@@ -35,7 +37,7 @@ type roster struct {
 }
 
 func newRoster(c Config) *roster {
-	r := &roster{hosts: c.Hosts, numProc: c.NumProc, least: cmp.Or(c.ShrinkTo, c.NumProc), down: map[string]string{}, broken: map[string]string{},
+	r := &roster{hosts: c.Hosts, numProc: c.NumProc, least: cmp.Or(c.ShrinkTo, c.NumProc), reserved: c.Apart, down: map[string]string{}, broken: map[string]string{},
 		stuck: map[string]string{}, ready: map[string]bool{}, repairing: map[string]bool{}, used: map[string]bool{}}
 	r.lastFull, _ = fill(c.Hosts, c.NumProc)
 	return r
@@ -67,6 +69,25 @@ func (r *roster) others(these []hostfile.Host, out map[string]string) []hostfile
 		taken[host.Name] = true
 	}
 	return slices.DeleteFunc(slices.Clone(r.hosts), func(h hostfile.Host) bool { return h.Slots == 0 || taken[h.Name] || out[h.Name] != "" })
+}
+
+// apart returns the hosts that get no rank, with no slots, while these others are out.
+func (r *roster) apart(out map[string]string) []hostfile.Host {
+	fit := r.others(nil, out)
+	apart := fit[max(len(fit)-r.reserved, 0):]
+	for i := range apart {
+		apart[i].Slots = 0
+	}
+	return apart
+}
+
+// barred returns the hosts that are out or apart.
+func (r *roster) barred(out map[string]string) map[string]string {
+	apart := map[string]string{}
+	for _, host := range r.apart(out) {
+		apart[host.Name] = "it is set apart"
+	}
+	return both(apart, out)
 }
 
 // assign places as many ranks as it can without the hosts that are out. Spares take
@@ -119,7 +140,7 @@ func (r *roster) choose(justLost []string) (active []hostfile.Host, out map[stri
 	}
 	for _, out := range []map[string]string{both(r.down, r.broken), both(r.down, nil), both(lost, r.broken), lost} {
 		out = both(out, r.stuck)
-		if active := r.assign(out); size(active) >= r.least {
+		if active := r.assign(r.barred(out)); size(active) >= r.least {
 			return active, out
 		}
 	}
@@ -133,11 +154,11 @@ func both(a, b map[string]string) map[string]string {
 }
 
 // begin notes that an attempt begins on these hosts.
-func (r *roster) begin(active []hostfile.Host) {
+func (r *roster) begin(active, apart []hostfile.Host) {
 	if size(active) == r.numProc {
 		r.lastFull = active
 	}
-	for _, host := range active {
+	for _, host := range slices.Concat(active, apart) {
 		r.used[host.Name] = true
 		delete(r.down, host.Name)
 		delete(r.ready, host.Name)
@@ -178,11 +199,11 @@ func (r *roster) absences(out map[string]string) (absent []outcome.Absence) {
 	return absent
 }
 
-// widen returns the active hosts, and then the idle hosts that are not out. Only the last active
+// widen returns the active hosts, and then the spares that are not out. Only the last active
 // one gets all its slots back, so that filling them in order gives the same places.
 func (r *roster) widen(active []hostfile.Host, out map[string]string) []hostfile.Host {
 	all := slices.Clone(active)
 	last := &all[len(all)-1]
 	*last = r.hosts[slices.IndexFunc(r.hosts, func(h hostfile.Host) bool { return h.Name == last.Name })]
-	return append(all, r.others(active, out)...)
+	return append(all, r.others(active, r.barred(out))...)
 }

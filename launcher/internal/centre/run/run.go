@@ -76,6 +76,8 @@ type Config struct {
 	// Hosts are all that the job may use, and NumProc ranks fill them in order.
 	Hosts   []hostfile.Host
 	NumProc int
+	// Apart counts the hosts that an attempt needs beside its ranks'. They are the last that are fit.
+	Apart int
 	// Elastic is nil for a job of fixed size. With Discovers, a script gives its hosts.
 	Elastic   *gloo.Rules
 	Discovers bool
@@ -208,6 +210,8 @@ func (r *Run) Step(now time.Time, in Input) []Order {
 		r.standInKilled(in)
 	case ToolExited:
 		r.toolExited(in)
+	case ServiceFailed:
+		r.serviceFailed(in)
 	case HostGone:
 		r.hostGone(in.Loss)
 	case HostChecked:

@@ -149,6 +149,7 @@ func (r *Run) cleared(in Cleared) {
 		}
 	}
 	a.schedulerSaid, a.record.Conditions = in.SchedulerSaid, in.Conditions
+	a.record.Services = in.Services
 	r.conclude()
 	ending, number := a.record.Ending, a.record.Number
 	next := r.policy.replace(a.lost)

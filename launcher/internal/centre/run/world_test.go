@@ -385,17 +385,23 @@ func (w *world) read(e event.Event) {
 }
 
 func (w *world) prepare(o Prepare) {
-	attempt := w.attempt
+	attempt, hosts := w.attempt, names(o.Apart)
+	if len(hosts) != w.config.Apart || slices.ContainsFunc(o.Hosts, func(h hostfile.Host) bool { return slices.Contains(hosts, h.Name) }) {
+		w.fault("%v are set apart from %v", hosts, o.Hosts)
+	}
+	for _, slot := range o.Slots {
+		hosts = append(hosts, slot.Host)
+	}
 	w.after(w.upTo(time.Second), func() {
 		if w.attempt != attempt || !w.open {
 			return
 		}
 		var down, sick []string
-		for _, slot := range o.Slots {
-			if w.unreachable[slot.Host] {
-				down = append(down, slot.Host)
-			} else if w.sick[slot.Host] {
-				sick = append(sick, slot.Host)
+		for _, host := range hosts {
+			if w.unreachable[host] {
+				down = append(down, host)
+			} else if w.sick[host] {
+				sick = append(sick, host)
 			}
 		}
 		switch {
@@ -464,6 +470,7 @@ func (w *world) tryClear() {
 		}
 	}
 	if w.failed && w.oneIn(4) {
+		cleared.Services = []outcome.Service{{Name: "s", State: outcome.Stopped}}
 		cleared.SchedulerSaid = "; srun said: error"
 		cleared.Conditions = map[string]outcome.Condition{w.anyHost(): {}}
 	}

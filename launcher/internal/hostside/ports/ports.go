@@ -35,10 +35,31 @@ const Variable = "GORUN_PORTS"
 
 var errClaimed = errors.New("another job of gorun's has it")
 
-// Pick claims n free ports. They are from below the range that Linux gives to outgoing
-// connections, one of which could otherwise take a port before its rank does.
+// These are below the range that Linux gives to outgoing connections, one of which could
+// otherwise take a port before its rank does.
+const lowest, highest = 20000, 32767
+
+// Random returns the first of n ports in a row that may be free.
+func Random(n int) int { return lowest + rand.IntN(highest-lowest+2-n) }
+
+// TakeRun claims n free ports in a row, or none.
+func (c *Claims) TakeRun(first, n int) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for port := first; port < first+n; port++ {
+		if err := c.take(port, "", false); err != nil {
+			for taken := first; taken < port; taken++ {
+				_ = c.held[taken].Close()
+				delete(c.held, taken)
+			}
+			return fmt.Errorf("found no %d free ports in a row: %w", n, err)
+		}
+	}
+	return nil
+}
+
+// Pick claims n free ports.
 func (c *Claims) Pick(n int) ([]int, error) {
-	const lowest, highest = 20000, 32767
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	var ports []int
@@ -47,7 +68,7 @@ func (c *Claims) Pick(n int) ([]int, error) {
 		if tries > 100+10*n {
 			return nil, fmt.Errorf("found no free port from %d to %d: %w", lowest, highest, err)
 		}
-		port := lowest + rand.IntN(highest-lowest+1)
+		port := Random(1)
 		err = c.take(port, "", false)
 		if err == nil {
 			ports = append(ports, port)

@@ -25,6 +25,22 @@ func (h *Host) inherited() environ.Env {
 	return env
 }
 
+// GPUs returns all that the job has on this host.
+func (h *Host) GPUs() []string {
+	if h.Host.GPUs != nil {
+		return h.Host.GPUs
+	}
+	return hostinfo.GPUs(h.inherited().List())
+}
+
+// chosenGPUs is nil if a process keeps those that it inherits.
+func (h *Host) chosenGPUs(layout Layout) []string {
+	if layout.GPUs != nil {
+		return layout.GPUs
+	}
+	return h.Host.GPUs
+}
+
 // checkGPUs holds the GPUs that the job asks for against those that it was given.
 func (h *Host) checkGPUs() (problems []hostinfo.Problem, warnings []string) {
 	env := h.inherited()
@@ -83,8 +99,8 @@ func (h *Host) showChosenGPUs(env environ.Env, gpus []string) {
 
 // dealGPUs sets the GPUs that a rank sees. It returns the one that each of the
 // host's ranks is expected to use, or nil where that is unknown.
-func (h *Host) dealGPUs(rank Rank, env environ.Env) (used []string) {
-	gpus, ranks := h.Host.GPUs, rank.Slot.LocalSize
+func (h *Host) dealGPUs(layout Layout, rank Rank, env environ.Env) (used []string) {
+	gpus, ranks := h.chosenGPUs(layout), rank.Slot.LocalSize
 	if gpus != nil {
 		h.showChosenGPUs(env, gpus)
 	} else if h.Bind != "" || h.TFConfig || strings.Contains(env[hostinfo.CUDADevices], migPrefix) {

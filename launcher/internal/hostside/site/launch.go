@@ -72,7 +72,7 @@ func (h *Host) Launch(layout Layout, rank Rank) (Launch, error) {
 	env.Remove(h.Unset...)
 
 	env.Set(layout.Shared...)
-	gpus := h.dealGPUs(rank, env)
+	gpus := h.dealGPUs(layout, rank, env)
 	env.Set(environ.ForSlot(rank.Slot)...)
 	env.Set(h.Slurm.rankEnv(rank.Slot)...)
 	h.imitateTorchrun(env, rank.Slot)

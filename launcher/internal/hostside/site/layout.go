@@ -24,6 +24,10 @@ type Layout struct {
 	Unproxied []string
 	// Placeholders are nil unless the Recipe expands them. A rank adds its own numbers.
 	Placeholders placeholder.Values
+	// ServiceEnv are the variables that lead to the job's services, which are at ServiceAddresses.
+	ServiceEnv, ServiceAddresses []string
+	// GPUs, if set, are a process's share of those of a host where services have their own.
+	GPUs []string
 }
 
 // Lay returns each peer's layout for a job of these slots, which has been

@@ -58,8 +58,11 @@ func (r *Recipe) layPlaceholders(layouts []Layout, slots []hostfile.Slot, peers 
 	}
 }
 
-// expand fills in a launch's arguments, and the variables that the user has set by name.
-func (h *Host) expand(launch *Launch, values placeholder.Values) {
+// expand fills in a launch's arguments, and the variables that the user has set by name. It
+// adds those of the services.
+func (h *Host) expand(launch *Launch, layout Layout, values placeholder.Values) {
+	launch.Env.Set(layout.ServiceEnv...)
+	launch.Env.BypassProxy([]string{"http_proxy", "https_proxy", "all_proxy", "grpc_proxy"}, layout.ServiceAddresses...)
 	launch.Args = values.ExpandAll(launch.Args)
 	for name := range environ.From(h.Set) {
 		if value, set := launch.Env[name]; set {
@@ -72,12 +75,15 @@ func (h *Host) expandForRank(launch *Launch, layout Layout, slot hostfile.Slot) 
 	if h.Expand {
 		values := maps.Clone(layout.Placeholders)
 		values[placeholder.Rank], values[placeholder.LocalRank] = strconv.Itoa(slot.Rank), strconv.Itoa(slot.LocalRank)
-		h.expand(launch, values)
+		h.expand(launch, layout, values)
 	}
 }
 
 // settledWords returns the command as far as it can be checked before the ranks have their places.
-func (r *Recipe) settledWords() []string {
+func (r *Request) settledWords() []string {
+	if r.HasServiceHosts && r.Host.Slots == 0 {
+		return nil
+	}
 	open := slices.IndexFunc(r.Command, func(word string) bool { return r.Expand && placeholder.Names(word) != nil })
 	if open < 0 {
 		return r.Command
@@ -100,7 +106,7 @@ func (h *Host) launchUnranked(layout Layout, args, marks []string) Launch {
 	env.Set(marks...)
 	env.Take(shared, "GORUN_RESTART_COUNT")
 	env[ports.Variable] = shared["MASTER_PORT"]
-	h.showChosenGPUs(env, h.Host.GPUs)
+	h.showChosenGPUs(env, h.chosenGPUs(layout))
 	return launch
 }
 
@@ -115,4 +121,11 @@ func (h *Host) launchPerHost(layout Layout, rank Rank) (Launch, error) {
 	}
 	h.expandForRank(&launch, layout, rank.Slot)
 	return launch, nil
+}
+
+// LaunchService returns the start of a service, whose placeholders are in the layout.
+func (h *Host) LaunchService(layout Layout, args, marks []string) Launch {
+	launch := h.launchUnranked(layout, args, marks)
+	h.expand(&launch, layout, layout.Placeholders)
+	return launch
 }

@@ -19,6 +19,8 @@ type Recipe struct {
 	Expand bool
 	// PerHost is nil unless the program starts its own workers.
 	PerHost *PerHost
+	// HasServiceHosts says that a host with no slots may lack the program.
+	HasServiceHosts bool
 
 	// Drop names variables that ranks on the launcher's own machine must not
 	// inherit from it.

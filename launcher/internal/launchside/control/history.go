@@ -59,12 +59,12 @@ func chunker(look output.Console, put func(record.Chunk)) func(event.Event) {
 }
 
 func stampOf(s *event.Source) record.Stamp {
-	return record.Stamp{Process: s.ID + 1, Rank: s.Slot.Rank, LocalRank: s.Slot.LocalRank, Host: s.Slot.Host}
+	return record.Stamp{Process: s.ID + 1, Rank: s.Slot.Rank, LocalRank: s.Slot.LocalRank, Host: s.Slot.Host, Service: s.Service}
 }
 
 // sourceOf is the reverse of stampOf, as far as the console needs.
 func sourceOf(stamp *record.Stamp) *event.Source {
-	s := &event.Source{ID: stamp.Process - 1}
+	s := &event.Source{ID: stamp.Process - 1, Service: stamp.Service}
 	s.Slot.Rank, s.Slot.LocalRank, s.Slot.Host = stamp.Rank, stamp.LocalRank, stamp.Host
 	return s
 }

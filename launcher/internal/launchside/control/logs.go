@@ -54,7 +54,7 @@ func (p *replay) wants(c record.Chunk) bool {
 		return true
 	case s.Time < p.Since.UnixMilli():
 		return false
-	case s.Process == 0:
+	case s.Process == 0 || s.Service != "":
 		return p.Ranks == ""
 	default:
 		return p.shown(s.Rank)

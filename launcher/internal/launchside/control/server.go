@@ -78,6 +78,8 @@ type Server struct {
 	// filed is set once the record is final.
 	filed                 bool
 	clients, ranksStarted int
+	// servicesOf is the attempt to which the record's services belong.
+	servicesOf int
 	// state is the run's, and lastRun the number of the last attempt that came to run.
 	state   run.State
 	lastRun int
@@ -138,6 +140,8 @@ func (s *Server) note(e event.Event) {
 			if s.ranksStarted >= e.Source.Slot.Size {
 				s.begin()
 			}
+		case event.ServiceChanged:
+			s.noteService(e)
 		case event.AttemptEnded:
 			s.record.Details.Attempts = withAttempt(s.record.Details.Attempts, e.Attempt)
 		case event.Message:

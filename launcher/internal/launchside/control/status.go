@@ -65,6 +65,9 @@ func statusRows(job record.Job, d record.Details) [][2]string {
 	place := map[bool]string{false: "in the foreground", true: "detached"}[job.Detached]
 	add("launcher:", fmt.Sprintf("pid %d on %s, %s", job.PID, job.Launcher, place))
 	add("started:", fmt.Sprintf("%s; time %s; restarts %d", job.Started.Local().Format(time.DateTime), elapsed(job), job.Restarts))
+	for _, s := range d.Services {
+		add("service:", serviceText(s, job.Over()))
+	}
 	add("output:", d.Console)
 	add("logs:", d.LogDir)
 	add("report:", d.Report)

@@ -6,6 +6,7 @@ package output
 import (
 	"fmt"
 	"io"
+	"math"
 	"slices"
 	"time"
 
@@ -126,6 +127,9 @@ func (p *pane) wants(e event.Event) bool {
 }
 
 func (p *pane) shows(source *event.Source) bool {
+	if source.Service != "" {
+		return len(p.shown) > 0
+	}
 	return p.shown.has(source.Slot.Rank) || slices.Contains(p.prompted, source.ID)
 }
 
@@ -193,7 +197,11 @@ func (p *pane) stream(source *event.Source, i int) sink {
 	if *s != nil {
 		return *s
 	}
-	if prefix, rank := p.label(source.Slot, i), source.Slot.Rank; p.display == nil {
+	prefix, rank := p.labelOf(source, i), source.Slot.Rank
+	if source.Service != "" {
+		rank = math.MaxInt32 + source.ID // Its rows come after the ranks', and it has a colour of its own.
+	}
+	if p.display == nil {
 		*s = &stream{screen: p.screen, prefix: prefix}
 	} else {
 		*s = canvas{p.display.Open(rank, i, func() display.Prefix { return prefix.onDisplay(rank) })}

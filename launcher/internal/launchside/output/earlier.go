@@ -27,7 +27,7 @@ const (
 	lockFile  = ".gorun-lock"
 )
 
-var logFolder = lazy.Regexp(`^(rank|attempt)\.\d+$`)
+var logFolder = lazy.Regexp(`^((rank|attempt)\.\d+|service\.[\w-]+(\.\d+)?)$`)
 
 // IsLog reports whether a path in a log directory has the name of one of the logs.
 func IsLog(path string) bool {
@@ -39,7 +39,7 @@ func IsLog(path string) bool {
 // folders that hold it, the inner ones first. Anything else is the user's.
 func (d *logDir) earlierFiles(folder string) (files, folders []string) {
 	own := []string{messagesFile, verdictFile}
-	if strings.HasPrefix(filepath.Base(folder), "rank.") {
+	if name := filepath.Base(folder); strings.HasPrefix(name, "rank.") || strings.HasPrefix(name, "service.") {
 		own = streamNames[:]
 	}
 	entries, _ := os.ReadDir(filepath.Join(d.path, folder)) // what cannot be seen is appended to

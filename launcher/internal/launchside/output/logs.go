@@ -1,6 +1,7 @@
 package output
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -11,7 +12,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/centre/event"
 	"github.com/gorun/gorun/launcher/internal/centre/outcome"
 )
@@ -54,9 +54,9 @@ type logDir struct {
 	attempts []*outcome.Attempt
 
 	attempt int
-	digits  int                 // fixed by the first rank, so that an elastic job's names last
-	ranks   map[int]*[2]logFile // by rank
-	streams map[int]*[2]stream  // of the ranks that have not ended, by id
+	digits  int                    // fixed by the first rank, so that an elastic job's names last
+	ranks   map[string]*[2]logFile // by folder; a service has one too
+	streams map[int]*[2]stream     // of the ranks that have not ended, by id
 }
 
 func newLogDir(config Config, warn func(string)) (*logDir, error) {
@@ -71,7 +71,7 @@ func newLogDir(config Config, warn func(string)) (*logDir, error) {
 		}
 		return nil, fmt.Errorf("--output-filename: cannot keep logs in %s: %w; name a directory that you can write", path, err)
 	}
-	d := &logDir{config: config, path: path, warn: warn, ranks: map[int]*[2]logFile{}, streams: map[int]*[2]stream{}}
+	d := &logDir{config: config, path: path, warn: warn, ranks: map[string]*[2]logFile{}, streams: map[int]*[2]stream{}}
 	var limit unix.Rlimit
 	if unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) == nil {
 		d.spare = int(min(limit.Cur/8, 4096))
@@ -81,7 +81,7 @@ func newLogDir(config Config, warn func(string)) (*logDir, error) {
 
 func (d *logDir) wants(e event.Event) bool {
 	switch e.(type) {
-	case event.RankStarting, event.Output, event.OutputEnded, event.Message, event.ToolOutput, event.AttemptEnded:
+	case event.RankStarting, event.ServiceChanged, event.Output, event.OutputEnded, event.Message, event.ToolOutput, event.AttemptEnded:
 		return true
 	}
 	return false
@@ -101,6 +101,10 @@ func (d *logDir) read(e event.Event) {
 		d.noteAttempt(e)
 	case event.RankStarting:
 		d.streamsOf(e.Source)
+	case event.ServiceChanged:
+		if e.Service.State == outcome.Starting {
+			d.streamsOf(e.Source)
+		}
 	case event.Output:
 		_ = d.streamsOf(e.Source)[StreamIndex(e.Stderr)].write(e.Data)
 	case event.OutputEnded:
@@ -114,9 +118,9 @@ func (d *logDir) read(e event.Event) {
 
 func (d *logDir) streamsOf(source *event.Source) *[2]stream {
 	if d.streams[source.ID] == nil {
-		files, streams := d.open(source.Slot, source.Attempt), new([2]stream)
+		files, streams := d.open(source), new([2]stream)
 		for i := range streams {
-			streams[i] = stream{screen: &files[i].screen, prefix: d.config.label(source.Slot, i)}
+			streams[i] = stream{screen: &files[i].screen, prefix: d.config.labelOf(source, i)}
 		}
 		d.streams[source.ID] = streams
 	}
@@ -138,20 +142,21 @@ func (d *logDir) end(id int) {
 
 // open returns a rank's files. The first rank of a new attempt moves the last
 // attempt's aside; a rank number that is opened twice in one attempt appends.
-func (d *logDir) open(slot hostfile.Slot, attempt int) *[2]logFile {
+func (d *logDir) open(source *event.Source) *[2]logFile {
 	defer d.lock()()
 	d.pin()
-	if attempt > d.attempt {
+	if source.Attempt > d.attempt {
 		d.setAside()
-		d.attempt = attempt
+		d.attempt = source.Attempt
 	}
-	if files := d.ranks[slot.Rank]; files != nil {
+	dir := "service." + source.Service
+	if source.Service == "" {
+		d.digits = cmp.Or(d.digits, len(strconv.Itoa(max(source.Slot.Size-1, 0))))
+		dir = fmt.Sprintf("rank.%0*d", d.digits, source.Slot.Rank)
+	}
+	if files := d.ranks[dir]; files != nil {
 		return files
 	}
-	if d.digits == 0 {
-		d.digits = len(strconv.Itoa(max(slot.Size-1, 0)))
-	}
-	dir := fmt.Sprintf("rank.%0*d", d.digits, slot.Rank)
 	d.check(os.MkdirAll(d.at(dir), 0o777))
 	files := new([2]logFile)
 	for i, name := range streamNames {
@@ -159,7 +164,7 @@ func (d *logDir) open(slot hostfile.Slot, attempt int) *[2]logFile {
 		f.dir, f.name, f.screen.w = d, filepath.Join(dir, name), f
 		f.made = d.create(f.name) // A silent stream has a file too.
 	}
-	d.ranks[slot.Rank] = files
+	d.ranks[dir] = files
 	return files
 }
 

@@ -162,11 +162,11 @@ func TestALogResumesOnANewLine(t *testing.T) {
 	p := newRig(t, Console{Config: Config{Dir: dir}})
 	r := openRanks(p, 1, 0)[0]
 	say(t, r, false, "the disk fi")
-	if err := p.logs.ranks[0][0].file.Close(); err != nil {
+	if err := p.logs.ranks["rank.0"][0].file.Close(); err != nil {
 		t.Fatal(err)
 	}
 	say(t, r, false, "lls up\n")
-	p.logs.ranks[0][0].release()
+	p.logs.ranks["rank.0"][0].release()
 	say(t, r, false, "cleared\n")
 	p.close()
 	wantLogs(t, dir, map[string]string{"rank.0/stdout": "[0]<stdout>:the disk fi\n[0]<stdout>:cleared\n"})

@@ -36,6 +36,8 @@ type Stamp struct {
 	Host      string `cbor:"5,keyasint,omitempty"`
 	// Last says that the process prints no more. Without a Process, output was dropped here.
 	Last bool `cbor:"6,keyasint,omitempty"`
+	// Service names the process, if it is no rank. Its Process is then negative.
+	Service string `cbor:"7,keyasint,omitempty"`
 }
 
 // MaxData is the most that a chunk may hold, which leaves room for a stamp.

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/gorun/gorun/launcher/internal/capability/snapshot"
+	"github.com/gorun/gorun/launcher/internal/centre/outcome"
 )
 
 // Details are what "gorun job status" shows beyond a Job. They hold no variable's value.
@@ -18,6 +19,8 @@ type Details struct {
 	Git       Git      `json:"git,omitzero"`
 	// Attempts has the first and the latest of those that have ended.
 	Attempts []Attempt `json:"attempts,omitempty"`
+	// Services are those of the latest attempt that has started any.
+	Services []outcome.Service `json:"services,omitempty"`
 	// Summary is gorun's closing message.
 	Summary string `json:"summary,omitempty"`
 	// Console is the file to which gorun's stdout went, if it was one.
