@@ -56,7 +56,7 @@ func (g *generation) elasticStore() *gloo.Store {
 		Ready: func(id gloo.Worker) { c.Tell(run.WorkerReady{Worker: id}) },
 		Registered: func(id gloo.Worker, service gloo.Service, err error) {
 			if err != nil {
-				c.Fleet.Log.Warn().Msgf("ignoring the address that worker %d on %s registered: %t", id.LocalRank, id.Host, err)
+				c.Fleet.Log.Warn().Msgf("ignoring the address that worker %d on %s registered: %v", id.LocalRank, id.Host, err)
 			} else {
 				c.Tell(run.WorkerRegistered{Worker: id, Service: service})
 			}
@@ -224,7 +224,7 @@ func (g *generation) notify(notice gloo.Notice) {
 			err = notice.CheckReply(reply.Data)
 		}
 		if err != nil {
-			g.cluster.Fleet.Log.Debug().Msgf("telling rank 0 of the change: %t", err)
+			g.cluster.Fleet.Log.Debug().Msgf("telling rank 0 of the change: %v", err)
 		}
 	})
 }
