@@ -85,19 +85,19 @@ func (p *backendPlanner) use(backend Backend, reason string, args ...any) {
 	p.Backend, p.Reason = backend, fmt.Sprintf(reason, args...)
 }
 
-// glooOnly says that the program's Horovod has no MPI, and nothing else needs one.
+// glooOnly reports whether the program's Horovod has no MPI, and nothing else needs one.
 func (p *backendPlanner) glooOnly() bool {
 	h := p.program.Horovod
 	return h != nil && h.Gloo && !h.MPI && p.program.Evidence < mpidetect.Guessed
 }
 
-// builtinFits says that the agents alone can make one job of the ranks.
+// builtinFits reports whether the agents can join the ranks into one job without an mpirun.
 func (p *backendPlanner) builtinFits() bool {
 	library, h := p.program.Library, p.program.Horovod
 	return library == nil || library.PMI1 || p.program.User == "Horovod" && h != nil && h.Gloo
 }
 
-// usage says how the program comes to have its MPI library.
+// usage says which part of the program uses which MPI library, for a message.
 func (p *backendPlanner) usage() string {
 	if p.program.Evidence < mpidetect.Certain {
 		return "the program may load " + p.program.User + ", which uses " + p.program.Library.String()
@@ -170,7 +170,7 @@ func (p *backendPlanner) preferMpirun(ctx context.Context) error {
 	}
 	optional := p.options.Mpirun == "" && p.program.Evidence < mpidetect.Guessed && p.builtinFits() &&
 		len(p.options.MPIArgs)+len(p.options.BindingArgs) == 0
-	if optional && len(p.Hosts) > 1 && len(p.localHosts()) > 1 {
+	if optional && len(p.Hosts) > 1 && len(p.localHosts(p.Hosts)) > 1 {
 		p.use(Builtin, "this machine is listed as several hosts, which mpirun would take for one")
 		return nil
 	}
@@ -196,8 +196,8 @@ func (p *backendPlanner) preferMpirun(ctx context.Context) error {
 	return p.mismatch(found.String(), installMpirun)
 }
 
-// skipMpirun uses the built-in launcher for a program that has no use for MPI. Its
-// ranks keep what they may have relied on from the mpirun that is installed.
+// skipMpirun uses the built-in launcher for a program that has no use for MPI. Its ranks still get the
+// variables that the installed mpirun would have given them.
 func (p *backendPlanner) skipMpirun(ctx context.Context) {
 	p.use(Builtin, "the script imports %s, and its Python has no MPI binding", p.program.Framework)
 	found, _ := p.system.Detect(ctx, "")
@@ -227,7 +227,8 @@ func (p *backendPlanner) useOwnLauncher(ctx context.Context, why string) error {
 	return p.useBuiltin(why+", and "+p.usage()+", whose mpirun was not found", installMpirun)
 }
 
-// fittingMpirun returns found, which may be nil, or a better one, or nil.
+// fittingMpirun returns an mpirun that fits the program's library, or nil. It prefers found, which may
+// be nil.
 func (p *backendPlanner) fittingMpirun(ctx context.Context, found *mpidetect.Mpirun) *mpidetect.Mpirun {
 	library := p.program.Library
 	switch {
@@ -243,7 +244,7 @@ func (p *backendPlanner) fittingMpirun(ctx context.Context, found *mpidetect.Mpi
 	return own
 }
 
-// reportUnhonoured warns of the options that the chosen way has no use for.
+// reportUnhonoured warns of the options that the chosen backend or login does not use.
 func (p *backendPlanner) reportUnhonoured() {
 	o := p.options
 	ignored := func(why string, given map[string]bool) {

@@ -15,17 +15,17 @@ import (
 	"github.com/gorun/gorun/mpidetect"
 )
 
-// A blueprint is all that planning has decided. Nothing changes it once a planner has let go of it.
+// A blueprint is all that planning has decided. Nothing changes it once the planner has returned it.
 type blueprint struct {
-	// These are as in Plan.
+	// These fields mean the same as those of Plan.
 	Backend         Backend
 	Reason          string
 	Hosts           []hostfile.Host
 	Notes, Warnings []string
 
-	// options are the user's, with those that were found in other places.
+	// options are the user's, completed from --mpi-args, the hostfile and mpirun's settings.
 	options Options
-	// spec is all that a run needs, and output how it is shown.
+	// spec is all that a run needs, and output says how the ranks' lines are shown.
 	spec   plan.Job
 	output output.Config
 	// allocation is nil outside a scheduler's job.
@@ -37,7 +37,7 @@ type blueprint struct {
 	// idle says that another copy of this process runs the job.
 	idle bool
 
-	// The rest are the capabilities'. synced is what --sync would send.
+	// The remaining fields configure the capabilities. synced is what --sync would send.
 	sync        *snapshot.Config
 	synced      *snapshot.Listing
 	container   container.Spec
@@ -48,7 +48,7 @@ type blueprint struct {
 	services    []service.Spec
 }
 
-// withDialer lends a dialer for questions that contact no host.
+// withDialer calls ask with a temporary dialer, for questions that contact no host.
 func (p *blueprint) withDialer(ask func(*transport.Dialer)) error {
 	dialer, err := transport.New(p.spec.Transport)
 	if err != nil {
@@ -59,10 +59,10 @@ func (p *blueprint) withDialer(ask func(*transport.Dialer)) error {
 	return nil
 }
 
-// localHosts returns the indexes of the Hosts that are this machine.
-func (p *blueprint) localHosts() (local []int) {
+// localHosts returns the indexes of the hosts that are this machine.
+func (p *blueprint) localHosts(hosts []hostfile.Host) (local []int) {
 	_ = p.withDialer(func(d *transport.Dialer) { // readOptions has seen it work
-		for i, host := range p.Hosts {
+		for i, host := range hosts {
 			if d.IsLocal(host) {
 				local = append(local, i)
 			}
@@ -72,7 +72,7 @@ func (p *blueprint) localHosts() (local []int) {
 }
 
 // findTool returns the path of a scheduler's program, or "". It looks on the
-// launcher's own PATH, whatever the ranks' is, and then in the other directories.
+// launcher's own PATH, whatever PATH the ranks have, and then in the other directories.
 func (p *blueprint) findTool(name string, others ...string) string {
 	dirs := append([]string{lookup.Value(p.options.Environ, "PATH")}, others...)
 	return lookup.Program([]string{"PATH=" + strings.Join(dirs, ":")}, "", name)

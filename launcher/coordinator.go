@@ -10,6 +10,7 @@ import (
 	"syscall"
 
 	"github.com/gorun/gorun/hostfile"
+	"github.com/gorun/gorun/launcher/internal/centre/plan"
 	"github.com/gorun/gorun/launcher/internal/common/environ"
 	"github.com/gorun/gorun/launcher/internal/common/transport"
 )
@@ -28,10 +29,7 @@ func findCoordinator(ctx context.Context, o Options, name string) (hostfile.Host
 	if err := p.planHosts(ctx); err != nil || p.idle {
 		return hostfile.Host{Name: "localhost"}, err
 	}
-	var names []string
-	for _, host := range p.spec.Hosts {
-		names = append(names, host.Name)
-	}
+	names := plan.Names(p.spec.Hosts)
 	i := hostfile.Finder(names)(name)
 	if i < 0 {
 		return hostfile.Host{}, fmt.Errorf("--coordinator %s: that is not one of the job's hosts, %s", name, hostfile.Fold(names))
@@ -40,7 +38,8 @@ func findCoordinator(ctx context.Context, o Options, name string) (hostfile.Host
 	return hostfile.Host{Name: host.Name, User: host.User, Port: host.Port}, nil
 }
 
-// packFor spells out what is understood only on this machine.
+// packFor replaces what has a meaning only on this machine, such as "localhost" or a bare -x NAME, so
+// that the coordinator understands it.
 func (h *handover) packFor(coordinator hostfile.Host, dialer *transport.Dialer) error {
 	self, err := os.Hostname()
 	if err != nil {
@@ -93,7 +92,7 @@ func (h *handover) unpack() error {
 	h.Options.Environ = env.List()
 	os.Clearenv()
 	for name, value := range env {
-		_ = os.Setenv(name, value) // only for a name that no program could use
+		_ = os.Setenv(name, value) // It fails only for a name that no program could use.
 	}
 	return nil
 }

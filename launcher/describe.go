@@ -18,7 +18,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/hostside/task"
 )
 
-// describe is Plan.Describe.
+// describe implements Plan.Describe.
 func (p *blueprint) describe(w io.Writer) error {
 	if p.idle {
 		return nil
@@ -40,7 +40,7 @@ func (p *blueprint) describe(w io.Writer) error {
 		row("hosts", cmp.Or(e.Discovery, hostfile.Format(p.spec.Hosts)))
 	} else if each := p.spec.PerHost; each != nil {
 		row("per host", fmt.Sprintf("one process on each of %s, which have %d slots", hostfile.Format(each.Shares), countSlots(each.Shares)))
-		row("spares", hostfile.Fold(hostNames(p.spares())))
+		row("spares", hostfile.Fold(plan.Names(p.spares())))
 		row("workers", transport.Quote(each.WorkerArgs))
 	} else {
 		row("ranks", fmt.Sprintf("%d on %s", p.spec.NumProc, hostfile.Format(p.Hosts)))
@@ -75,15 +75,8 @@ func (p *blueprint) describe(w io.Writer) error {
 	return err
 }
 
-func hostNames(hosts []hostfile.Host) (names []string) {
-	for _, host := range hosts {
-		names = append(names, host.Name)
-	}
-	return names
-}
-
 func (p *blueprint) spares() []hostfile.Host {
-	usable := slices.DeleteFunc(slices.Clone(p.spec.Hosts), func(h hostfile.Host) bool { return h.Slots == 0 })
+	usable := plan.Usable(p.spec.Hosts)
 	return usable[min(len(p.Hosts), len(usable)):]
 }
 
@@ -101,7 +94,8 @@ func (p *blueprint) settings() (shown, hidden []string) {
 	return shown, hidden
 }
 
-// command returns the one that starts the stand-ins or else the agents, if any.
+// command returns the tool's command line that starts the stand-ins, or else the agents. It is empty if
+// the job has no tool.
 func (p *blueprint) command() (plan.Command, error) {
 	self, dir := p.spec.TaskGorun(), filepath.Join(os.TempDir(), "gorun-ID")
 	// With no agent to hand it the program, a pasted stand-in needs it on its command line.
@@ -114,7 +108,7 @@ func (p *blueprint) command() (plan.Command, error) {
 	case p.mpirun != nil:
 		step := rankStep("")
 		if len(p.Hosts) > 1 {
-			local := p.localHosts()
+			local := p.localHosts(p.Hosts)
 			step.MidList = len(local) > 0 && local[0] > 0
 		}
 		return p.spec.StandIns.Tool.Command(step)
@@ -161,7 +155,7 @@ func (p *blueprint) pastable(c plan.Command, settings []string) string {
 	return line
 }
 
-// describeContainer is for --dry-run.
+// describeContainer returns the text of --dry-run's container row.
 func (p *blueprint) describeContainer() string {
 	c := p.container
 	if c.Image == "" {

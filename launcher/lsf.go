@@ -90,7 +90,8 @@ func (t jsrunTool) Command(wanted plan.Step) (plan.Command, error) {
 	return plan.Command{Args: append([]string{t.Path}, c.Args...), Files: c.Files}, err
 }
 
-// blaunchTool builds the command line of a blaunch. With no task it is a login.
+// blaunchTool builds the command line of a blaunch. Given no task, it builds the start of a login to one
+// host.
 type blaunchTool struct {
 	Path       string
 	Allocation *lsf.Allocation

@@ -40,7 +40,7 @@ func (s slurmBackend) allowForOpenMPI(ctx context.Context, forced bool) bool {
 
 // findOpenMPI returns the job's mpirun if that is Open MPI's, or else nil.
 func (p *backendPlanner) findOpenMPI(ctx context.Context) *mpidetect.Mpirun {
-	found, _ := p.system.Detect(ctx, p.options.Mpirun) // none is as good as another MPI's
+	found, _ := p.system.Detect(ctx, p.options.Mpirun) // A missing mpirun counts as another MPI's.
 	if found == nil || found.Family != mpidetect.OpenMPI {
 		return nil
 	}

@@ -63,8 +63,8 @@ func (o Options) checkSize() error {
 	return nil
 }
 
-// countCPUs gives each host that has slots one for each of its CPUs. Counted has the
-// answers that some have given already.
+// countCPUs gives each host that has slots one for each of its CPUs. The map counted has the answers of
+// the hosts that have been asked already.
 func (p *planner) countCPUs(ctx context.Context, hosts []hostfile.Host, counted map[string]site.Answer) error {
 	unknown := slices.DeleteFunc(slices.Clone(hosts), func(h hostfile.Host) bool { return h.Slots == 0 || counted[h.Name].CPUs > 0 })
 	if err := p.askHosts(ctx, unknown, counted); err != nil {

@@ -40,7 +40,7 @@ type Plan struct {
 	Notes, Warnings []string
 
 	decided *blueprint
-	// planner made it, and can make the whole blueprint of a provisional one.
+	// planner made the blueprint, and can complete one that is provisional.
 	planner *planner
 	// asked holds the fleet of the hosts that planning has reached, until a run takes it.
 	asked chan *fleet.Fleet
@@ -71,13 +71,13 @@ func newPlan(ctx context.Context, from *planner) (*Plan, error) {
 	return p, nil
 }
 
-// show makes a blueprint the one that the Plan stands for.
+// show makes b the Plan's blueprint, and copies it to the exported fields.
 func (p *Plan) show(b *blueprint) {
 	p.decided, p.Backend, p.Reason = b, b.Backend, b.Reason
 	p.Hosts, p.Notes, p.Warnings = slices.Clone(b.Hosts), slices.Clone(b.Notes), slices.Clone(b.Warnings)
 }
 
-// Close lets go of the hosts that NewPlan has reached, if any. A plan that is run needs no Close.
+// Close disconnects from the hosts that NewPlan has reached, if any. A plan that is run needs no Close.
 func (p *Plan) Close() { closeAsked(p.asked) }
 
 func closeAsked(asked chan *fleet.Fleet) {
@@ -101,7 +101,8 @@ func takeAsked(asked chan *fleet.Fleet) *fleet.Fleet {
 func (p *Plan) Describe(w io.Writer) error { return p.decided.describe(w) }
 
 // Run runs the job, and returns the status to exit with once nothing of it is
-// left. Ending ctx stops it as TERM does. Start does the same, and tells more.
+// left. Ending ctx stops it as TERM does. Start does the same in the background, and also gives the
+// job's events.
 func (p *Plan) Run(ctx context.Context, console Console) int {
 	return p.execution(console, nil).run(ctx).Status()
 }

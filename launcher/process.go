@@ -21,7 +21,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/launchside/detach"
 )
 
-// RunHelper plays the part that this process was started for, if it is an agent, a
+// RunHelper does the work that this process was started for, if it is an agent, a
 // detached launcher or one of their helpers. The caller must then exit with status.
 func RunHelper(args []string) (status int, ok bool) {
 	var err error

@@ -49,8 +49,8 @@ func (p *backendPlanner) postpone(ctx context.Context) (err error) {
 	return err
 }
 
-// planOn returns the whole blueprint, or one as far as it got, by asking a host that has the
-// job's software.
+// planOn completes the blueprint by asking a host that has the job's software. With an error it also
+// returns what it had decided so far.
 func (p *planner) planOn(ctx context.Context, m *fleet.Member) (*blueprint, error) {
 	var lost error
 	b := p.backendPlanner(software{

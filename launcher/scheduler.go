@@ -13,17 +13,6 @@ import (
 	"github.com/gorun/gorun/launcher/internal/hostside/hostinfo"
 )
 
-// schedulers each return the allocation that gorun runs in, or nil. The first
-// that has one wins: Slurm's wrappers for other systems set their variables too.
-func schedulers() []func(context.Context, *planner) (*allocation, error) {
-	return []func(context.Context, *planner) (*allocation, error){
-		slurmAllocation,
-		lsfAllocation,
-		pbsAllocation,
-		gridEngineAllocation,
-	}
-}
-
 // allocation is all that is particular to one scheduler's job. Only its title
 // and hosts are required.
 type allocation struct {
@@ -51,8 +40,10 @@ type allocation struct {
 	useBackend func(ctx context.Context, p *backendPlanner, forced bool) error
 }
 
+// findAllocation asks each scheduler for the allocation that gorun runs in. The first that has
+// one wins, as Slurm's wrappers for other systems set their variables too.
 func (p *planner) findAllocation(ctx context.Context) (err error) {
-	for _, read := range schedulers() {
+	for _, read := range []func(context.Context, *planner) (*allocation, error){slurmAllocation, lsfAllocation, pbsAllocation, gridEngineAllocation} {
 		p.allocation, err = read(ctx, p)
 		if err != nil && len(p.options.Hosts) > 0 && p.options.Backend != Srun && p.options.Backend != Jsrun {
 			p.warn("using the given hosts without the scheduler: %v", err)
@@ -72,7 +63,7 @@ func (p *planner) useScheduler(hosts []hostfile.Host) {
 	if a == nil {
 		return
 	}
-	hosts = slices.DeleteFunc(slices.Clone(hosts), func(h hostfile.Host) bool { return h.Slots == 0 })
+	hosts = plan.Usable(hosts)
 	forced, chosen := o.Backend == a.backend && a.backend != "", len(o.RemoteShell) > 0 || o.SSHClient != ""
 	switch {
 	case a.agents != nil && (forced || !chosen && a.covers(hosts)):
@@ -87,11 +78,8 @@ func (p *planner) useScheduler(hosts []hostfile.Host) {
 }
 
 // onlyHere reports whether hosts is this machine alone.
-func (p *blueprint) onlyHere(hosts []hostfile.Host) (here bool) {
-	if len(hosts) == 1 {
-		_ = p.withDialer(func(d *transport.Dialer) { here = d.IsLocal(hosts[0]) }) // readOptions has seen it work
-	}
-	return here
+func (p *blueprint) onlyHere(hosts []hostfile.Host) bool {
+	return len(hosts) == 1 && len(p.localHosts(hosts)) == 1
 }
 
 // keepToHost stops forwarding variables that the scheduler sets for each host. The
@@ -107,7 +95,7 @@ func (p *planner) keepToHost(patterns ...string) {
 }
 
 // noteRanksPerGPU serves a scheduler that does not say how many GPUs a job has, and
-// whose slots are seldom meant for them. It goes by this host's.
+// whose slots are seldom meant for them. It counts this host's GPUs instead.
 func (p *planner) noteRanksPerGPU() {
 	a, o := p.allocation, p.options
 	laidOut := o.NumProc > 0 || len(o.Hosts) > 0 || o.SlotsPerHost > 0 || o.SlotPerGPU || o.SlotPerCPU || o.GPUs != nil || o.Elastic != nil

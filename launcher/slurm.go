@@ -91,11 +91,9 @@ func (s slurmJob) scontrol(ctx context.Context, args ...string) (string, error) 
 func (s slurmJob) run(ctx context.Context, name string, command slurm.Command) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, s.spec.StartTimeout)
 	defer cancel()
-	env := s.spec.StepEnv()
-	env.Remove(command.Unset...)
-	env.Set(command.Env...)
 	program := exec.CommandContext(ctx, cmp.Or(s.findTool(name), name), command.Args...)
-	program.Env, program.WaitDelay = env.List(), time.Second
+	program.Env = s.spec.CommandEnv(plan.Command{Env: command.Env, Unset: command.Unset})
+	program.WaitDelay = time.Second
 	out, err := program.CombinedOutput()
 	if err != nil {
 		err = fmt.Errorf("%s: %w: %.200s", name, err, strings.Join(strings.Fields(string(out)), " "))
@@ -107,7 +105,7 @@ func (s slurmJob) run(ctx context.Context, name string, command slurm.Command) (
 type srunTool struct {
 	Path       string
 	Allocation *slurm.Allocation
-	// Step is the part that is the same for every step. Its Task comes before theirs.
+	// Step is the part that is the same for every step. Its Task goes in front of each step's own.
 	Step slurm.Step
 	// PMI1 says that the agents can serve the tasks' MPI in Slurm's place.
 	PMI1 bool
@@ -156,8 +154,7 @@ func namesPlugin(srunArg string) bool { return strings.HasPrefix(srunArg, "--mpi
 func (s slurmBackend) useTasks(plugin, reason string) {
 	if plugin == "pmix" {
 		// A PMIx other than Slurm's own, as conda's is, may lack the defaults' components.
-		s.spec.Defaults = append(s.spec.Defaults, "PMIX_MCA_psec=native", "PMIX_MCA_gds=hash")
-		s.spec.Defaults = append(s.spec.Defaults, delayAborts)
+		s.spec.Defaults = append(s.spec.Defaults, "PMIX_MCA_psec=native", "PMIX_MCA_gds=hash", delayAborts)
 	}
 	s.use(Srun, "%s", reason)
 	tool, library := s.job.tool(slurm.Step{Ordered: true, MPI: plugin, Options: s.options.SrunArgs}), s.program.Library

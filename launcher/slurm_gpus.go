@@ -15,7 +15,7 @@ import (
 // under a Slurm that cannot give them to both. It reports whether srun is of use.
 func (s slurmJob) shareGPUs(ctx context.Context) bool {
 	if s.SharesGPUs() || !s.InGPUStep() && firstInJob(s.JobID) {
-		_ = s.CheckGPUs(ctx, s.scontrol) // the variables are then the best there is
+		_ = s.CheckGPUs(ctx, s.scontrol) // If this fails, gorun relies on Slurm's variables.
 		if s.LacksGPUsOnANode() {
 			s.spec.Slurm.BorrowedGPUs, _ = s.BorrowGPUs(ctx, s.scontrol) // if this fails, so will srun, which says why
 		}

@@ -55,7 +55,8 @@ func RunOnce(args []string, o Options, console Console, run func() int) int {
 	return 1
 }
 
-// leadStep keeps the files in the background, as a file server that hangs must not hold the job up.
+// leadStep runs the job, and passes its status to the other tasks. It writes the files in the
+// background, as a file server that hangs must not hold the job up.
 func leadStep(join func() (*steptasks.Run, error), run func() int) int {
 	ended, told := make(chan int, 1), make(chan struct{})
 	go func() {
@@ -73,15 +74,15 @@ func leadStep(join func() (*steptasks.Run, error), run func() int) int {
 	return status
 }
 
-// followStep returns the first task's status. It fails once that task has shown no life
-// for the time of patience. Seen says that it has shown some.
+// followStep returns the first task's status. It fails once that task has given no sign of life for
+// timeout. Seen says that the task gave at least one.
 func followStep(join func() (*steptasks.Run, error), timeout time.Duration) (status int, seen bool, err error) {
 	shared, err := join()
 	if err != nil {
 		return 0, false, err
 	}
 	// Slurm signals every task, and may kill them all once one has died. The first may
-	// need its grace to save a checkpoint, so a signal only shortens the patience.
+	// need its grace to save a checkpoint, so a signal only shortens the timeout.
 	signalled, stop := interrupt.Context(context.Background(), NotifySignals())
 	defer stop()
 	lastLife, heard := "", time.Now()

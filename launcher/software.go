@@ -13,7 +13,7 @@ import (
 // files by another way.
 type software struct {
 	mpidetect.System
-	// elsewhere, if set, has a host answer.
+	// elsewhere, if set, sends each question to a host, and returns its answer.
 	elsewhere func(site.Question) site.Answer
 }
 

@@ -63,8 +63,8 @@ func (p *planner) planSignals(ctx context.Context) {
 	if !walltime.InLSF(o.Environ) || o.MaxRestarts == 0 && o.Elastic == nil {
 		return
 	}
-	// LSF's USR2 must end a job that would otherwise go on. Only the time tells it from
-	// a user's, so without an answer from bjobs any USR2 is taken for LSF's.
+	// LSF's USR2 must end a job that would otherwise go on. Only its timing tells it from a user's USR2,
+	// so without an answer from bjobs any USR2 is taken for LSF's.
 	asked := time.Now()
 	job, err := walltime.Read(o.Environ, p.schedulerRunner(ctx))
 	if err != nil || job.Limited {

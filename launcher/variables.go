@@ -93,7 +93,7 @@ func (p *backendPlanner) adaptVariables() {
 	}
 
 	for _, name := range p.system.Leftovers(p.mpirun, library) {
-		// What the user passed by name is meant.
+		// A variable that the user passed by name is kept.
 		if _, meant := environ.From(spec.Set)[name]; !meant {
 			p.warn("keeping %s from the job: it points into another MPI (%s)", name, p.getenv(name))
 			spec.Unset = append(spec.Unset, name)

@@ -68,7 +68,7 @@ func serve(address string) (Result, error) {
 		if hello[0] == 'd' {
 			flood(conn)
 		} else if rate, err := drain(conn); err == nil {
-			_ = binary.Write(conn, binary.BigEndian, rate) // The client notices its lack.
+			_ = binary.Write(conn, binary.BigEndian, rate) // The client fails if it gets no rate.
 			_, _ = io.Copy(io.Discard, conn)
 		}
 	})

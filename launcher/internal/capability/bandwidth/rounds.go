@@ -13,7 +13,7 @@ type Speed struct {
 	Median float64 `json:"median_bytes_per_second"`
 	// Slow says that Rate is under half of Median, even with the fastest partners.
 	Slow bool `json:"slow"`
-	// Error is why it has no Rate.
+	// Error says why the host has no Rate.
 	Error string `json:"error,omitempty"`
 }
 

@@ -40,7 +40,7 @@ func (r *Report) run(name string, hosts []*Host, examine func(*exam)) {
 	r.rows = append(r.rows, e.fold()...)
 }
 
-// show sets each host's text. A check that has none for any host is left out.
+// show sets each host's text. A check that has no text for any host is left out of the table.
 func (e *exam) show(text func(*Host) string) {
 	for _, h := range e.hosts {
 		e.cells[h].text = text(h)
@@ -116,7 +116,7 @@ func (e *exam) fold() []row {
 	if len(rows) <= maxPerCheck {
 		return rows
 	}
-	// The commonest stays, with the gravest.
+	// The commonest row and the gravest rows stay, and the others become one.
 	middle := rows[1 : len(rows)-maxPerCheck+2]
 	rest := row{check: e.name, text: counted(len(middle), "other result") + ", which --json lists", level: middle[len(middle)-1].level}
 	for _, r := range middle {

@@ -25,19 +25,15 @@ const (
 	minOpenFiles, filesPerRank = 1024, 4
 )
 
-type check struct {
+// checks are those made after the login, in the table's order.
+var checks = []struct {
 	name    string
 	examine func(*exam)
-}
-
-// checks are those made after the login, in the table's order.
-func checks() []check {
-	return []check{
-		{"processor", checkProcessor}, {"system", checkSystem}, {"clock", checkClock}, {"network", checkNetwork},
-		{"directory", checkDirectory}, {"program", checkProgram}, {"script", checkScript}, {"libraries", checkLibraries},
-		{"python", checkPython}, {"horovod", checkHorovod}, {"mpi", checkMPI}, {"gpus", checkGPUs}, {"ranks", checkRanks}, {"limits", checkLimits},
-		{"health", checkHealth}, {"bandwidth", checkBandwidth},
-	}
+}{
+	{"processor", checkProcessor}, {"system", checkSystem}, {"clock", checkClock}, {"network", checkNetwork},
+	{"directory", checkDirectory}, {"program", checkProgram}, {"script", checkScript}, {"libraries", checkLibraries},
+	{"python", checkPython}, {"horovod", checkHorovod}, {"mpi", checkMPI}, {"gpus", checkGPUs}, {"ranks", checkRanks}, {"limits", checkLimits},
+	{"health", checkHealth}, {"bandwidth", checkBandwidth},
 }
 
 func checkLogin(e *exam) {

@@ -43,7 +43,7 @@ type Job struct {
 // Host is what was found out about one host.
 type Host struct {
 	Name string `json:"name"`
-	// Ranks is how many the job would run there, and WantedGPUs is on which.
+	// Ranks counts those that the job would run there, and WantedGPUs names the GPUs that they would use.
 	Ranks      int      `json:"ranks"`
 	WantedGPUs []string `json:"wanted_gpus,omitempty"`
 	Login      Login    `json:"login"`
@@ -60,7 +60,7 @@ type Host struct {
 	Bandwidth *bandwidth.Speed  `json:"bandwidth,omitempty"`
 }
 
-// Login is the way to a host's agent and, if that failed, where and why.
+// Login describes how a host's agent was reached or, after a failure, which step failed and why.
 type Login struct {
 	Via     string `json:"via"`
 	User    string `json:"user,omitempty"`
@@ -103,7 +103,7 @@ func (l level) String() string { return [...]string{"fine", "differs", "warning"
 
 func (l level) MarshalText() ([]byte, error) { return []byte(l.String()), nil }
 
-// A problem is one cause, on however many hosts. With none it is the job's.
+// A problem is one cause, on any number of hosts. With no host, it concerns the whole job.
 type problem struct {
 	Level  level    `json:"severity"`
 	Check  string   `json:"check"`
@@ -131,7 +131,7 @@ func Diagnose(job Job) *Report {
 	}
 	r.run("login", all, checkLogin)
 	r.run("set-up", all, checkSetup)
-	for _, c := range checks() {
+	for _, c := range checks {
 		r.run(c.name, examined, c.examine)
 	}
 	r.repeat("plan", job.Refusal, job.Warnings)

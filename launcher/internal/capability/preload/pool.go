@@ -13,6 +13,7 @@ import (
 
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/centre/agent"
+	"github.com/gorun/gorun/launcher/internal/centre/fleet"
 	"github.com/gorun/gorun/launcher/internal/common/environ"
 	"github.com/gorun/gorun/launcher/internal/common/proctree"
 )
@@ -28,25 +29,18 @@ type Pool struct {
 	waiting map[int]*python
 }
 
-// A python waits, or is to wait, for the next rank like the one of spec and slot.
+// A python is a process that waits to become the next attempt's rank with this spec and slot.
 type python struct {
 	spec   proctree.Spec
 	slot   hostfile.Slot
 	pid    int
 	socket *os.File
-	// ended is closed when it has, and status is set by then.
+	// ended is closed when the process has exited, and status is set by then.
 	ended  chan struct{}
 	status proctree.Status
 }
 
-func (w *python) alive() bool {
-	select {
-	case <-w.ended:
-		return false
-	default:
-		return true
-	}
-}
+func (w *python) alive() bool { return !fleet.IsClosed(w.ended) }
 
 // PIDs lists the Pythons that are waiting.
 func (p *Pool) PIDs() (pids []int) {
@@ -84,7 +78,7 @@ func (p *Pool) Start(tree agent.Processes, slot hostfile.Slot, spec proctree.Spe
 }
 
 // Refill has a Python wait for each rank that has started since the last call, and
-// for no other. After an error those that it lacks start as usual.
+// for no other. After an error, the ranks that have no waiting Python start as usual.
 func (p *Pool) Refill(tree agent.Processes, modules []string) (err error) {
 	waiting := map[int]*python{}
 	for _, w := range p.wanted {

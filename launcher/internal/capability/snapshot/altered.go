@@ -86,7 +86,7 @@ func (d snapshotDir) alter(tree string, alterations []Output) (stamps []Entry, _
 
 // noteSetUp answers a SetUp.
 func (d snapshotDir) noteSetUp(ctx context.Context, tree string) error {
-	if existsIn(d.meta(""))(ledgerName) {
+	if exists(d.meta(ledgerName)) {
 		return nil
 	}
 	reply, err := d.list(ctx, tree, List{})

@@ -28,8 +28,8 @@ func (c *Config) relative(path string) string {
 	return filepath.Clean(path)
 }
 
-// NamedBy returns a command's Named. A full path is not among them, as it may well lead to
-// the same file on the hosts.
+// NamedBy returns the relative paths in a command, for Config.Named. A full path is not among them, as
+// it may well lead to the same file on the hosts.
 func NamedBy(command []string) (named []string) {
 	for _, word := range command {
 		if _, path := splitPath(word); filepath.IsLocal(path) {
@@ -77,9 +77,9 @@ func (l *Listing) Adapt(c *Config, command []string) (adapted, notes, warnings [
 			notes = append(notes, fmt.Sprintf("--sync: the ranks get %s for %s, so that it names the snapshot's copy", adapted[i], word))
 		case full:
 		case i == 0 && !strings.Contains(path, "/"):
-		case omitted != nil && existsIn(l.dir)(relative):
+		case omitted != nil && exists(l.dir, relative):
 			warnings = append(warnings, "the command names "+path+": "+omitted.String())
-		case !filepath.IsLocal(relative) && existsIn(l.dir)(relative):
+		case !filepath.IsLocal(relative) && exists(l.dir, relative):
 			warnings = append(warnings, fmt.Sprintf("--sync: %s is outside the directory that is sent, so the ranks will not find it; "+
 				"give a full path that exists on the hosts, or use --resume-from for an earlier job's files", path))
 		default:

@@ -18,20 +18,18 @@ import (
 	"github.com/gorun/gorun/launcher/internal/common/visible"
 )
 
-const (
-	// lookLimit is the most entries that are compared with the manifest just to tell the
-	// user whether the ranks wrote anything. A larger tree would delay the job's end.
-	lookLimit = 1000
-)
+// lookLimit is the most entries that are compared with the manifest just to tell the
+// user whether the ranks wrote anything. A larger tree would delay the job's end.
+const lookLimit = 1000
 
 // Holder is the hosts that share one of the job's snapshots, at its end.
 type Holder struct {
 	// Hosts are those that had ranks. The first names the directory of fetched files.
 	Hosts []string
 	Place
-	// Reach returns a way to one of the hosts, and may wait for a login.
+	// Reach returns a Call to one of the hosts, and may wait for a login.
 	Reach func() (Call, error)
-	// Opened says that the agent at the end of that way has the snapshot open.
+	// Opened says that the agent behind that Call has the snapshot open.
 	Opened bool
 	// Needed says that the job did not go on without these hosts, so a fetch fails if
 	// none can be reached.
@@ -40,14 +38,14 @@ type Holder struct {
 	Current bool
 }
 
-// ending is what became of one Holder's files.
+// ending records what became of one Holder's files.
 type ending struct {
 	Holder
 	// call is nil if it was not reached, and looked says that wrote is known.
 	call   Call
 	looked bool
 	wrote  string
-	// files are those to fetch, and fetched those that have arrived.
+	// files are those to fetch, and fetched are those that have arrived.
 	files []Output
 	// dirs and altered were listed with them.
 	dirs, altered []Output
@@ -68,7 +66,11 @@ type Ended struct {
 // End says where the ranks' files are, fetches those that are wanted, and has the hosts
 // remove old snapshots. It fails if a file that should have arrived has not.
 func (j *Job) End(ctx context.Context, holders []Holder) (Ended, error) {
-	all := eachEnding(endingsOf(holders), func(e *ending) error { return j.lookAt(ctx, e, len(holders) == 1) })
+	var all []*ending
+	for _, holder := range holders {
+		all = append(all, &ending{Holder: holder})
+	}
+	eachEnding(all, func(e *ending) error { return j.lookAt(ctx, e, len(holders) == 1) })
 	remains := map[string]*Remains{}
 	for _, e := range all {
 		remains[e.Token] = e.remains
@@ -95,14 +97,7 @@ func (j *Job) End(ctx context.Context, holders []Holder) (Ended, error) {
 	return result, j.reportFetch(used)
 }
 
-func endingsOf(holders []Holder) (endings []*ending) {
-	for _, holder := range holders {
-		endings = append(endings, &ending{Holder: holder})
-	}
-	return endings
-}
-
-// eachEnding calls do at once for those that have not failed, and notes its errors.
+// eachEnding calls do in parallel for the endings that have not failed, and notes its errors.
 func eachEnding(endings []*ending, do func(*ending) error) []*ending {
 	var group sync.WaitGroup
 	for _, e := range endings {
@@ -154,7 +149,8 @@ func (j *Job) lookAt(ctx context.Context, e *ending, alone bool) error {
 	return err
 }
 
-// unlessDone leaves work to itself if ctx ends first, as it may be waiting for a file server.
+// unlessDone returns the results of work. If ctx ends first it stops waiting, as work may be stuck on a
+// file server.
 func unlessDone[T any](ctx context.Context, work func() (T, error)) (none T, _ error) {
 	var result T
 	done := make(chan error, 1)
@@ -171,7 +167,7 @@ func unlessDone[T any](ctx context.Context, work func() (T, error)) (none T, _ e
 	}
 }
 
-// Fetching describes End, for those who wait for it.
+// Fetching describes the progress of End, for the "waiting for" message.
 func (j *Job) Fetching() string {
 	if received := j.received.Load(); received > 0 {
 		return fmt.Sprintf("--fetch to copy the files (%s so far)", visible.Size(received))

@@ -47,7 +47,7 @@ var siteCustomize []byte
 
 // providePython makes the directory that Variables puts on PYTHONPATH, unless it is there.
 func (d snapshotDir) providePython(tree string, origins []string) error {
-	if existsIn(d.meta("python"))("sitecustomize.py") {
+	if exists(d.meta("python"), "sitecustomize.py") {
 		return nil
 	}
 	if err := os.MkdirAll(d.meta("python"), 0o700); err != nil {

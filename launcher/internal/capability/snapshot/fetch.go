@@ -162,7 +162,7 @@ func (j *Job) fetchHost(ctx context.Context, e *ending, dir string) error {
 	var lacking []Output
 	var had []Entry
 	for _, o := range e.files {
-		if info, err := os.Lstat(filepath.Join(dir, o.Path)); err == nil && o.Mode.IsRegular() && info.Size() == o.Size && info.ModTime().UnixNano() == o.Time {
+		if o.isIn(dir) {
 			had = append(had, o.Entry)
 		} else {
 			lacking = append(lacking, o)
@@ -179,7 +179,7 @@ func (j *Job) fetchHost(ctx context.Context, e *ending, dir string) error {
 		err = complete(dir, lacking)
 	}
 	if err != nil {
-		if existsIn(dir + partial)(".") {
+		if exists(dir + partial) {
 			err = fmt.Errorf("%w; any that have arrived are in %s", err, filepath.Base(dir+partial))
 		}
 		return err
@@ -195,9 +195,15 @@ func (j *Job) fetchHost(ctx context.Context, e *ending, dir string) error {
 	return nil
 }
 
+// isIn reports whether the output is a file, and dir has one of the same path, size and time.
+func (o Output) isIn(dir string) bool {
+	info, err := os.Lstat(filepath.Join(dir, o.Path))
+	return err == nil && o.Mode.IsRegular() && info.Size() == o.Size && info.ModTime().UnixNano() == o.Time
+}
+
 // complete moves files from a host's partial directory to its own.
 func complete(dir string, files []Output) error {
-	if !existsIn(filepath.Dir(dir))(filepath.Base(dir)) {
+	if !exists(dir) {
 		return os.Rename(dir+partial, dir)
 	}
 	root, err := os.OpenRoot(filepath.Dir(dir))

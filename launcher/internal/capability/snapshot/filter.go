@@ -44,11 +44,10 @@ func names(path string) []string {
 	return strings.Split(path[1:], "/")
 }
 
-func existsIn(dir string) func(name string) bool {
-	return func(name string) bool {
-		_, err := os.Lstat(filepath.Join(dir, name))
-		return err == nil
-	}
+// exists reports whether anything, even a broken link, is at the path that the parts make.
+func exists(parts ...string) bool {
+	_, err := os.Lstat(filepath.Join(parts...))
+	return err == nil
 }
 
 // filterAbove returns what the directories above dir say, up to its repository's top.
@@ -56,7 +55,7 @@ func existsIn(dir string) func(name string) bool {
 // be in no repository.
 func filterAbove(ctx context.Context, environ []string, dir string) (filter, error) {
 	var above []string
-	for top := dir; !existsIn(top)(".git"); above = append(above, top) {
+	for top := dir; !exists(top, ".git"); above = append(above, top) {
 		if top == "/" {
 			above = nil
 			break
@@ -66,7 +65,7 @@ func filterAbove(ctx context.Context, environ []string, dir string) (filter, err
 	outside := filter{repository: &repository{ctx: ctx, environ: environ}}
 	f, wanted := outside, len(above) > 0
 	for i := len(above) - 1; i >= 0 && wanted; i-- {
-		inner, err := f.enter(above[i], existsIn(above[i]))
+		inner, err := f.enter(above[i], func(name string) bool { return exists(above[i], name) })
 		if err != nil {
 			return f, err
 		}
@@ -79,7 +78,7 @@ func filterAbove(ctx context.Context, environ []string, dir string) (filter, err
 	// A rule such as "*" would leave nothing of a directory that git knows nothing of.
 	if wanted && (f.repository.tracks(dir) || !f.ignored) {
 		return f, nil
-	} else if existsIn(dir)(".git") {
+	} else if exists(dir, ".git") {
 		return outside, nil // entering it reads the repository's settings
 	}
 	var err error

@@ -141,7 +141,7 @@ func (j *Job) gather(ctx context.Context, sources, targets []*replica) error {
 	return nil
 }
 
-// relay has the files arrive, and lists them in the targets' installs.
+// relay copies the files to their targets, and lists them in the targets' installs.
 func (j *Job) relay(ctx context.Context, transfers []*transfer, installs map[*replica]*Install) error {
 	j.relayed.Store(0)
 	j.toRelay.Store(0)
@@ -183,7 +183,7 @@ func (j *Job) relay(ctx context.Context, transfers []*transfer, installs map[*re
 	return context.Cause(ctx)
 }
 
-// Gathering describes gather, for those who wait for it.
+// Gathering describes the progress of gather, for the "waiting for" message.
 func (j *Job) Gathering() string {
 	if due, done := j.toRelay.Load(), j.relayed.Load(); done < due {
 		return fmt.Sprintf("--sync to bring the ranks' files together (%s of %s)", visible.Size(done), visible.Size(due))

@@ -42,7 +42,7 @@ type Host struct {
 	inUse *os.File
 	// expecting says that other hosts' files may be lying beside the tree.
 	expecting bool
-	// update is the one under way, if any, and failure what ended the last.
+	// update is the one under way, if any, and failure is the error that ended the last one.
 	update  *update
 	failure error
 }
@@ -79,7 +79,7 @@ func (h *Host) Answer(r Request) (reply Reply, err error) {
 		err = errors.New("the job is over")
 	case r.Open != nil:
 		reply.Place, err = h.open(*r.Open)
-		reply.LacksVenv = r.Open.Venv != "" && !existsIn(r.Open.Venv)(".")
+		reply.LacksVenv = r.Open.Venv != "" && !exists(r.Open.Venv)
 	case h.dir == "":
 		err = errors.New("no snapshot is open")
 	case r.Survey:
@@ -123,7 +123,7 @@ func (h *Host) Answer(r Request) (reply Reply, err error) {
 func (h *Host) visit(r Request) (Reply, error) {
 	for _, store := range stores(h.environ, r.Visit.Under) {
 		dir := snapshotDir(filepath.Join(store, r.Visit.ID))
-		if place, err := dir.place(); err == nil && isName(r.Visit.ID) && checkStore(store) == nil && existsIn(place.Dir)(".") {
+		if place, err := dir.place(); err == nil && isName(r.Visit.ID) && checkStore(store) == nil && exists(place.Dir) {
 			reply, err := dir.look(h.ctx, place.Dir, r)
 			reply.Place = place
 			return reply, err
@@ -161,7 +161,7 @@ func (h *Host) open(o Open) (Place, error) {
 		h.guard.Own(h.userFile())
 	}
 	if h.inUse == nil {
-		h.inUse, _ = lock(h.userFile()) // Its time shows the same, only less surely.
+		h.inUse, _ = lock(h.userFile()) // Without the lock, the file's time still shows that it is in use.
 	}
 	place, err := dir.place()
 	if err != nil {
@@ -229,7 +229,7 @@ func (h *Host) settle(err error) {
 	}
 	// The disk may be full, and half a copy is of no use. But if the staging directory
 	// is gone, the tree is now the work of another host that shares it.
-	if err != nil && !u.live && h.ctx.Err() == nil && existsIn(u.staging)(".") {
+	if err != nil && !u.live && h.ctx.Err() == nil && exists(u.staging) {
 		if _, err := h.dir.manifest(); errors.Is(err, errUnfinished) {
 			_ = removeAll(h.tree)
 		}

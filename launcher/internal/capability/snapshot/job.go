@@ -39,7 +39,7 @@ type Job struct {
 	// sent and due count the bytes of the copies that have begun, and received those
 	// that have been fetched.
 	sent, due, received atomic.Int64
-	// steps grows whenever a fetch gets on.
+	// steps grows whenever a fetch makes progress.
 	steps atomic.Int64
 	// relayed and toRelay count the bytes of the latest gather.
 	relayed, toRelay atomic.Int64
@@ -74,7 +74,7 @@ func NewJob(config *Config, id string, log zerolog.Logger) *Job {
 }
 
 // Take starts to read the user's directory, for all later calls of Bring. If that
-// fails, an earlier reading stays in use. With none, failed is told.
+// fails, an earlier reading stays in use. If there is no earlier one, failed is called.
 func (j *Job) Take(failed func(error)) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -117,7 +117,7 @@ func (j *Job) Stop() {
 	}
 }
 
-// Progress describes the copies, for those who wait for them.
+// Progress describes the copies, for the "waiting for" message.
 func (j *Job) Progress() string {
 	if due := j.due.Load(); due > 0 {
 		return fmt.Sprintf("--sync to copy the files (%s of %s)", visible.Size(j.sent.Load()), visible.Size(due))
@@ -187,7 +187,7 @@ func (j *Job) copyError(err error) error {
 
 var errNoAnswer = errors.New("no answer")
 
-// within gives each call so many times the time-out.
+// within returns a Call that fails after this multiple of the Config's Timeout.
 func (j *Job) within(times time.Duration, call Call) Call {
 	limit := times * min(j.config.Timeout, 24*time.Hour)
 	return func(ctx context.Context, r Request) (Reply, error) {
@@ -197,7 +197,7 @@ func (j *Job) within(times time.Duration, call Call) Call {
 	}
 }
 
-// refresh makes a shared copy that of a take, unless it is. The caller has the turn.
+// refresh brings a shared copy up to date with a take. The caller holds shared.turn.
 func (j *Job) refresh(host string, call Call, shared *sharedCopy, t *take) error {
 	if shared.digest != "" {
 		<-t.done
@@ -206,8 +206,8 @@ func (j *Job) refresh(host string, call Call, shared *sharedCopy, t *take) error
 		}
 	}
 	shared.digest = ""
-	// The host looks at its files while the user's are still being read. If they have been,
-	// that is not worth a round trip.
+	// The host looks at its files while the user's are still being read. If they have been read already,
+	// one request does both and saves a round trip.
 	request := Request{Survey: fleet.IsClosed(t.done), Update: &Update{}}
 	var surveyed Reply
 	var err error

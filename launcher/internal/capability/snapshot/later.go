@@ -10,6 +10,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/gorun/gorun/hostfile"
+	"github.com/gorun/gorun/launcher/internal/centre/plan"
 )
 
 // FetchLater is "gorun job fetch". It needs nothing of the job's launcher, and only reads the
@@ -21,9 +22,7 @@ func FetchLater(ctx context.Context, config *Config, l Ledger, reach func(hostfi
 	seats := map[*ending]Seat{}
 	for i, seat := range slices.Concat(l.Seats, l.Former) {
 		e := &ending{Holder: Holder{Place: Place{Token: seat.Token}, Current: i < len(l.Seats), Needed: i < len(l.Seats)}}
-		for _, host := range seat.Hosts {
-			e.Hosts = append(e.Hosts, host.Name)
-		}
+		e.Hosts = plan.Names(seat.Hosts)
 		slices.Sort(e.Hosts)
 		endings, seats[e] = append(endings, e), seat
 	}

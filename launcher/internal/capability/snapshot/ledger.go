@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/gorun/gorun/hostfile"
+	"github.com/gorun/gorun/launcher/internal/centre/plan"
 	"github.com/gorun/gorun/launcher/internal/common/lookup"
 )
 
@@ -64,7 +65,7 @@ type Seat struct {
 	Writes bool `json:"writes,omitempty"`
 	// Remains is what was there at the job's end, if that is known.
 	Remains *Remains `json:"remains,omitempty"`
-	// Seen are files that its ranks are known to have written, for lack of that.
+	// Seen are files that its ranks are known to have written. It is set only where Remains is nil.
 	Seen []string `json:"seen,omitempty"`
 	// Altered goes with the files in the ledger's Carried, and is as in a Reply.
 	Altered []Output `json:"altered,omitempty"`
@@ -72,13 +73,7 @@ type Seat struct {
 
 func (s Seat) name() string { return s.Hosts[0].Name }
 
-func (s Seat) names() string {
-	var names []string
-	for _, host := range s.Hosts {
-		names = append(names, host.Name)
-	}
-	return hostfile.Fold(names)
-}
+func (s Seat) names() string { return hostfile.Fold(plan.Names(s.Hosts)) }
 
 // Is reports whether a word is the job's name, one of its ids, or the start of one.
 func (l Ledger) Is(word string) bool {
@@ -107,7 +102,7 @@ func ledgerDir(environ []string) string {
 	return ""
 }
 
-// Ledgers returns those that this machine has in its home, in its stores and in a directory of
+// Ledgers returns the ledgers that this machine has in its home, in its stores and in a directory of
 // fetched files, which may be empty. Each job comes once, and the one that started last comes first.
 func Ledgers(environ []string, under, fetchDir string) []Ledger {
 	var found []Ledger
@@ -130,7 +125,7 @@ func Ledgers(environ []string, under, fetchDir string) []Ledger {
 	return latestOfEach(found)
 }
 
-// readLedger takes none of another user's, which could name any remote shell.
+// readLedger refuses another user's file, which could name any remote shell.
 func readLedger(path string) (l Ledger, ok bool) {
 	if info, err := os.Stat(path); err != nil || !mine(info) {
 		return l, false

@@ -16,8 +16,8 @@ import (
 )
 
 // This file decides whether a job can go on without the files of a host that was lost. It can
-// if the others' files are a whole state by themselves. So the launcher keeps an eye on which
-// host writes what.
+// if the others' files are a whole state by themselves. So the launcher asks each host now and then
+// which files are new. One such question is a glance.
 
 const (
 	// glanceLimit is the most paths that a host names at a glance.
@@ -45,7 +45,7 @@ func mayBeState(o Output) bool { return !o.Gone && !o.Mode.IsDir() && !isLog(o.P
 // sightings are what the glances of one attempt have shown.
 type sightings struct {
 	mu sync.Mutex
-	// by has each snapshot's latest, by its token.
+	// by has each snapshot's latest sighting, by its token.
 	by map[string]sighting
 }
 
@@ -88,7 +88,7 @@ func (s *sightings) note(token string, round int, files []Output) {
 	s.by[token] = now
 }
 
-// paths returns those of a snapshot's latest sighting.
+// paths returns the paths in a snapshot's latest sighting.
 func (s *sightings) paths(token string) []string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -170,13 +170,16 @@ type Losses struct {
 	texts []string
 }
 
-func (l *Losses) add(text string) {
+// warnOfLoss tells the user, and keeps the text for the report.
+func (c *copies) warnOfLoss(text string) {
+	c.Fleet.Log.Warn().Msg(text)
+	l := c.config.Losses
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.texts = append(l.texts, text)
 }
 
-// List returns them oldest first.
+// List returns the messages, oldest first.
 func (l *Losses) List() []string {
 	l.mu.Lock()
 	defer l.mu.Unlock()

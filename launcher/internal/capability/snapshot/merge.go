@@ -42,7 +42,7 @@ type transfer struct {
 type merger struct {
 	// transfers are in the order of their paths.
 	transfers []*transfer
-	// remove has what must go before they are placed, and agreed what is then alike everywhere.
+	// remove has what must go before they are placed, and agreed has what is then alike everywhere.
 	remove, agreed map[*replica][]Output
 	// differing are the paths that several sources wrote differently.
 	differing []string
@@ -50,7 +50,8 @@ type merger struct {
 	stranded []string
 }
 
-// alike needs the hashes of the files that toHash names.
+// alike reports whether two outputs have the same content. It needs the hashes of the files that toHash
+// names.
 func alike(a, b *Output) bool {
 	switch {
 	case a == b:
@@ -206,7 +207,8 @@ func merge(sources, targets []*replica) *merger {
 }
 
 // seatHeirs gives each target that is no source the place of a source that is no target: the
-// one of the same host, or else the next in the order of the ranks. The lost have places too.
+// one of the same host, or else the next in the order of the ranks. The places of lost hosts are given
+// away too.
 func seatHeirs(sources, targets []*replica) {
 	vacant := slices.DeleteFunc(slices.Clone(sources), func(r *replica) bool { return slices.Contains(targets, r) })
 	newcomers := slices.DeleteFunc(slices.Clone(targets), func(r *replica) bool { return slices.Contains(sources, r) })

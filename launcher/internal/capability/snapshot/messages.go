@@ -28,7 +28,7 @@ type Request struct {
 	// Visit goes with List, Read or Hash, which then need no Open and concern that job's
 	// snapshot. Alone, it asks for the Place. It changes nothing, and ignores the Name.
 	Visit *Open `cbor:",omitempty"`
-	// Ledgers asks for the host's, given the user's --sync-dir. It needs no Open.
+	// Ledgers asks for the host's ledgers, given the user's --sync-dir. It needs no Open.
 	Ledgers *string `cbor:",omitempty"`
 
 	Open *Open `cbor:",omitempty"`
@@ -41,7 +41,7 @@ type Request struct {
 
 	List *List `cbor:",omitempty"`
 	Read *Read `cbor:",omitempty"`
-	// Hash asks for those of files that were listed.
+	// Hash asks for the hashes of files that were listed.
 	Hash []string `cbor:",omitempty"`
 	// Expect names the batch of the Writes that follow, and drops any other.
 	Expect  *string  `cbor:",omitempty"`
@@ -69,7 +69,7 @@ type Open struct {
 	Venv    string
 }
 
-// Update makes the tree that of a manifest, which is left out if the host has it. The
+// Update makes the tree match a manifest, which is left out if the host has it. The
 // Reply lists the files to Put.
 type Update struct{ Manifest []byte }
 

@@ -79,7 +79,7 @@ func replaceFile(path string, text []byte) error {
 
 // list answers a List.
 func (d snapshotDir) list(ctx context.Context, tree string, l List) (reply Reply, err error) {
-	reply.Ran = existsIn(d.meta(""))(ledgerName)
+	reply.Ran = exists(d.meta(ledgerName))
 	wanted, nameBytes := func(string) bool { return true }, 0
 	if l.Patterns != nil {
 		wanted = matcher(l.Patterns)

@@ -3,7 +3,6 @@ package snapshot
 import (
 	"context"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 )
@@ -38,7 +37,7 @@ func remainsOf(ctx context.Context, call Call) *Remains {
 func (c *copies) standIn(ctx context.Context, from *Ledger, r *replica) {
 	var dir string
 	for _, host := range r.Hosts {
-		if fetched := hostDir(filepath.Join(c.config.FetchDir, from.ID), host.Name); dir == "" || existsIn(fetched)(".") {
+		if fetched := hostDir(filepath.Join(c.config.FetchDir, from.ID), host.Name); dir == "" || exists(fetched) {
 			dir = fetched
 		}
 	}
@@ -57,7 +56,7 @@ func (c *copies) standIn(ctx context.Context, from *Ledger, r *replica) {
 	for _, o := range r.Remains.Files {
 		if o.Gone || !o.Mode.IsRegular() {
 			listing.Files = append(listing.Files, o)
-		} else if info, err := os.Lstat(filepath.Join(dir, o.Path)); err == nil && info.Size() == o.Size && info.ModTime().UnixNano() == o.Time {
+		} else if o.isIn(dir) {
 			listing.Files, fetched = append(listing.Files, o), fetched+1
 		} else if mayBeState(o) {
 			r.lacks = append(r.lacks, o)

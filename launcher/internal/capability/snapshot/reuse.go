@@ -45,10 +45,10 @@ func (d snapshotDir) others() (found []other) {
 	return found
 }
 
-// mayGo returns when the snapshot became idle, unless it is in use or known to hold
+// mayGo returns the time at which the snapshot became idle, unless it is in use or known to hold
 // a rank's file. Once the user has removed that file, it is looked at afresh.
 func (o other) mayGo() (idleSince time.Time, ok bool) {
-	if kept, err := os.ReadFile(o.meta("kept")); err == nil && len(kept) > 0 && existsIn(o.tree)(string(kept)) {
+	if kept, err := os.ReadFile(o.meta("kept")); err == nil && len(kept) > 0 && exists(o.tree, string(kept)) {
 		return time.Time{}, false
 	}
 	return o.idleSince()

@@ -95,7 +95,7 @@ func TestSubmodulesAreSentByTheirOwnRules(t *testing.T) {
 		git config core.fsmonitor "touch '$PWD/../ran'"`)
 	wantEqual(t, "the files", s.files("", true),
 		[]string{".gitignore", ".gitmodules", "vendor/library/.gitignore", "vendor/library/a.o", "vendor/library/forced.tmp", "vendor/library/new"})
-	wantEqual(t, "whether the repository's monitor ran", existsIn(s.top)("ran"), false)
+	wantEqual(t, "whether the repository's monitor ran", exists(s.top, "ran"), false)
 }
 
 func TestGorunignoreTakesBackAllOfADirectoryThatGitIgnores(t *testing.T) {

@@ -61,13 +61,6 @@ func ownHome(environ []string) string {
 
 func mine(info fs.FileInfo) bool { return int(info.Sys().(*syscall.Stat_t).Uid) == os.Geteuid() }
 
-func makeStore(store string) error {
-	if err := os.MkdirAll(store, 0o700); err != nil {
-		return err
-	}
-	return checkStore(store)
-}
-
 // checkStore refuses a directory, or a link to one, that somebody else has made.
 func checkStore(store string) error {
 	for _, stat := range []func(string) (fs.FileInfo, error){os.Lstat, os.Stat} {
@@ -120,14 +113,17 @@ func open(ctx context.Context, environ []string, o Open, user string) (snapshotD
 	candidates := stores(environ, o.Under)
 	// A home that was full at the job's start may have room by now.
 	for _, store := range candidates {
-		if checkStore(store) == nil && existsIn(store)(o.ID) {
+		if checkStore(store) == nil && exists(store, o.ID) {
 			candidates = []string{store}
 		}
 	}
 	var refusals []string
 	for _, store := range candidates {
 		d := snapshotDir(filepath.Join(store, o.ID))
-		err := makeStore(store)
+		err := os.MkdirAll(store, 0o700)
+		if err == nil {
+			err = checkStore(store)
+		}
 		if err == nil {
 			err = d.use(ctx, o.Name, user)
 		}
@@ -163,7 +159,7 @@ func (d snapshotDir) use(ctx context.Context, name, user string) error {
 func (d snapshotDir) create(name, user string) error {
 	token := rand.Text()
 	draft := snapshotDir(filepath.Join(filepath.Dir(string(d)), newPrefix+token))
-	defer func() { _ = os.RemoveAll(string(draft)) }() // or a later job does
+	defer func() { _ = os.RemoveAll(string(draft)) }() // If this fails, a later job removes it.
 	if err := os.MkdirAll(draft.meta("users"), 0o700); err != nil {
 		return err
 	}
@@ -175,7 +171,7 @@ func (d snapshotDir) create(name, user string) error {
 	return os.Rename(string(draft), string(d))
 }
 
-// idleSince returns when the last user left, unless there is one.
+// idleSince returns the time at which the last user left, and whether the snapshot is still unused.
 func (d snapshotDir) idleSince() (_ time.Time, idle bool) {
 	dir := d.meta("users")
 	users, err := os.ReadDir(dir)

@@ -135,7 +135,7 @@ func (s *survey) walk(prefix string) error {
 	return cmp.Or(err, context.Cause(s.ctx))
 }
 
-// visit is given the index of the path's entry, or -1.
+// visit judges one path in the tree. It is given the index of the path's entry, or -1.
 func (s *survey) visit(relative string, stat status, i int) (err error) {
 	found := Entry{Path: relative, Mode: stat.fileMode()}
 	if found.isLink() {
@@ -207,7 +207,7 @@ func (s *survey) compare(sent, found Entry, changed int64) state {
 	return intact
 }
 
-// hashOf returns that of a file of the expected size, and "" if it cannot be read.
+// hashOf returns the hash of a file of the expected size, and "" if it cannot be read.
 func hashOf(path string, size int64) string {
 	if _, hash, err := copyFile(io.Discard, path, size+1); err == nil {
 		return hash

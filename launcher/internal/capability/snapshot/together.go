@@ -12,6 +12,7 @@ import (
 
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/centre/fleet"
+	"github.com/gorun/gorun/launcher/internal/common/interrupt"
 )
 
 // This file finds the files that ranks are to start from: those of the last attempt, of the run
@@ -104,7 +105,7 @@ func (c *copies) startFrom(ctx context.Context, targets []*replica) error {
 			return err
 		}
 	}
-	if !existsIn(from.Carried)(".") {
+	if !exists(from.Carried) {
 		from.Carried = "" // It is on another machine, or the user has removed it.
 	}
 	c.mayHaveFiles.Store(true)
@@ -112,8 +113,7 @@ func (c *copies) startFrom(ctx context.Context, targets []*replica) error {
 	// A run that was cut short has carried nothing off its hosts, but the one before it may have.
 	if older, ok := readLedger(filepath.Join(c.config.carryDir(from.ID), ledgerName)); ok && errors.Is(err, errUnsafe) && !c.hasRun() {
 		text := fmt.Sprintf("the last files of job %s cannot be had; all ranks start from those that it had at requeue %d", from.ID, older.Batch.Run+1)
-		c.Fleet.Log.Warn().Msg(text)
-		c.config.Losses.add(text)
+		c.warnOfLoss(text)
 		return c.takeFiles(ctx, &older, targets)
 	}
 	return err
@@ -253,9 +253,7 @@ func (c *copies) judge(from *Ledger, sources, found []*replica) error {
 		if replaced, err := r.judgeRemains(found); err != nil {
 			return err
 		} else if replaced != nil {
-			text := fmt.Sprintf("the files of %s cannot be had; all ranks start from the other hosts' versions of %s", r.names(), some(replaced))
-			c.Fleet.Log.Warn().Msg(text)
-			c.config.Losses.add(text)
+			c.warnOfLoss(fmt.Sprintf("the files of %s cannot be had; all ranks start from the other hosts' versions of %s", r.names(), some(replaced)))
 		}
 	}
 	if !c.hasRun() && !slices.ContainsFunc(found, func(r *replica) bool { return len(r.outputs) > 0 }) {
@@ -275,8 +273,7 @@ func (c *copies) judge(from *Ledger, sources, found []*replica) error {
 		} else if err != nil {
 			text = fmt.Sprintf("the files of %s cannot be had; the ranks start from the other hosts'", r.names())
 		}
-		c.Fleet.Log.Warn().Msg(text)
-		c.config.Losses.add(text)
+		c.warnOfLoss(text)
 	}
 	return nil
 }
@@ -349,7 +346,7 @@ func (c *copies) withoutLedger(ctx context.Context, id string, targets []*replic
 			l.Seats = append(l.Seats, Seat{Hosts: t.Hosts, Token: reply.Place.Token})
 		}
 	}
-	if dir := filepath.Join(c.config.FetchDir, id); l.Seats == nil && isName(id) && existsIn(dir)(".") {
+	if dir := filepath.Join(c.config.FetchDir, id); l.Seats == nil && isName(id) && exists(dir) {
 		return nil, fmt.Errorf("--resume-from: nothing shows that %s has all that the job's hosts ended with\n"+
 			"  Copy a whole checkpoint from there to your directory, and start without --resume-from", dir)
 	}
@@ -430,19 +427,10 @@ func (c *Config) keep(l Ledger, withFetched bool) {
 }
 
 // briefly waits for work on files that the job can do without, unless their server hangs.
-func briefly(work func()) {
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		work()
-	}()
-	select {
-	case <-done:
-	case <-time.After(skipPatience):
-	}
-}
+func briefly(work func()) { interrupt.After(skipPatience, work) }
 
-// newLedger returns the job's: that of the run before a requeue, if this machine has it.
+// newLedger returns the job's ledger. After a requeue that continues the earlier run's, if this machine
+// has it.
 func (c *Config) newLedger(id string) Ledger {
 	l := Ledger{Version: ledgerVersion, ID: id, Started: time.Now()}
 	if c.Batch.Run > 0 {

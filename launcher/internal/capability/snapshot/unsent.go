@@ -150,7 +150,7 @@ func (c Copy) hint(config *Config, line string) string {
 		if filepath.IsAbs(path) {
 			path = relativeTo(path, c.Dir)
 		}
-		if o := c.leftOut.covering(path); o != nil && existsIn(config.Dir)(path) {
+		if o := c.leftOut.covering(path); o != nil && exists(config.Dir, path) {
 			return o.String()
 		}
 	}

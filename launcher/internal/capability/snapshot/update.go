@@ -14,7 +14,7 @@ import (
 	"time"
 )
 
-// An update turns a tree into that of a manifest. The tree is empty, or the job's own
+// An update makes a tree match a manifest. The tree is empty, or the job's own
 // after "gorun job restart" or a requeue. No rank runs in it meanwhile.
 //
 // It stays inside the tree because it makes sure of each directory, never following a
@@ -25,7 +25,7 @@ type update struct {
 	tree string
 	// staging is a directory for files on their way in or out.
 	staging string
-	// old is what the tree holds, and want is nil until it is known what it should.
+	// old is what the tree holds, and want is what it should hold, or nil until that is known.
 	old  *survey
 	want *manifest
 	// live says that ranks may have written in the tree. Each file is then replaced in
@@ -65,7 +65,7 @@ func newUpdate(ctx context.Context, dir snapshotDir, tree, user string) (*update
 	var err error
 	u.old, err = dir.survey(ctx, tree, nil)
 	u.live = err == nil
-	if u.live && existsIn(tree)(".") && !existsIn(dir.meta(""))("pending") && existsIn(dir.meta(""))(ledgerName) {
+	if u.live && exists(tree) && !exists(dir.meta("pending")) && exists(dir.meta(ledgerName)) {
 		u.edited = map[string]bool{}
 	}
 	if errors.Is(err, errUnfinished) {
@@ -167,7 +167,7 @@ func (u *update) removeOld() (salvaged map[string]string, _ error) {
 	return salvaged, nil
 }
 
-// provide sees to one of the wanted entries, or lists it as missing.
+// provide puts one of the wanted entries in place, or lists it as missing.
 func (u *update) provide(i int) error {
 	e := u.want.entries[i]
 	j, sentBefore := u.old.find(e.Path)

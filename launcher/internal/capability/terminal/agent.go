@@ -21,7 +21,7 @@ type (
 		ID      int
 		Request tty.Request
 	}
-	// keys are typed at a rank. An asking follows.
+	// keys carries what the user has typed to a rank. The agent then sends an asking.
 	keys struct {
 		ID   int
 		Data []byte

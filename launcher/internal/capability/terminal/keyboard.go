@@ -28,13 +28,14 @@ type keyboard struct {
 	bus  *event.Bus
 
 	mu sync.Mutex
-	// ranks are the running ones whose input is a terminal, and asking those that are
-	// reading it, longest first.
+	// ranks are the running ones whose input is a terminal, and asking has those that are reading it, in
+	// the order in which they began.
 	ranks  []*cluster.Running
 	asking []*ask
-	// reader is the rank that --stdin names, and holder the last that had a turn.
+	// reader is the rank that --stdin names, and holder is the last that had a turn.
 	reader, holder *cluster.Running
-	// turn is what the holder last wanted, and heard when. It is zero between turns.
+	// turn is the state that the holder last asked for, and is zero between turns. heard is when the
+	// holder last stopped reading.
 	turn  tty.State
 	heard time.Time
 	timer *time.Timer

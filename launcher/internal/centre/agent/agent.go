@@ -37,10 +37,10 @@ type Processes interface {
 
 // Guard is what cleans up if the agent is killed or stopped.
 type Guard interface {
-	// Own says that a file or directory is the job's, and Disown that it is gone.
+	// Own has the guard remove a file or directory if the agent dies. Disown takes that back.
 	Own(path string)
 	Disown(path string)
-	// Expect has the guard end the job should the agent stand still for so long.
+	// Expect has the guard end the job if the agent is suspended or stuck for longer than timeout.
 	Expect(timeout time.Duration)
 	// Clear names what the guard must end with care, in place of what it named before.
 	Clear(Remains)
@@ -53,7 +53,7 @@ type Host struct {
 	// the host's checks are free to run commands of their own.
 	Processes func() Processes
 	Guard     Guard
-	// Capabilities each return the agent's side of one.
+	// Capabilities has a function for each capability, which returns its side in the agent.
 	Capabilities []func(*Agent) Hook
 }
 
@@ -62,17 +62,17 @@ type Agent struct {
 	host   Host
 	conn   *wire.Conn
 	window window
-	// hooks are the capabilities', and last the agent's own.
+	// hooks has the capabilities' hooks, followed by the agent's own.
 	hooks []Hook
-	// marks are the variables that tell the job's processes. They are set by the
+	// marks are the variables that identify the job's processes. They are set by the
 	// launcher's first message.
 	marks []string
 	// watching is that message.
 	watching wire.Watch
 
 	mu sync.Mutex
-	// current is never nil. An agent that only runs a scheduler's tool has no Setup,
-	// and keeps its first.
+	// current is never nil. An agent that only runs a scheduler's tool gets no Setup, and so keeps its
+	// first generation.
 	current *generation
 	// over is set when the launcher has gone.
 	over     bool
@@ -102,7 +102,7 @@ var (
 	errEnding = errors.New("the job is ending")
 )
 
-// Serve returns when the launcher has gone and the job's processes have too.
+// Serve returns when the launcher has gone and the job's processes have ended.
 func (a *Agent) Serve() error {
 	hello := wire.NewHello()
 	if name := lookup.Value(a.Environ(), "SLURMD_NODENAME"); name != "" {
@@ -168,7 +168,7 @@ func (a *Agent) generation() *generation {
 	return a.current
 }
 
-// handlers returns those of the agent's own messages.
+// handlers returns the handlers of the agent's own messages.
 func (a *Agent) handlers() []Handler {
 	return []Handler{
 		do(func(m wire.Credit) { a.window.give(m.Bytes) }),

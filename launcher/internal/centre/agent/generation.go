@@ -8,6 +8,7 @@ import (
 	"net"
 	"strconv"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/gorun/gorun/gloo"
@@ -33,7 +34,7 @@ type generation struct {
 	site  *site.Host
 	relay *gloo.Relay
 	pmi   *pmi.Server
-	// open ends once its servers may send nothing more.
+	// open is cancelled once the generation's servers must send nothing more.
 	open  context.Context
 	close context.CancelFunc
 
@@ -45,7 +46,7 @@ type generation struct {
 	ranksAsked int
 	// lastStart, if not nil, is closed when no process is waiting to be started.
 	lastStart chan struct{}
-	// printing counts the ranks, and their pipes, of which more will be heard.
+	// printing counts the ranks that have not exited, and their pipes that have not ended.
 	printing sync.WaitGroup
 	segments segments
 	// examining is held for reading while a hook uses the tree. It needs no other lock.
@@ -55,7 +56,7 @@ type generation struct {
 }
 
 func (a *Agent) newGeneration() *generation {
-	g := &generation{agent: a, processes: map[int]*process{}, ending: newEnding()}
+	g := &generation{agent: a, processes: map[int]*process{}, ending: ending{had: map[int]syscall.Signal{}, workers: map[int]int{}}}
 	g.open, g.close = context.WithCancel(context.Background())
 	g.segments = segments{dir: sharedMemory, guard: a.host.Guard, processes: g.descendants}
 	return g

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"strings"
 	"syscall"
@@ -71,7 +70,7 @@ func guard(signals <-chan os.Signal) (int, error) {
 	status := <-exited
 	remains.end(tree)
 	proctree.Kill(func() []proctree.Process { return tree.Descendants(nil) })
-	for path := range maps.Keys(owned) {
+	for path := range owned {
 		_ = os.RemoveAll(path) // there is nobody left to tell
 	}
 	switch {
@@ -85,7 +84,7 @@ func guard(signals <-chan os.Signal) (int, error) {
 
 // readNotes returns the paths to remove, once the agent has gone or has stood still
 // for too long. Its silence is counted in beats, so that a scheduler may suspend
-// both processes together. Once abandoned is true, a few beats are too many.
+// both processes together. Once abandoned returns true, it waits for only a few beats.
 // It keeps remains up to date.
 func readNotes(agent *os.File, abandoned func() bool, remains *Remains) (owned map[string]bool, stoodStill bool) {
 	const fewBeats = 3

@@ -25,9 +25,9 @@ type Hook struct {
 	// GuardSignalled hears of a signal that the guard got, and reports whether it has taken it.
 	GuardSignalled func(syscall.Signal) bool
 
-	// These five are called one at a time. Starting comes before some ranks are started, and
-	// Started after. Streams may give a rank other standard streams than pipes, Environ may
-	// change its variables, and Spawn may start its process in place of tree.Start.
+	// These five are called one at a time. Starting is called before a group of ranks is started, and
+	// Started is called afterwards. Streams may give a rank other standard streams than pipes, Environ
+	// may change its variables, and Spawn may start its process in place of tree.Start.
 	Starting func()
 	Streams  func(id int) Streams
 	Environ  func(environ.Env)
@@ -40,7 +40,7 @@ type Hook struct {
 	Idle     func()
 	// Retire comes when a generation gives way to the next. No call of Examine is under way.
 	Retire func()
-	// Ending comes before the job's last processes are ended, and Ended after.
+	// Ending is called before the job's last processes are ended, and Ended is called afterwards.
 	Ending, Ended func()
 }
 
@@ -52,7 +52,7 @@ type Streams struct {
 	Prompted func()
 }
 
-// Started is ranks that have just been started.
+// Started describes the ranks that have just been started.
 type Started struct {
 	Ranks []Rank
 	Site  *site.Host
@@ -76,8 +76,8 @@ type Handler struct {
 	handle func(message any) (reply any, err error)
 }
 
-// On handles a message whose reply, if it is a call, has only an error. Messages that are
-// no calls are handled in order, so handle must not wait, and an error ends the connection.
+// On handles a message whose reply, if it is a call, has only an error. Messages that are not calls are
+// handled in order, so handle must not wait, and an error ends the connection.
 func On[M any](handle func(M) error) Handler {
 	return Answer(func(m M) (wire.Reply, error) { return wire.Reply{}, handle(m) })
 }

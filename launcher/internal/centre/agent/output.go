@@ -56,12 +56,12 @@ func (w *window) state() (sent int64, exhausted bool) {
 // pipe is a process's stdout or stderr. The window's lock guards it.
 type pipe struct {
 	file *os.File
-	// terminal says that it is a pseudo-terminal. prompted is as in Streams.
+	// terminal says that it is a pseudo-terminal. prompted is the Prompted of its Streams.
 	terminal bool
 	prompted func()
 	// flushes are closed when what the pipe held at the time has been sent.
 	flushes []chan struct{}
-	// last says that the pipe is to be closed after that, and ended that it has been.
+	// last says that the pipe is to be closed after that, and ended says that it has been closed.
 	last, ended bool
 }
 
@@ -107,7 +107,7 @@ func (g *generation) flush(p *process) {
 	}
 }
 
-// interrupt makes a change to a pipe that has not ended, and has its copy see that.
+// interrupt makes a change to a pipe that has not ended, and wakes the goroutine that copies it.
 func (w *window) interrupt(from *pipe, change func()) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -177,7 +177,7 @@ func readNow(file *os.File, buffer []byte) (n int) {
 }
 
 // unread returns how many bytes wait to be read. A terminal counts only the first of its
-// buffers, so for one it is more than all of them hold.
+// buffers, so for a terminal the result is more than all of its buffers can hold.
 func (from *pipe) unread() (n int) {
 	if from.terminal {
 		return 256 << 10

@@ -39,7 +39,7 @@ type process struct {
 	pipes []*pipe
 	// pending is the signal that it should have had while it was being started.
 	pending syscall.Signal
-	// owed are the signals for its program that came meanwhile, and stop nothing.
+	// owed are the other signals that came meanwhile, such as USR1, which do not stop it.
 	owed []syscall.Signal
 	// stopped is set when it is meant to end.
 	stopped, exited bool
@@ -164,7 +164,7 @@ func (g *generation) startLater(start func()) {
 	}()
 }
 
-// awaitStarts returns when every process that has been asked for has started, or not.
+// awaitStarts returns when every process that has been asked for has started, or has failed to start.
 func (g *generation) awaitStarts() {
 	g.agent.mu.Lock()
 	last := g.lastStart
@@ -214,7 +214,7 @@ func (g *generation) exited(p *process, status proctree.Status) {
 	}
 }
 
-// forget drops a process once nothing more will be heard of it.
+// forget drops a process once it has exited and its output has ended.
 func (g *generation) forget(p *process) {
 	if !p.exited || p.open > 0 {
 		return

@@ -20,7 +20,7 @@ type Remains struct {
 	Remove, Env []string
 }
 
-// end is for the guard, whose child the process must be by now.
+// end stops the process and runs Remove. The guard calls it once it has adopted the process.
 func (r Remains) end(tree Processes) {
 	if r.PID == 0 {
 		return

@@ -18,7 +18,7 @@ func (a *Agent) Conn() *wire.Conn { return a.conn }
 // Guard returns what cleans up if the agent is killed.
 func (a *Agent) Guard() Guard { return a.host.Guard }
 
-// Watch returns the launcher's first message, and Marks the variables that every process
+// Watch returns the launcher's first message, and Marks returns the variables that every process
 // of the job must have.
 func (a *Agent) Watch() wire.Watch { return a.watching }
 func (a *Agent) Marks() []string   { return a.marks }
@@ -30,20 +30,20 @@ func (a *Agent) Environ() []string {
 	return a.host.Environ
 }
 
-// ActFor has the agent take another's login for its own.
+// ActFor replaces the agent's login variables with another agent's, as inside a container.
 func (a *Agent) ActFor(login []string) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.host.Environ = login
 }
 
-// fatal is a reason to exit that needs no more words.
+// fatal is an error that Serve returns as it is, with no explanation in front.
 type fatal struct{ error }
 
 // Fail ends the job on this host, and has the agent exit with the error.
 func (a *Agent) Fail(err error) { a.conn.Fail(fatal{err}) }
 
-// Tree returns what must start all of the agent's children.
+// Tree returns the process tree, through which all of the agent's children must be started.
 func (a *Agent) Tree() (Processes, error) { return a.generation().openTree() }
 
 // Examine calls look with the current generation's host, and keeps that generation and its
@@ -138,8 +138,8 @@ func (a *Agent) Input(m wire.Input) {
 // GuardSignal acts on a signal that the guard got, without asking the hooks.
 func (a *Agent) GuardSignal(sig syscall.Signal) { a.signalled(sig, fromGuard) }
 
-// TakeStandIns returns those that wait at the agent, by the ids of their claims. The agent
-// then knows them no more.
+// TakeStandIns returns the stand-ins that wait at the agent, by the ids of their claims. The agent then
+// forgets them.
 func (a *Agent) TakeStandIns() map[int]*task.Waiter {
 	a.mu.Lock()
 	defer a.mu.Unlock()

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/gorun/gorun/launcher/internal/common/interrupt"
 	"github.com/gorun/gorun/launcher/internal/common/proctree"
 )
 
@@ -61,12 +62,11 @@ func (s *segments) watch() {
 // barriers: MPI_Init reaches one after it has made its files, and waits there.
 func (s *segments) look() {
 	const longest = time.Second
-	unknown, looked := s.unknown(), make(chan struct{})
+	unknown := s.unknown()
 	if len(unknown) == 0 {
 		return
 	}
-	go func() {
-		defer close(looked)
+	interrupt.After(longest, func() {
 		held := proctree.Held(unknown, s.processes())
 		s.mu.Lock()
 		defer s.mu.Unlock()
@@ -74,11 +74,7 @@ func (s *segments) look() {
 			s.guard.Own(path)
 		}
 		s.ours = append(s.ours, held...)
-	}()
-	select {
-	case <-looked:
-	case <-time.After(longest):
-	}
+	})
 }
 
 // unknown returns the user's files of that kind whose job has yet to be found out.
@@ -102,7 +98,7 @@ func (s *segments) unknown() (paths []string) {
 	return paths
 }
 
-// remove is for when the generation's ranks have ended.
+// remove deletes the generation's files. Its ranks must have ended.
 func (s *segments) remove() {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -25,7 +25,7 @@ const (
 //
 // Depending on how it tracks processes, a scheduler signals only the tasks that
 // it started or all their descendants too. The guard and the agent are parent
-// and child in different sessions, so if both got the signal the ranks did.
+// and child in different sessions, so if both got the signal, the ranks got it too.
 type episode struct {
 	signal  syscall.Signal
 	sources source
@@ -88,7 +88,7 @@ func (a *Agent) signalled(sig syscall.Signal, from source) {
 	}
 }
 
-// episode returns the oldest that a source has yet to report, or a new one. Two
+// episode returns the oldest episode of sig that this source has yet to report, or a new one. Two
 // can overlap: at the time limit Slurm 22.05 sends TERM twice in quick succession.
 func (g *generation) episode(sig syscall.Signal, from source) *episode {
 	g.episodes = slices.DeleteFunc(g.episodes, func(e *episode) bool {

@@ -8,7 +8,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/hostside/task"
 )
 
-// standIns are those that have come to this host since Listen. The agent's lock
+// standIns holds the stand-ins that have connected to this agent since Listen. The agent's lock
 // guards them.
 type standIns struct {
 	listener *task.Listener
@@ -88,7 +88,7 @@ func (s *standIns) close() {
 	s.listener, s.byID = nil, nil
 }
 
-// takeStandIn takes one that another agent has passed on, as into a container.
+// takeStandIn takes a stand-in that another agent has passed on, as into a container.
 func (a *Agent) takeStandIn(carrier *task.Waiter) {
 	w, err := carrier.Unwrap()
 	if err != nil {

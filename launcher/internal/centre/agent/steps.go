@@ -1,6 +1,10 @@
 package agent
 
-import "time"
+import (
+	"maps"
+	"slices"
+	"time"
+)
 
 // stepExit bounds the wait for a job step whose agents have lost their launcher.
 const stepExit = 6 * time.Second
@@ -12,9 +16,7 @@ func (a *Agent) awaitSteps() {
 	var steps []*process
 	a.mu.Lock()
 	if g := a.current; g.site == nil {
-		for _, p := range g.processes {
-			steps = append(steps, p)
-		}
+		steps = slices.Collect(maps.Values(g.processes))
 	}
 	a.mu.Unlock()
 	late := time.After(stepExit)

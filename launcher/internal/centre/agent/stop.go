@@ -21,7 +21,7 @@ const (
 	shortGrace = 400 * time.Millisecond
 )
 
-// ending is how far a generation's processes have been told to end.
+// ending records which of a generation's processes have been told to end, and with which signal.
 type ending struct {
 	// graceEnds is when the last rank that was told to stop will be killed.
 	graceEnds time.Time
@@ -40,10 +40,8 @@ type ending struct {
 	episodes                        []*episode
 }
 
-func newEnding() ending { return ending{had: map[int]syscall.Signal{}, workers: map[int]int{}} }
-
 // running returns the processes with these ids, or all ranks, that have not exited.
-// The agent's lock is held, as it is for the next three.
+// The caller holds the agent's lock, as it does for terminate, signalGroup and askToEnd.
 func (g *generation) running(ids []int) []*process {
 	var ranks []*process
 	for _, p := range g.processes {
@@ -206,7 +204,7 @@ func (a *Agent) awaitOutput(printed <-chan struct{}) {
 	}
 }
 
-// list returns the agent's descendants, less the spared and theirs.
+// list returns the agent's descendants, except the spared processes and their descendants.
 func (g *generation) list(spared []int) []proctree.Process {
 	g.agent.mu.Lock()
 	tree := g.tree
@@ -222,15 +220,15 @@ func (g *generation) list(spared []int) []proctree.Process {
 
 func (g *generation) descendants() []proctree.Process { return g.list(nil) }
 
-// sweep sends TERM to the descendants that have not been told to end, waits for them for
-// as long as patient, and kills the rest. It returns any that would not die.
-func (g *generation) sweep(spared []int, patient func() bool) []proctree.Process {
+// sweep sends TERM to the descendants that have not been told to end, waits for them while keepWaiting
+// returns true, and kills the rest. It returns any that would not die.
+func (g *generation) sweep(spared []int, keepWaiting func() bool) []proctree.Process {
 	left := g.list(spared)
 	if len(left) == 0 {
 		return nil
 	}
 	g.terminateRest(left)
-	for pause := time.Millisecond; len(left) > 0 && patient(); pause = min(2*pause, 50*time.Millisecond) {
+	for pause := time.Millisecond; len(left) > 0 && keepWaiting(); pause = min(2*pause, 50*time.Millisecond) {
 		g.terminateIdleWorkers(left)
 		time.Sleep(pause)
 		left = g.list(spared)

@@ -53,7 +53,7 @@ func (w *Work[R]) Do(a *Agent, doing, key string, run func(context.Context, *tai
 	return current.result, current.err
 }
 
-// Close cancels the latest run's context, and returns when that run has.
+// Close cancels the latest run's context, and waits for that run to end.
 func (w *Work[R]) Close() {
 	w.mu.Lock()
 	last := w.last

@@ -39,7 +39,8 @@ type Cluster struct {
 	// stdin is nil if the job has no input.
 	stdin  *stdin.Feeder
 	spares spares
-	// whole is the plan once that is not provisional. completing is held to make it.
+	// whole is the completed plan of a job whose first plan is provisional. completing is held while it
+	// is made.
 	whole      atomic.Pointer[plan.Job]
 	completing sync.Mutex
 	// generation is the current one. Only Do changes it.
@@ -57,6 +58,7 @@ type Cluster struct {
 // New contacts no host.
 func New(config Config) *Cluster {
 	c := &Cluster{Config: config, stages: stagesOf(config.Hooks), serving: map[string]*fleet.Host{}, warned: map[string]bool{}}
+	c.spares.checks = map[string]*spareCheck{}
 	if c.Stdin != nil {
 		c.stdin = stdin.NewFeeder(c.Fleet.Lasting(), c.Stdin)
 	}
@@ -133,7 +135,7 @@ func (c *Cluster) Do(order run.Order) {
 	}
 }
 
-// Agents returns those of the job's hosts, by name. Any goroutine may call it, and
+// Agents returns the agents of the job's hosts, by the hosts' names. Any goroutine may call it, and
 // ask them things with fleet.Call.
 func (c *Cluster) Agents() map[string]*fleet.Agent {
 	c.mu.Lock()
@@ -171,7 +173,7 @@ func (c *Cluster) warnOnce(text string) {
 	}
 }
 
-// hangUpOn closes the connections to the named hosts or, for good, to all.
+// hangUpOn closes the connections to the named hosts. Given nil, it closes all of them for good.
 func (c *Cluster) hangUpOn(names []string) {
 	if names == nil {
 		c.Fleet.HangUp()

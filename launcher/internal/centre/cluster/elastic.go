@@ -19,9 +19,9 @@ import (
 
 // This file carries out the orders by which hosts join and leave an elastic job.
 
-// membership is the hosts that are on their way in or out.
+// membership tracks the hosts that are joining or leaving.
 type membership struct {
-	// tenures holds each host's latest, until it has left. Only Do uses the map.
+	// tenures holds each host's latest tenure, until the host has left. Only Do uses the map.
 	tenures   map[string]*tenure
 	notifying atomic.Bool
 
@@ -33,7 +33,7 @@ type membership struct {
 // tenure is a host's time in the job, from a Join to its Drop.
 type tenure struct {
 	cancel context.CancelFunc
-	// joined is closed when the Join has been answered, and left when the Drop is done.
+	// joined is closed when the Join has been answered, and left is closed when the Drop is done.
 	joined, left chan struct{}
 	dropped      bool
 }
@@ -195,7 +195,7 @@ func (g *generation) regroup(o run.Regroup) {
 			members = append(members, g.member(slot.Host))
 		}
 	}
-	_ = fleet.Lay(g.attempt, o.Slots, inFleet(members)) // it fails only over TF_CONFIG, which an elastic job has not
+	_ = fleet.Lay(g.attempt, o.Slots, inFleet(members)) // it fails only over TF_CONFIG, which an elastic job lacks
 }
 
 // forgetOldRanks keeps a job that runs for days from growing.

@@ -27,7 +27,7 @@ type generation struct {
 	starter starter
 	store   *gloo.Store
 
-	// starting ends with run.Clear, and tasks counts the goroutines that it bounds.
+	// starting is cancelled by run.Clear, and tasks counts the goroutines that use it.
 	starting     context.Context
 	stopStarting context.CancelFunc
 	tasks        sync.WaitGroup
@@ -35,6 +35,8 @@ type generation struct {
 	printing sync.WaitGroup
 	// reader is the rank that gets standard input through a pipe, or nil.
 	reader atomic.Pointer[rank]
+	// hub is nil unless the agents serve PMI.
+	hub atomic.Pointer[pmi.Hub]
 	// toolsEnded is set once a tool's exit is gorun's own doing.
 	toolsEnded atomic.Bool
 
@@ -45,7 +47,6 @@ type generation struct {
 	pmi    *wire.PMILayout
 
 	mu      sync.Mutex
-	hub     *pmi.Hub
 	members map[string]*member
 	ranks   map[int]*rank
 	// byNumber has the latest rank that started under each number.
@@ -82,7 +83,7 @@ func (g *generation) plan() *plan.Job {
 	return g.cluster.LatestPlan()
 }
 
-// allRanks returns them oldest first.
+// allRanks returns the generation's ranks, oldest first.
 func (g *generation) allRanks() []*rank {
 	g.mu.Lock()
 	defer g.mu.Unlock()

@@ -25,12 +25,12 @@ type member struct {
 	toolLayout site.Layout
 	store      *gloo.Peer
 	hub        atomic.Pointer[pmi.Peer]
-	// ranks counts those that its agent was asked for, and quiet has the agent's latest report.
+	// ranks counts the ranks that its agent was asked to start, and quiet has the agent's latest report.
 	ranks atomic.Int64
 	quiet chan wire.Quiet
 }
 
-// enlist makes members of the hosts that were reached, whose loss from now on concerns the run.
+// enlist makes members of the hosts that were reached. From now on the run is told if one is lost.
 func (g *generation) enlist(ready []*fleet.Member) (members []*member) {
 	c := g.cluster
 	for _, r := range fleet.Reached(ready) {
@@ -98,7 +98,7 @@ func (c *Cluster) serves(h *fleet.Host) bool {
 	return c.serving[h.Name] == h && !h.Dismissed()
 }
 
-// forget has the run hear no more of a host. It returns the agent that served it, or nil.
+// forget stops reporting a host to the run. It returns the agent that served it, or nil.
 func (c *Cluster) forget(name string) *fleet.Host {
 	c.mu.Lock()
 	defer c.mu.Unlock()

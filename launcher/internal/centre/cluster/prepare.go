@@ -65,13 +65,13 @@ func (g *generation) getReady(planned []hostfile.Slot, setApart []hostfile.Host)
 			return nil, err
 		}
 	}
-	var seated []*fleet.Member
+	var withRanks []*fleet.Member
 	for _, slot := range placed.slots {
 		if slot.LocalRank == 0 {
-			seated = append(seated, g.member(slot.Host).Member)
+			withRanks = append(withRanks, g.member(slot.Host).Member)
 		}
 	}
-	if err := c.assembled(ctx, seated); err != nil {
+	if err := c.assembled(ctx, withRanks); err != nil {
 		return nil, err
 	}
 	if err := g.member(placed.slots[0].Host).ClaimChosenPorts(ctx); err != nil {
@@ -176,7 +176,5 @@ func (g *generation) servePMI(name string, slots []hostfile.Slot) {
 		}
 	}
 	g.pmi = &wire.PMILayout{Name: name, Mapping: hub.Mapping()}
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.hub = hub
+	g.hub.Store(hub)
 }

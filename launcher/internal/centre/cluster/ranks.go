@@ -22,14 +22,14 @@ import (
 type rank struct {
 	Running
 	g *generation
-	// number is its rank now, which an elastic job changes.
+	// number is its current rank number, which can change in an elastic job.
 	number atomic.Int64
 	// status is its exit status once over is set.
 	status atomic.Int64
 	over   atomic.Bool
 
 	mu sync.Mutex
-	// stopped is set when it is told to stop, and silent when its output has ended.
+	// stopped is set when it is told to stop, and silent is set when its output has ended.
 	stopped, silent bool
 }
 
@@ -137,8 +137,8 @@ func (g *generation) stopRanks(o run.StopRanks) {
 	c.Fleet.Bus.Wake()
 }
 
-// stop keeps a reader from costing the rank its grace, or its last words their way
-// to the logs.
+// stop lets the rank's output pass slow readers. Otherwise the rank could spend its grace blocked on a
+// pipe, and its last lines might not reach the logs.
 func (r *rank) stop() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -221,7 +221,7 @@ type Rank struct {
 	Unseen string
 }
 
-// Ranks returns those of the current generation, oldest first. Any goroutine may call it.
+// Ranks returns the ranks of the current generation, oldest first. Any goroutine may call it.
 func (c *Cluster) Ranks() []Rank {
 	g := c.generation.Load()
 	if g == nil {
@@ -251,7 +251,7 @@ func (c *Cluster) Roll() string {
 	return text
 }
 
-// waiting is the answer of Waiting between the steps of the start-up and the end.
+// waiting says what the generation is waiting for, when the fleet is not waiting for anything.
 func (g *generation) waiting() string {
 	g.mu.Lock()
 	running := len(g.ranks) > 0
@@ -266,17 +266,14 @@ func (g *generation) waiting() string {
 
 // absent names the ranks that others wait for in the rendezvous or in MPI_Init.
 func (g *generation) absent() string {
-	g.mu.Lock()
-	hub := g.hub
-	g.mu.Unlock()
 	numbers, where := g.store.Absent(), "the rendezvous"
-	if len(numbers) == 0 && hub != nil {
+	if hub := g.hub.Load(); len(numbers) == 0 && hub != nil {
 		numbers, where = hub.Absent(), "MPI's start-up"
 	}
 	if len(numbers) == 0 {
 		return ""
 	}
-	// Of the ranks that have had a number, the one that runs is meant, or else the last.
+	// Of the ranks that have had a number, this takes the one that runs, or else the last.
 	byNumber := map[int]*rank{}
 	for _, r := range g.allRanks() {
 		if old := byNumber[int(r.number.Load())]; old == nil || old.over.Load() {

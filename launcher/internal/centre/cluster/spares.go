@@ -18,7 +18,7 @@ const recheckTimeout = 3 * time.Second
 // spares are hosts that have no ranks, and are made ready in the background.
 type spares struct {
 	mu sync.Mutex
-	// checks has those that are under way or have passed, by host.
+	// checks has the checks that are under way or have passed, by host.
 	checks map[string]*spareCheck
 }
 
@@ -34,9 +34,6 @@ func (c *Cluster) standBy(hosts []hostfile.Host) (checks []*spareCheck) {
 	serving := c.Agents()
 	c.spares.mu.Lock()
 	defer c.spares.mu.Unlock()
-	if c.spares.checks == nil {
-		c.spares.checks = map[string]*spareCheck{}
-	}
 	for _, target := range hosts {
 		if serving[target.Name] != nil {
 			continue
@@ -77,7 +74,7 @@ func (c *Cluster) checkSpare(ctx context.Context, target hostfile.Host, check *s
 	}
 }
 
-// remove reports whether the check was still its host's.
+// remove forgets a check, and reports whether it was still the host's current one.
 func (s *spares) remove(name string, check *spareCheck) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -88,7 +85,7 @@ func (s *spares) remove(name string, check *spareCheck) bool {
 	return was
 }
 
-// recheck is standBy, and waits briefly for the results.
+// recheck calls standBy, and waits briefly for the results.
 func (c *Cluster) recheck(hosts []hostfile.Host) {
 	ctx, cancel := context.WithTimeout(c.Fleet.Lasting(), recheckTimeout)
 	defer cancel()

@@ -18,7 +18,7 @@ type starter interface {
 	place(ctx context.Context, members []*member, planned []hostfile.Slot) (placement, error)
 	// succeeded hears of a rank that has exited with status 0.
 	succeeded(rank int)
-	// end leaves nothing of the starter, once no rank runs.
+	// end stops the starter's tools and stand-ins. It is called once no rank runs.
 	end(run.Clear)
 }
 
@@ -76,7 +76,7 @@ func placedBy(claims *fleet.Claims) (placement, error) {
 	return placement{slots, ids, claims.Tool.Command.AgentsServePMI}, err
 }
 
-// releaseStandIns lets each exit as its rank did.
+// releaseStandIns lets each stand-in exit with its rank's status.
 func (g *generation) releaseStandIns(claims *fleet.Claims) {
 	for _, r := range g.allRanks() {
 		claims.Release(r.Source.Slot.Rank, int(r.status.Load()), false)

@@ -26,14 +26,14 @@ const Forever = time.Duration(math.MaxInt64)
 
 // A Reader gets events in order, on a goroutine of its own.
 type Reader struct {
-	// Name is for warnings, as in "the log files". A reader with none gets none.
+	// Name is for warnings, as in "the log files". No warning is given about a reader that has no name.
 	Name string
 	// Wants picks its events. It must be quick, and may be nil for all of them.
 	Wants func(Event) bool
 	// Read may block.
 	Read func(Event)
 	// Patience is how long the ranks' output, and the end of the job, wait for one
-	// call of Read. With none they never wait for this reader.
+	// call of Read. If it is zero, they never wait for this reader.
 	Patience time.Duration
 }
 
@@ -61,8 +61,8 @@ type Bus struct {
 	room sync.Cond
 	// held counts the calls of Print that are waiting.
 	held int
-	// cut is set once output is no longer passed on, and lost once a reader with
-	// endless patience has missed some.
+	// cut is set once output is no longer passed on, and lost is set once a reader with endless patience
+	// has missed some.
 	cut, lost, closed bool
 }
 
@@ -74,7 +74,7 @@ func NewBus() *Bus {
 }
 
 // Subscribe adds a reader of the events from now on. The channel is closed when
-// it has read its last, after Close.
+// the reader has read its last event, after Close.
 func (b *Bus) Subscribe(options Reader) <-chan struct{} {
 	r, done := &reader{Reader: options}, make(chan struct{})
 	r.arrived.L = &b.mu
@@ -97,7 +97,7 @@ func (b *Bus) Publish(e Event) {
 
 // Print publishes output once its readers have room, which is how a slow reader
 // slows the ranks. It does not wait while urgent, which must be quick, returns
-// true. Whoever makes that so calls Wake.
+// true. Whoever changes the answer of urgent must call Wake.
 func (b *Bus) Print(e Event, urgent func() bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()

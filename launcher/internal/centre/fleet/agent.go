@@ -7,6 +7,7 @@ import (
 	"io"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/gorun/gorun/launcher/internal/centre/wire"
@@ -24,9 +25,10 @@ type Agent struct {
 
 	stream transport.Stream
 	conn   *wire.Conn
+	// beacon is nil until the agent has offered one.
+	beacon atomic.Pointer[wire.Beacon]
 
 	mu       sync.Mutex
-	beacon   wire.Beacon
 	lastCall uint32
 	calls    map[uint32]chan any
 }
@@ -50,8 +52,8 @@ func Greet(ctx context.Context, stream transport.Stream) (*Agent, error) {
 
 // Handler receives what an agent says unasked.
 type Handler struct {
-	// Output must not wait for the console. What does is returned as show, which may
-	// be nil. It is called later, in order, and in the end holds up the agent's ranks.
+	// Output must not wait for the console. It returns the part that may wait as show, which may be nil.
+	// Each show is called later, in order, and slow ones eventually block the agent's ranks.
 	Output func(wire.Output) (show func())
 	// Message must not wait for the console either. An error from it ends the connection.
 	Message func(wire.Frame) error
@@ -66,10 +68,8 @@ func (a *Agent) Serve(watch wire.Watch, h Handler) {
 	watch.Beacon = a.Route.Address != ""
 	a.conn.Send(watch)
 	go a.conn.Watch(watch, func() bool {
-		a.mu.Lock()
-		beacon := a.beacon
-		a.mu.Unlock()
-		return beacon.Call(a.Route.Address, watch.Timeout/50)
+		beacon := a.beacon.Load()
+		return beacon != nil && beacon.Call(a.Route.Address, watch.Timeout/50)
 	})
 	outputs, gone := queue.New[chunk](), make(chan struct{})
 	go func() {
@@ -98,9 +98,7 @@ func (a *Agent) receive(outputs *queue.Queue[chunk], h Handler) {
 		if output, ok := frame.Message.(wire.Output); ok {
 			outputs.Put(chunk{len(output.Data), h.Output(output)})
 		} else if beacon, ok := frame.Message.(wire.Beacon); ok {
-			a.mu.Lock()
-			a.beacon = beacon
-			a.mu.Unlock()
+			a.beacon.Store(&beacon)
 		} else if frame.Call != 0 {
 			a.mu.Lock()
 			if reply := a.calls[frame.Call]; reply != nil {

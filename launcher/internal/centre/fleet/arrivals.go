@@ -15,14 +15,14 @@ type arrivals struct {
 	hosts []hostfile.Host
 
 	mu sync.Mutex
-	// agents are by index in hosts, and nil until they answer. Any beyond those are
-	// on hosts that a scheduler chose.
+	// agents are by index in hosts, and nil until they answer. Any further agents are on hosts that a
+	// scheduler chose.
 	agents []*Host
 	// pending says what each host that is still awaited was last found doing.
 	pending  map[int]string
 	failures map[int]error
 	// giveUp, if set, runs after a failure, once nothing else has happened for
-	// failureWindow. Failures after that are its own doing, and are not recorded.
+	// failureWindow. Later failures are caused by giveUp itself, and are not recorded.
 	giveUp func()
 	timer  *time.Timer
 	gaveUp bool

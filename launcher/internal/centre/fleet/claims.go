@@ -17,7 +17,7 @@ type Claims struct {
 
 	size  int
 	watch func(*Tool)
-	// settled is closed when all have come, or the first problem has.
+	// settled is closed when all stand-ins have come, or at the first problem.
 	settled chan struct{}
 
 	mu     sync.Mutex
@@ -42,7 +42,7 @@ func (cs *Claims) SetTool(t *Tool) {
 	cs.watch(t)
 }
 
-// Settled is closed when all stand-ins have come, or the first problem has.
+// Settled is closed when all stand-ins have come, or at the first problem.
 func (cs *Claims) Settled() <-chan struct{} { return cs.settled }
 
 // Take records a stand-in that has come to a host's agent. It suits Host.OnClaim.

@@ -10,10 +10,11 @@ import (
 	"github.com/gorun/gorun/launcher/internal/centre/plan"
 )
 
-// failureWindow lets the other hosts fail too, so that a shared cause is told whole.
+// failureWindow lets the other hosts fail too, so that a shared cause is reported with all of its hosts.
 const failureWindow = 2 * time.Second
 
-// connect returns a member for each host. An error is a failure of all that have no agent.
+// connect returns a member for each host. Its error also becomes the Err of each member that has neither
+// an agent nor an error.
 func (f *Fleet) connect(ctx context.Context, want Want) ([]*Member, error) {
 	var members, lacking []*Member
 	for _, target := range want.Hosts {

@@ -67,14 +67,14 @@ type Fleet struct {
 	// those that only run tools, until their last output has been published.
 	hosts  map[string]*Host
 	agents map[*Host]bool
-	// connecting has a channel for each host that is being reached, which is then closed.
+	// connecting has a channel for each host that is being reached. It is closed when that attempt ends.
 	connecting map[string]chan struct{}
 	tools      map[*Tool]bool
 	// unswept are the agents that may have been killed together with their guards.
 	unswept []*Host
 	// linked are the hosts whose links were last chosen together.
 	linked []*Host
-	// delivered is where gorun has been copied to for a scheduler's steps, if it has.
+	// delivered is the path to which gorun has been copied for a scheduler's steps, or empty.
 	delivered string
 
 	headMu sync.Mutex
@@ -205,7 +205,7 @@ func Each[T any](items []T, do func(T) Problems) Problems {
 	return slices.Concat(problems...)
 }
 
-// IsClosed reports whether a channel that is only ever closed has been.
+// IsClosed reports whether c has been closed. Nothing must ever be sent on c.
 func IsClosed(c <-chan struct{}) bool {
 	select {
 	case <-c:

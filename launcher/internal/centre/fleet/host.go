@@ -41,10 +41,10 @@ type Host struct {
 	fleet *Fleet
 	// mark is in the environment of the processes that it starts.
 	mark string
-	// dismissed is set once its going is expected.
+	// dismissed is set once it has been told to exit.
 	dismissed atomic.Bool
-	// gone is closed when the connection has ended and the Observer knows, and drained
-	// when the last output has been published too.
+	// gone is closed when the connection has ended and the Observer knows, and drained is closed when
+	// the last output has been published too.
 	gone, drained chan struct{}
 
 	mu sync.Mutex
@@ -73,7 +73,7 @@ type Origin struct {
 // Scheduled reports whether a scheduler's job step started the agent.
 func (o Origin) Scheduled() bool { return o.step != nil }
 
-// tracked is a process of which more will be heard.
+// tracked is a process whose exit or last output is still to come.
 type tracked struct {
 	Process
 	exited, silent bool
@@ -138,8 +138,8 @@ func (h *Host) Dismiss() {
 	h.Send(wire.Quit{})
 }
 
-// Order makes a call that is answered when the work is done. An agent that goes
-// first has been reported to the Observer by the time this returns.
+// Order makes a call that is answered when the work is done. An agent that is lost before it answers has
+// been reported to the Observer by the time this returns.
 func (h *Host) Order(request any) {
 	if _, err := Call[wire.Reply](h.fleet.lasting, h.Agent, request); errors.Is(err, ErrGone) {
 		<-h.gone
@@ -170,7 +170,7 @@ func (h *Host) Track(id int, p Process) {
 	}
 }
 
-// process returns the one with that id, or nil, and notes what has now ended.
+// process returns the process with that id, or nil, and notes what has now ended.
 func (h *Host) process(id int, exited, silent bool) Process {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -186,7 +186,7 @@ func (h *Host) process(id int, exited, silent bool) Process {
 }
 
 // OnClaim has the agent listen for stand-ins on a socket, and sets who hears of them.
-// With no function, nobody does any more.
+// With a nil function, further stand-ins are ignored.
 func (h *Host) OnClaim(socket string, claim func(*Host, wire.Claim)) {
 	h.mu.Lock()
 	h.claim = claim

@@ -35,7 +35,7 @@ func (l *heldLog) Run(e *zerolog.Event, level zerolog.Level, text string) {
 	}
 }
 
-// LogTo passes on all that Log has been told, and will be.
+// LogTo sends the fleet's messages to log, beginning with those that have been held.
 func (f *Fleet) LogTo(log zerolog.Logger) {
 	l := &f.messages
 	l.mu.Lock()
@@ -46,7 +46,7 @@ func (f *Fleet) LogTo(log zerolog.Logger) {
 	l.held, l.to = nil, &log
 }
 
-// waits are the ones under way, oldest first.
+// waits lists the calls of Await that are not done yet, oldest first.
 type waits struct {
 	mu   sync.Mutex
 	list []*wait
@@ -57,7 +57,7 @@ type wait struct {
 	since time.Time
 }
 
-// Await makes what the answer of Waiting, until done is called.
+// Await has Waiting return the text of what, until done is called.
 func (f *Fleet) Await(what func() string) (done func()) {
 	w := &wait{what, time.Now()}
 	f.waits.mu.Lock()
@@ -85,8 +85,8 @@ func (f *Fleet) Waiting() event.Waiting {
 	return event.Waiting{What: latest.what(), Since: latest.since}
 }
 
-// awaitedStage names the hosts that are at the same stage as the first that is at any,
-// with the latest line that one of them has printed.
+// awaitedStage finds the first host that is in a stage. It names that stage, all hosts that are in it,
+// and the latest line that one of them has printed.
 func (f *Fleet) awaitedStage() string {
 	hosts := f.Hosts()
 	slices.SortFunc(hosts, func(a, b *Host) int { return strings.Compare(a.Name, b.Name) })

@@ -20,7 +20,7 @@ import (
 // A Stage is one step by which a host gets ready for ranks. It runs again for each attempt,
 // and so must cost little on a host that has been through it.
 type Stage struct {
-	// Name reads on from "waiting for". Progress, if set, says more in its place.
+	// Name follows "waiting for" in a message. Progress, if set, says more in its place.
 	Name     string
 	Progress func() string
 	// Installs says that it brings the ranks' files or software. Such stages come first.
@@ -58,7 +58,7 @@ type Member struct {
 	// Target has as many slots as the host gets ranks.
 	Target hostfile.Host
 	Plan   *plan.Job
-	// Err is what kept it from going further. Problems has that, and all lesser ones.
+	// Err is what kept it from going further. Problems includes that error, and all lesser problems.
 	Err      error
 	Problems Problems
 
@@ -210,7 +210,7 @@ func StartTimeout(ctx context.Context, p *plan.Job) (context.Context, context.Ca
 	return context.WithTimeoutCause(ctx, p.StartTimeout, fmt.Errorf("no answer within %v (--start-timeout)", p.StartTimeout))
 }
 
-// Ask is Finish within the plan's StartTimeout.
+// Ask calls Finish, and waits for at most the plan's StartTimeout.
 func Ask[R any](ctx context.Context, m *Member, request any) (R, error) {
 	ctx, cancel := StartTimeout(ctx, m.Plan)
 	defer cancel()

@@ -42,7 +42,7 @@ func (e noGorunError) Error() string {
 	return e.error.Error() + "\n  Keep gorun on a file system that the compute nodes share"
 }
 
-// runStep runs a step and, if it had to copy gorun to the hosts first, another.
+// runStep runs a step. If that finds no gorun on some host, it copies gorun there and runs a second step.
 func (f *Fleet) runStep(ctx context.Context, p *plan.Job, awaited *arrivals, newStep func() *jobStep) error {
 	first := newStep()
 	err := first.run(ctx, f, p, awaited)
@@ -66,13 +66,6 @@ func (f *Fleet) headAgent(ctx context.Context, p *plan.Job) (_ *Host, err error)
 		f.head, err = f.LocalAgent(ctx, p)
 	}
 	return f.head, err
-}
-
-func stepEnv(p *plan.Job, command plan.Command) []string {
-	env := p.StepEnv()
-	env.Remove(command.Unset...)
-	env.Set(command.Env...)
-	return env.List()
 }
 
 func (s *jobStep) run(ctx context.Context, f *Fleet, p *plan.Job, awaited *arrivals) error {
@@ -114,7 +107,7 @@ func (s *jobStep) run(ctx context.Context, f *Fleet, p *plan.Job, awaited *arriv
 	if s.claims != nil {
 		s.claims.SetTool(s.running)
 	}
-	env := append(stepEnv(p, command), task.JobVariable+"="+s.socket+":"+listener.Ticket())
+	env := append(p.CommandEnv(command), task.JobVariable+"="+s.socket+":"+listener.Ticket())
 	s.running.Start(head, wire.RunTool{Args: command.Args, Dir: cmp.Or(p.StepDir, p.Dir), Env: env})
 
 	err = s.admit(ctx, f, p, awaited, greetAll(ctx, listener), missing)
@@ -162,13 +155,9 @@ func greetAll(ctx context.Context, listener *transport.AgentListener) <-chan gre
 	return greetings
 }
 
-// admit returns when the step has started all that it should, or will not.
+// admit returns when the step has started all its tasks, or has failed to.
 func (s *jobStep) admit(ctx context.Context, f *Fleet, p *plan.Job, awaited *arrivals, greetings <-chan greeted, missing <-chan struct{}) error {
-	names := make([]string, len(awaited.hosts))
-	for i, target := range awaited.hosts {
-		names[i] = target.Name
-	}
-	find := hostfile.Finder(names)
+	find := hostfile.Finder(plan.Names(awaited.hosts))
 	// A user's own layout may leave hosts out, so stand-ins are counted in their place.
 	var claimed <-chan struct{}
 	if s.claims != nil {
@@ -245,7 +234,7 @@ func (f *Fleet) deliver(ctx context.Context, p *plan.Job, hosts []hostfile.Host)
 		group.Go(func() error {
 			login, err := p.Scheduler.Login.Command(plan.Step{Hosts: []hostfile.Host{target}})
 			if err == nil {
-				paths[i], err = f.dialer.Deliver(ctx, login.Args, stepEnv(p, login))
+				paths[i], err = f.dialer.Deliver(ctx, login.Args, p.CommandEnv(login))
 			}
 			if err != nil {
 				return fmt.Errorf("%s: %w", target.Name, err)
@@ -315,7 +304,7 @@ func (s *StandInStep) begin(f *Fleet, p *plan.Job, hosts []hostfile.Host) *jobSt
 	return s.step
 }
 
-// EndStep leaves nothing of a step, whose stand-ins have been released.
+// EndStep ends a step's agents and its tool. Its stand-ins must have been released.
 func (f *Fleet) EndStep(s *StandInStep) {
 	if s.step == nil || s.step.running == nil {
 		return

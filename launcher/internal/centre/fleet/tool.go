@@ -22,7 +22,7 @@ import (
 
 // These say what becomes of the lines that tools print.
 const (
-	// holdLines keeps them until the ranks start, or for the error if they do not.
+	// holdLines keeps them until the ranks start, or for the error message if they fail to start.
 	holdLines = iota
 	showLines
 	// hideLines is for an attempt that has failed, where they only echo the summary.
@@ -111,7 +111,7 @@ func (f *Fleet) ShowToolLines() {
 	f.forgetTools()
 }
 
-// HoldToolLines is for a new attempt, and HideToolLines for one that has failed.
+// HoldToolLines holds the tools' lines back for a new attempt. HideToolLines hides them after a failure.
 func (f *Fleet) HoldToolLines() { f.toolLines.Store(holdLines) }
 func (f *Fleet) HideToolLines() { f.toolLines.Store(hideLines) }
 

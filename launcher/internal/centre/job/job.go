@@ -33,7 +33,8 @@ type Config struct {
 	Complete func(context.Context, *fleet.Member) (*plan.Job, error)
 }
 
-// Hosts carries out a run's orders. The methods are those of cluster.Cluster.
+// Hosts carries out a run's orders. The methods are documented at cluster.Cluster. Others than the job
+// may call Agents and Ranks.
 type Hosts interface {
 	Do(run.Order)
 	Agents() map[string]*fleet.Agent
@@ -54,21 +55,21 @@ type Job struct {
 	// Inspect, if set, says what the running ranks are doing, before they are stopped.
 	Inspect func(context.Context) run.Examined
 	// Hosts is the job's cluster, unless something else is put here before Run.
-	Hosts Hosts
+	Hosts
 
 	plan    *plan.Job
 	fleet   *fleet.Fleet
 	signals <-chan os.Signal
 	cluster *cluster.Cluster
 	inputs  chan run.Input
-	// restarts has the requests of Restart, each as the place for its answer.
+	// restarts carries each call of Restart, as the channel for its answer.
 	restarts chan chan error
 	// lasting ends with the job.
 	lasting context.Context
 	end     context.CancelFunc
 	// discovery is that of the current attempt, or nil.
 	discovery *discovery
-	// waiting is the last such event.
+	// waiting is the last event.Waiting that was published.
 	waiting event.Waiting
 }
 
@@ -110,12 +111,6 @@ func (j *Job) Restart() error {
 		return errors.New("it has ended")
 	}
 }
-
-// Agents returns those of the job's hosts, by name, for fleet.Call.
-func (j *Job) Agents() map[string]*fleet.Agent { return j.Hosts.Agents() }
-
-// Ranks returns those of the current attempt.
-func (j *Job) Ranks() []cluster.Rank { return j.Hosts.Ranks() }
 
 // Abandon frees a job that will not be run.
 func (j *Job) Abandon() {
@@ -206,7 +201,7 @@ func (j *Job) examineRanks(order run.Examine, roll string) {
 	j.Tell(answer)
 }
 
-// showWait publishes what the run waits for or, if that is nothing, what else is.
+// showWait publishes what the run is waiting for or, if that is nothing, what the hosts are waiting for.
 func (j *Job) showWait(what string) {
 	waiting := event.Waiting{What: what}
 	if what == "" {

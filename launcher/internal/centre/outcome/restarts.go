@@ -8,8 +8,8 @@ import (
 // Phases are when an attempt passed each of its milestones. Those that it never
 // reached are zero.
 type Phases struct {
-	// Running is when its ranks were started, Ending when gorun knew that they must
-	// stop or had all exited, and Clearing when the last had gone.
+	// Running is when its ranks were started, Ending is when gorun knew that they must
+	// stop or had all exited, and Clearing is when the last had gone.
 	Running, Ending, Clearing time.Time
 }
 

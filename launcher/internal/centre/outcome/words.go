@@ -16,7 +16,7 @@ import (
 type Words struct {
 	Stderr []string
 	// LostPeer says that they end in a broken connection to another rank, or in a time-out
-	// while waiting for one. With timedOut it is the latter.
+	// while waiting for one. timedOut says that it was a time-out.
 	LostPeer, timedOut bool
 	// lostPeerEarlier says that their last exception is of that kind, and that other lines
 	// follow it. The rank may have survived it.
@@ -27,7 +27,7 @@ type Words struct {
 	// different ranks cannot be compared.
 	Work         map[string]Work
 	PointToPoint bool
-	// exception is the line that names the last one, if there is one.
+	// exception is the line that names the last exception, if there is one.
 	exception string
 	// aborted says that they hold an MPI's report of MPI_Abort with abortCode.
 	aborted   bool

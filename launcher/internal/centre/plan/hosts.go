@@ -38,12 +38,24 @@ func (j *Job) Needed(hosts, used []hostfile.Host) []hostfile.Host {
 	if j.StandIns == nil || !j.StandIns.AllHosts {
 		return needed
 	}
-	usable := slices.DeleteFunc(slices.Clone(hosts), func(h hostfile.Host) bool { return h.Slots == 0 })
-	for _, idle := range usable[len(needed):] { // ranks fill the hosts in order
+	for _, idle := range Usable(hosts)[len(needed):] { // ranks fill the hosts in order
 		idle.Slots = 0
 		needed = append(needed, idle)
 	}
 	return needed
+}
+
+// Names returns the hosts' names, in order.
+func Names(hosts []hostfile.Host) (names []string) {
+	for _, host := range hosts {
+		names = append(names, host.Name)
+	}
+	return names
+}
+
+// Usable returns the hosts that have slots.
+func Usable(hosts []hostfile.Host) []hostfile.Host {
+	return slices.DeleteFunc(slices.Clone(hosts), func(h hostfile.Host) bool { return h.Slots == 0 })
 }
 
 // Used returns the hosts of slots, each with as many slots as it has ranks.

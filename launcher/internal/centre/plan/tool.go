@@ -64,7 +64,7 @@ func AgentStep(self string, hosts []hostfile.Host, dir string) Step {
 }
 
 // RankStep returns the step that starts a stand-in for each of the ranks on the
-// Needed hosts. Among are all that the job may use, with all their slots.
+// Needed hosts. The list among has all hosts that the job may use, with all their slots.
 func (j *Job) RankStep(self string, needed, among []hostfile.Host, dir string) Step {
 	step := Step{Task: task.RankCommand(self, j.StandIns.RankVariable, nil, nil), Dir: dir}
 	slots := map[string]int{}
@@ -79,6 +79,14 @@ func (j *Job) RankStep(self string, needed, among []hostfile.Host, dir string) S
 		step.All = append(step.All, host)
 	}
 	return step
+}
+
+// CommandEnv returns the variables with which one of the scheduler's commands is run.
+func (j *Job) CommandEnv(command Command) []string {
+	env := j.StepEnv()
+	env.Remove(command.Unset...)
+	env.Set(command.Env...)
+	return env.List()
 }
 
 // TaskGorun returns the path by which a scheduler's step first tries to run gorun.

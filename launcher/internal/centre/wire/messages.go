@@ -32,13 +32,13 @@ type ping struct{}
 
 // Watch is the launcher's first message.
 type Watch struct {
-	// Timeout is how long either side bears the other's silence.
+	// Timeout is how long either side waits for the other to be heard.
 	Timeout time.Duration
 	// Rest is how many beats pass between heartbeats.
 	Rest int
 	// Window is how many bytes of Output may be on their way without Credit.
 	Window int
-	// Beacon asks for one, which is then sent. An agent on the launcher's machine
+	// Beacon asks the agent to open a Beacon, and to send its address. An agent on the launcher's machine
 	// needs none, and so opens no port.
 	Beacon bool
 	// JobID is the job's. Mark is this agent's alone, and is in the environment of

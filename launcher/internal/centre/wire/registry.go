@@ -45,7 +45,7 @@ var kinds = sync.OnceValue(func() catalogue {
 	return c
 })
 
-// NewHello returns this build's, which says nothing of its host.
+// NewHello returns this build's Hello, without the host's names.
 func NewHello() Hello { return Hello{Version: Version, Messages: kinds().checksum} }
 
 // Mismatch says why this build cannot talk to the one that sent h, or returns nil.

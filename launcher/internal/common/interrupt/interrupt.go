@@ -1,4 +1,4 @@
-// Package interrupt lets a signal cut short the work that comes before a job runs.
+// Package interrupt cuts a wait short, at a signal before the job runs or at a time limit.
 package interrupt
 
 import (
@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync"
 	"syscall"
+	"time"
 
 	"github.com/gorun/gorun/launcher/internal/common/proctree"
 )
@@ -56,6 +57,22 @@ func Unless(ctx context.Context, signals <-chan os.Signal, do func(context.Conte
 		return Stopped(sig)
 	}
 	return err
+}
+
+// After runs work, and reports whether it has finished within the limit. Work that takes
+// longer, as on a file server that hangs, goes on in the background.
+func After(limit time.Duration, work func()) (finished bool) {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		work()
+	}()
+	select {
+	case <-done:
+		return true
+	case <-time.After(limit):
+		return false
+	}
 }
 
 // Stopped is the error of work that this signal has cut short.

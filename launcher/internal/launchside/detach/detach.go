@@ -3,7 +3,7 @@
 //
 //	gorun --detach --a pipe or a login--> gorun _detach --a socket--> gorun _launcher
 //
-// The one in the middle is there to be hung up on. The launcher has a session of its
+// The relay in the middle belongs to the login, and ends with it. The launcher has a session of its
 // own, and holds no descriptor of the terminal or of the login.
 package detach
 
@@ -20,12 +20,13 @@ import (
 	"time"
 
 	"github.com/gorun/gorun/launcher/internal/centre/wire"
+	"github.com/gorun/gorun/launcher/internal/common/interrupt"
 	"github.com/gorun/gorun/launcher/internal/common/proctree"
 	"github.com/gorun/gorun/launcher/internal/common/transport"
 	"github.com/gorun/gorun/launcher/internal/launchside/record"
 )
 
-// These are the arguments that make gorun the one in the middle, and the launcher.
+// These are the arguments that make gorun the relay, or the launcher.
 const (
 	RelayRole    = "_detach"
 	LauncherRole = "_launcher"
@@ -37,7 +38,7 @@ const linkFD = 3
 type News struct {
 	// Text is for stderr.
 	Text []byte
-	// Started comes once every rank has.
+	// Started is sent once every rank has started.
 	Started *record.Record
 	// Status comes last, unless that gorun has gone by then.
 	Status *int
@@ -120,11 +121,11 @@ func Accept(order any) (context.Context, *Link, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	ctx, interrupt := context.WithCancelCause(context.Background())
+	ctx, cancel := context.WithCancelCause(context.Background())
 	go func() {
 		var why string
 		for l.talk.Receive(&why) == nil {
-			interrupt(errors.New(why))
+			cancel(errors.New(why))
 		}
 		l.gone.Store(true)
 	}()
@@ -137,14 +138,7 @@ func (l *Link) Heard() bool { return !l.gone.Load() }
 // Tell sends news. A link that stays full, as when the other machine is cut off, is
 // given up.
 func (l *Link) Tell(news News) {
-	if !l.Heard() {
-		return
-	}
-	sent := make(chan error, 1)
-	go func() { sent <- l.talk.Send(news) }()
-	select {
-	case <-sent:
-	case <-time.After(time.Minute):
+	if l.Heard() && !interrupt.After(time.Minute, func() { _ = l.talk.Send(news) }) {
 		l.gone.Store(true)
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gorun/gorun/launcher/internal/common/environ"
 	"github.com/gorun/gorun/launcher/internal/common/procfs"
 	"github.com/gorun/gorun/launcher/internal/launchside/lineage"
 )
@@ -77,14 +78,7 @@ func killsAtLogout(settings map[string]string, name string) bool {
 }
 
 // properties reads the NAME=value lines of loginctl.
-func properties(text string) map[string]string {
-	values := map[string]string{}
-	for line := range strings.Lines(text) {
-		name, value, _ := strings.Cut(strings.TrimSpace(line), "=")
-		values[name] = value
-	}
-	return values
-}
+func properties(text string) map[string]string { return environ.From(strings.Split(text, "\n")) }
 
 func systemdTool(args ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), systemdWait)

@@ -41,7 +41,7 @@ type Start struct {
 	record  func() record.Record
 	// attempt is the one in which ranks have been counted.
 	attempt, ranks int
-	// Began is set once a rank has started, and Done once all have. They may be read
+	// Began is set once a rank has started, and Done is set once all have started. They may be read
 	// after the last event.
 	Began, Done bool
 }

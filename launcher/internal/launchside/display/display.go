@@ -52,7 +52,7 @@ type Display struct {
 	shared   bool
 
 	mu sync.Mutex
-	// canvases are those that have live rows.
+	// canvases has every canvas that has live rows.
 	canvases map[*Canvas]bool
 	status   string
 	prompt   Prompt
@@ -176,7 +176,7 @@ func (d *Display) paintIn(delay time.Duration) {
 	}
 }
 
-// liveRows returns those that fit on the screen, and the canvas that has the cursor.
+// liveRows returns the live rows that fit on the screen, and the canvas that has the cursor.
 func (d *Display) liveRows(columns, rows int) (live []*row, typing *Canvas) {
 	canvases := slices.SortedFunc(maps.Keys(d.canvases), func(a, b *Canvas) int { return cmp.Compare(a.order, b.order) })
 	for _, c := range canvases {

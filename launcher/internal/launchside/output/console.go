@@ -65,8 +65,8 @@ func (c Console) panes() []*pane {
 
 // A sink is a stream on a screen, or a canvas on a display.
 type sink interface {
-	write(chunk []byte) error
-	close() error
+	Write(chunk []byte) error
+	Close() error
 }
 
 // A pane is one of the console's files.
@@ -80,13 +80,13 @@ type pane struct {
 	user    *tty.User
 	screen  *screen
 	display *display.Display
-	// prompted holds the ids of the ranks that are shown for having had the keyboard.
+	// prompted holds the ids of hidden ranks that are now shown, because they have had the keyboard.
 	// Only wants uses it.
 	prompted []int
 	// streams are those of the ranks that have printed and not ended, by id.
 	streams map[int]*[2]sink
 	failed  bool
-	// checked is set once --show-ranks has been held against the job's size.
+	// checked is set once --show-ranks has been compared with the job's size.
 	checked bool
 	// remindAfter is how long the wait from waitingSince must last to be logged again.
 	waitingSince time.Time
@@ -137,7 +137,7 @@ func (p *pane) read(e event.Event) {
 	switch e := e.(type) {
 	case event.Output:
 		i := StreamIndex(e.Stderr)
-		p.check(i, p.stream(e.Source, i).write(e.Data))
+		p.check(i, p.stream(e.Source, i).Write(e.Data))
 	case event.OutputEnded:
 		p.end(e.Source.ID)
 	case event.Dropped:
@@ -181,7 +181,7 @@ func (p *pane) showKeyboard(keyboard event.Keyboard) {
 			p.log(zerolog.InfoLevel, fmt.Sprintf("rank %d on %s has the keyboard", source.Slot.Rank, source.Slot.Host))
 		}
 		if p.takes[0] && keyboard.Prompt != "" && !p.shown.has(source.Slot.Rank) && p.streams[source.ID] == nil {
-			p.check(0, p.stream(source, 0).write([]byte(keyboard.Prompt))) // it was printed while the rank was hidden
+			p.check(0, p.stream(source, 0).Write([]byte(keyboard.Prompt))) // it was printed while the rank was hidden
 		}
 	}
 	if p.display != nil {
@@ -204,7 +204,7 @@ func (p *pane) stream(source *event.Source, i int) sink {
 	if p.display == nil {
 		*s = &stream{screen: p.screen, prefix: prefix}
 	} else {
-		*s = canvas{p.display.Open(rank, i, func() display.Prefix { return prefix.onDisplay(rank) })}
+		*s = p.display.Open(rank, i, func() display.Prefix { return prefix.onDisplay(rank) })
 	}
 	return *s
 }
@@ -214,7 +214,7 @@ func (p *pane) end(id int) {
 		delete(p.streams, id)
 		for i, s := range streams {
 			if s != nil {
-				p.check(i, s.close())
+				p.check(i, s.Close())
 			}
 		}
 	}

@@ -106,7 +106,7 @@ func (d *logDir) read(e event.Event) {
 			d.streamsOf(e.Source)
 		}
 	case event.Output:
-		_ = d.streamsOf(e.Source)[StreamIndex(e.Stderr)].write(e.Data)
+		_ = d.streamsOf(e.Source)[StreamIndex(e.Stderr)].Write(e.Data)
 	case event.OutputEnded:
 		d.end(e.Source.ID)
 	case event.Dropped:
@@ -131,7 +131,7 @@ func (d *logDir) end(id int) {
 	if streams := d.streams[id]; streams != nil {
 		delete(d.streams, id)
 		for i := range streams {
-			_ = streams[i].close()
+			_ = streams[i].Close()
 			streams[i].screen.w.(*logFile).release()
 		}
 		if len(d.streams) == 0 {

@@ -36,7 +36,7 @@ type stream struct {
 	timer   *time.Timer
 }
 
-func (s *stream) write(chunk []byte) error {
+func (s *stream) Write(chunk []byte) error {
 	sc := s.screen
 	sc.begin()
 	sc.held -= len(s.row)
@@ -165,8 +165,8 @@ func (s *stream) show() {
 	_ = s.screen.flush() // the next write reports a broken console
 }
 
-// close prints a last line that had no newline.
-func (s *stream) close() error {
+// Close prints a last line that had no newline.
+func (s *stream) Close() error {
 	sc := s.screen
 	sc.begin()
 	if s.timer != nil {

@@ -18,12 +18,6 @@ type terminal struct {
 
 func (t terminal) Send(data []byte) error { return writeAll(t.w, data) }
 
-// canvas is one stream on a display.
-type canvas struct{ *display.Canvas }
-
-func (c canvas) write(chunk []byte) error { return c.Write(chunk) }
-func (c canvas) close() error             { return c.Close() }
-
 // Terminals returns a function that says which of a rank's stdout and stderr get a terminal:
 // those that the console draws on a display. With log files none does, since a rank would fill
 // the files with its colours and frames. The result is nil if the console is on no terminal at

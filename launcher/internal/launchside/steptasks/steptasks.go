@@ -75,7 +75,7 @@ func (r *Run) Lead(status <-chan int) error {
 }
 
 // Look is called by the other tasks. It returns the first task's status, if that has ended.
-// Life changes while the first task runs any command, and is empty until it has run one.
+// The text life changes while the first task runs any command, and is empty until it has run one.
 func (r *Run) Look() (status int, ended bool, life string) {
 	// A file that cannot be read is no news.
 	alive, _ := os.ReadFile(r.aliveFile())
