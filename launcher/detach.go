@@ -72,7 +72,7 @@ func Detach(ctx context.Context, o Options, coordinator string, console Console)
 	return 0, nil
 }
 
-// failureOfStart takes the results of a handOver that has started no job.
+// failureOfStart returns the status and the error to exit with, after a handOver that has started no job.
 func failureOfStart(sig syscall.Signal, status int, err error) (int, error) {
 	switch {
 	case sig != 0 && err != nil:
@@ -204,8 +204,8 @@ func (h *handover) run(ctx context.Context, console Console) int {
 	return p.execution(console, h).run(ctx).Status()
 }
 
-// report has the job's start told over the link, and returns what must be told of its
-// end. A start that fails before the user's eyes is recorded by Detach, on their machine.
+// report sends news of the job's start over the link, and returns a function to call at its end. A start
+// that fails before the user's eyes is recorded by Detach, on their machine.
 func (h *handover) report(j *job.Job, server *control.Server) func(*outcome.Attempt) {
 	start := detach.NewStart(h.link, server.Look, server.Record)
 	told := j.Bus.Subscribe(start.Reader())

@@ -13,6 +13,7 @@ import (
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/centre/event"
 	"github.com/gorun/gorun/launcher/internal/centre/outcome"
+	"github.com/gorun/gorun/launcher/internal/centre/plan"
 	"github.com/gorun/gorun/launcher/internal/common/transport"
 	"github.com/gorun/gorun/launcher/internal/launchside/control"
 	"github.com/gorun/gorun/launcher/internal/launchside/output"
@@ -101,7 +102,7 @@ func fullPath(path string) string {
 	return path
 }
 
-// list makes a job known to "gorun job", and returns what must be told of its end.
+// list makes a job known to "gorun job", and returns a function to call at its end.
 // That then calls notify. It fails only for a detached job.
 func (e *execution) list(watcher *watch.Watcher, notify func(*outcome.Attempt) error) (func(*outcome.Attempt), error) {
 	j := e.job
@@ -112,14 +113,10 @@ func (e *execution) list(watcher *watch.Watcher, notify func(*outcome.Attempt) e
 			}
 		}, nil
 	}
-	names := make([]string, len(e.Hosts))
-	for i, host := range e.Hosts {
-		names[i] = host.Name
-	}
 	config := control.Config{
 		Job: j, Watcher: watcher, Wide: e.leavesThisMachine, Environ: e.options.Environ, CheckRestart: e.checkRestart,
 		Shown: record.Job{Name: e.options.Name, Detached: e.detached != nil, Command: e.spec.Command, Directory: e.spec.Dir,
-			Size: e.spec.NumProc, Hosts: hostfile.Fold(names)},
+			Size: e.spec.NumProc, Hosts: hostfile.Fold(plan.Names(e.Hosts))},
 		Login:   record.LoginOf(hostfile.Host{}, e.spec.Transport),
 		Look:    output.Console{Config: e.output, Level: j.Log.GetLevel(), Format: formatMessage},
 		Details: e.options.details(), History: e.options.History != nil, Filed: notify, Log: e.console.Log,

@@ -14,6 +14,7 @@ import (
 	"io"
 	"runtime"
 	"slices"
+	"sync/atomic"
 
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/centre/fleet"
@@ -43,7 +44,7 @@ type Plan struct {
 	// planner made the blueprint, and can complete one that is provisional.
 	planner *planner
 	// asked holds the fleet of the hosts that planning has reached, until a run takes it.
-	asked chan *fleet.Fleet
+	asked *atomic.Pointer[fleet.Fleet]
 }
 
 // NewPlan decides how to run a job. It contacts hosts only to count their GPUs or CPUs, and
@@ -64,10 +65,10 @@ func newPlan(ctx context.Context, from *planner) (*Plan, error) {
 		from.close()
 		return nil, err
 	}
-	p := &Plan{planner: from, asked: make(chan *fleet.Fleet, 1)}
+	p := &Plan{planner: from, asked: new(atomic.Pointer[fleet.Fleet])}
 	p.show(decided)
-	p.asked <- from.fleet
-	runtime.AddCleanup(p, func(asked chan *fleet.Fleet) { go closeAsked(asked) }, p.asked)
+	p.asked.Store(from.fleet)
+	runtime.AddCleanup(p, func(asked *atomic.Pointer[fleet.Fleet]) { go closeAsked(asked) }, p.asked)
 	return p, nil
 }
 
@@ -80,18 +81,9 @@ func (p *Plan) show(b *blueprint) {
 // Close disconnects from the hosts that NewPlan has reached, if any. A plan that is run needs no Close.
 func (p *Plan) Close() { closeAsked(p.asked) }
 
-func closeAsked(asked chan *fleet.Fleet) {
-	if f := takeAsked(asked); f != nil {
+func closeAsked(asked *atomic.Pointer[fleet.Fleet]) {
+	if f := asked.Swap(nil); f != nil {
 		f.Close()
-	}
-}
-
-func takeAsked(asked chan *fleet.Fleet) *fleet.Fleet {
-	select {
-	case f := <-asked:
-		return f
-	default:
-		return nil
 	}
 }
 
@@ -115,7 +107,7 @@ func (p *Plan) Complete(ctx context.Context, console Console) error {
 	if !p.decided.spec.Provisional || len(p.Hosts) == 0 {
 		return nil
 	}
-	whole, err := newExecution(p.planner, p.decided, takeAsked(p.asked), console, p.decided.output).complete(ctx)
+	whole, err := newExecution(p.planner, p.decided, p.asked.Swap(nil), console, p.decided.output).complete(ctx)
 	p.show(whole)
 	return err
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"sync/atomic"
-	"time"
 
 	"github.com/rs/zerolog"
 
@@ -31,25 +30,25 @@ type execution struct {
 	// latest is the blueprint, or the whole one once a host has helped to make that.
 	latest atomic.Pointer[planned]
 
-	// The rest are only for a run. Plan is shown what that has come to.
+	// The remaining fields are only for a run. The plan is given the whole blueprint when the run ends.
 	plan *Plan
 	// detached is set in a launcher that Detach has started.
 	detached *handover
 }
 
-// planned is a blueprint, which has got only so far if there is a refusal.
+// planned is the result of planning. If there is a refusal, its blueprint is incomplete.
 type planned struct {
 	*blueprint
 	refusal error
 }
 
-// execution returns one for a run.
+// execution prepares a run of the plan.
 func (p *Plan) execution(console Console, detached *handover) *execution {
 	look := p.decided.output
 	if detached != nil {
 		look.ShowRanks = "none" // It has no console, and a log in its place.
 	}
-	e := newExecution(p.planner, p.decided, takeAsked(p.asked), console, look)
+	e := newExecution(p.planner, p.decided, p.asked.Swap(nil), console, look)
 	e.plan, e.detached = p, detached
 	return e
 }
@@ -120,7 +119,8 @@ func (e *execution) run(ctx context.Context) *outcome.Attempt {
 	return last
 }
 
-// addReaders returns what must be told of the job's end.
+// addReaders subscribes the logs, the report and "gorun job". It returns a function to call at the job's
+// end.
 func (e *execution) addReaders(ctx context.Context) (unlist func(*outcome.Attempt), _ error) {
 	if e.err != nil {
 		return nil, e.err
@@ -156,21 +156,15 @@ func (e *execution) addLogs(ctx context.Context) error {
 	j := e.job
 	return interrupt.Unless(ctx, e.console.Signals, func(context.Context) error {
 		var reader event.Reader
-		opened := make(chan error, 1)
-		go func() {
-			var err error
-			reader, err = output.Logs(e.output, e.verdict, func(text string) { j.Log.Warn().Msg(text) })
-			opened <- err
-		}()
-		select {
-		case err := <-opened:
-			if err == nil {
-				j.Bus.Subscribe(reader)
-			}
-			return err
-		case <-time.After(output.FilePatience):
+		var err error
+		open := func() { reader, err = output.Logs(e.output, e.verdict, func(text string) { j.Log.Warn().Msg(text) }) }
+		if !interrupt.After(output.FilePatience, open) {
 			j.Log.Warn().Msgf("making %s has been blocked for %v, so the job goes on without logs", e.output.Dir, output.FilePatience)
 			return nil
 		}
+		if err == nil {
+			j.Bus.Subscribe(reader)
+		}
+		return err
 	})
 }

@@ -50,7 +50,7 @@ func (h *handover) sendSource(ctx context.Context, p *planner, log zerolog.Logge
 	return release, nil
 }
 
-// resendSource comes before a restart.
+// resendSource sends the user's edits to a job's coordinator, before a restart.
 func resendSource(ctx context.Context, r record.Record, environ []string, log zerolog.Logger) error {
 	if r.Source == nil || r.Over() {
 		return nil
@@ -76,7 +76,7 @@ func resendSource(ctx context.Context, r record.Record, environ []string, log ze
 	return nil
 }
 
-// sendTo starts an agent for the one copy, and returns what ends it.
+// sendTo starts an agent for the one copy, and returns a function that ends the agent.
 func sendTo(ctx context.Context, host hostfile.Host, config transport.Config, source *record.Source, log zerolog.Logger) (release func(), _ error) {
 	f, err := fleet.New(config)
 	if err != nil {

@@ -178,7 +178,7 @@ func (job fetchable) fetch(ctx context.Context, config *snapshot.Config, log zer
 		h, err := logIn(host)
 		return snapshot.CallTo(h), err
 	}
-	if job.Seats == nil {
+	if job.Groups == nil {
 		job.Ledger, err = ledgerOn(ctx, job, reach)
 		if err != nil {
 			return err

@@ -129,7 +129,7 @@ func (h *host) start(ctx context.Context, m start, output *tail.Pipe) error {
 	if err != nil {
 		return err
 	}
-	env, name := m.Request.AsLogin(a.Environ()), "gorun-"+a.Watch().Mark+"-"+strings.ToLower(rand.Text()[:6])
+	env, name := m.Request.AsLogin(a.Environ()), "gorun-"+a.Settings().Mark+"-"+strings.ToLower(rand.Text()[:6])
 	// "module load apptainer" may have been run where the job was typed, or at the login.
 	env["PATH"] += ":" + lookup.Value(a.Environ(), "PATH")
 	command, err := m.Spec.Command(Host{Env: env.List(), Dir: m.Request.Dir, Self: self, Role: []string{task.AgentRole}, Name: name, Own: a.Guard().Own})
@@ -186,11 +186,11 @@ func (h *host) end() {
 // introduce tells the inner agent what this one has heard so far, and passes it the
 // stand-ins of a job step, which have all come before any stage runs.
 func (h *host) introduce(inner *wire.Conn, socket string, sharesHome bool) error {
-	watch := h.agent.Watch()
-	watch.Beacon = false
-	inner.Send(watch)
+	settings := h.agent.Settings()
+	settings.Beacon = false
+	inner.Send(settings)
 	inner.Send(outside{h.agent.Environ(), sharesHome})
-	go inner.Watch(watch, func() bool { return false })
+	go inner.KeepAlive(settings, func() bool { return false })
 	if _, err := inner.Receive(); err != nil { // That is its Hello.
 		return err
 	}

@@ -217,7 +217,7 @@ func (j *Job) reportFetch(endings []*ending) error {
 	}
 	switch {
 	case len(fetched) > 0:
-		briefly(j.signpost)
+		briefly(j.linkLatest)
 		where := j.fetched()
 		if machine, err := os.Hostname(); err == nil && j.config.CopyOf != "" {
 			where += fmt.Sprintf(" on %s\n  gorun job fetch %s %s brings them to where you type it", machine, j.id, transport.Quote(j.config.Fetch))

@@ -334,17 +334,17 @@ func (j *Job) fetchPart(ctx context.Context, root *os.Root, call Call, part Read
 	return cmp.Or(err, closeErr)
 }
 
-// dropSignpost removes the link "latest", which must never lead to an earlier job's files in
+// unlinkLatest removes the link "latest", which must never lead to an earlier job's files in
 // place of this one's. It leaves a file of the user's.
-func (j *Job) dropSignpost() {
+func (j *Job) unlinkLatest() {
 	latest := filepath.Join(j.config.FetchDir, "latest")
 	if info, err := os.Lstat(latest); err == nil && info.Mode()&fs.ModeSymlink != 0 {
 		_ = os.Remove(latest)
 	}
 }
 
-// signpost points "latest" at this job's files.
-func (j *Job) signpost() {
-	j.dropSignpost()
+// linkLatest points "latest" at this job's files.
+func (j *Job) linkLatest() {
+	j.unlinkLatest()
 	_ = os.Symlink(j.id, filepath.Join(j.config.FetchDir, "latest")) // the message has the real path
 }

@@ -14,7 +14,7 @@ import (
 
 func (j *testJob) replica(name string) *replica {
 	h := j.bring(name)
-	return &replica{Seat: Seat{Hosts: []hostfile.Host{{Name: name}}, Token: h.Token}, call: h.call}
+	return &replica{Group: Group{Hosts: []hostfile.Host{{Name: name}}, Token: h.Token}, call: h.call}
 }
 
 func (j *testJob) tryGather(sources, targets []*replica) error {
@@ -26,7 +26,7 @@ func (j *testJob) tryGather(sources, targets []*replica) error {
 			r.Hosts = []hostfile.Host{{Name: "elsewhere"}}
 		}
 	}
-	seatHeirs(sources, targets)
+	assignHeirs(sources, targets)
 	return j.gather(ctx, sources, targets)
 }
 
@@ -177,7 +177,7 @@ func TestWhenAJobMayGoOnWithoutAHostsFiles(t *testing.T) {
 			}
 			return files
 		}
-		survivor := &replica{Seat: Seat{Hosts: []hostfile.Host{{Name: "a"}}, Token: "a", FirstRank: c.rank}, outputs: map[string]*Output{}}
+		survivor := &replica{Group: Group{Hosts: []hostfile.Host{{Name: "a"}}, Token: "a", FirstRank: c.rank}, outputs: map[string]*Output{}}
 		for _, o := range fresh(c.survivor) {
 			survivor.outputs[o.Path] = &o
 		}
@@ -186,7 +186,7 @@ func TestWhenAJobMayGoOnWithoutAHostsFiles(t *testing.T) {
 			seen.note("a", 1, fresh(c.survivor))
 			seen.note("b", 2, fresh(c.lost))
 		}
-		_, err := seen.judgeLoss(&replica{Seat: Seat{Hosts: []hostfile.Host{{Name: "b"}}, Token: "b"}}, []*replica{survivor})
+		_, err := seen.judgeLoss(&replica{Group: Group{Hosts: []hostfile.Host{{Name: "b"}}, Token: "b"}}, []*replica{survivor})
 		wantEqual(t, name+" is safe", err == nil, c.safe)
 	}
 }

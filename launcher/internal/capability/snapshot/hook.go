@@ -142,7 +142,7 @@ func (c *copies) end(last map[string]bool) {
 	inStep := map[bool]func(*fleet.Host) (Call, error){true: c.reconnect(steps[true]), false: c.reconnect(steps[false])}
 	for i, h := range agents {
 		ends[i].Needed = c.Plan.Elastic == nil && last[h.Name]
-		ends[i].Current = slices.ContainsFunc(c.ledger.Seats, func(s Seat) bool { return s.Token == ends[i].Token })
+		ends[i].Current = slices.ContainsFunc(c.ledger.Groups, func(s Group) bool { return s.Token == ends[i].Token })
 		ends[i].Opened = h.Answers()
 		ends[i].Reach = sync.OnceValues(func() (Call, error) {
 			switch {
@@ -172,7 +172,7 @@ func (c *copies) finish(ends []Holder) error {
 		c.carry(ctx, ends)
 	}
 	if c.config.Fetch != nil && c.attempt.Load() > 0 { // The doctor and a dry run have no attempt.
-		briefly(c.snapshot.dropSignpost)
+		briefly(c.snapshot.unlinkLatest)
 	}
 	result, err := c.snapshot.End(ctx, ends)
 	if c.hasRun() {
@@ -188,10 +188,10 @@ func (c *copies) finish(ends []Holder) error {
 func (c *copies) file(result Ended, requeue bool) {
 	l := &c.ledger
 	l.Serial++
-	for i, seat := range l.Seats {
-		l.Seats[i].Remains = result.Remains[seat.Token]
-		if l.Seats[i].Remains == nil {
-			l.Seats[i].Seen = c.seen.paths(seat.Token)
+	for i, group := range l.Groups {
+		l.Groups[i].Remains = result.Remains[group.Token]
+		if l.Groups[i].Remains == nil {
+			l.Groups[i].Seen = c.seen.paths(group.Token)
 		}
 	}
 	if dir := ledgerDir(c.config.Environ); result.NothingWritten && !c.config.Requeues && dir != "" {

@@ -59,8 +59,8 @@ func NewHost(environ []string, guard Guard) *Host {
 func (h *Host) Answer(r Request) (reply Reply, err error) {
 	if r.Ledgers != nil {
 		return Reply{Ledgers: Ledgers(h.environ, *r.Ledgers, "")}, nil
-	} else if r.Visit != nil {
-		return h.visit(r)
+	} else if r.OfJob != nil {
+		return h.answerOfJob(r)
 	}
 	// These go side by side with each other, and with a copy that holds the lock.
 	if dir := h.opened.Load(); dir != nil && (r.Read != nil || r.Hash != nil || r.List != nil) {
@@ -119,17 +119,17 @@ func (h *Host) Answer(r Request) (reply Reply, err error) {
 	return reply, err
 }
 
-// visit answers a request about any job's snapshot.
-func (h *Host) visit(r Request) (Reply, error) {
-	for _, store := range stores(h.environ, r.Visit.Under) {
-		dir := snapshotDir(filepath.Join(store, r.Visit.ID))
-		if place, err := dir.place(); err == nil && isName(r.Visit.ID) && checkStore(store) == nil && exists(place.Dir) {
+// answerOfJob answers a request about any job's snapshot.
+func (h *Host) answerOfJob(r Request) (Reply, error) {
+	for _, store := range stores(h.environ, r.OfJob.Under) {
+		dir := snapshotDir(filepath.Join(store, r.OfJob.ID))
+		if place, err := dir.place(); err == nil && isName(r.OfJob.ID) && checkStore(store) == nil && exists(place.Dir) {
 			reply, err := dir.look(h.ctx, place.Dir, r)
 			reply.Place = place
 			return reply, err
 		}
 	}
-	return Reply{}, fmt.Errorf("it has no snapshot of job %s", r.Visit.ID)
+	return Reply{}, fmt.Errorf("it has no snapshot of job %s", r.OfJob.ID)
 }
 
 // look answers the requests that change nothing.

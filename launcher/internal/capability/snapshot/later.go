@@ -19,24 +19,24 @@ func FetchLater(ctx context.Context, config *Config, l Ledger, reach func(hostfi
 	j := NewJob(config, l.ID, log)
 	defer j.Stop()
 	var endings []*ending
-	seats := map[*ending]Seat{}
-	for i, seat := range slices.Concat(l.Seats, l.Former) {
-		e := &ending{Holder: Holder{Place: Place{Token: seat.Token}, Current: i < len(l.Seats), Needed: i < len(l.Seats)}}
-		e.Hosts = plan.Names(seat.Hosts)
+	groups := map[*ending]Group{}
+	for i, group := range slices.Concat(l.Groups, l.Former) {
+		e := &ending{Holder: Holder{Place: Place{Token: group.Token}, Current: i < len(l.Groups), Needed: i < len(l.Groups)}}
+		e.Hosts = plan.Names(group.Hosts)
 		slices.Sort(e.Hosts)
-		endings, seats[e] = append(endings, e), seat
+		endings, groups[e] = append(endings, e), group
 	}
 	eachEnding(endings, func(e *ending) (err error) {
-		seat := seats[e]
-		e.call = findSnapshot(ctx, &l, seat, []Call{onThisMachine(config.Environ)})
-		for _, host := range seat.Hosts[:min(len(seat.Hosts), hostsTried)] {
+		group := groups[e]
+		e.call = findSnapshot(ctx, &l, group, []Call{onThisMachine(config.Environ)})
+		for _, host := range group.Hosts[:min(len(group.Hosts), hostsTried)] {
 			if e.call != nil {
 				break
 			}
 			var call Call
 			call, err = reach(host)
 			if err == nil {
-				e.call, err = findSnapshot(ctx, &l, seat, []Call{j.within(10, call)}), errors.New("the job's snapshot is no longer there")
+				e.call, err = findSnapshot(ctx, &l, group, []Call{j.within(10, call)}), errors.New("the job's snapshot is no longer there")
 			}
 		}
 		if e.call != nil {

@@ -38,10 +38,11 @@ type Ledger struct {
 	Batch  Batch `json:"batch,omitzero"`
 	// Login is how the hosts were reached, in a form that package launcher knows.
 	Login json.RawMessage `json:"login,omitempty"`
-	// Seats are those of the last ranks, in their order. Former are the other hosts that have had ranks.
-	Seats  []Seat `json:"seats"`
-	Former []Seat `json:"former,omitempty"`
-	// Carried is the directory to which all of the Seats' files were copied for a requeue, if any.
+	// Groups are the hosts of the last ranks, in the ranks' order. Former are the other hosts that have
+	// had ranks.
+	Groups []Group `json:"seats"`
+	Former []Group `json:"former,omitempty"`
+	// Carried is the directory to which all of the Groups' files were copied for a requeue, if any.
 	Carried string `json:"carried,omitempty"`
 }
 
@@ -55,8 +56,8 @@ type Batch struct {
 	Environ string `json:"environ"`
 }
 
-// Seat is one snapshot, and the hosts whose ranks run in it.
-type Seat struct {
+// Group is one snapshot, and the hosts whose ranks run in it.
+type Group struct {
 	Hosts []hostfile.Host `json:"hosts"`
 	Token string          `json:"token"`
 	// FirstRank is the lowest of their ranks.
@@ -71,9 +72,9 @@ type Seat struct {
 	Altered []Output `json:"altered,omitempty"`
 }
 
-func (s Seat) name() string { return s.Hosts[0].Name }
+func (s Group) name() string { return s.Hosts[0].Name }
 
-func (s Seat) names() string { return hostfile.Fold(plan.Names(s.Hosts)) }
+func (s Group) names() string { return hostfile.Fold(plan.Names(s.Hosts)) }
 
 // Is reports whether a word is the job's name, one of its ids, or the start of one.
 func (l Ledger) Is(word string) bool {
@@ -138,8 +139,8 @@ func readLedger(path string) (l Ledger, ok bool) {
 }
 
 func (l Ledger) valid() bool {
-	return l.Version == ledgerVersion && isName(l.ID) && len(l.Seats) > 0 &&
-		!slices.ContainsFunc(slices.Concat(l.Seats, l.Former), func(s Seat) bool { return len(s.Hosts) == 0 })
+	return l.Version == ledgerVersion && isName(l.ID) && len(l.Groups) > 0 &&
+		!slices.ContainsFunc(slices.Concat(l.Groups, l.Former), func(s Group) bool { return len(s.Hosts) == 0 })
 }
 
 func latestOfEach(ledgers []Ledger) []Ledger {

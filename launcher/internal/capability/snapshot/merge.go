@@ -13,7 +13,7 @@ import (
 // A replica is one copy of the ranks' files: a snapshot with the hosts that share it, or a
 // directory of fetched files.
 type replica struct {
-	Seat
+	Group
 	call Call
 	// outputs are by path, and ran says that it has had ranks.
 	outputs map[string]*Output
@@ -206,10 +206,10 @@ func merge(sources, targets []*replica) *merger {
 	return m
 }
 
-// seatHeirs gives each target that is no source the place of a source that is no target: the
+// assignHeirs gives each target that is no source the place of a source that is no target: the
 // one of the same host, or else the next in the order of the ranks. The places of lost hosts are given
 // away too.
-func seatHeirs(sources, targets []*replica) {
+func assignHeirs(sources, targets []*replica) {
 	vacant := slices.DeleteFunc(slices.Clone(sources), func(r *replica) bool { return slices.Contains(targets, r) })
 	newcomers := slices.DeleteFunc(slices.Clone(targets), func(r *replica) bool { return slices.Contains(sources, r) })
 	for _, byName := range []bool{true, false} {

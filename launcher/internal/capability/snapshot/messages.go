@@ -25,9 +25,9 @@ import "context"
 
 // Request is a call to a Host. One field is set, and Open comes before the others.
 type Request struct {
-	// Visit goes with List, Read or Hash, which then need no Open and concern that job's
+	// OfJob goes with List, Read or Hash, which then need no Open and concern that job's
 	// snapshot. Alone, it asks for the Place. It changes nothing, and ignores the Name.
-	Visit *Open `cbor:",omitempty"`
+	OfJob *Open `cbor:",omitempty"`
 	// Ledgers asks for the host's ledgers, given the user's --sync-dir. It needs no Open.
 	Ledgers *string `cbor:",omitempty"`
 

@@ -32,9 +32,9 @@ func remainsOf(ctx context.Context, call Call) *Remains {
 	return &Remains{reply.Files, reply.Altered, reply.Unreadable != nil}
 }
 
-// standIn makes a replica of a host that cannot be reached, from its Remains and those of its
+// fromRemains makes a replica of a host that cannot be reached, from its Remains and those of its
 // fetched files that are as it left them. Without Remains, a fetch only shows that it wrote.
-func (c *copies) standIn(ctx context.Context, from *Ledger, r *replica) {
+func (c *copies) fromRemains(ctx context.Context, from *Ledger, r *replica) {
 	var dir string
 	for _, host := range r.Hosts {
 		if fetched := hostDir(filepath.Join(c.config.FetchDir, from.ID), host.Name); dir == "" || exists(fetched) {

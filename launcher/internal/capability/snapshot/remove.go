@@ -66,8 +66,8 @@ func (l *Locations) List() []Location {
 
 // Locations returns the snapshots in which the job has had ranks. It does not know their directories.
 func (l Ledger) Locations() (list []Location) {
-	for _, seat := range slices.Concat(l.Seats, l.Former) {
-		list = append(list, Location{ID: l.ID, Under: l.Under, Token: seat.Token, Hosts: seat.Hosts})
+	for _, group := range slices.Concat(l.Groups, l.Former) {
+		list = append(list, Location{ID: l.ID, Under: l.Under, Token: group.Token, Hosts: group.Hosts})
 	}
 	return list
 }
@@ -121,7 +121,7 @@ func (d snapshotDir) remove(ctx context.Context, tree string, rankFiles bool) (w
 	if _, idle := d.idleSince(); !idle || syscall.Rmdir(d.meta("users")) != nil {
 		return "", fmt.Errorf("a job is using %s", tree)
 	}
-	if !rankFiles && existsIn(tree)(".") {
+	if !rankFiles && exists(tree) {
 		wrote, err = d.firstOutput(ctx, tree)
 	} else if !rankFiles {
 		replaced, _ := fs.Glob(os.DirFS(string(d)), replacedPrefix+"*") // The pattern is valid.

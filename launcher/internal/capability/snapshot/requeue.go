@@ -38,19 +38,19 @@ func (c *copies) beforeRequeue(ctx context.Context) (context.Context, context.Ca
 
 // carry sets the ledger's Carried if it succeeds.
 func (c *copies) carry(ctx context.Context, holders []Holder) {
-	seats := c.ledger.Seats
+	groups := c.ledger.Groups
 	// A file system that all of several hosts share is taken to be the whole cluster's.
-	if !c.hasRun() || len(seats) == 1 && len(seats[0].Hosts) > 1 {
+	if !c.hasRun() || len(groups) == 1 && len(groups[0].Hosts) > 1 {
 		return
 	}
 	var endings []*ending
-	for _, seat := range seats {
-		holder := holders[slices.IndexFunc(holders, func(h Holder) bool { return h.Token == seat.Token })]
-		holder.Hosts = []string{seat.name()}
+	for _, group := range groups {
+		holder := holders[slices.IndexFunc(holders, func(h Holder) bool { return h.Token == group.Token })]
+		holder.Hosts = []string{group.name()}
 		endings = append(endings, &ending{Holder: holder})
 	}
 	l := c.ledger
-	l.Seats = slices.Clone(seats)
+	l.Groups = slices.Clone(groups)
 	l.Carried, l.Serial = c.config.carryDir(l.ID), l.Serial+1
 	if _, err := unlessDone(ctx, func() (any, error) { return nil, c.snapshot.carry(ctx, endings, l) }); err != nil {
 		briefly(func() { _ = os.RemoveAll(l.Carried + partial) })
@@ -75,7 +75,7 @@ func (j *Job) carry(ctx context.Context, endings []*ending, l Ledger) error {
 		if e.err != nil {
 			return errors.New(e.Hosts[0] + ": " + e.err.Error())
 		}
-		l.Seats[i].Altered = e.altered
+		l.Groups[i].Altered = e.altered
 		if err := os.MkdirAll(hostDir(draft, e.Hosts[0]), 0o777); err != nil {
 			return err
 		}

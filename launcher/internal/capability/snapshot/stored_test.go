@@ -21,7 +21,7 @@ func TestSnapshotsOfFormat1OpenWhole(t *testing.T) {
 	s.run(0, "true")
 
 	id := sh(t, home, `basename "$(dirname "$(dirname snapshots/*/code/model.pt)")"`)
-	old := &replica{call: visiting(&Ledger{ID: id}, onThisMachine([]string{"HOME=" + s.top + "/a"}))}
+	old := &replica{call: aboutJob(&Ledger{ID: id}, onThisMachine([]string{"HOME=" + s.top + "/a"}))}
 	j := s.start()
 	heir := j.replica("b")
 	j.gatherFrom([]*replica{old}, []*replica{heir})

@@ -31,9 +31,9 @@ type survey struct {
 	*manifest
 	// states are by entry.
 	states []state
-	// litter is what ranks made that is not worth keeping: Python's caches, and empty
+	// disposable lists what ranks made that is not worth keeping: Python's caches, and empty
 	// directories. A directory comes after what is in it.
-	litter []string
+	disposable []string
 	// made are the ranks' own directories, and agreed is as snapshotDir.agreed returns it.
 	made   []Entry
 	agreed map[string]Output
@@ -167,13 +167,13 @@ func (s *survey) visit(relative string, stat status, i int) (err error) {
 		}
 		err = s.walk(relative + "/")
 		if !sent && s.outputs == before {
-			s.litter = append(s.litter, relative)
+			s.disposable = append(s.disposable, relative)
 		}
 		return err
 	case sent:
 		return nil
 	case found.Mode.IsRegular() && isCache(relative):
-		s.litter = append(s.litter, relative)
+		s.disposable = append(s.disposable, relative)
 		return nil
 	}
 	return s.wrote(found)

@@ -29,7 +29,7 @@ func (c *copies) together(ctx context.Context, members []*fleet.Member) error {
 	c.gathering.Lock()
 	defer c.gathering.Unlock()
 	defer c.Fleet.Await(c.snapshot.Gathering)()
-	targets := c.seat(members)
+	targets := c.replicasOf(members)
 	if len(targets) == 0 {
 		return nil
 	}
@@ -58,7 +58,7 @@ func (c *copies) together(ctx context.Context, members []*fleet.Member) error {
 		return err
 	}
 	c.gathered = attempt
-	c.reseat(targets)
+	c.setGroups(targets)
 	if err := c.record(ctx, targets); err != nil {
 		return err
 	}
@@ -71,8 +71,8 @@ func (c *copies) together(ctx context.Context, members []*fleet.Member) error {
 	return nil
 }
 
-// seat returns the replicas of the members.
-func (c *copies) seat(members []*fleet.Member) (targets []*replica) {
+// replicasOf returns the replicas of the members.
+func (c *copies) replicasOf(members []*fleet.Member) (targets []*replica) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	rank := 0
@@ -80,7 +80,7 @@ func (c *copies) seat(members []*fleet.Member) (targets []*replica) {
 		token := c.holders[m.Name].Token
 		r := withToken(targets, token)
 		if r == nil {
-			r = &replica{Seat: Seat{Token: token, FirstRank: rank}, call: c.snapshot.within(10, CallTo(m.Host))}
+			r = &replica{Group: Group{Token: token, FirstRank: rank}, call: c.snapshot.within(10, CallTo(m.Host))}
 			targets = append(targets, r)
 		}
 		r.Hosts, rank = append(r.Hosts, m.Target), rank+max(m.Target.Slots, 1)
@@ -98,7 +98,7 @@ func withToken(replicas []*replica, token string) *replica {
 // startFrom gives the targets the files of whichever ranks came before theirs.
 func (c *copies) startFrom(ctx context.Context, targets []*replica) error {
 	from := &c.ledger
-	if len(from.Seats) == 0 {
+	if len(from.Groups) == 0 {
 		var err error
 		from, err = c.findEarlier(ctx, targets)
 		if from == nil || err != nil {
@@ -124,23 +124,23 @@ var errUnsafe = errors.New("--sync starts no rank")
 
 func (c *copies) takeFiles(ctx context.Context, from *Ledger, targets []*replica) error {
 	own := from.ID == c.ledger.ID
-	if own && from.Carried == "" && len(from.Seats) == 1 && len(targets) == 1 && from.Seats[0].Token == targets[0].Token {
+	if own && from.Carried == "" && len(from.Groups) == 1 && len(targets) == 1 && from.Groups[0].Token == targets[0].Token {
 		return nil
 	}
 	if err := forAll(targets, func(r *replica) error { return c.listAll(ctx, r) }); err != nil {
 		return err
 	}
-	sources := make([]*replica, len(from.Seats))
-	for i, seat := range from.Seats {
-		sources[i] = &replica{Seat: seat}
-		if in := withToken(targets, seat.Token); in != nil && from.Carried == "" {
+	sources := make([]*replica, len(from.Groups))
+	for i, group := range from.Groups {
+		sources[i] = &replica{Group: group}
+		if in := withToken(targets, group.Token); in != nil && from.Carried == "" {
 			sources[i] = in
 		}
 	}
 	if err := forAll(sources, func(r *replica) error { return c.reachSource(ctx, from, r, targets) }); err != nil {
 		return err
 	}
-	seatHeirs(sources, targets)
+	assignHeirs(sources, targets)
 	found := slices.DeleteFunc(slices.Clone(sources), func(r *replica) bool { return r.call == nil })
 	if err := c.judge(from, sources, found); err != nil {
 		return fmt.Errorf("%w: %w\n  Once the hosts can be reached, --resume-from %s goes on from the files that they have kept"+
@@ -152,7 +152,7 @@ func (c *copies) takeFiles(ctx context.Context, from *Ledger, targets []*replica
 	}
 	for _, t := range targets {
 		if i := slices.IndexFunc(sources, func(r *replica) bool { return r == t || r == t.heirOf }); i >= 0 {
-			t.Writes = from.Seats[i].Writes || sources[i].writesOwnFiles(found)
+			t.Writes = from.Groups[i].Writes || sources[i].writesOwnFiles(found)
 		}
 	}
 	return c.snapshot.gather(ctx, found, targets)
@@ -186,14 +186,14 @@ func (c *copies) reachSource(ctx context.Context, from *Ledger, r *replica, targ
 	for _, t := range targets {
 		ways = append(ways, t.call) // Any host may share the store.
 	}
-	r.call = findSnapshot(ctx, from, r.Seat, append(ways, c.snapshot.within(10, onThisMachine(c.config.Environ))))
+	r.call = findSnapshot(ctx, from, r.Group, append(ways, c.snapshot.within(10, onThisMachine(c.config.Environ))))
 	for _, host := range r.Hosts[:min(len(r.Hosts), hostsTried)] {
 		if r.call == nil {
-			r.call = findSnapshot(ctx, from, r.Seat, c.logIn(ctx, host))
+			r.call = findSnapshot(ctx, from, r.Group, c.logIn(ctx, host))
 		}
 	}
 	if r.call == nil && !c.hasRun() {
-		c.standIn(ctx, from, r)
+		c.fromRemains(ctx, from, r)
 	}
 	if r.call == nil {
 		return context.Cause(ctx)
@@ -228,21 +228,21 @@ func onThisMachine(environ []string) Call {
 	return func(_ context.Context, r Request) (Reply, error) { return host.Answer(r) }
 }
 
-// findSnapshot returns a way to read a seat's snapshot through the first host that has it, or nil.
-func findSnapshot(ctx context.Context, l *Ledger, seat Seat, hosts []Call) Call {
+// findSnapshot returns a way to read a group's snapshot through the first host that has it, or nil.
+func findSnapshot(ctx context.Context, l *Ledger, group Group, hosts []Call) Call {
 	for _, host := range hosts {
-		call := visiting(l, host)
-		if reply, err := call(ctx, Request{}); err == nil && reply.Place.Token == seat.Token {
+		call := aboutJob(l, host)
+		if reply, err := call(ctx, Request{}); err == nil && reply.Place.Token == group.Token {
 			return call
 		}
 	}
 	return nil
 }
 
-// visiting returns a Call whose requests concern a ledger's job.
-func visiting(l *Ledger, host Call) Call {
+// aboutJob returns a Call whose requests concern a ledger's job.
+func aboutJob(l *Ledger, host Call) Call {
 	return func(ctx context.Context, r Request) (Reply, error) {
-		r.Visit = &Open{ID: l.ID, Under: l.Under}
+		r.OfJob = &Open{ID: l.ID, Under: l.Under}
 		return host(ctx, r)
 	}
 }
@@ -342,15 +342,15 @@ func (c *copies) findEarlier(ctx context.Context, targets []*replica) (*Ledger, 
 func (c *copies) withoutLedger(ctx context.Context, id string, targets []*replica) (*Ledger, error) {
 	l := &Ledger{ID: id, Under: c.config.Under}
 	for _, t := range targets {
-		if reply, err := visiting(l, t.call)(ctx, Request{}); err == nil {
-			l.Seats = append(l.Seats, Seat{Hosts: t.Hosts, Token: reply.Place.Token})
+		if reply, err := aboutJob(l, t.call)(ctx, Request{}); err == nil {
+			l.Groups = append(l.Groups, Group{Hosts: t.Hosts, Token: reply.Place.Token})
 		}
 	}
-	if dir := filepath.Join(c.config.FetchDir, id); l.Seats == nil && isName(id) && exists(dir) {
+	if dir := filepath.Join(c.config.FetchDir, id); l.Groups == nil && isName(id) && exists(dir) {
 		return nil, fmt.Errorf("--resume-from: nothing shows that %s has all that the job's hosts ended with\n"+
 			"  Copy a whole checkpoint from there to your directory, and start without --resume-from", dir)
 	}
-	if l.Seats == nil {
+	if l.Groups == nil {
 		return nil, fmt.Errorf("--resume-from: neither this machine, the hosts nor %s have files of a job %q", c.config.FetchDir, id)
 	}
 	return l, nil
@@ -360,13 +360,13 @@ func (c *copies) withoutLedger(ctx context.Context, id string, targets []*replic
 // and Horovod hands a newcomer its state, so the job does not depend on the result.
 func (c *copies) admit(ctx context.Context, newcomer *replica) error {
 	var sources []*replica
-	for _, seat := range c.ledger.Seats {
-		if seat.Token == newcomer.Token {
+	for _, group := range c.ledger.Groups {
+		if group.Token == newcomer.Token {
 			return nil
 		}
 		c.mu.Lock()
-		if h := c.holders[seat.name()].Host; h != nil && h.Answers() {
-			sources = append(sources, &replica{Seat: seat, call: c.snapshot.within(10, CallTo(h))})
+		if h := c.holders[group.name()].Host; h != nil && h.Answers() {
+			sources = append(sources, &replica{Group: group, call: c.snapshot.within(10, CallTo(h))})
 		}
 		c.mu.Unlock()
 	}
@@ -386,17 +386,17 @@ func (c *copies) admit(ctx context.Context, newcomer *replica) error {
 	if err != nil && ctx.Err() == nil {
 		c.Fleet.Log.Warn().Msgf("%s joins without the other hosts' files: %v", newcomer.name(), err)
 	}
-	c.reseat(all)
+	c.setGroups(all)
 	return c.record(ctx, []*replica{newcomer})
 }
 
-// reseat makes the replicas the ledger's seats.
-func (c *copies) reseat(replicas []*replica) {
+// setGroups makes the replicas the ledger's groups.
+func (c *copies) setGroups(replicas []*replica) {
 	l := &c.ledger
-	l.Former = slices.DeleteFunc(slices.Concat(l.Seats, l.Former), func(s Seat) bool { return withToken(replicas, s.Token) != nil })
-	l.Seats = nil
+	l.Former = slices.DeleteFunc(slices.Concat(l.Groups, l.Former), func(s Group) bool { return withToken(replicas, s.Token) != nil })
+	l.Groups = nil
 	for _, r := range replicas {
-		l.Seats = append(l.Seats, r.Seat)
+		l.Groups = append(l.Groups, r.Group)
 	}
 }
 
@@ -415,7 +415,7 @@ func (c *copies) record(ctx context.Context, hosts []*replica) error {
 // keep stores this machine's copies of a ledger: in the home and, if asked, beside the fetched
 // files. The hosts have theirs, so a failure is passed over.
 func (c *Config) keep(l Ledger, withFetched bool) {
-	l.Seats = slices.Clone(l.Seats) // The work may outlast this call.
+	l.Groups = slices.Clone(l.Groups) // The work may outlast this call.
 	briefly(func() {
 		if dir := ledgerDir(c.Environ); dir != "" {
 			_ = l.save(filepath.Join(dir, l.ID+".json"))

@@ -146,7 +146,7 @@ func (u *update) removeOld() (salvaged map[string]string, _ error) {
 		}
 	}
 	// Python would trust a cache whose source has a new text but the old size and date.
-	for _, relative := range u.old.litter {
+	for _, relative := range u.old.disposable {
 		_ = os.Remove(filepath.Join(u.tree, relative))
 	}
 	salvaged = map[string]string{}

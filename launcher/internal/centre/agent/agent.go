@@ -67,8 +67,8 @@ type Agent struct {
 	// marks are the variables that identify the job's processes. They are set by the
 	// launcher's first message.
 	marks []string
-	// watching is that message.
-	watching wire.Watch
+	// settings is that message.
+	settings wire.Settings
 
 	mu sync.Mutex
 	// current is never nil. An agent that only runs a scheduler's tool gets no Setup, and so keeps its
@@ -139,8 +139,8 @@ func (a *Agent) receive() {
 			return
 		}
 		switch m := frame.Message.(type) {
-		case wire.Watch:
-			a.watch(m)
+		case wire.Settings:
+			a.configure(m)
 		case wire.Quit:
 			a.conn.Fail(errQuit)
 		default:
@@ -149,15 +149,15 @@ func (a *Agent) receive() {
 	}
 }
 
-func (a *Agent) watch(m wire.Watch) {
-	a.watching, a.marks = m, []string{jobVariable + "=" + m.JobID, markVariable + "=" + m.Mark}
+func (a *Agent) configure(m wire.Settings) {
+	a.settings, a.marks = m, []string{jobVariable + "=" + m.JobID, markVariable + "=" + m.Mark}
 	reachable := func() bool { return false }
 	if m.Beacon {
 		var beacon wire.Beacon
 		beacon, reachable = a.conn.ListenBeacon()
 		a.conn.Send(beacon)
 	}
-	go a.conn.Watch(m, reachable)
+	go a.conn.KeepAlive(m, reachable)
 	a.window.give(m.Window)
 	a.host.Guard.Expect(m.Timeout)
 }

@@ -49,7 +49,7 @@ func newLauncher(t *testing.T, window int, processes func() Processes) *launcher
 		}
 		a.generation().retire()
 	})
-	l.conn.Send(wire.Watch{Timeout: time.Hour, Window: window, JobID: "test", Mark: "test-1"})
+	l.conn.Send(wire.Settings{Timeout: time.Hour, Window: window, JobID: "test", Mark: "test-1"})
 	return l
 }
 

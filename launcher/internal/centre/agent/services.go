@@ -18,10 +18,10 @@ func (a *Agent) Conn() *wire.Conn { return a.conn }
 // Guard returns what cleans up if the agent is killed.
 func (a *Agent) Guard() Guard { return a.host.Guard }
 
-// Watch returns the launcher's first message, and Marks returns the variables that every process
+// Settings returns the launcher's first message, and Marks returns the variables that every process
 // of the job must have.
-func (a *Agent) Watch() wire.Watch { return a.watching }
-func (a *Agent) Marks() []string   { return a.marks }
+func (a *Agent) Settings() wire.Settings { return a.settings }
+func (a *Agent) Marks() []string         { return a.marks }
 
 // Environ returns the variables of the login that started the agent.
 func (a *Agent) Environ() []string {

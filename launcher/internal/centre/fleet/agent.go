@@ -64,21 +64,21 @@ type Handler struct {
 }
 
 // Serve starts the heartbeats, and calls h until the connection has ended.
-func (a *Agent) Serve(watch wire.Watch, h Handler) {
-	watch.Beacon = a.Route.Address != ""
-	a.conn.Send(watch)
-	go a.conn.Watch(watch, func() bool {
+func (a *Agent) Serve(settings wire.Settings, h Handler) {
+	settings.Beacon = a.Route.Address != ""
+	a.conn.Send(settings)
+	go a.conn.KeepAlive(settings, func() bool {
 		beacon := a.beacon.Load()
-		return beacon != nil && beacon.Call(a.Route.Address, watch.Timeout/50)
+		return beacon != nil && beacon.Call(a.Route.Address, settings.Timeout/50)
 	})
 	outputs, gone := queue.New[chunk](), make(chan struct{})
 	go func() {
 		a.receive(outputs, h)
-		h.Gone(a.explain(watch.Timeout), errors.Is(a.conn.Err(), wire.ErrSilent))
+		h.Gone(a.explain(settings.Timeout), errors.Is(a.conn.Err(), wire.ErrSilent))
 		close(gone)
 	}()
 	go func() {
-		a.pump(outputs, gone, watch.Window)
+		a.pump(outputs, gone, settings.Window)
 		h.Drained()
 	}()
 }

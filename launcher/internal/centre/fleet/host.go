@@ -92,7 +92,7 @@ func (f *Fleet) adopt(p *plan.Job, agent *Agent, from Origin) *Host {
 	f.mu.Unlock()
 	release := context.AfterFunc(f.lasting, agent.HangUp)
 	agent.Serve(
-		wire.Watch{Timeout: p.HostTimeout, Rest: wire.Rest(hosts), Window: Window(hosts), JobID: f.JobID, Mark: h.mark},
+		wire.Settings{Timeout: p.HostTimeout, Rest: wire.Rest(hosts), Window: Window(hosts), JobID: f.JobID, Mark: h.mark},
 		Handler{Output: h.output, Message: h.receive, Gone: h.went, Drained: func() {
 			release()
 			h.drain()

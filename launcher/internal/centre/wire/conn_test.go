@@ -109,7 +109,7 @@ func TestSilenceIsBorneForTheTimeoutAndLongerIfTheBeaconAnswers(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			left, _ := net.Pipe()
 			c, began := NewConn(left), time.Now()
-			c.Watch(Watch{Timeout: time.Minute}, func() bool { return reachable })
+			c.KeepAlive(Settings{Timeout: time.Minute}, func() bool { return reachable })
 			if waited := time.Since(began); !errors.Is(c.Err(), ErrSilent) || waited != want {
 				t.Errorf("reachable %v: %v after %v", reachable, c.Err(), waited)
 			}
@@ -135,7 +135,7 @@ func TestRareHeartbeatsKeepAConnectionUp(t *testing.T) {
 		left, right := net.Pipe()
 		conns := []*Conn{NewConn(left), NewConn(right)}
 		for _, c := range conns {
-			go c.Watch(Watch{Timeout: time.Minute, Rest: Rest(10_000)}, func() bool { return false })
+			go c.KeepAlive(Settings{Timeout: time.Minute, Rest: Rest(10_000)}, func() bool { return false })
 			go func() { _, _ = c.Receive() }()
 		}
 		time.Sleep(time.Hour)

@@ -12,7 +12,7 @@ import (
 const Version = 6
 
 var _ = Register(
-	ping{}, Watch{}, Beacon{}, Reply{}, Quit{}, Progress{}, Idle{},
+	ping{}, Settings{}, Beacon{}, Reply{}, Quit{}, Progress{}, Idle{},
 	Setup{}, site.Report{}, ClaimPort{}, netprobe.Request{}, netprobe.Result{}, site.Question{}, site.Answer{},
 	Start{}, Started{}, Input{}, InputTaken{}, Output{}, Credit{}, Exit{}, Signal{}, Stop{}, Finish{}, Quiet{},
 	Rendezvous{}, PMI{}, Aborted{}, Exchange{}, Sweep{},
@@ -30,8 +30,8 @@ type Hello struct {
 
 type ping struct{}
 
-// Watch is the launcher's first message.
-type Watch struct {
+// Settings is the launcher's first message.
+type Settings struct {
 	// Timeout is how long either side waits for the other to be heard.
 	Timeout time.Duration
 	// Rest is how many beats pass between heartbeats.

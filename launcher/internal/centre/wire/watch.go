@@ -21,11 +21,11 @@ const Beats = 20
 // hosts. They are all that an idle launcher spends its time on.
 func Rest(hosts int) int { return min(hosts/128, 4) }
 
-// Watch sends heartbeats until the connection closes, and fails it with
-// ErrSilent after an outage longer than w.Timeout. While nothing arrives it calls
+// KeepAlive sends heartbeats until the connection closes, and fails it with
+// ErrSilent after an outage longer than s.Timeout. While nothing arrives it calls
 // reachable once a beat, to ask whether a Beacon has got through.
-func (c *Conn) Watch(w Watch, reachable func() bool) {
-	beat, every := max(w.Timeout/Beats, time.Millisecond), 1+max(w.Rest, 0)
+func (c *Conn) KeepAlive(s Settings, reachable func() bool) {
+	beat, every := max(s.Timeout/Beats, time.Millisecond), 1+max(s.Rest, 0)
 	// An outage can begin just before a heartbeat, and end just after one.
 	patience := Beats + 2*every
 	// TCP's next attempt comes at worst after twice the outage.

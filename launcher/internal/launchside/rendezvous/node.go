@@ -62,7 +62,7 @@ type Result struct {
 func newNode(c Config, l link) *Node {
 	n := &Node{config: c, conn: wire.NewConn(l), proven: l.proven, endCheck: func() {}, releaseHost: func() {}}
 	n.conn.Send(wire.NewHello())
-	go n.conn.Watch(heartbeat, func() bool { return false })
+	go n.conn.KeepAlive(heartbeat, func() bool { return false })
 	return n
 }
 
@@ -116,7 +116,7 @@ func (n *Node) Run(local Local, signals <-chan os.Signal, log zerolog.Logger) Re
 // obey handles every message that a server may send. Any other ends the connection.
 func (n *Node) obey(frame wire.Frame) error {
 	switch m := frame.Message.(type) {
-	case wire.Watch, wire.Credit: // meant for an agent's flow of output
+	case wire.Settings, wire.Credit: // meant for an agent's flow of output
 	case DescribeNetwork:
 		n.conn.SendCall(frame.Call, n.describeNetwork())
 	case netprobe.Request:

@@ -34,7 +34,7 @@ import (
 const MaxRanks = 4096
 
 // heartbeat says how each end of a connection finds that the other has gone.
-var heartbeat = wire.Watch{Timeout: 60 * time.Second, Window: 1 << 20}
+var heartbeat = wire.Settings{Timeout: 60 * time.Second, Window: 1 << 20}
 
 // Config is what one process's command line says of the rendezvous.
 type Config struct {

@@ -78,8 +78,8 @@ func exit(r outcome.Rank) string {
 	return r.Exited()
 }
 
-// A survey is all hosts' answers to one request.
-type survey struct {
+// hostAnswers holds all hosts' answers to one request.
+type hostAnswers struct {
 	// ranks and roster list the same ranks, in the order of their numbers.
 	ranks     []diagnose.Rank
 	roster    []cluster.Rank
@@ -90,12 +90,12 @@ type survey struct {
 
 // ask puts a request to the hosts of the running ranks. NCCL answers for the whole
 // job, so only the first host is asked for that.
-func (w *Watcher) ask(ctx context.Context, req inspect.Request) survey {
+func (w *Watcher) ask(ctx context.Context, req inspect.Request) hostAnswers {
 	const travel = 500 * time.Millisecond
 	ctx, cancel := context.WithTimeout(ctx, req.Over+inspect.Patience+travel)
 	defer cancel()
 	roster, agents := w.job.Ranks(), w.job.Agents()
-	s := survey{addresses: map[string][]string{}}
+	s := hostAnswers{addresses: map[string][]string{}}
 	var (
 		calls    sync.WaitGroup
 		mu       sync.Mutex
