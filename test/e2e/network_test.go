@@ -49,7 +49,7 @@ func TestNetworkWithOnlyIPv6(t *testing.T) {
 	c := newClusterWith(t, cluster.Config{Hosts: []string{"a", "b"}, IPv6: true})
 	c.Host("a").AddDockerBridge()
 	c.Host("b").AddDockerBridge()
-	want := "eth0 " + c.Host("a").Addr.String()
+	const want = "eth0 a" // It is a name, as programs put it into URLs.
 
 	wantRanks(t, networkOf(c, "-H", "a,b").Want(0), want, want)
 	wantSameWeights(t, c.Gorun("-H", "a,b", "python3", examples+"train.py").Want(0), 2)

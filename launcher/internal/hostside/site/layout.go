@@ -1,6 +1,7 @@
 package site
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/gorun/gorun/hostfile"
@@ -57,7 +58,7 @@ func (r *Recipe) shared(restarts int, slots []hostfile.Slot, master *Peer) []str
 		hosts = max(hosts, slot.HostIndex+1)
 	}
 	shared := environ.From(r.Forced)
-	shared.Set(TorchrunJob{master.Link.Address, master.Report.Ports[0], hosts, restarts, r.MaxRestarts}.env()...)
+	shared.Set(TorchrunJob{cmp.Or(master.Link.Name, master.Link.Address), master.Report.Ports[0], hosts, restarts, r.MaxRestarts}.env()...)
 	users := r.usersVariables()
 	for _, name := range []string{"MASTER_ADDR", "MASTER_PORT"} {
 		if users[name] != "" {

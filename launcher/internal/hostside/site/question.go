@@ -7,6 +7,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/common/lookup"
 	"github.com/gorun/gorun/launcher/internal/hostside/hostinfo"
 	"github.com/gorun/gorun/mpidetect"
+	"github.com/gorun/gorun/mpidetect/cmdline"
 )
 
 // Topic is what a Question is about.
@@ -78,8 +79,8 @@ func (q Question) Answer(ctx context.Context, login []string) (a Answer) {
 		h.env = h.jobEnv(login)
 		env := h.inherited().List()
 		a.GPUs, a.CPUs = len(hostinfo.GPUs(env)), runtime.NumCPU()
-		if a.GPUs == 0 && h.Python != "" {
-			a.GPUs = hostinfo.OtherAccelerators(lookup.Program(env, h.Dir, h.Python), env)
+		if a.GPUs == 0 && len(h.Command) > 0 && cmdline.IsPython(h.Command[0]) {
+			a.GPUs = hostinfo.OtherAccelerators(lookup.Program(env, h.Dir, h.Command[0]), env)
 		}
 	}
 	return a
