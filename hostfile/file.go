@@ -83,7 +83,7 @@ func parse(source string, r io.Reader, format lineFormat) ([]Host, error) {
 				found.add(fmt.Errorf("%s:%d: %s: %w", source, lineNumber, quote(line), err))
 			}
 		}
-		if found.full() || hosts.full() {
+		if found.full() || hosts.full {
 			break
 		}
 	}

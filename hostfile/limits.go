@@ -1,6 +1,7 @@
 package hostfile
 
 import (
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -41,13 +42,7 @@ func (p *problems) err() error {
 	if len(p.errs) == 0 {
 		return nil
 	}
-	return &multierror.Error{Errors: p.errs, ErrorFormat: func(errs []error) string {
-		lines := make([]string, len(errs))
-		for i, err := range errs {
-			lines[i] = err.Error()
-		}
-		return strings.Join(lines, "\n")
-	}}
+	return &multierror.Error{Errors: p.errs, ErrorFormat: func(errs []error) string { return errors.Join(errs...).Error() }}
 }
 
 // quote shows a piece of input in a message, cut to a readable length.

@@ -106,21 +106,16 @@ func unknownKey(spelt string) error {
 	return fmt.Errorf("unknown key %s; the keys are %s", quote(spelt), strings.Join(keys, ", "))
 }
 
-// values converts the settings.
+// values converts the settings. The errors are for errors.Join, and may include nils.
 func (s settings) values() (e entry, errs []error) {
-	note := func(err error) {
-		if err != nil {
-			errs = append(errs, err)
-		}
-	}
 	count := func(key string, absent, lowest, highest int) int {
 		text, ok := s[key]
 		if !ok {
 			return absent
 		}
 		n, err := number(key, text, lowest, highest)
-		note(err)
 		if err != nil {
+			errs = append(errs, err)
 			return absent
 		}
 		return n
@@ -131,12 +126,12 @@ func (s settings) values() (e entry, errs []error) {
 	e.Port = count("port", 0, 1, 65535)
 	if user, ok := s["user"]; ok {
 		e.User = user
-		note(checkUser(user))
+		errs = append(errs, checkUser(user))
 	}
 	if list, ok := s["gpus"]; ok {
 		gpus, err := ParseGPUs(list)
 		e.GPUs = gpus
-		note(err)
+		errs = append(errs, err)
 	}
 	return e, errs
 }

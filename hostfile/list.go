@@ -25,7 +25,7 @@ func ParseList(list string) ([]Host, error) {
 		if err != nil {
 			found.add(fmt.Errorf("%s: %w", quote(text), err))
 		}
-		if found.full() || hosts.full() {
+		if found.full() || hosts.full {
 			break
 		}
 	}
@@ -96,11 +96,9 @@ type hostSet struct {
 	list     []Host
 	index    map[string]int
 	mentions int
-	overflow bool
+	// full says that a limit was passed, so reading on would only repeat the error.
+	full bool
 }
-
-// full says that a limit was passed, so reading on would only repeat the error.
-func (s *hostSet) full() bool { return s.overflow }
 
 func (s *hostSet) add(e entry, defaultSlots int) error {
 	names, err := expandPattern(e.Name)
@@ -109,7 +107,7 @@ func (s *hostSet) add(e entry, defaultSlots int) error {
 	}
 	s.mentions += len(names)
 	if s.mentions > MaxRanks {
-		s.overflow = true
+		s.full = true
 		return fmt.Errorf("more than %d names, repeats included, which is the limit", MaxRanks)
 	}
 	if e.Slots == unstated {
@@ -124,7 +122,7 @@ func (s *hostSet) add(e entry, defaultSlots int) error {
 		if !seen {
 			i = len(s.list)
 			if i == MaxHosts {
-				s.overflow = true
+				s.full = true
 				return errTooManyHosts
 			}
 			s.index[key], s.list = i, append(s.list, Host{Name: name})

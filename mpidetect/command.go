@@ -125,7 +125,7 @@ func (m *Mpirun) Command(job Job) (Command, error) {
 		m.Family.dialect().tcp(b)
 	}
 	for _, option := range splitOptions(user) {
-		if slices.Contains(placementOptions(), option.name) {
+		if listed(placementOptions, option.name) {
 			return Command{}, fmt.Errorf("%s in the options for mpirun would overrule gorun's placement of ranks; use gorun's own -np, -H or --hostfile", option.words[0])
 		}
 	}
@@ -143,9 +143,7 @@ func (m *Mpirun) Command(job Job) (Command, error) {
 	return b.Command, nil
 }
 
-func placementOptions() []string {
-	return []string{"n", "np", "H", "host", "hosts", "f", "hostfile", "machinefile", "machine", "ppn", "perhost", "N", "npernode", ":"}
-}
+const placementOptions = "n np H host hosts f hostfile machinefile machine ppn perhost N npernode :"
 
 // builder collects a command line's defaults, less those that the user replaced.
 type builder struct {

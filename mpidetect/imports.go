@@ -29,13 +29,13 @@ func followImports(call cmdline.Call, path []string) sources {
 		file     string
 		evidence Evidence
 	}
-	imported, namesLibmpi, spawns, multiWorker := map[string]Evidence{}, false, false, None
+	found := sources{imported: map[string]Evidence{}}
 	var queue []source
 	add := func(dirs []string, module string, evidence Evidence) {
 		top, _, _ := strings.Cut(module, ".")
 		// These parts of Horovod are plain Python, and load no extension.
 		if !strings.HasPrefix(module, "horovod.runner") && !strings.HasPrefix(module, "horovod.common") {
-			imported[top] = max(imported[top], evidence)
+			found.imported[top] = max(found.imported[top], evidence)
 		}
 		if len(queue) >= maxModules {
 			return
@@ -47,17 +47,17 @@ func followImports(call cmdline.Call, path []string) sources {
 		}
 	}
 	scan := func(text, dir string, limit Evidence, main bool) {
-		namesLibmpi = namesLibmpi || strings.Contains(text, "libmpi")
-		spawns = spawns || strings.Contains(text, ".Spawn") || strings.Contains(text, "MPIPoolExecutor")
+		found.namesLibmpi = found.namesLibmpi || strings.Contains(text, "libmpi")
+		found.spawns = found.spawns || strings.Contains(text, ".Spawn") || strings.Contains(text, "MPIPoolExecutor")
 		if namesStrategy(text) {
-			multiWorker = max(multiWorker, Guessed)
+			found.multiWorker = max(found.multiWorker, Guessed)
 		}
 		for statement, sure := range statements(text, main) {
 			evidence := limit
 			if !sure {
 				evidence = min(limit, Guessed)
 			}
-			multiWorker = max(multiWorker, min(evidence, statement.asksForWorkers()))
+			found.multiWorker = max(found.multiWorker, min(evidence, statement.asksForWorkers()))
 			for _, module := range statement.imports() {
 				if name := strings.TrimLeft(module, "."); name != module {
 					up := strings.Repeat("../", len(module)-len(name)-1)
@@ -80,7 +80,7 @@ func followImports(call cmdline.Call, path []string) sources {
 	for i := 0; i < len(queue); i++ {
 		scan(readText(queue[i].file), filepath.Dir(queue[i].file), queue[i].evidence, i < mains)
 	}
-	return sources{imported, namesLibmpi, spawns, multiWorker}
+	return found
 }
 
 // imports lists the modules that a statement imports. For "from a import b" it gives both

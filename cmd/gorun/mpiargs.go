@@ -2,6 +2,8 @@ package main
 
 import (
 	"strings"
+
+	"mvdan.cc/sh/v3/expand"
 )
 
 // splitMPIArgs splits mpirun's options into words. horovodrun passes them through
@@ -45,11 +47,6 @@ func variableAt(text string) (name string, length int) {
 	return text[:length], length
 }
 
-func valueOf(name string, environ []string) (value string) {
-	for _, entry := range environ {
-		if rest, ok := strings.CutPrefix(entry, name+"="); ok {
-			value = rest
-		}
-	}
-	return value
+func valueOf(name string, environ []string) string {
+	return expand.ListEnviron(environ...).Get(name).Str
 }

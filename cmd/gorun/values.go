@@ -11,6 +11,7 @@ import (
 
 	"github.com/google/shlex"
 	"golang.org/x/sys/unix"
+	sh "mvdan.cc/sh/v3/syntax"
 )
 
 // The functions that return a func(string) error make a flag's setter.
@@ -101,14 +102,7 @@ func notEmpty(s string) (string, error) {
 }
 
 // isName reports whether a shell would take s for a variable's name.
-func isName(s string) bool {
-	for i, c := range s {
-		if c != '_' && (c < 'a' || c > 'z') && (c < 'A' || c > 'Z') && (i == 0 || c < '0' || c > '9') {
-			return false
-		}
-	}
-	return s != ""
-}
+func isName(s string) bool { return sh.ValidName(s) }
 
 func isAssignment(word string) bool {
 	name, _, ok := strings.Cut(word, "=")

@@ -67,7 +67,7 @@ func (g *generation) startRanks(m wire.Start) error {
 
 func (g *generation) servePMI(layout wire.PMILayout, ranks []*process) {
 	slot := ranks[0].rank.Slot
-	g.pmi = pmi.NewServer(layout.Name, layout.Mapping, slot.Size, slot.LocalSize, func(data []byte) { g.send(wire.PMI{Data: data}) })
+	g.pmi = pmi.NewServer(layout.Name, layout.Mapping, slot.Size, func(data []byte) { g.send(wire.PMI{Data: data}) })
 	g.pmi.AtBarrier = g.segments.look
 	g.pmi.Aborting = func(rank int) {
 		if i := slices.IndexFunc(ranks, func(p *process) bool { return p.rank.Slot.Rank == rank }); i >= 0 {

@@ -1,5 +1,5 @@
-// Package lazy puts off work that a package would otherwise do when it loads. Every
-// process of a job would pay for that work, and most never need it.
+// Package lazy puts off work until its result is needed, and then does it once. Every process
+// of a job pays for what a package does when it loads, though most never need it.
 package lazy
 
 import (
@@ -10,4 +10,14 @@ import (
 // Regexp returns a function that compiles a pattern at its first call.
 func Regexp(pattern string) func() *regexp.Regexp {
 	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })
+}
+
+// Map computes each key's value once, however many goroutines ask for it. The zero value
+// is ready for use.
+type Map[K comparable, V any] struct{ values sync.Map }
+
+// Get returns the key's value. The first caller computes it, and the others wait for that.
+func (m *Map[K, V]) Get(key K, compute func() V) V {
+	value, _ := m.values.LoadOrStore(key, sync.OnceValue(compute))
+	return value.(func() V)()
 }

@@ -222,6 +222,16 @@ func Held(files []string, by []Process) (held []string) {
 	return held
 }
 
+// WithDescriptor calls f with a file's or a socket's descriptor, or fails if that is closed.
+// Unlike File.Fd, it does not make the descriptor block for all who share it.
+func WithDescriptor(file syscall.Conn, f func(fd int)) error {
+	raw, err := file.SyscallConn()
+	if err != nil {
+		return err
+	}
+	return raw.Control(func(fd uintptr) { f(int(fd)) })
+}
+
 // SocketPair returns two connected sockets: one to keep, and one for Spec.Files.
 func SocketPair() (ours, theirs *os.File, err error) {
 	syscall.ForkLock.RLock()

@@ -9,6 +9,7 @@ package stdin
 import (
 	"context"
 	"io"
+	"math"
 	"os"
 )
 
@@ -41,25 +42,17 @@ func open(r io.Reader) source {
 	if err != nil {
 		return stream{r}
 	}
-	return &regularFile{file, offset}
+	return regularFile{stream{io.NewSectionReader(file, offset, math.MaxInt64-offset)}, file}
 }
 
 // regularFile reads by position, so that the offset which it shares with the shell moves
 // only as the rank reads.
 type regularFile struct {
+	stream
 	file *os.File
-	next int64
 }
 
-func (f *regularFile) look(context.Context) ([]byte, error) {
-	chunk := make([]byte, chunkSize)
-	n, err := f.file.ReadAt(chunk, f.next)
-	f.next += int64(n)
-	return chunk[:n], err
-}
-
-func (f *regularFile) take(n int)   { _, _ = f.file.Seek(int64(n), io.SeekCurrent) }
-func (*regularFile) headOnly() bool { return false }
+func (f regularFile) take(n int) { _, _ = f.file.Seek(int64(n), io.SeekCurrent) }
 
 // stream is an input that cannot be looked into, such as a terminal. Looking takes.
 type stream struct{ io.Reader }

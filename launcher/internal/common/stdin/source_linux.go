@@ -33,12 +33,9 @@ func (*kernelBuffer) headOnly() bool { return true }
 // withCopy calls f with a descriptor of its own, so that f may wait without keeping the
 // file's owner from closing it.
 func (b *kernelBuffer) withCopy(f func(fd int) error) error {
-	raw, err := b.file.SyscallConn()
-	if err != nil {
-		return err
-	}
-	fd, dupErr := -1, error(nil)
-	err = raw.Control(func(own uintptr) { fd, dupErr = unix.FcntlInt(own, unix.F_DUPFD_CLOEXEC, 0) })
+	var fd int
+	var dupErr error
+	err := proctree.WithDescriptor(b.file, func(own int) { fd, dupErr = unix.FcntlInt(uintptr(own), unix.F_DUPFD_CLOEXEC, 0) })
 	err = errors.Join(err, dupErr)
 	if err != nil {
 		return err

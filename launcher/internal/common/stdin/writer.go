@@ -81,7 +81,6 @@ func (w *Writer) write(read func(n int)) {
 }
 
 func (w *Writer) unread() (n int) {
-	raw, _ := w.pipe.SyscallConn()
-	_ = raw.Control(func(fd uintptr) { n = proctree.Unread(int(fd)) })
+	_ = proctree.WithDescriptor(w.pipe, func(fd int) { n = proctree.Unread(fd) })
 	return n
 }

@@ -143,12 +143,9 @@ func (s inventory) installed(why error) (string, error) {
 
 // CachedCopy returns the verified copy of Self in this machine's cache, or "".
 func (c Config) CachedCopy() string {
-	file, err := os.Open(c.Self)
-	if err != nil {
-		return ""
-	}
-	defer func() { _ = file.Close() }()
-	b, err := describeBinary(file)
+	in := newInstaller(c)
+	defer in.close()
+	b, err := in.binary()
 	if err != nil || c.DisableCache {
 		return ""
 	}

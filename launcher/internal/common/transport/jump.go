@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"sync"
 
 	"golang.org/x/crypto/ssh"
 
@@ -16,13 +15,8 @@ import (
 // maxJumps bounds a chain of jump hosts, which ssh_config can make a circle.
 const maxJumps = 16
 
-// jumpHosts holds one login to each jump host, shared by all the hosts behind
-// it. So its sshd sees one connection, not a burst that it would drop.
-type jumpHosts struct {
-	mu     sync.Mutex
-	logins map[string]*jumpLogin
-}
-
+// A jumpLogin is shared by all the hosts behind a jump host. So its sshd sees one
+// connection, not a burst that it would drop.
 type jumpLogin struct {
 	done    chan struct{}
 	client  *ssh.Client
@@ -73,16 +67,10 @@ func (d *Dialer) forward(ctx context.Context, route Route, jumps []sshconfig.Tar
 // jumpLogin returns the login to the last of jumps, starting it if need be.
 func (d *Dialer) jumpLogin(jumps []sshconfig.Target, depth int) *jumpLogin {
 	key := fmt.Sprint(depth, jumps) // with the depth, a circle cannot wait for itself
-	d.jumps.mu.Lock()
-	defer d.jumps.mu.Unlock()
-	if jump := d.jumps.logins[key]; jump != nil {
-		return jump
-	}
 	jump := &jumpLogin{done: make(chan struct{})}
-	if d.jumps.logins == nil {
-		d.jumps.logins = map[string]*jumpLogin{}
+	if earlier, found := d.jumps.LoadOrStore(key, jump); found {
+		return earlier.(*jumpLogin)
 	}
-	d.jumps.logins[key] = jump
 	go func() {
 		jump.client, jump.failure = d.connectJump(jumps, depth)
 		close(jump.done)
@@ -93,9 +81,7 @@ func (d *Dialer) jumpLogin(jumps []sshconfig.Target, depth int) *jumpLogin {
 		} else if jump.failure.next == trySystemSSH {
 			return // more failed logins could get the user locked out
 		}
-		d.jumps.mu.Lock()
-		defer d.jumps.mu.Unlock()
-		delete(d.jumps.logins, key)
+		d.jumps.Delete(key)
 	}()
 	return jump
 }

@@ -66,10 +66,10 @@ func (l *login) attempt(ctx context.Context) (*stream, *DialError) {
 func (l *login) systemSSH(ctx context.Context, settings *sshconfig.Settings) (*stream, *DialError) {
 	route := Route{Via: ViaSystem, User: settings.User, Address: settings.Hostname, Port: settings.Port}
 	if settings.Proxy != "" {
-		gate, _ := l.gates.LoadOrStore(settings.Proxy, make(chan struct{}, loginsPerProxy))
+		gate := l.gates.Get(settings.Proxy, func() chan struct{} { return make(chan struct{}, loginsPerProxy) })
 		select {
-		case gate.(chan struct{}) <- struct{}{}:
-			defer func() { <-gate.(chan struct{}) }()
+		case gate <- struct{}{}:
+			defer func() { <-gate }()
 		case <-ctx.Done():
 			return nil, &DialError{route, "waiting for a turn at the jump host", errNoAnswer, remedyDown, tryAgain}
 		}

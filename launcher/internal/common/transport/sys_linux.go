@@ -6,6 +6,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gorun/gorun/launcher/internal/common/proctree"
 )
 
 // tcpRTOMaxMS is TCP_RTO_MAX_MS, from Linux 6.15.
@@ -26,9 +28,7 @@ func ackNow(conn net.Conn) { setTCPOption(conn, unix.TCP_QUICKACK, 1) }
 
 func setTCPOption(conn net.Conn, option, value int) {
 	if socket, ok := conn.(syscall.Conn); ok {
-		if raw, err := socket.SyscallConn(); err == nil {
-			_ = raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, option, value) })
-		}
+		_ = proctree.WithDescriptor(socket, func(fd int) { _ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, option, value) })
 	}
 }
 

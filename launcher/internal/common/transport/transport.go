@@ -20,6 +20,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/gorun/gorun/hostfile"
+	"github.com/gorun/gorun/launcher/internal/common/lazy"
 	"github.com/gorun/gorun/launcher/internal/common/lookup"
 	"github.com/gorun/gorun/launcher/internal/common/transport/sshconfig"
 	"github.com/gorun/gorun/launcher/internal/common/transport/sshtrust"
@@ -78,8 +79,8 @@ type Dialer struct {
 
 	keys       sshtrust.Keyring
 	knownHosts sshtrust.KnownHosts
-	jumps      jumpHosts
-	gates      sync.Map // of chan struct{}, by proxy
+	jumps      sync.Map                        // of *jumpLogin
+	gates      lazy.Map[string, chan struct{}] // by proxy
 	installer  *installer
 	starter    *starter // may be nil
 }

@@ -13,6 +13,8 @@ import (
 
 	"github.com/creack/pty"
 	"golang.org/x/sys/unix"
+
+	"github.com/gorun/gorun/launcher/internal/common/proctree"
 )
 
 // Size is a terminal's, in characters.
@@ -50,16 +52,9 @@ func Open() (ours, theirs *os.File, err error) {
 	return os.NewFile(uintptr(fd), "terminal"), theirs, nil
 }
 
-// control calls f unless the file has been closed.
-func control(file *os.File, f func(fd int)) {
-	if raw, err := file.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { f(int(fd)) })
-	}
-}
-
 // Resize sets the size of a terminal from Open, unless it has been closed.
 func Resize(ours *os.File, size Size) {
-	control(ours, func(fd int) {
+	_ = proctree.WithDescriptor(ours, func(fd int) {
 		_ = unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, &unix.Winsize{Col: uint16(size.Columns), Row: uint16(size.Rows)})
 	})
 }
@@ -98,7 +93,7 @@ func NewInput(ours, theirs *os.File) *Input {
 // terminal at a time (n_tty_read), and turns away another that may not block, even if it
 // asks for no bytes. This needs no permission over the reader, and takes nothing from it.
 func (in *Input) reading() (blocked bool) {
-	control(in.probe, func(fd int) {
+	_ = proctree.WithDescriptor(in.probe, func(fd int) {
 		_, err := unix.Read(fd, nil)
 		blocked = errors.Is(err, unix.EAGAIN)
 	})
@@ -106,7 +101,7 @@ func (in *Input) reading() (blocked bool) {
 }
 
 func (in *Input) state() (s State) {
-	control(in.ours, func(fd int) {
+	_ = proctree.WithDescriptor(in.ours, func(fd int) {
 		if modes, err := unix.IoctlGetTermios(fd, getModes); err == nil {
 			s.Keys, s.Silent = modes.Lflag&unix.ICANON == 0, modes.Lflag&unix.ECHO == 0
 		}
@@ -117,7 +112,7 @@ func (in *Input) state() (s State) {
 
 // Type never waits. It drops what a rank that reads nothing has no room for.
 func (in *Input) Type(keys []byte) {
-	control(in.ours, func(fd int) { _, _ = unix.Write(fd, keys) })
+	_ = proctree.WithDescriptor(in.ours, func(fd int) { _, _ = unix.Write(fd, keys) })
 	wake(in.typed)
 }
 

@@ -67,8 +67,9 @@ type command struct {
 func Gather(ctx context.Context, dir, mpirun string, argv, env []string) Facts {
 	facts := Facts{Began: time.Now().UnixNano()}
 	c := command{dir, argv, env}
-	if problem := checkDir(dir); problem != nil {
-		facts.DirProblems, c.dir, c.argv = []Problem{*problem}, "/", nil
+	facts.DirProblems = checkDir(dir)
+	if facts.DirProblems != nil {
+		c.dir, c.argv = "/", nil
 	}
 	if len(c.argv) > 0 {
 		c.examineFiles(&facts)
@@ -89,16 +90,14 @@ func Gather(ctx context.Context, dir, mpirun string, argv, env []string) Facts {
 
 // examineFiles makes the checks of CheckProgram, and goes on to the content.
 func (c command) examineFiles(facts *Facts) {
-	path, problem := findProgram(c.dir, c.argv[0], c.env)
-	if problem == nil {
-		facts.Program, problem = Digest(path), checkInterpreter(c.dir, path, c.env)
+	path, problems := findProgram(c.dir, c.argv[0], c.env)
+	if problems == nil {
+		facts.Program = Digest(path)
+		problems = checkInterpreter(c.dir, path, c.env)
 	}
-	if problem != nil {
-		facts.ProgramProblems = []Problem{*problem}
-	}
-	if problem := checkScript(c.dir, c.argv, c.env); problem != nil {
-		facts.ScriptProblems = []Problem{*problem}
-	} else if script := scriptPath(c.dir, c.argv, c.env); script != "" {
+	facts.ProgramProblems = problems
+	facts.ScriptProblems = checkScript(c.dir, c.argv, c.env)
+	if script := scriptPath(c.dir, c.argv, c.env); script != "" && facts.ScriptProblems == nil {
 		facts.Script = Digest(script)
 	}
 }

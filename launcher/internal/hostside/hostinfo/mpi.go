@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/gorun/gorun/launcher/internal/common/environ"
 	"github.com/gorun/gorun/mpidetect"
 )
 
@@ -69,14 +70,9 @@ func foreignSettings(family mpidetect.Family, env []string) []string {
 	case mpidetect.MPICH, mpidetect.MVAPICH, mpidetect.Cray:
 		foreign = append(foreign, "I_MPI_")
 	}
-	var names []string
-	for _, entry := range env {
-		if name, _, _ := strings.Cut(entry, "="); slices.ContainsFunc(foreign, func(p string) bool { return strings.HasPrefix(name, p) }) {
-			names = append(names, name)
-		}
-	}
-	slices.Sort(names)
-	return slices.Compact(names)
+	return slices.DeleteFunc(environ.From(env).Names(), func(name string) bool {
+		return !slices.ContainsFunc(foreign, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
+	})
 }
 
 // describeHorovod gives a build as "0.28.1 (PyTorch, MPI)".

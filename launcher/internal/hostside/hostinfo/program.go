@@ -61,36 +61,29 @@ func UnderSync(problems []Problem, dir string) {
 // to keep it from starting. Whatever is in doubt is left for the run to show.
 // With no argv it checks only the directory.
 func CheckProgram(dir string, argv, env []string) (path string, problems []Problem) {
-	if problem := checkDir(dir); problem != nil {
-		return "", []Problem{*problem}
+	problems = checkDir(dir)
+	if problems != nil || len(argv) == 0 {
+		return "", problems
 	}
-	if len(argv) == 0 {
-		return "", nil
+	path, problems = findProgram(dir, argv[0], env)
+	if problems != nil {
+		return "", problems
 	}
-	path, problem := findProgram(dir, argv[0], env)
-	if problem != nil {
-		return "", []Problem{*problem}
-	}
-	for _, problem := range []*Problem{checkInterpreter(dir, path, env), checkScript(dir, argv, env)} {
-		if problem != nil {
-			problems = append(problems, *problem)
-		}
-	}
-	return path, problems
+	return path, append(checkInterpreter(dir, path, env), checkScript(dir, argv, env)...)
 }
 
-func checkDir(dir string) *Problem {
+func checkDir(dir string) []Problem {
 	err := unix.Access(lookup.Within(dir, "."), unix.X_OK)
 	switch {
 	case err == nil:
 		return nil
 	case errors.Is(err, fs.ErrNotExist):
-		return &Problem{What: fmt.Sprintf("directory %s does not exist", dir), Remedy: "Send it with --sync, create or mount it there, or name another with --wdir."}
+		return []Problem{{What: fmt.Sprintf("directory %s does not exist", dir), Remedy: "Send it with --sync, create or mount it there, or name another with --wdir."}}
 	}
-	return &Problem{What: fmt.Sprintf("cannot enter directory %s: %v", dir, err), Remedy: "Make it accessible, or name another with --wdir."}
+	return []Problem{{What: fmt.Sprintf("cannot enter directory %s: %v", dir, err), Remedy: "Make it accessible, or name another with --wdir."}}
 }
 
-func findProgram(dir, name string, env []string) (string, *Problem) {
+func findProgram(dir, name string, env []string) (string, []Problem) {
 	path := lookup.Within(dir, name)
 	if !strings.Contains(name, "/") {
 		found := lookup.Files(env, dir, name)
@@ -103,24 +96,24 @@ func findProgram(dir, name string, env []string) (string, *Problem) {
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		if target, err := os.Readlink(path); err == nil {
-			return "", &Problem{What: fmt.Sprintf("program %s is a link to %s, which does not exist", shown(path), target), Remedy: copyRemedy,
-				Missing: MissingFile{Path: path, Link: true}}
+			return "", []Problem{{What: fmt.Sprintf("program %s is a link to %s, which does not exist", shown(path), target), Remedy: copyRemedy,
+				Missing: MissingFile{Path: path, Link: true}}}
 		}
-		return "", &Problem{What: fmt.Sprintf("program %s does not exist", shown(path)), Remedy: copyRemedy, Missing: MissingFile{Path: path}}
+		return "", []Problem{{What: fmt.Sprintf("program %s does not exist", shown(path)), Remedy: copyRemedy, Missing: MissingFile{Path: path}}}
 	case err != nil:
-		return "", &Problem{What: fmt.Sprintf("cannot run %s: %v", shown(path), errors.Unwrap(err)), Remedy: "Check the directories that lead to it."}
+		return "", []Problem{{What: fmt.Sprintf("cannot run %s: %v", shown(path), errors.Unwrap(err)), Remedy: "Check the directories that lead to it."}}
 	case info.IsDir():
-		return "", &Problem{What: fmt.Sprintf("program %s is a directory", shown(path)), Remedy: "Name the file to run."}
+		return "", []Problem{{What: fmt.Sprintf("program %s is a directory", shown(path)), Remedy: "Name the file to run."}}
 	case lookup.Executable(path):
 		return path, nil
 	case info.Mode()&0o111 == 0o111:
-		return "", &Problem{What: fmt.Sprintf("program %s may not be executed", shown(path)), Remedy: "Move it off its file system, if that is mounted noexec."}
+		return "", []Problem{{What: fmt.Sprintf("program %s may not be executed", shown(path)), Remedy: "Move it off its file system, if that is mounted noexec."}}
 	}
-	return "", &Problem{What: fmt.Sprintf("program %s is not executable", shown(path)), Remedy: "Use chmod +x, or put its interpreter before it."}
+	return "", []Problem{{What: fmt.Sprintf("program %s is not executable", shown(path)), Remedy: "Use chmod +x, or put its interpreter before it."}}
 }
 
-func notOnPath(dir, name string, env []string) *Problem {
-	problem := &Problem{What: fmt.Sprintf("program %q is not on PATH", name), Remedy: installRemedy}
+func notOnPath(dir, name string, env []string) []Problem {
+	problem := Problem{What: fmt.Sprintf("program %q is not on PATH", name), Remedy: installRemedy}
 	switch {
 	case lookup.IsFile(lookup.Within(dir, name)) && strings.HasSuffix(name, ".py"):
 		problem.Remedy = "To run the file in the working directory, write: python " + name
@@ -131,12 +124,12 @@ func notOnPath(dir, name string, env []string) *Problem {
 	case name == "python" && lookup.Program(env, dir, "python3") != "":
 		problem.Remedy = "Use python3, which is there, or activate your environment first."
 	}
-	return problem
+	return []Problem{problem}
 }
 
 // checkInterpreter follows a #! line, whose faults the kernel reports as if the
 // script itself were missing.
-func checkInterpreter(dir, path string, env []string) *Problem {
+func checkInterpreter(dir, path string, env []string) []Problem {
 	words := cmdline.Shebang(path)
 	if len(words) == 0 {
 		return nil
@@ -150,9 +143,9 @@ func checkInterpreter(dir, path string, env []string) *Problem {
 		missing = words[1]
 	}
 	if strings.HasSuffix(missing, "\r") {
-		return &Problem{What: fmt.Sprintf("the #! line of %s ends in a carriage return", shown(path)), Remedy: "Save it with Unix line endings, for example with dos2unix."}
+		return []Problem{{What: fmt.Sprintf("the #! line of %s ends in a carriage return", shown(path)), Remedy: "Save it with Unix line endings, for example with dos2unix."}}
 	}
-	return &Problem{What: fmt.Sprintf("%s needs the interpreter %s, which is missing", shown(path), missing), Remedy: "Install it there, or correct the #! line."}
+	return []Problem{{What: fmt.Sprintf("%s needs the interpreter %s, which is missing", shown(path), missing), Remedy: "Install it there, or correct the #! line."}}
 }
 
 func shown(path string) string {

@@ -12,7 +12,7 @@ import (
 	"github.com/gorun/gorun/mpidetect/cmdline"
 )
 
-func checkScript(dir string, argv, env []string) *Problem {
+func checkScript(dir string, argv, env []string) []Problem {
 	script := scriptPath(dir, argv, env)
 	if script == "" {
 		return nil
@@ -20,9 +20,9 @@ func checkScript(dir string, argv, env []string) *Problem {
 	err := unix.Access(script, unix.R_OK)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		return &Problem{What: fmt.Sprintf("script %s does not exist", shown(script)), Remedy: copyRemedy, Missing: MissingFile{Path: script, Script: true}}
+		return []Problem{{What: fmt.Sprintf("script %s does not exist", shown(script)), Remedy: copyRemedy, Missing: MissingFile{Path: script, Script: true}}}
 	case errors.Is(err, fs.ErrPermission) && lookup.IsFile(script):
-		return &Problem{What: fmt.Sprintf("script %s is not readable", shown(script)), Remedy: "Give your user permission to read it."}
+		return []Problem{{What: fmt.Sprintf("script %s is not readable", shown(script)), Remedy: "Give your user permission to read it."}}
 	}
 	return nil
 }

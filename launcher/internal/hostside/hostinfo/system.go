@@ -84,17 +84,12 @@ func readLimits(ctx context.Context) Limits {
 	}
 	var shm unix.Statfs_t
 	if unix.Statfs("/dev/shm", &shm) == nil {
-		limits.ShmSize, limits.ShmFree = bytesOf(shm.Blocks, shm.Bsize), bytesOf(shm.Bavail, shm.Bsize)
+		limits.ShmSize, limits.ShmFree = int64(shm.Blocks)*int64(shm.Bsize), int64(shm.Bavail)*int64(shm.Bsize)
 		if shm.Blocks == 0 { // a tmpfs mounted with size=0
 			limits.ShmSize, limits.ShmFree = Unlimited, Unlimited
 		}
 	}
 	return limits
-}
-
-// bytesOf is generic because the type of a block's size differs between systems.
-func bytesOf[Size int32 | int64 | uint32](blocks uint64, size Size) int64 {
-	return int64(blocks) * int64(size)
 }
 
 func readGPUs(ctx context.Context, env []string) GPUSet {

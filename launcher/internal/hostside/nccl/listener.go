@@ -13,7 +13,7 @@ import (
 const defaultPort = 28028
 
 // findListener returns the address at which NCCL listens in these processes. It is
-// not valid if there is none.
+// not valid if there is none. It may be 0.0.0.0 or ::, which a dial takes for loopback.
 //
 // All of a user's jobs on a host share the port, and the kernel picks which one
 // gets a connection. So there is an error unless every listener is ours.
@@ -42,13 +42,8 @@ func findListener(pids []int) (netip.AddrPort, error) {
 			found = address
 		}
 	}
-	switch ip := found.Addr(); {
-	case found.IsValid() && foreign[found.Port()]:
+	if found.IsValid() && foreign[found.Port()] {
 		return netip.AddrPort{}, fmt.Errorf("another job shares its port %d; give each job its own NCCL_RAS_ADDR", found.Port())
-	case ip == netip.IPv4Unspecified():
-		found = netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), found.Port())
-	case ip == netip.IPv6Unspecified():
-		found = netip.AddrPortFrom(netip.IPv6Loopback(), found.Port())
 	}
 	return found, nil
 }

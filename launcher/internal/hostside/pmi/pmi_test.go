@@ -37,7 +37,7 @@ func newJob(t *testing.T, hostOfRank ...string) *job {
 		}
 		up, down := make(chan []byte, 1<<16), make(chan []byte, 1<<10)
 		peer := j.hub.Connect(slot.HostIndex, func(m []byte) { down <- m })
-		server := NewServer(fmt.Sprintf("%p", j), j.hub.Mapping(), slot.Size, slot.LocalSize, func(m []byte) { up <- m })
+		server := NewServer(fmt.Sprintf("%p", j), j.hub.Mapping(), slot.Size, func(m []byte) { up <- m })
 		j.servers = append(j.servers, server)
 		var pump sync.WaitGroup
 		t.Cleanup(pump.Wait)
@@ -284,7 +284,7 @@ func TestMalformedMessages(t *testing.T) {
 		}
 	}
 	for _, message := range []string{"", "b0 "} {
-		if NewServer("j", "", 1, 1, nil).Receive([]byte(message)) == nil {
+		if NewServer("j", "", 1, nil).Receive([]byte(message)) == nil {
 			t.Errorf("the server took %q", message)
 		}
 	}
@@ -311,7 +311,7 @@ func FuzzServe(f *testing.F) {
 		var server *Server
 		hub := NewHub(hostfile.Place([]string{"a"}), func(int, int, string) {})
 		peer := hub.Connect(0, func(m []byte) { check(server.Receive(m)) })
-		server = NewServer("j", hub.Mapping(), 1, 1, func(m []byte) { check(peer.Receive(m)) })
+		server = NewServer("j", hub.Mapping(), 1, func(m []byte) { check(peer.Receive(m)) })
 		conn := &script{Reader: strings.NewReader(input)}
 		server.Serve(0, conn)
 		server.Exited(0)

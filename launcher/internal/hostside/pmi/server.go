@@ -7,6 +7,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/gorun/gorun/launcher/internal/common/lazy"
 )
 
 // drainTime bounds the wait for an exited rank's last words, when a child of
@@ -24,22 +26,22 @@ type Server struct {
 	size int
 	send func([]byte)
 
+	sessions lazy.Map[int, *session]
+
 	mu       sync.Mutex
 	keys     map[string]string
-	sessions map[int]*session
 	released chan struct{} // closed at the end of the current barrier
 }
 
-// NewServer returns the server for localSize of a job's size ranks. The mapping
+// NewServer returns the server for one host of a job of size ranks. The mapping
 // comes from Hub.Mapping, and send, which must not block, leads to the hub.
-func NewServer(jobID, mapping string, size, localSize int, send func([]byte)) *Server {
+func NewServer(jobID, mapping string, size int, send func([]byte)) *Server {
 	s := &Server{
 		// MPICH names its shared memory after the key space.
 		name:     fmt.Sprintf("kvs_%.*s", maxName-len("kvs_")-1, jobID),
 		size:     size,
 		send:     send,
 		keys:     map[string]string{},
-		sessions: make(map[int]*session, localSize),
 		released: make(chan struct{}),
 	}
 	if mapping != "" {
@@ -100,12 +102,9 @@ func (s *Server) Exited(rank int) {
 }
 
 func (s *Server) session(rank int) *session {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.sessions[rank] == nil {
-		s.sessions[rank] = &session{server: s, rank: rank, exited: make(chan struct{}), drained: make(chan struct{})}
-	}
-	return s.sessions[rank]
+	return s.sessions.Get(rank, func() *session {
+		return &session{server: s, rank: rank, exited: make(chan struct{}), drained: make(chan struct{})}
+	})
 }
 
 func (s *Server) put(key, value string) {

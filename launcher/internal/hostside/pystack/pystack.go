@@ -157,8 +157,7 @@ func (p *Process) threadID(state uint64) int {
 	if runtime.GOARCH == "amd64" {
 		offset = 720
 	}
-	aside := memory{from: p.memory.from, budget: 4} // another library may have nothing there
-	return aside.read(p.memory.word(state+p.layout.pthread)+offset, 4).int32(0)
+	return p.peek(p.memory.word(state+p.layout.pthread)+offset, 4).int32(0) // Another library may have nothing there.
 }
 
 func (p *Process) frames(state uint64, main bool) (frames []Frame, cut bool) {

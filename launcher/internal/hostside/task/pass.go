@@ -4,11 +4,9 @@ import (
 	"errors"
 	"io"
 	"net"
-	"os"
 	"slices"
-	"syscall"
 
-	"github.com/fxamacker/cbor/v2"
+	"github.com/gorun/gorun/launcher/internal/common/proctree"
 )
 
 // Pass hands a stand-in, with its connection and its descriptors, to the agent that
@@ -31,14 +29,11 @@ func (w *Waiter) Pass(socket string, id int) error {
 	var fds []int
 	for _, file := range append(slices.Clip(w.Files), own) {
 		defer func() { _ = file.Close() }()
-		fds = append(fds, descriptor(file))
+		_ = proctree.WithDescriptor(file, func(fd int) { fds = append(fds, fd) }) // The file is open.
 	}
 	request := w.Request
 	request.Passed, request.FDs = id, append(slices.Clip(w.FDs), -1)
-	if _, _, err := conn.WriteMsgUnix([]byte{0}, syscall.UnixRights(fds...), nil); err != nil {
-		return err
-	}
-	if err := cbor.NewEncoder(conn).Encode(request); err != nil {
+	if err := send(conn, request, fds); err != nil {
 		return err
 	}
 	// The other agent hangs up once it knows the stand-in.
@@ -46,14 +41,6 @@ func (w *Waiter) Pass(socket string, id int) error {
 		return errors.Join(errors.New("the agent did not take the stand-in"), err)
 	}
 	return nil
-}
-
-// descriptor is File.Fd, which would also make the descriptor block for all who share it.
-func descriptor(file *os.File) (fd int) {
-	if raw, err := file.SyscallConn(); err == nil {
-		_ = raw.Control(func(n uintptr) { fd = int(n) }) // the file is open
-	}
-	return fd
 }
 
 // Unwrap returns the stand-in that came with a request from Pass.

@@ -163,13 +163,18 @@ func execAlone(rank int, layout string, words []string) error {
 			}
 		}
 	}
-	path, err := exec.LookPath(words[0])
-	if err != nil {
-		return err
-	}
 	env := environ.From(os.Environ())
 	env.Remove(RemoteShellVariable)
 	env.Default("MASTER_ADDR="+slots[0].Host, "MASTER_PORT=29500")
 	env.Set(environ.ForSlot(slots[rank])...)
-	return fmt.Errorf("starting %s: %w", path, syscall.Exec(path, words, env.List()))
+	return become(words, env.List())
+}
+
+// become replaces this process with a program, and returns only if it cannot.
+func become(argv, env []string) error {
+	path, err := exec.LookPath(argv[0])
+	if err != nil {
+		return err
+	}
+	return fmt.Errorf("starting %s: %w", path, syscall.Exec(path, argv, env))
 }

@@ -4,10 +4,8 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"os/exec"
 	"slices"
 	"strings"
-	"syscall"
 
 	"github.com/google/shlex"
 
@@ -90,9 +88,5 @@ func RemoteShell(args []string) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	path, err := exec.LookPath(argv[0])
-	if err != nil {
-		return 0, err
-	}
-	return 0, fmt.Errorf("starting %s: %w", path, syscall.Exec(path, append(argv, command), os.Environ()))
+	return 0, become(append(argv, command), os.Environ())
 }

@@ -14,6 +14,8 @@ import (
 	"syscall"
 
 	"github.com/fxamacker/cbor/v2"
+
+	"github.com/gorun/gorun/launcher/internal/common/proctree"
 )
 
 // JobVariable leads a stand-in to its agent, and an agent to its launcher. Its
@@ -134,19 +136,24 @@ func (w *Waiter) order(what, status byte) {
 	_, _ = w.conn.Write([]byte{what, status}) // it may have been killed
 }
 
+// send is the other end of receive.
+func send(conn *net.UnixConn, request Request, fds []int) error {
+	var rights []byte
+	if len(fds) > 0 {
+		rights = syscall.UnixRights(fds...)
+	}
+	if _, _, err := conn.WriteMsgUnix([]byte{0}, rights, nil); err != nil {
+		return err
+	}
+	return cbor.NewEncoder(conn).Encode(request)
+}
+
 // ask sends a request and passes on signals until the agent gives a status.
 func ask(conn *net.UnixConn, request Request, signals <-chan os.Signal) (int, error) {
 	if err := sameUser(conn); err != nil {
 		return 0, err
 	}
-	var rights []byte
-	if len(request.FDs) > 0 {
-		rights = syscall.UnixRights(request.FDs...)
-	}
-	if _, _, err := conn.WriteMsgUnix([]byte{0}, rights, nil); err != nil {
-		return 0, err
-	}
-	if err := cbor.NewEncoder(conn).Encode(request); err != nil {
+	if err := send(conn, request, request.FDs); err != nil {
 		return 0, err
 	}
 	if _, err := conn.Read(make([]byte, 1)); err != nil {
@@ -169,14 +176,10 @@ func ask(conn *net.UnixConn, request Request, signals <-chan os.Signal) (int, er
 	}
 }
 
-func sameUser(conn *net.UnixConn) error {
-	raw, err := conn.SyscallConn()
-	if err != nil {
-		return err
-	}
+func sameUser(conn *net.UnixConn) (err error) {
 	var uid int
-	if controlErr := raw.Control(func(fd uintptr) { uid, err = peerUser(int(fd)) }); controlErr != nil {
-		return controlErr
+	if closed := proctree.WithDescriptor(conn, func(fd int) { uid, err = peerUser(fd) }); closed != nil {
+		return closed
 	}
 	if err == nil && uid != os.Geteuid() {
 		return fmt.Errorf("the job's socket is held by another user (%d)", uid)

@@ -15,6 +15,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/gorun/gorun/launcher/internal/common/lazy"
 	"github.com/gorun/gorun/launcher/internal/common/lookup"
 )
 
@@ -42,8 +43,8 @@ type Resolver struct {
 	first   sync.Once
 	outline *outline // nil if every host must be asked about
 
-	mu      sync.Mutex
-	answers map[Target]func() answer
+	// answers are by host, and classes by the outline's class.
+	answers, classes lazy.Map[Target, answer]
 }
 
 // account is the local side of the tokens in ssh_config's paths.
@@ -64,7 +65,6 @@ func NewResolver(ssh string, environ []string, share bool) *Resolver {
 	r := &Resolver{
 		ssh: ssh, environ: environ, share: share,
 		running: make(chan struct{}, 2*runtime.GOMAXPROCS(0)),
-		answers: map[Target]func() answer{},
 	}
 	r.account = sync.OnceValue(func() account {
 		me := account{name: cmp.Or(r.getenv("USER"), r.getenv("LOGNAME")), home: r.getenv("HOME")}
@@ -116,40 +116,23 @@ func (r *Resolver) find(t Target) answer {
 		}
 		return answer{options: o}
 	}
+	own := func() answer { return r.answers.Get(t, func() answer { return r.ask(t) }) }
 	r.first.Do(func() {
-		if !r.share {
-			return
+		if r.share {
+			r.outline = readOutline(own().log)
 		}
-		a := r.once(t, t)
-		r.outline = readOutline(a.log)
 		if r.outline != nil {
-			r.mu.Lock()
-			defer r.mu.Unlock()
-			r.answers[r.outline.class(t)] = func() answer { return a }
+			r.classes.Get(r.outline.class(t), own)
 		}
 	})
 	if r.outline != nil {
-		if a := r.once(r.outline.class(t), t); r.outline.general(a) {
+		if a := r.classes.Get(r.outline.class(t), own); r.outline.general(a) {
 			a.options = maps.Clone(a.options)
 			delete(a.options, "hostname")
 			return a
 		}
 	}
-	return r.once(t, t)
-}
-
-// once asks about t, unless there is already an answer under key.
-func (r *Resolver) once(key, t Target) answer {
-	r.mu.Lock()
-	if r.answers[t] == nil && r.answers[key] == nil {
-		r.answers[t] = sync.OnceValue(func() answer { return r.ask(t) })
-	}
-	if r.answers[key] == nil {
-		r.answers[key] = r.answers[t]
-	}
-	get := r.answers[key]
-	r.mu.Unlock()
-	return get()
+	return own()
 }
 
 func (r *Resolver) ask(t Target) answer {

@@ -18,13 +18,15 @@ import (
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/crypto/ssh/agent"
 
+	"github.com/gorun/gorun/launcher/internal/common/lazy"
 	"github.com/gorun/gorun/launcher/internal/common/transport/sshconfig"
 )
 
 // Keyring holds the user's keys. Its zero value is ready for concurrent use.
 type Keyring struct {
+	files lazy.Map[string, keyFile]
+
 	mu     sync.Mutex
-	files  map[string]keyFile
 	agents map[string]keyAgent
 }
 
@@ -132,15 +134,7 @@ func restrict(signer ssh.Signer, allowed []string) ssh.Signer {
 }
 
 func (k *Keyring) file(path string) keyFile {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if _, read := k.files[path]; !read {
-		if k.files == nil {
-			k.files = map[string]keyFile{}
-		}
-		k.files[path] = readKeyFile(path)
-	}
-	return k.files[path]
+	return k.files.Get(path, func() keyFile { return readKeyFile(path) })
 }
 
 func readKeyFile(path string) (file keyFile) {
