@@ -81,7 +81,7 @@ func (g *generation) getReady(planned []hostfile.Slot, setApart []hostfile.Host)
 		if hook.Before == nil {
 			continue
 		}
-		if err := hook.Before(ctx, seated, apart); err != nil {
+		if err := hook.Before(ctx, withRanks, apart); err != nil {
 			return nil, err
 		}
 	}
