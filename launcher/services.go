@@ -9,6 +9,7 @@ import (
 
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/capability/service"
+	"github.com/gorun/gorun/launcher/internal/centre/plan"
 	"github.com/gorun/gorun/launcher/internal/common/environ"
 	"github.com/gorun/gorun/launcher/internal/common/lazy"
 	"github.com/gorun/gorun/launcher/internal/common/placeholder"
@@ -174,7 +175,7 @@ type serviceReport struct {
 
 // serviceReports has the hosts of the first attempt.
 func (p *blueprint) serviceReports() (reports []serviceReport) {
-	for i, hosts := range service.Placed(p.services, hostNames(p.Hosts), hostNames(p.spec.Apart)) {
+	for i, hosts := range service.Placed(p.services, plan.Names(p.Hosts), plan.Names(p.spec.Apart)) {
 		reports = append(reports, serviceReport{p.services[i].Name, p.services[i].Command, hosts})
 	}
 	return reports
