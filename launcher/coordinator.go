@@ -29,12 +29,13 @@ func findCoordinator(ctx context.Context, o Options, name string) (hostfile.Host
 	if err := p.planHosts(ctx); err != nil || p.idle {
 		return hostfile.Host{Name: "localhost"}, err
 	}
-	names := plan.Names(p.spec.Hosts)
+	hosts := slices.Concat(p.spec.Hosts, p.spec.Apart)
+	names := plan.Names(hosts)
 	i := hostfile.Finder(names)(name)
 	if i < 0 {
 		return hostfile.Host{}, fmt.Errorf("--coordinator %s: that is not one of the job's hosts, %s", name, hostfile.Fold(names))
 	}
-	host := p.spec.Hosts[i]
+	host := hosts[i]
 	return hostfile.Host{Name: host.Name, User: host.User, Port: host.Port}, nil
 }
 

@@ -22,7 +22,12 @@ func (j *job) check(want ending) {
 	j.checkWorlds(want)
 	j.checkSetUps()
 	j.checkService(want)
-	j.checkLines("the console", j.journal()[j.earlier:], r.Stdout, r.Stderr)
+	lines := j.journal()[j.earlier:]
+	// A job that ends before it has detached shows gorun's messages, and not its service's output.
+	if j.detached() && !j.inBackground() {
+		lines = slices.DeleteFunc(lines, func(l line) bool { return l.word == "stopped" })
+	}
+	j.checkLines("the console", lines, r.Stdout, r.Stderr)
 	if j.t.Failed() {
 		j.t.Fatal(r)
 	}
