@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gorun/gorun/launcher/internal/common/lookup"
+	"github.com/gorun/gorun/launcher/internal/common/procfs"
 )
 
 // The variables that choose GPUs.
@@ -187,7 +188,7 @@ func readNVIDIA(root fs.FS) (gpus []gpu) {
 	known, _ := fs.ReadDir(root, driver) // by address on the bus
 	usable := len(known)
 	for _, bus := range known {
-		text := readText(root, driver+"/"+bus.Name()+"/information")
+		text := procfs.Text(root, driver+"/"+bus.Name()+"/information")
 		if field(text, "GPU Excluded:") == "Yes" { // by the driver's NVreg_ExcludedGpus
 			usable--
 		} else if slices.Contains(files, "dev/nvidia"+field(text, "Device Minor:")) {
@@ -210,7 +211,7 @@ func readAMD(root fs.FS) (gpus []gpu) {
 	nodes, _ := fs.Glob(root, "sys/class/kfd/kfd/topology/nodes/*/properties")
 	slices.SortStableFunc(nodes, func(a, b string) int { return len(a) - len(b) }) // 2 before 10
 	for _, node := range nodes {
-		if device := "renderD" + field(readText(root, node), "drm_render_minor "); exists(root, "dev/dri/"+device) {
+		if device := "renderD" + field(procfs.Text(root, node), "drm_render_minor "); exists(root, "dev/dri/"+device) {
 			gpus = append(gpus, gpu{node: readNode(root, "sys/class/drm/"+device+"/device")})
 		}
 	}
@@ -218,7 +219,7 @@ func readAMD(root fs.FS) (gpus []gpu) {
 }
 
 func readNode(root fs.FS, device string) int {
-	node, err := strconv.Atoi(readText(root, device+"/numa_node"))
+	node, err := strconv.Atoi(procfs.Text(root, device+"/numa_node"))
 	if err != nil {
 		return -1
 	}
@@ -257,9 +258,4 @@ func askSMI(ctx context.Context, env []string) (models []string, complaint strin
 		complaint = err.Error()
 	}
 	return models, complaint
-}
-
-func readText(root fs.FS, name string) string {
-	data, _ := fs.ReadFile(root, name)
-	return strings.TrimSpace(string(data))
 }
