@@ -12,8 +12,8 @@ import (
 // Gloo checks its own time-out only between polls, so this must be short.
 const holdTime = 500 * time.Millisecond
 
-// A client is a relay's view of the store. It caches meetings, missing keys
-// included, so that a host asks for each key once however many ranks it has.
+// A client is a relay's view of the store. It caches the keys of meshes, even missing ones, so
+// that a host asks for each key once however many ranks it has.
 type client struct {
 	send func([]byte)
 
@@ -64,7 +64,7 @@ func (c *client) call(ctx context.Context, m message) (status int, value []byte)
 	return a.status, a.value
 }
 
-// read returns a key of a meeting, from the cache if it is there.
+// read returns a key of a mesh, from the cache if it is there.
 func (c *client) read(ctx context.Context, scope, key string) (status int, value []byte) {
 	a := c.watch(scope, key)
 	if !a.wait(ctx) {

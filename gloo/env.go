@@ -2,10 +2,9 @@
 // rendezvous, the workers' variables and the rules of elastic membership. It
 // starts no process.
 //
-// The rendezvous is a key-value store that workers use over HTTP. Its one Store
-// lives in the launcher, and each host has a Relay that serves that host's
-// workers on loopback. The two halves exchange opaque messages over any
-// reliable, ordered channel, so the launcher needs no open port.
+// The rendezvous is a key-value store that workers use over HTTP. Its single Store lives in the
+// launcher, and each host has a Relay that serves that host's workers on loopback. The two halves
+// exchange opaque messages over any reliable, ordered channel, so the launcher needs no open port.
 package gloo
 
 import (

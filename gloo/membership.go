@@ -10,7 +10,7 @@ import (
 
 // Rules are the bounds of an elastic job.
 type Rules struct {
-	// The first round needs StartProc ranks, and later ones MinProc. A MaxProc
+	// The first round needs StartProc ranks, and later ones need MinProc. A MaxProc
 	// of zero uses every slot.
 	StartProc, MinProc, MaxProc int
 	// Timeout bounds each wait for slots, and for workers to reach a reset.
@@ -44,7 +44,7 @@ type Orders struct {
 	Disconnect []string
 	// Connect lists hosts to reach. Each is answered by Joined or Lost.
 	Connect []hostfile.Host
-	// Stop lists workers to end. Each is answered by Exited, or its host by Lost.
+	// Stop lists workers to end. The caller answers each with Exited, or with Lost for its host.
 	Stop []Worker
 	// Dismiss lists workers to tell, with Store.Dismiss, that they have no rank.
 	Dismiss []Worker
@@ -56,7 +56,7 @@ type Orders struct {
 // A Round is a new assignment of ranks, to be passed to Store.Reset.
 type Round struct {
 	Slots []hostfile.Slot
-	// Keep lists the slots whose workers await Store.Assign, and Start the rest.
+	// Keep lists the slots whose workers await Store.Assign. Start lists those that need a new one.
 	Keep, Start []hostfile.Slot
 }
 
@@ -99,8 +99,8 @@ type Membership struct {
 type round struct {
 	slots             []hostfile.Slot
 	succeeded, failed bool
-	// resetSince is when a worker first failed or asked for a new rank, and
-	// shortSince when the next round first lacked only slots.
+	// resetSince is when a worker first failed or asked for a new rank. shortSince is when the next
+	// round began to wait for nothing but slots.
 	resetSince, shortSince time.Time
 	// told is the last change that rank 0 was told of, at toldAt.
 	told   Change
@@ -112,7 +112,7 @@ type round struct {
 type worker struct {
 	rank  int
 	phase phase
-	// stopAt is when to stop a leaving worker; zero once that is ordered.
+	// stopAt is when to stop a leaving worker. It is zero once that is ordered.
 	stopAt  time.Time
 	service *Service
 }
@@ -155,8 +155,8 @@ func (m *Membership) Ready(now time.Time, id Worker) {
 }
 
 // Exited reports the end of a worker's process. Failure is empty for status 0,
-// and otherwise reads like "exited with status 3". The result says whether the
-// exit counts, which that of a worker that was no longer wanted does not.
+// and otherwise reads like "exited with status 3". The result is false if the worker was no longer
+// wanted, so that its exit does not count.
 func (m *Membership) Exited(now time.Time, id Worker, failure string) (counts bool) {
 	m.now = now
 	w := m.workers[id]

@@ -18,14 +18,14 @@ const (
 )
 
 type host struct {
-	// slots is what discovery last gave the host; zero if it is not listed.
+	// slots is what discovery last gave the host, or zero if it is not listed.
 	slots int
 	link  link
 	// missed is set while the last attempt to reach the host has failed.
 	missed bool
 	banned bool
 	bans   int
-	// retryAt is when the ban or the pause ends; zero for a ban means never.
+	// retryAt is when the ban or the pause ends. A ban with a zero time is permanent.
 	retryAt time.Time
 }
 
@@ -144,7 +144,7 @@ func (m *Membership) dropStragglers() {
 	}
 }
 
-// tendHosts lets go of the hosts that are of no use, and reaches for the others.
+// tendHosts disconnects the hosts that are of no use, and connects those that are missing.
 func (m *Membership) tendHosts() {
 	busy := map[string]bool{}
 	for id := range m.workers {
@@ -172,7 +172,7 @@ func (m *Membership) tendHosts() {
 	switch {
 	case !newcomers || !m.settleBy.IsZero() && !m.now.Before(m.settleBy):
 		m.settleBy = time.Time{}
-		// Those that are still joining have had their time.
+		// Hosts that are still joining no longer hold back the next round.
 		for _, h := range m.hosts {
 			h.missed = h.missed || h.link == joining
 		}

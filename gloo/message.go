@@ -18,15 +18,15 @@ const (
 type op uint8
 
 const (
-	// From a relay. The store answers each with an opReply of the same ID.
+	// A relay sends these. The store answers each with an opReply of the same ID.
 	opGet op = iota + 1
 	opPut
 	opDelete
-	// From a relay that wants to cache a key. The store answers with opValue,
+	// A relay sends this to cache a key. The store answers with opValue,
 	// and sends a second one when a key that was missing appears.
 	opWatch
 
-	// From the store.
+	// The store sends these.
 	opReply
 	opValue
 	opForget // ends all watches on the scope
@@ -57,20 +57,20 @@ func decode(data []byte) (message, error) {
 	return m, nil
 }
 
-// isMeeting reports whether Gloo connects ranks in the scope. There, member r
-// writes the keys "rank_r" and "r", reads the others' keys, passes a barrier
-// and deletes "r". That is one round. Only meetings are cached.
-func isMeeting(scope string) bool {
+// isMesh reports whether the scope is a mesh: a group of ranks that Gloo connects to one
+// another. There, member r writes the keys "rank_r" and "r", reads the others' keys, passes a
+// barrier and deletes "r". That is one round. Only meshes are cached.
+func isMesh(scope string) bool {
 	kind, _, _ := strings.Cut(scope, "_")
 	return kind == "global" || kind == "local" || kind == "cross"
 }
 
-// isPolled reports whether a meeting's members ask for the key until it exists.
+// isPolled reports whether a mesh's members ask for the key until it exists.
 func isPolled(key string) bool {
 	return strings.Trim(key, "0123456789") == ""
 }
 
-// writerOf returns the member that writes a meeting's key.
+// writerOf returns the member that writes a mesh's key.
 func writerOf(key string) string {
 	return strings.TrimPrefix(key, "rank_")
 }

@@ -25,7 +25,7 @@ type Service struct {
 // Change is Horovod's HostUpdateResult.
 type Change int
 
-// The changes, which combine.
+// These are the changes. They are bits, so one value can hold both.
 const (
 	Removed Change = 1 << iota
 	Added

@@ -9,11 +9,11 @@ import (
 	"sync"
 )
 
-// packFrom is the length from which a value is compressed: that of a meeting of
-// 120 ranks. Smaller meetings would spend more time on it than they save.
+// packFrom is the length from which a value is compressed: that of a mesh of 120 ranks. Smaller
+// meshes would spend more time on it than they save.
 const packFrom = 16 << 10
 
-// pack returns a meeting's value as the store and the relays' caches hold it.
+// pack returns a mesh's value as the store and the relays' caches hold it.
 // The first four bytes give its full length, or are zero if it is not compressed.
 //
 // A long value is a list of socket addresses that differ in little but their

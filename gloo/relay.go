@@ -98,8 +98,8 @@ func (r *Relay) answer(w http.ResponseWriter, req *http.Request) (status int, va
 	m := message{Scope: scope, Key: key}
 	switch req.Method {
 	case http.MethodGet:
-		if isMeeting(scope) {
-			return r.readMeeting(req.Context(), scope, key)
+		if isMesh(scope) {
+			return r.readMesh(req.Context(), scope, key)
 		}
 		m.Op = opGet
 	case http.MethodDelete:
@@ -112,7 +112,7 @@ func (r *Relay) answer(w http.ResponseWriter, req *http.Request) (status int, va
 		if err != nil {
 			return http.StatusBadRequest, nil
 		}
-		if isMeeting(scope) {
+		if isMesh(scope) {
 			body = pack(body)
 		}
 		m.Op, m.Value = opPut, body
@@ -122,8 +122,8 @@ func (r *Relay) answer(w http.ResponseWriter, req *http.Request) (status int, va
 	return r.store.call(req.Context(), m)
 }
 
-// readMeeting returns a key of a meeting. The cache holds it packed.
-func (r *Relay) readMeeting(ctx context.Context, scope, key string) (status int, value []byte) {
+// readMesh returns a key of a mesh. The cache holds it packed.
+func (r *Relay) readMesh(ctx context.Context, scope, key string) (status int, value []byte) {
 	status, packed := r.store.read(ctx, scope, key)
 	if status != http.StatusOK {
 		return status, nil

@@ -69,7 +69,7 @@ func (c *scope) put(from *Peer, key string, value []byte) {
 	c.endWait(key)
 }
 
-// leave handles a DELETE in a meeting. The size is zero for the meeting of a
+// leave handles a DELETE in a mesh. The size is zero for the mesh of a
 // process set, whose members the launcher does not know.
 func (c *scope) leave(from *Peer, member string, size int) {
 	if c.late[member] {
@@ -86,8 +86,8 @@ func (c *scope) leave(from *Peer, member string, size int) {
 	}
 }
 
-// watch answers a relay that wants to cache a key. With no room, or in a round
-// that is ending, it forbids that.
+// watch answers a relay that wants to cache a key. It forbids caching if the store is full, or if
+// the round is ending.
 func (c *scope) watch(from *Peer, key string, room bool) {
 	value, found := c.values[key]
 	once := len(c.done) > 0 || !found && !room

@@ -9,14 +9,14 @@ import (
 	"github.com/gorun/gorun/hostfile"
 )
 
-// baseCapacity is what a store holds beyond the needs of Gloo's own meetings.
+// baseCapacity is what a store holds beyond the needs of Gloo's own meshes.
 const baseCapacity = 128 << 20
 
 // Store is the launcher's half of the rendezvous. It is safe for concurrent use.
 type Store struct {
 	mu     sync.Mutex
 	scopes map[string]*scope
-	// sizes holds the number of members of each planned meeting.
+	// sizes holds the number of members of each planned mesh.
 	sizes          map[string]int
 	used, capacity int
 
@@ -32,7 +32,7 @@ func NewStore() *Store {
 	return s
 }
 
-// Reset empties the store and every relay's cache, and plans the meetings of
+// Reset empties the store and every relay's cache, and plans the meshes of
 // the given ranks. Call it before they start.
 func (s *Store) Reset(slots []hostfile.Slot) {
 	s.mu.Lock()
@@ -47,13 +47,13 @@ func (s *Store) Reset(slots []hostfile.Slot) {
 		s.sizes["local_"+slot.Host] = slot.LocalSize
 		s.sizes["cross_"+strconv.Itoa(slot.LocalRank)] = slot.CrossSize
 	}
-	// The global, local and cross meetings can overlap, and each is at most this large.
-	meeting := addressSize * len(slots) * len(slots)
-	s.used, s.capacity = 0, baseCapacity+3*meeting
+	// The global, local and cross meshes can overlap, and each is at most this large.
+	mesh := addressSize * len(slots) * len(slots)
+	s.used, s.capacity = 0, baseCapacity+3*mesh
 }
 
-// Absent returns the ranks that have not arrived at a meeting of the whole job
-// that others are waiting in, or nil if none is under way.
+// Absent returns the ranks that others are waiting for in the whole job's mesh, or nil if that is
+// not being connected.
 func (s *Store) Absent() []int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -146,7 +146,7 @@ func (s *Store) serve(from *Peer, m message) {
 		reply.Status = http.StatusInsufficientStorage
 	case m.Op == opPut:
 		c.put(from, m.Key, m.Value)
-	case isMeeting(m.Scope):
+	case isMesh(m.Scope):
 		c.leave(from, m.Key, s.sizes[m.Scope])
 	default:
 		c.remove(m.Key)

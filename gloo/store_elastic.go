@@ -33,7 +33,7 @@ func NewElasticStore(hooks Hooks) *Store {
 	return s
 }
 
-// Assign gives a waiting worker its place in the new round. Reset comes first.
+// Assign gives a waiting worker its place in the new round. Call Reset before it.
 func (s *Store) Assign(slot hostfile.Slot) {
 	s.answer(WorkerOf(slot), fmt.Sprintf("%d,%d,%d,%d,%d,%d",
 		slot.Rank, slot.Size, slot.LocalRank, slot.LocalSize, slot.CrossRank, slot.CrossSize))

@@ -10,7 +10,7 @@ type Host struct {
 	User  string `json:"user,omitempty"`
 	Port  int    `json:"port,omitempty"`
 	Slots int    `json:"slots"`
-	// GPUs are the devices that the host's ranks may see; nil means all.
+	// GPUs are the devices that the host's ranks may see. Nil means all of them.
 	GPUs []string `json:"gpus,omitempty"`
 	// MaxSlots limits oversubscription; zero is no limit.
 	MaxSlots int `json:"max_slots,omitempty"`

@@ -148,7 +148,7 @@ func (h *Host) merge(e entry) error {
 	h.Interface, h.Binding = cmp.Or(h.Interface, e.Interface), cmp.Or(h.Binding, e.Binding)
 	h.MaxSlots += e.MaxSlots
 	if h.GPUs == nil {
-		// A range's hosts share the list. Clipped, it is copied by any append.
+		// A range's hosts share the list. Clipping it makes any append copy it first.
 		h.GPUs = slices.Clip(e.GPUs)
 		return nil
 	}

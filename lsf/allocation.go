@@ -35,7 +35,7 @@ type Node struct {
 	Slots int
 	// Cores leaves out those that are kept for the system.
 	Cores int
-	// GPUs is negative where nothing tells.
+	// GPUs is negative if the number is unknown.
 	GPUs int
 }
 

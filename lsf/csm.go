@@ -25,13 +25,13 @@ const nodesPerQuery = 500
 // it fails.
 type Query func(ctx context.Context, program string, args ...string) (string, error)
 
-// readCSM finds the compute nodes. hosts, or hostsErr, is what LSF's variables
-// gave, and gpus is this host's count; they stand in for a query that fails.
+// readCSM finds the compute nodes. If a query fails, it falls back on hosts, which LSF's variables
+// gave, and on this host's count of gpus. hostsErr is the error of reading those hosts.
 func (a *Allocation) readCSM(ctx context.Context, query Query, id string, hosts []hostfile.Host, hostsErr error, gpus int) error {
 	if _, err := strconv.ParseUint(id, 10, 63); err != nil {
 		return fmt.Errorf("CSM_ALLOCATION_ID is %.60q, not a number", id)
 	}
-	// Neither its name nor its slots mark the launch node, only its place.
+	// The launch node is the first slot in LSF's list. Nothing else marks it.
 	slots := map[string]int{}
 	var fromLSF []string
 	for i, host := range hosts {

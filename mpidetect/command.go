@@ -82,8 +82,8 @@ func (j Job) ranksPerHost() (int, bool) {
 // Command is an mpirun command line.
 type Command struct {
 	Args []string
-	// Env holds NAME=value settings for mpirun and the ranks, and Unset the
-	// names of variables that mpirun must not see.
+	// Env holds NAME=value settings for mpirun and the ranks, and Unset names the variables that
+	// mpirun must not see.
 	Env, Unset []string
 }
 
@@ -145,7 +145,7 @@ func (m *Mpirun) Command(job Job) (Command, error) {
 
 const placementOptions = "n np H host hosts f hostfile machinefile machine ppn perhost N npernode :"
 
-// builder collects a command line's defaults, less those that the user replaced.
+// builder collects a command line's defaults, except those that the user replaced.
 type builder struct {
 	Job
 	Command

@@ -34,8 +34,8 @@ type dialect struct {
 
 	// libraries are patterns for the names of its shared library.
 	libraries []string
-	// signatures are found in the library's read-only data, and staticMark in
-	// that of a program that links it statically.
+	// signatures are found in the library's read-only data. staticMark is found in that of a program
+	// that links it statically.
 	signatures []string
 	staticMark string
 	// pmi1 says that its library is usually built with a PMI-1 client.
@@ -59,8 +59,8 @@ type dialect struct {
 
 	// abort matches its library's report of an MPI_Abort. Its group is the code.
 	abort func() *regexp.Regexp
-	// lostPeer are in the lines, in lower case, by which its library says that
-	// another rank has gone. fatalLostPeer ends the first line of a longer report.
+	// lostPeer holds phrases, in lower case, by which its library says that another rank has gone.
+	// fatalLostPeer ends the first line of a longer report.
 	lostPeer      []string
 	fatalLostPeer string
 	// relayed implements Mpirun.Relayed.

@@ -12,7 +12,7 @@ type Horovod struct {
 	Dir, Version string
 	// TensorFlow, PyTorch and MXNet are the frameworks that it was built for.
 	TensorFlow, PyTorch, MXNet bool
-	// MPI and Gloo are its controllers, and with the rest its tensor operations.
+	// MPI and Gloo are its controllers. All five are libraries for its tensor operations.
 	MPI, Gloo, NCCL, DDL, CCL bool
 	// Evidence says how sure it is that the program uses it.
 	Evidence Evidence

@@ -15,8 +15,8 @@ const maxModules = 32
 type sources struct {
 	// imported says how sure it is that each top-level package is imported.
 	imported map[string]Evidence
-	// namesLibmpi says that they mention an MPI library's file, as for ctypes, and
-	// spawns that they mention mpi4py's ways to start more processes.
+	// namesLibmpi says that they mention an MPI library's file, as for ctypes. spawns says that they
+	// mention mpi4py's ways to start more processes.
 	namesLibmpi, spawns bool
 	// multiWorker says how sure it is that they ask TensorFlow to work with other processes.
 	multiWorker Evidence

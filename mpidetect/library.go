@@ -14,11 +14,11 @@ type Library struct {
 	Family Family
 	// Name is the shared library's name, and empty if it is linked statically.
 	Name string
-	// Path is empty if the library is not on this machine. All else is then a
-	// judgement from its name.
+	// Path is empty if the library is not on this machine. The other fields are then guessed from its
+	// name.
 	Path string
-	// PMI1 says that the library can join a job through a PMI-1 server, and PMIx
-	// that it links the PMIx client.
+	// PMI1 says that the library can join a job through a PMI-1 server. PMIx says that it links the
+	// PMIx client.
 	PMI1, PMIx bool
 	// NeedsIPv4 says that it sends through the TCP module of MPICH's ch3, which has no IPv6.
 	NeedsIPv4 bool

@@ -79,14 +79,14 @@ func transportTCP(b *builder) {
 	if provider := b.getenv("FI_PROVIDER"); provider != "sockets" && !strings.HasPrefix(provider, "tcp") {
 		b.Env = append(b.Env, "FI_PROVIDER=tcp")
 	}
-	// "ib" stands for all that follow it.
+	// To UCX, "ib" covers all the other fabrics in this list.
 	b.Env = append(b.Env, "UCX_TLS="+withoutFabric(b.getenv("UCX_TLS"), "ib", "ib rc ud dc srd gga ugni"))
 }
 
 // withoutFabric changes a list of transports, as Open MPI and UCX write them, so
-// that it allows TCP and no fabric. A list that begins with ^ names those that
-// are off, and gains off. Any other loses those in fabrics, with their variants
-// such as rc_mlx5.
+// that it allows TCP and no fabric. A list that begins with ^ names the transports to leave out,
+// so those in off are added to it. Any other list loses those in fabrics, with their variants such
+// as rc_mlx5.
 func withoutFabric(list, off, fabrics string) string {
 	names := strings.FieldsFunc(list, func(r rune) bool { return strings.ContainsRune("^, \"'", r) })
 	prefix, added := "", []string{"tcp"}

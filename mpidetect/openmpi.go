@@ -42,7 +42,7 @@ func openMPICommand(m *Mpirun, b *builder) error {
 	if len(b.BindingArgs) == 0 {
 		openMPIBinding(b, "none", "slot")
 	}
-	// horovodrun's choice, which leaves InfiniBand to NCCL.
+	// This is horovodrun's choice, which leaves InfiniBand to NCCL.
 	if b.NCCL && !b.TCP && !b.choseTransport() {
 		b.add("--mca", "pml", "ob1")
 		if !b.choseParameter("btl") {
@@ -193,7 +193,7 @@ func openMPINetwork(b *builder, link Link) {
 	}
 	if !b.choseNetwork("oob_tcp_if_") && !b.choseNetwork("prte_if_") {
 		b.variable("OMPI_MCA_oob_tcp_if_include", link.Interface)
-		// One name only: PRRTE 3.0 may crash on a list (split_and_resolve).
+		// This must be one name, as PRRTE 3.0 may crash on a list (split_and_resolve).
 		b.variable("PRTE_MCA_prte_if_include", link.Interface)
 		b.variable("PRTE_MCA_"+prrtePassesVariables, "0")
 	}

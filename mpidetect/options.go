@@ -24,8 +24,8 @@ func (o option) value() string {
 
 func (o option) isParameter() bool { return strings.HasSuffix(o.words[0], "mca") && len(o.words) == 3 }
 
-// These are the usual options of Open MPI, Hydra and Intel MPI that take no
-// value, and one value. Only after these can a program be told from a value.
+// These are the usual options of Open MPI, Hydra and Intel MPI that take no value, and those that
+// take one. After any other option, a program cannot be told from a value.
 const (
 	switches = `allow-run-as-root aps bind-to-core bind-to-socket bycore bynode byslot disable-auto-cleanup
 		disable-hostname-propagation display-allocation display-map envall envnone gdb genvall genvnone l

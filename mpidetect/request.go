@@ -16,7 +16,7 @@ import (
 type Request struct {
 	// Rest are the options that stay with mpirun.
 	Rest []string
-	// Ineffective names the options that neither can carry out.
+	// Ineffective names the options that neither gorun nor mpirun can carry out.
 	Ineffective []string
 
 	// Env holds NAME=value, or the NAME of a variable to forward. A final * stands

@@ -140,8 +140,8 @@ func (s System) transportSettings() []setting {
 		"/etc/ucx/ucx.conf", "/etc/libfabric.conf")
 }
 
-// openMPISettings follows mca_base_var_cache_files in Open MPI 4.1 and 5.0, and
-// its likes in PRRTE.
+// openMPISettings follows mca_base_var_cache_files in Open MPI 4.1 and 5.0, and the matching code
+// in PRRTE.
 func openMPISettings(s System, options []option, prefixes []string) []setting {
 	if prefix := s.getenv("OPAL_PREFIX"); prefix != "" {
 		prefixes = append([]string{prefix}, prefixes...)

@@ -10,7 +10,8 @@ import (
 // installation is where a Python keeps its packages. It is worked out from the
 // files, because starting Python can take longer than starting the whole job.
 type installation struct {
-	// prefix is the virtual environment if there is one, and otherwise base.
+	// base is the directory of the Python installation. prefix is the virtual environment's if there
+	// is one, and otherwise equals base.
 	prefix, base string
 	// name is the library directory's, such as "python3.12".
 	name string
@@ -43,7 +44,7 @@ func findInstallation(python string) installation {
 	return in
 }
 
-// searchPath returns sys.path, less the script's directory and the standard
+// searchPath returns sys.path, without the script's directory and the standard
 // library, for an interpreter with these one-letter options.
 func (in installation) searchPath(s System, options string) []string {
 	var path, sites []string

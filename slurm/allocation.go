@@ -36,7 +36,7 @@ type part struct {
 	asked bool
 	// unsure says that only srun can tell which nodes get how many of those tasks.
 	unsure bool
-	// hasGPUs says that the variables show GPUs, if not how many are where.
+	// hasGPUs says that the variables show GPUs, though perhaps not how many each node has.
 	hasGPUs bool
 	// outside says that the variables have no count for any node, as on a login node.
 	outside bool
@@ -149,9 +149,9 @@ func readNodes(env environment) (p part, err error) {
 	return p, errors.Join(err, cpusErr)
 }
 
-// Hosts returns the job's nodes. Their slots are the tasks that the job asked
-// for; if it asked for none, one per GPU; else the tasks that Slurm reports. Tasks
-// that it asked for per GPU go where the GPUs are, even if srun's would not.
+// Hosts returns the job's nodes. Their slots are the tasks that the job asked for. If it asked for
+// none, a node has one slot per GPU, or without GPUs as many as Slurm reports tasks. Tasks that it
+// asked for per GPU go where the GPUs are, even if srun's would not.
 func (a *Allocation) Hosts() []hostfile.Host {
 	var hosts []hostfile.Host
 	index, usable := map[string]int{}, a.usableGPUs()

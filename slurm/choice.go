@@ -8,14 +8,15 @@ import (
 )
 
 // gpuVariables hide GPUs from a process. Slurm sets the first four for each task,
-// whatever srun's own environment has. HIP's counts among those that ROCm's leaves.
+// whatever srun's own environment has. HIP's variable numbers only the GPUs that ROCm's leaves
+// visible.
 var gpuVariables = []string{"CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK", "GPU_DEVICE_ORDINAL", "HIP_VISIBLE_DEVICES"}
 
 // A GPUChoice is the user's own setting of a variable such as
 // CUDA_VISIBLE_DEVICES inside a job.
 type GPUChoice struct {
 	Variable string
-	// IDs are the GPUs that it names, and Granted the job's, both on Node.
+	// IDs are the GPUs that it names, and Granted are the job's. Both are as Node numbers them.
 	IDs, Granted []string
 	Node         string
 }
@@ -40,8 +41,8 @@ func (a *Allocation) ChosenGPUs() (choices []GPUChoice) {
 		value, set := a.env.values[name]
 		ids := splitIDs(value)
 		switch {
-		case !set || value == "NoDevFiles": // as old versions say "none"
-		case count <= 0 && value == "": // as sites do on login nodes
+		case !set || value == "NoDevFiles": // Old versions of Slurm write this for "none".
+		case count <= 0 && value == "": // Sites set it empty on login nodes.
 		case count <= 0 || len(ids) < count || !slices.Equal(ids, granted) && reordered(ids):
 			choices = append(choices, GPUChoice{Variable: name, IDs: ids, Granted: granted, Node: a.env.values["SLURMD_NODENAME"]})
 		}

@@ -62,9 +62,8 @@ func (e environment) bindsGPUs() bool {
 	return e.first("SLURM_GPUS_PER_TASK", "SLURM_NTASKS_PER_GPU") != "" || strings.Contains(e.first("SLURM_TRES_PER_TASK"), "gpu")
 }
 
-// hasStepID says that srun started this process, or one that it descends from.
-// The shell that salloc can start on a node is a step too, but does not count:
-// it keeps the job's variables.
+// hasStepID says that srun started this process, or one that it descends from. The shell that
+// salloc can start on a node is a step too, but does not count: it keeps the job's variables.
 func (e environment) hasStepID() bool {
 	const firstSpecialStep = 0xfffffff0
 	id, err := strconv.ParseUint(cmp.Or(e.values["SLURM_STEP_ID"], e.values["SLURM_STEPID"]), 10, 32)

@@ -18,8 +18,8 @@ const (
 )
 
 // normalise rewrites the flags at the head of args, in any spelling that
-// horovodrun's argparse accepts, as the --name=value words that urfave/cli does.
-// It returns those and what follows them.
+// horovodrun's argparse accepts, as the --name=value words that urfave/cli accepts.
+// It returns those words, and the arguments that follow the flags.
 func (r *request) normalise(args []string) (flags, rest []string) {
 	rivals := map[string]*flag{}
 	for len(args) > 0 && strings.HasPrefix(args[0], "-") && args[0] != "-" {
@@ -86,7 +86,7 @@ func (t table) resolve(word string, following []string) (*flag, []string, error)
 			return f, values, nil
 		}
 	}
-	// horovodrun's flags go first, so that none of gorun's spoils their abbreviations.
+	// horovodrun's flags go first, so that no flag of gorun's makes their abbreviations ambiguous.
 	for _, added := range []bool{false, true} {
 		var found []*flag
 		for _, f := range t.flags() {
@@ -131,7 +131,7 @@ func (f *flag) abbreviatedBy(name string) bool {
 		slices.ContainsFunc(f.spellings(), func(s string) bool { return strings.HasPrefix(s, name) })
 }
 
-// joinedIn reports whether word is f's letter and its value, as in -p2222.
+// joinedIn reports whether word is f's letter followed by its value, as in -p2222.
 func (f *flag) joinedIn(word string) bool {
 	return f.arg != "" && slices.Contains(f.spellings(), word[:2])
 }

@@ -78,7 +78,7 @@ func dropUnloadable(ctx context.Context, system mpidetect.System, program mpidet
 	return failures
 }
 
-// buildTable has the layout of horovodrun's, which scripts search.
+// buildTable keeps the layout of horovodrun's table, because scripts search it.
 func buildTable(h *mpidetect.Horovod) string {
 	box := func(name string, built bool) string {
 		if built {

@@ -19,18 +19,18 @@ import (
 // longer one thousands of times.
 const maxKeyBytes = 1024
 
-// maxTagDirectives is there because the parser compares each with all before it.
+// maxTagDirectives bounds the YAML parser's time, as it compares each %TAG with all earlier ones.
 const maxTagDirectives = 100
 
 // configReader applies one of Horovod's YAML files to a request.
 type configReader struct {
 	*request
 	path string
-	// sections maps a section's name and then a key to its flag.
+	// sections holds each key's flag, by the section's name and then by the key.
 	sections map[string]map[string]*flag
 }
 
-// readConfig fills in what the flags left unsaid.
+// readConfig applies the file's settings, except those that a flag has given.
 func (r *request) readConfig(path string) {
 	content, err := readSettingsFile(path)
 	if err != nil {
@@ -142,8 +142,8 @@ func (c configReader) entries(what string, node *yaml.Node) []entry {
 	return kept
 }
 
-// ownEntries returns a mapping's entries, and apart from them the values of its
-// << keys. As in horovodrun, a key's last value wins.
+// ownEntries returns a mapping's own entries, and separately the values of its << keys. As in
+// horovodrun, a key's last value wins.
 func (c configReader) ownEntries(what string, node *yaml.Node) (own []entry, merges []*yaml.Node) {
 	if node.Kind != yaml.MappingNode {
 		c.failAt(node, what, fmt.Errorf(`want "key: value" lines, not %s`, describe(node)))
@@ -212,7 +212,7 @@ func (f *flag) formatYAML(node *yaml.Node) (string, error) {
 	switch k {
 	case setsOne, setsZero:
 		on := x == 1
-		// Decoding takes YAML 1.1's yes and off too, but also takes them quoted.
+		// Decode accepts YAML 1.1's yes and off, even in quotes, so the style is checked as well.
 		if isBool := node.Style == 0 && node.Decode(&on) == nil; !isBool && (!isNumber || x != 0 && x != 1) {
 			return "", fmt.Errorf("want true or false, not %s", describe(node))
 		}

@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-// parseDuration takes seconds, Go's units with days in front, or a scheduler's clock.
+// parseDuration reads seconds, Go's units with days in front, or a scheduler's [DAYS-]HH:MM:SS.
 func parseDuration(s string) (time.Duration, error) {
 	days, rest := "0", digits(s)
 	if seconds, err := parseReal(s); err == nil {

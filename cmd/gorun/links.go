@@ -17,7 +17,7 @@ import (
 
 var linkNames = []string{"torchrun", "horovodrun"}
 
-// setAside ends the name of the script whose place a link has taken.
+// setAside is the suffix under which a script is kept while a link has its name.
 const setAside = ".before-gorun"
 
 // changesLinks reports whether the command line has --link or --unlink.
@@ -47,9 +47,9 @@ func (r *request) checkLinks() error {
 	return nil
 }
 
-// changeLinks tells say of each change that it makes.
+// changeLinks makes or removes the links, and calls say with a message for each.
 func (r *request) changeLinks(say func(string)) error {
-	// The path by which gorun was called outlasts an upgrade, which its link's target may not.
+	// Symbolic links are not resolved, since an upgrade may remove their target.
 	self, err := exec.LookPath(os.Args[0])
 	if err == nil {
 		self, err = filepath.Abs(self)

@@ -8,7 +8,7 @@ import (
 // typedFlags are the command line's flags as the user typed them, for a command that gorun
 // offers in its place.
 type typedFlags struct {
-	// size names the hosts and counts the ranks.
+	// size holds the flags that name the hosts or count the ranks, and others holds the rest.
 	size, others []string
 }
 

@@ -14,7 +14,7 @@ type setting struct {
 	// key is the setting's place in the config file, as section.name.
 	key  string
 	kind kind
-	// needs is a variable without which horovodrun drops this one.
+	// needs names another variable. Unless that is set, horovodrun drops this one.
 	needs string
 }
 

@@ -47,7 +47,7 @@ func list(to *[]string, parse func(string) ([]string, error)) func(string) error
 	}
 }
 
-// optional is for a field where nil differs from the zero value.
+// optional makes the setter of a pointer field, which stays nil unless its flag is given.
 func optional[T any](to **T, setter func(*T) func(string) error) func(string) error {
 	return func(s string) error {
 		*to = new(T)
@@ -55,7 +55,7 @@ func optional[T any](to **T, setter func(*T) func(string) error) func(string) er
 	}
 }
 
-// digits drops what Python allows in a number and strconv does not.
+// digits drops the spaces and underscores that Python allows in a number but strconv refuses.
 func digits(s string) string { return strings.ReplaceAll(strings.TrimSpace(s), "_", "") }
 
 func parseInteger(s string, least, most int) (int, error) {
@@ -93,7 +93,8 @@ func splitWords(s string) ([]string, error) {
 	return words, nil
 }
 
-// notEmpty refuses what an unset shell variable leaves, where going on without would do harm.
+// notEmpty refuses an empty value, as from an unset shell variable. It serves flags that would do
+// harm if they were ignored.
 func notEmpty(s string) (string, error) {
 	if strings.TrimSpace(s) == "" {
 		return "", errors.New("the value is empty")

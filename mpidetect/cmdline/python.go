@@ -27,8 +27,8 @@ type Call struct {
 	// Unusual is the first option after which the interpreter may not run its program,
 	// such as --version, or any option that this package does not know.
 	Unusual string
-	// At most one of Script, Module and Code is set. None is for an interpreter that
-	// reads its standard input.
+	// At most one of Script, Module and Code is set. If none is, the interpreter reads its standard
+	// input.
 	Script, Module, Code string
 	// Args are the program's arguments.
 	Args []string

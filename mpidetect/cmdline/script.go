@@ -35,7 +35,7 @@ type Script struct {
 type Command struct {
 	// Args are its words, expanded, and without a leading exec or command.
 	Args []string
-	// Env is the script's, and the assignments in front of the command.
+	// Env holds the script's variables, and then the assignments in front of the command.
 	Env []string
 	// Complete is false if a word has an unset variable, or another command's output.
 	Complete bool

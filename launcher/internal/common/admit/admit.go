@@ -21,8 +21,8 @@ const (
 	Many = math.MaxInt
 )
 
-// A Handler serves one caller, and owns conn. It calls proven once the caller has shown
-// the secret, and gives up if that returns false: the connection has been closed then.
+// A Handler serves one caller, and owns conn. It calls proven once the caller has shown the
+// secret. If that returns false, the connection has been closed, and the handler must give up.
 type Handler func(conn net.Conn, proven func() bool)
 
 // Serve runs handle on a goroutine of its own for each caller, until listener is closed.

@@ -4,7 +4,7 @@ import "slices"
 
 // Change is what turns one environment into another.
 type Change struct {
-	// Set holds NAME=value entries, and Unset names.
+	// Set holds NAME=value entries, and Unset holds names alone.
 	Set, Unset []string
 }
 

@@ -18,8 +18,8 @@ import (
 
 const (
 	renewEvery = 250 * time.Millisecond
-	// A lock is stale after staleAfter looks, which take 3 s. Looks are counted, and not
-	// timed, so that a file server's pause does not count against the holder.
+	// A lock is stale once staleAfter checks have seen no change, which takes 3 s. The checks are
+	// counted, and not timed, so that a file server's pause does not count against the holder.
 	lookEvery  = 10 * time.Millisecond
 	staleAfter = 300
 )
@@ -60,7 +60,7 @@ func look(path string) fs.FileInfo {
 	return info
 }
 
-// Same reports whether two looks at a path saw one file, which nobody wrote in between.
+// Same reports whether two results of Stat describe one file, which nobody wrote in between.
 // Nil stands for no file.
 func Same(a, b fs.FileInfo) bool {
 	if a == nil || b == nil {

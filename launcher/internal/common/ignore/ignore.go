@@ -11,7 +11,7 @@ import (
 // Verdict is what the last pattern that matches a path says of it.
 type Verdict int
 
-// The verdicts. A pattern that starts with "!" gives Negated.
+// These are the verdicts. A pattern that starts with "!" gives Negated.
 const (
 	Unmentioned Verdict = iota
 	Matched
@@ -29,7 +29,7 @@ type pattern struct {
 	// anchored says that it matches the whole path from there, and not just the last name.
 	anchored         bool
 	negated, dirOnly bool
-	// file, number and text are those of its line.
+	// file, number and text say where its line is and how it reads.
 	file, text string
 	number     int
 }
@@ -50,7 +50,7 @@ func Lines(text string) []string {
 // depth names lead to. It leaves r as it is.
 func (r Rules) With(lines []string, depth int) Rules { return r.WithFile("", lines, depth) }
 
-// WithFile is With for all the lines of a file, which Source can then name.
+// WithFile is like With, but takes all the lines of a file, so that Source can name one.
 func (r Rules) WithFile(file string, lines []string, depth int) Rules {
 	r = slices.Clip(r)
 	for i, line := range lines {

@@ -82,7 +82,8 @@ func (s Stopped) Error() string {
 	return "stopped by " + proctree.SignalName(syscall.Signal(s)) + " before anything had started"
 }
 
-// Status returns the one to exit with after an error: a Stopped's, or else otherwise.
+// Status returns the exit status for an error: 128 plus the signal if it is a Stopped, and the
+// given status if not.
 func Status(err error, otherwise int) int {
 	if s, ok := errors.AsType[Stopped](err); ok {
 		return 128 + int(s)

@@ -8,7 +8,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/common/lazy"
 )
 
-// The names that need no service.
+// These are the names that do not belong to a service.
 const (
 	Rank           = "rank"
 	LocalRank      = "local_rank"
@@ -21,7 +21,7 @@ const (
 	HostAddr       = "host_addr"
 )
 
-// A service's names are its own, a dot, and one of these.
+// A service's placeholder is the service's name, a dot, and one of these.
 const (
 	Addr = "addr"
 	Port = "port"
@@ -30,10 +30,11 @@ const (
 // pattern takes in a dollar sign and doubled braces, as either changes the meaning.
 var pattern = lazy.Regexp(`\{\{[\w.-]+\}\}|\$?\{[\w.-]+\}`)
 
-// Values are by name, without the braces.
+// Values maps each name, without its braces, to what replaces it.
 type Values map[string]string
 
-// Names returns all that stand in single braces in the words. A shell's ${name} is none.
+// Names returns the names that stand in single braces in the words. A shell's ${name} does not
+// count.
 func Names(words ...string) (names []string) {
 	for _, word := range words {
 		for _, match := range pattern().FindAllString(word, -1) {

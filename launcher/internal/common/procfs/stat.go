@@ -21,7 +21,7 @@ type Stat struct {
 	Terminal, Flags int
 	// Start is when it began, in Ticks since the machine booted.
 	Start uint64
-	// CPU is its own time, and Reaped that of the children it has waited for.
+	// CPU is its own CPU time. Reaped is the CPU time of the children that it has waited for.
 	CPU, Reaped time.Duration
 	// Resident is its memory, in bytes.
 	Resident int64

@@ -35,8 +35,8 @@ func Recipients(pid int, sig syscall.Signal, descendants func() []Process) []int
 }
 
 // Workers finds the processes that a program needs while it handles a signal, such as a
-// data loader's. It returns each with that program. Parents must come before their children.
-// A command that reads the program's output is its own program, as it ends with its input.
+// data loader's. It maps each one's pid to that program's. Parents must come before their children.
+// A command that reads the program's output maps to itself, as it ends when its input does.
 //
 // A worker is a fork of the program or a child of Python's multiprocessing, or descends from
 // one. If it handles the signal itself, it may have state of its own to save. It then counts
@@ -91,9 +91,9 @@ func pipeOf(pid, fd int) string {
 	return target
 }
 
-// handles reports whether a process has a use for a signal. Bash also catches those of
-// which it dies, so as to run its trap on EXIT first. A shell that catches INT does
-// nothing about it until its program has exited.
+// handles reports whether a process has a use for a signal. Bash also catches the signals that
+// kill it, so that it can run its EXIT trap first. A shell that catches INT does nothing about it
+// until its program has exited.
 func handles(pid int, sig syscall.Signal) bool {
 	return catches(pid, sig) && !lacksTrap(pid, sig) && (sig != syscall.SIGINT || !isShell(pid))
 }

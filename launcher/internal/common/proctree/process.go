@@ -28,7 +28,7 @@ func inMask(pid int, field string, sig syscall.Signal) bool {
 	return bits>>(sig-1)&1 == 1
 }
 
-// programName is that of the executable. A script's process is named after the script.
+// programName returns the executable's name. The process's own name would be its script's.
 func programName(pid int) string {
 	return strings.TrimSuffix(filepath.Base(procfs.Process(pid).Link("exe")), " (deleted)")
 }

@@ -16,7 +16,7 @@ const SchedulerLag = 3 * time.Second
 var jobSignals = []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2}
 
 // JobSignals returns the signals that stop a job or are passed to its ranks,
-// less those that were ignored when this process started, as under nohup.
+// except those that were ignored when this process started, as under nohup.
 func JobSignals() []os.Signal {
 	return slices.DeleteFunc(slices.Clone(jobSignals), signal.Ignored)
 }

@@ -25,7 +25,7 @@ type Spec struct {
 	Files []*os.File
 	// CPUs, if any, are the only ones that it may run on.
 	CPUs []int
-	// Outlive spares it the KILL that otherwise follows this process's death.
+	// Outlive lets it run on after this process has died. Otherwise the kernel kills it then.
 	Outlive bool
 }
 
@@ -155,7 +155,8 @@ func (t *Tree) Signal(pid int, sig syscall.Signal) {
 	_ = syscall.Kill(pid, sig) // it may have just ended
 }
 
-// Descendants lists this process's descendants, less the spared and theirs.
+// Descendants lists this process's descendants, except the spared processes and their own
+// descendants.
 func (t *Tree) Descendants(spared []int) []Process {
 	if !t.reap() && adopts {
 		return nil
@@ -181,11 +182,11 @@ func (t *Tree) Descendants(spared []int) []Process {
 }
 
 // Kill kills whatever list returns until it returns nothing, as a process may
-// fork while it is being killed. It returns those that outlast its patience,
-// such as processes stuck in a driver.
+// fork while it is being killed. It returns the processes that are still there after 5 s, such as
+// those stuck in a driver.
 func Kill(list func() []Process) []Process {
-	const patience = 5 * time.Second
-	deadline := time.Now().Add(patience)
+	const timeout = 5 * time.Second
+	deadline := time.Now().Add(timeout)
 	for pause := time.Millisecond; ; pause = min(2*pause, 50*time.Millisecond) {
 		left := list()
 		if len(left) == 0 || time.Now().After(deadline) {

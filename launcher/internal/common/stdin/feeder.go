@@ -13,12 +13,13 @@ const Window = 2 << 20
 // Feeder is the launcher's end. It passes its input to one rank at a time.
 type Feeder struct {
 	source source
-	// start begins to look into the source, which a job that starts no rank never does.
+	// start begins to look ahead in the source. A job that starts no rank never calls it.
 	start func()
 
 	mu      sync.Mutex
 	changed sync.Cond
-	// unread has been looked at, and no rank has read it. ended says that nothing follows.
+	// unread holds the bytes that were seen in the source, but that no rank has read. ended says that
+	// no more will follow.
 	unread []byte
 	ended  bool
 	// send is nil while no rank reads.

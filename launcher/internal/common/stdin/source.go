@@ -54,7 +54,8 @@ type regularFile struct {
 
 func (f regularFile) take(n int) { _, _ = f.file.Seek(int64(n), io.SeekCurrent) }
 
-// stream is an input that cannot be looked into, such as a terminal. Looking takes.
+// stream is an input in which one cannot look ahead, such as a terminal. So look consumes the
+// bytes, and take does nothing.
 type stream struct{ io.Reader }
 
 func (s stream) look(context.Context) ([]byte, error) {

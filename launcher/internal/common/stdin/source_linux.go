@@ -96,7 +96,7 @@ func (b *kernelBuffer) take(n int) {
 			return err
 		}
 		if n >= chunkSize/2 {
-			widen(fd) // The rank reads in bulk, and gets one pipeful for each round trip.
+			widen(fd) // The rank reads in bulk, and each round trip brings it only what the pipe holds.
 		}
 		null, err := unix.Open(os.DevNull, unix.O_WRONLY|unix.O_CLOEXEC, 0)
 		if err != nil {

@@ -36,15 +36,16 @@ func (w *Writer) Start(pipe *os.File, read func(n int)) {
 	}()
 }
 
-// Stop is for after Start, when the rank has exited. It returns after the last call of read.
+// Stop must follow Start, once the rank has exited. It returns after the last call of read.
 func (w *Writer) Stop() {
 	close(w.stopped)
 	_ = w.pipe.SetWriteDeadline(time.Unix(1, 0)) // It may be closed already.
 	<-w.done
 }
 
-// write closes the pipe only once that is empty, since nothing could be counted after.
-// The kernel does not say when a pipe has become empty, so write looks ever more seldom.
+// write returns only once the pipe is empty, since the rank's reads cannot be counted after it is
+// closed. The kernel does not say when a pipe has become empty, so write polls at growing
+// intervals.
 func (w *Writer) write(read func(n int)) {
 	const soonest, latest = 50 * time.Microsecond, 250 * time.Millisecond
 	inPipe, pause, ended := 0, soonest, false

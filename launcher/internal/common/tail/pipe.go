@@ -19,7 +19,7 @@ type Pipe struct {
 	drained chan struct{}
 }
 
-// NewPipe returns one that has heard nothing.
+// NewPipe returns a Pipe to which nothing has been printed.
 func NewPipe() *Pipe { return &Pipe{lines: New()} }
 
 // Open returns a file for the program to print to, which the caller must close. It is
@@ -57,7 +57,7 @@ func (p *Pipe) Last() string {
 	return line
 }
 
-// Deadline returns how long to read on from a program that has just exited. Its pipes
+// Deadline returns when to stop reading from a program that has just exited. Its pipes
 // end at once, unless it has left a daemon.
 func Deadline() time.Time { return time.Now().Add(2 * time.Second) }
 

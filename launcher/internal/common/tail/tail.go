@@ -56,7 +56,7 @@ func (r *Rank) AddRelayed(lines []string) {
 	}
 }
 
-// Stderr returns the last lines there as printable text, oldest first and without
+// Stderr returns that stream's last lines as printable text, oldest first and without
 // blank ones. They include its last error, even if many lines have followed that.
 func (r *Rank) Stderr() []string {
 	r.mu.Lock()
@@ -76,7 +76,7 @@ func (r *Rank) Last() (line string, at time.Time) {
 }
 
 // Prompt returns the line that the rank has left unfinished, on stdout or else on
-// stderr. A progress bar is none.
+// stderr. A progress bar does not count.
 func (r *Rank) Prompt() string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -95,9 +95,9 @@ type tail struct {
 	lines    [][]byte // oldest first
 	current  []byte   // the unfinished line; one byte over tailWidth marks a cut
 	returned bool     // current was followed by a carriage return
-	redrawn  bool     // and current came after one
-	// frames counts down the lines that are still kept of a crash's Python stack, and
-	// is negative once there are enough.
+	redrawn  bool     // current came after a carriage return
+	// frames is how many more lines of a crash's Python stack are to be kept. It is negative once
+	// there are enough, and zero outside a crash's report.
 	frames int
 }
 

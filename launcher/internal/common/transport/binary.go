@@ -20,8 +20,8 @@ type binary struct {
 	name string
 	// owners holds the owner of path and of each directory above it.
 	owners map[string]uint32
-	// whole is the file. A copy holds only its beginning, without the symbols and
-	// debugging data that make up the last third.
+	// whole is the entire file. copied is what a copy holds: only the beginning, without the symbols
+	// and debugging data that make up the last third.
 	whole, copied content
 }
 

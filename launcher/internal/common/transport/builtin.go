@@ -72,7 +72,7 @@ func startSession(client *ssh.Client, settings *sshconfig.Settings, command stri
 	return channel, err
 }
 
-// connect logs in to a host that is depth jump hosts before the destination.
+// connect logs in to a host. Depth is 0 for the destination, 1 for its jump host, and so on.
 func (d *Dialer) connect(ctx context.Context, settings *sshconfig.Settings, depth int) (*ssh.Client, *DialError) {
 	route := builtinRoute(settings)
 	config, check, err := d.clientConfig(settings)

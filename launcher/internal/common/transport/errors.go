@@ -30,15 +30,15 @@ type nextMove int
 const (
 	giveUp nextMove = iota
 	tryAgain
-	// tryAgainIfAwaited is for unknown names. Those are taken for misspelt, unless the user
-	// gave --start-timeout or the hosts are pods, which get theirs late.
+	// tryAgainIfAwaited is for a name that does not resolve. It counts as misspelt, unless the user
+	// gave --start-timeout or the hosts are pods, whose names resolve late.
 	tryAgainIfAwaited
 	trySystemSSH
 	// tryAcceptingKey is for a new host key, about which ssh would have asked.
 	tryAcceptingKey
 )
 
-// Error leaves out the host's name and address, so that equal causes fold.
+// Error leaves out the host's name and address, so that hosts with one cause share one message.
 func (e *DialError) Error() string { return e.Step + ": " + e.Err.Error() }
 
 func (e *DialError) Unwrap() error { return e.Err }

@@ -30,7 +30,7 @@ const (
 type installer struct {
 	binary   func() (*binary, error)
 	close    func()
-	distrust bool   // sizes and dates prove nothing
+	distrust bool   // a file is hashed even if its size and date are right
 	launch   string // tells this launch's files from other jobs'
 
 	deliveries sync.Map // of *delivery, by id
@@ -93,7 +93,7 @@ func (in *installer) provide(ctx context.Context, sh *shell, waiting func(string
 }
 
 // deliver makes dir hold a verified copy. Of the hosts that share dir, the one
-// that first links its id there copies, and the others wait for it.
+// that first puts a link to its id there makes the copy, and the others wait for it.
 func (in *installer) deliver(ctx context.Context, sh *shell, b *binary, dir string) error {
 	id, mine := rand.Text(), &delivery{done: make(chan struct{})}
 	in.deliveries.Store(id, mine)
@@ -139,8 +139,8 @@ if [ -h %[1]s ] || [ ! -O %[1]s ]; then echo it is a link or belongs to another 
 		}
 	}
 	if err == nil {
-		// The copy is marked only now. Another job would take a part with that old date for a
-		// leftover, and prune it.
+		// The copy is marked only now. Another job would take a partial copy with that old date for a
+		// leftover, and remove it.
 		_, err = sh.runf(markVerified, final)
 	}
 	if err == nil {

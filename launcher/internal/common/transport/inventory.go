@@ -37,8 +37,8 @@ type inventory struct {
 	files  map[string]remoteFile
 }
 
-// remoteFile is what is known of a path. Without a "stat" that takes -c, as on
-// macOS, that is only mine and runs.
+// remoteFile is what is known of a path. Where "stat" has no -c, as on macOS, only the fields mine
+// and runs are set.
 type remoteFile struct {
 	mine, runs  bool
 	mode, owner uint32

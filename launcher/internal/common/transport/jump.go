@@ -66,7 +66,7 @@ func (d *Dialer) forward(ctx context.Context, route Route, jumps []sshconfig.Tar
 
 // jumpLogin returns the login to the last of jumps, starting it if need be.
 func (d *Dialer) jumpLogin(jumps []sshconfig.Target, depth int) *jumpLogin {
-	key := fmt.Sprint(depth, jumps) // with the depth, a circle cannot wait for itself
+	key := fmt.Sprint(depth, jumps) // The depth keeps a circle of jump hosts from waiting for itself.
 	jump := &jumpLogin{done: make(chan struct{})}
 	if earlier, found := d.jumps.LoadOrStore(key, jump); found {
 		return earlier.(*jumpLogin)

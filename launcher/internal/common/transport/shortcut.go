@@ -12,8 +12,8 @@ import (
 )
 
 // This file saves most logins two round trips. The command of an SSH session itself starts the
-// agent, if that is exactly where and as the last launch would have left it. Any other host
-// gets a shell, and an inventory.
+// agent, if that is exactly where and as the last launch would have left it. On any other host it
+// starts a shell, which then runs inventoryScript.
 
 // agentFound begins the line by which that command answers. The agent's path follows, if any.
 const agentFound = "GORUN-FOUND"
@@ -50,7 +50,7 @@ func (b *binary) shortcut(role string) string {
 }
 
 // ownPattern returns the binary's path and those above it, and a pattern for their records on a
-// host where they are as they are here. It has none for a path that needs quoting or is unsafe.
+// host where they are as they are here. It returns neither if the path needs quoting or is unsafe.
 func (b *binary) ownPattern() (paths, pattern string) {
 	names := slices.Sorted(maps.Keys(b.owners))
 	if len(names) == 0 || strings.ContainsFunc(b.path, special) {

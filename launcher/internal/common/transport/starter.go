@@ -42,7 +42,7 @@ const noAgentStatus = 124
 
 var errNoAgent = errors.New("the host has neither this gorun nor its copy in the cache directory")
 
-// starter is a Starter at work.
+// starter is the state with which a Dialer uses its Starter.
 type starter struct {
 	*Dialer
 	*Starter
@@ -119,7 +119,7 @@ func (s *starter) start(ctx context.Context, route Route, command []string) (Str
 	}
 	printed := make(chan string, 1)
 	go func() {
-		text, _ := tool.readUntil(Greeting) // which an agent that dials back never prints
+		text, _ := tool.readUntil(Greeting) // An agent that dials back never greets, so this reads to the end.
 		printed <- text
 		agents.Close()
 	}()
@@ -185,7 +185,7 @@ func (s *starter) agentLines() (string, error) {
 		fmt.Sprintln("exit", noAgentStatus), nil
 }
 
-// cacheDir is under the home directory, which the task shows to be shared.
+// cacheDir is under the home directory. The hosts share that, or they could not read the task.
 // XDG_CACHE_HOME is often a disk of one host's own.
 func (s *starter) cacheDir() string { return filepath.Join(s.getenv("HOME"), ".cache", "gorun") }
 

@@ -69,7 +69,7 @@ func (c Config) role() string { return cmp.Or(c.Role, agentRole) }
 // Dialer starts agents. It is safe for concurrent use.
 type Dialer struct {
 	config Config
-	// Log hears how each host was reached. It may be set before the first Dial.
+	// Log records how each host was reached. It may be set before the first Dial.
 	Log       zerolog.Logger
 	ctx       context.Context // ends at Close
 	cancel    context.CancelFunc
@@ -143,7 +143,7 @@ func (d *Dialer) Close() {
 }
 
 // Dial starts host's agent, trying again while the host is not up, until ctx
-// ends. It tells waiting, which may be nil, of anything slow. The stream
+// ends. It calls waiting, which may be nil, with the reason for each delay. The stream
 // outlives ctx. An error is a *DialError.
 func (d *Dialer) Dial(ctx context.Context, host hostfile.Host, waiting func(why string)) (Stream, error) {
 	if waiting == nil {

@@ -17,7 +17,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/common/proctree"
 )
 
-// Size is a terminal's, in characters.
+// Size is a terminal's size in characters.
 type Size struct{ Columns, Rows int }
 
 // Request says which of a rank's first three descriptors are to be terminals.
@@ -63,15 +63,15 @@ func Resize(ours *os.File, size Size) {
 type State struct {
 	// Waiting says that it is reading, or has asked for single keys.
 	Waiting bool
-	// Keys says that it wants each key at once, and Silent that none is to be echoed.
+	// Keys says that it wants each key at once. Silent says that no key is to be echoed.
 	Keys, Silent bool
 }
 
 // Input is the agent's end of a rank's standard input.
 type Input struct {
 	ours *os.File
-	// probe is the rank's end, opened a second time so that it alone does not block.
-	// It is nil where that tells nothing.
+	// probe is the rank's end, opened a second time so that it can be non-blocking while the rank's
+	// is not. It is nil on systems where it cannot detect a reader.
 	probe *os.File
 	// stirred and typed wake Watch.
 	stirred, typed chan struct{}
@@ -110,7 +110,8 @@ func (in *Input) state() (s State) {
 	return s
 }
 
-// Type never waits. It drops what a rank that reads nothing has no room for.
+// Type passes keys to the rank, and never waits. It drops those that do not fit the terminal's
+// buffer.
 func (in *Input) Type(keys []byte) {
 	_ = proctree.WithDescriptor(in.ours, func(fd int) { _, _ = unix.Write(fd, keys) })
 	wake(in.typed)
@@ -127,8 +128,8 @@ func wake(c chan<- struct{}) {
 }
 
 // Watch reports each change of the state, and the state after each Type, until done is
-// closed. The kernel announces neither kind of change, so it looks: often after a
-// prompt or a key, and then ever more seldom.
+// closed. The kernel announces neither kind of change, so Watch polls: often after a prompt or a
+// key, and then at growing intervals.
 func (in *Input) Watch(done <-chan struct{}, report func(State)) {
 	const soonest, latest = 10 * time.Millisecond, time.Second
 	var last State

@@ -21,7 +21,7 @@ type User struct {
 	fd   int
 
 	mu sync.Mutex
-	// saved are its own modes while it has a rank's, and otherwise nil.
+	// saved holds the terminal's own modes while a rank's are in force, and is otherwise nil.
 	saved *unix.Termios
 }
 
@@ -33,7 +33,7 @@ func Of(stream any) *User {
 	return nil
 }
 
-// Size is 80 by 24 for a terminal that has not been told its own.
+// Size returns the terminal's size, or 80 by 24 if that has not been set.
 func (u *User) Size() (columns, rows int) {
 	columns, rows, err := term.GetSize(u.fd)
 	if err != nil || columns < 1 || rows < 1 {
@@ -45,7 +45,7 @@ func (u *User) Size() (columns, rows int) {
 // InForeground is false while a shell has gorun in its background.
 func (u *User) InForeground() bool {
 	group, err := unix.IoctlGetInt(u.fd, unix.TIOCGPGRP)
-	// The kernel fills in 32 bits. An error means a terminal without job control over us.
+	// The kernel fills in 32 bits. An error means that this is not our controlling terminal.
 	return err != nil || int32(group) == int32(unix.Getpgrp())
 }
 
@@ -69,9 +69,9 @@ func (u *User) await() {
 	}
 }
 
-// Next returns what is typed next, as it is to be typed at a rank. Echoed says that it is
-// a line which the terminal has shown. It fails once the terminal has gone, or if ctx has
-// ended by the time that something is typed, which is then left for another reader.
+// Next returns what is typed next, as it is to be typed at a rank. Echoed says that the terminal
+// has already shown the line. It fails once the terminal has gone, or if ctx has ended by the time
+// that something is typed, which is then left for another reader.
 func (u *User) Next(ctx context.Context) (keys []byte, echoed bool, err error) {
 	u.await()
 	if ctx.Err() != nil {

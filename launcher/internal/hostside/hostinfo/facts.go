@@ -27,7 +27,7 @@ type Facts struct {
 	Python  *Python `json:"python"`
 	Horovod string  `json:"horovod"`
 	MPI     MPI     `json:"mpi"`
-	// Rank and GPUProblems are left for the caller, which knows the job.
+	// The caller fills in Rank and GPUProblems, as only it knows the job.
 	Rank        Rank      `json:"rank,omitzero"`
 	GPUProblems []Problem `json:"-" cbor:",omitempty"`
 
@@ -39,7 +39,7 @@ type Facts struct {
 
 // Rank is what the host's first rank would start with.
 type Rank struct {
-	// NCCL is the NCCL_SOCKET_IFNAME in force, and NCCLFile the config file that it is from, if any.
+	// NCCL is the NCCL_SOCKET_IFNAME in force. NCCLFile is the config file that sets it, if any.
 	NCCL     string `json:"nccl_socket_ifname"`
 	NCCLFile string `json:"nccl_config_file,omitempty"`
 	// Threads is OMP_NUM_THREADS.

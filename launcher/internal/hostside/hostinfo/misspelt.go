@@ -16,8 +16,8 @@ import (
 const maxSiblings = 10000
 
 // Reconsider runs on the launcher's machine, with its own directory and the job's command.
-// It returns the remedy for a host's problem, which is not to copy a file that this machine
-// lacks too. Local says that the host is this machine.
+// It returns the remedy for a host's problem. If this machine lacks the missing file too, the
+// remedy is to check its name, and not to copy it. Local says that the host is this machine.
 func (p Problem) Reconsider(dir string, argv []string, local bool) string {
 	if p.Missing.Path == "" || len(argv) == 0 {
 		return p.Remedy

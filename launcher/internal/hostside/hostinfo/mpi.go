@@ -12,7 +12,7 @@ import (
 
 // MPI is the MPI on a host's PATH, and the one that the command uses there.
 type MPI struct {
-	// Family and Version are Mpirun's. Fault says why an mpirun has neither.
+	// Family and Version describe Mpirun. Fault says why an mpirun could not be identified.
 	Mpirun  string `json:"mpirun"`
 	Family  string `json:"family"`
 	Version string `json:"version"`

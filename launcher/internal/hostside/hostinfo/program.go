@@ -18,8 +18,8 @@ import (
 	"github.com/gorun/gorun/mpidetect/cmdline"
 )
 
-// Problem is a reason why a job cannot start on a host. It does not name the
-// host, so that equal problems fold.
+// Problem is a reason why a job cannot start on a host. It does not name the host, so that hosts
+// with one problem share one message.
 type Problem struct {
 	What, Remedy string
 	// Missing is set if the problem is that the program or its script does not exist.

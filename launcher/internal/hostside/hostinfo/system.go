@@ -35,7 +35,7 @@ type Limits struct {
 	LockedMemory int64 `json:"locked_memory"`
 	ShmSize      int64 `json:"shm_size"`
 	ShmFree      int64 `json:"shm_free"`
-	// RDMA says that the host has a device that needs locked memory.
+	// RDMA says that the host has an RDMA device, which needs locked memory.
 	RDMA bool `json:"rdma"`
 }
 

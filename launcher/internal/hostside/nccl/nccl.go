@@ -19,12 +19,12 @@ import (
 
 // Status is NCCL's view of the whole job. It is zero if the job has no NCCL that offers one.
 type Status struct {
-	// Answered with no Gaps means that no rank was behind.
+	// Answered says that NCCL replied. If there are no Gaps then, no rank was behind.
 	Answered bool
 	// Problem says why a job's NCCL gave no answer.
 	Problem string
 	Gaps    []Gap
-	// Silent processes did not answer NCCL itself.
+	// Silent lists the processes that did not answer NCCL itself.
 	Silent []Process
 }
 
@@ -35,7 +35,7 @@ type Gap struct {
 	Counts []Count
 }
 
-// Count is a number of launches, and how many Ranks have reached it.
+// Count says how many Ranks have launched the operation exactly Launched times.
 type Count struct {
 	Launched uint64
 	Ranks    int
@@ -79,8 +79,8 @@ func (g Gap) same(h Gap) bool {
 
 func query(ctx context.Context, address netip.AddrPort) (Status, error) {
 	// NCCL is told to wait 1 s for its peers, and then needs a moment to answer.
-	const maxAnswer, patience = 8 << 20, 2500 * time.Millisecond
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	const maxAnswer, timeout = 8 << 20, 2500 * time.Millisecond
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", address.String())
 	if err != nil {

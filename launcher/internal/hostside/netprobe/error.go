@@ -24,10 +24,10 @@ type Fault struct {
 	// From are the hosts that cannot reach Hosts. There are none when Hosts have
 	// no address to offer.
 	From, Hosts []string
-	// What is a sentence, and Details are lines about the first of Hosts.
+	// What describes the fault in a sentence. Details are lines about the first of Hosts.
 	What    string
 	Details []string
-	// cutOff says that From reach none of their addresses.
+	// cutOff says that the hosts in From reach none of the addresses of Hosts.
 	cutOff bool
 }
 

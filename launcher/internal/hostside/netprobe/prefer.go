@@ -22,7 +22,7 @@ type candidate struct {
 	duplicate bool
 	// neighbours counts the job's addresses in the same subnet.
 	neighbours int
-	// outcomes are by the index of the host that dialled.
+	// outcomes holds each dial's result, by the index of the host that dialled.
 	outcomes map[int]Outcome
 }
 

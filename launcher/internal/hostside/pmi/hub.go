@@ -35,8 +35,8 @@ type Peer struct {
 
 // NewHub returns the hub of a job. It calls fail, with no lock held, once for each
 // rank that aborts or leaves the others waiting. The first may be only a victim of a
-// later one. The status is the one that the job should exit with, and why reads on
-// from "rank 3 on host a".
+// later one. The status is the one that the job should exit with, and why completes a sentence
+// that begins "rank 3 on host a".
 func NewHub(slots []hostfile.Slot, fail func(rank, status int, why string)) *Hub {
 	h := &Hub{fail: fail, hostOfRank: make([]int, len(slots)), entered: make([]bool, len(slots)), left: -1, failed: map[int]bool{}}
 	for _, slot := range slots {

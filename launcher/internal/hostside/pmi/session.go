@@ -44,7 +44,8 @@ func parseRequest(line string) request {
 	return r
 }
 
-// converse returns nil when the rank hangs up, and otherwise what it did wrong.
+// converse answers the rank's requests. It returns nil when the rank hangs up, and an error when
+// the rank breaks the protocol.
 func (c *session) converse(conn io.ReadWriter) error {
 	lines := bufio.NewScanner(conn)
 	lines.Buffer(make([]byte, 0, 128), maxLine)
@@ -151,7 +152,7 @@ func (r request) abort() (status int, why string) {
 }
 
 // Aborted returns the exit status of a job whose rank called MPI_Abort with this
-// code, and a description that reads on from "rank 3 on a".
+// code, and a description that completes a sentence which begins "rank 3 on a".
 func Aborted(code int) (status int, why string) {
 	// A code such as 256 must not wrap round to success.
 	status = code & 0xff

@@ -99,8 +99,8 @@ func (c *Claims) Take(port int, environ []string) error {
 	return nil // Any other trouble is the rank's to report, should it want the port at all.
 }
 
-// take claims a port on which nothing listens. With lingering, it may still have the
-// closed connections of an earlier job.
+// take claims a port on which nothing listens. If lingering is set, the port may still have an
+// earlier job's connections in TIME_WAIT.
 func (c *Claims) take(port int, within string, lingering bool) error {
 	network, name := "unixgram", fmt.Sprintf("@gorun-port-%d-%.32s", port, within)
 	if runtime.GOOS != "linux" { // Only Linux has sockets with a name and no file.

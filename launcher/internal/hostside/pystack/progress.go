@@ -18,7 +18,7 @@ type activation struct {
 // countingTypes are the iterators whose position follows their object's header.
 var countingTypes = []string{"range_iterator", "list_iterator", "tuple_iterator", "enumerate", "itertools.count"}
 
-// variables reads the number of a function's from the header of its code object.
+// variables reads how many variables a function has from the header of its code object.
 func (l *layout) variables(code record) int {
 	if l.minor < 11 {
 		return code.int32(l.firstLine - 12)
@@ -27,8 +27,8 @@ func (l *layout) variables(code record) int {
 }
 
 // Progress returns a hash that changes when the main thread assigns a variable or advances
-// a for loop, and that stays the same while the thread is in one call. It covers the frames
-// that Threads has just returned, but for the innermost skip, and is 0 if there are none.
+// a for loop, and that stays the same while the thread is in one call. It covers the frames that
+// Threads has just returned, except the skip innermost ones, and is 0 if there are none.
 //
 // Python keeps no count of what it has run. So the hash is made of the addresses that the
 // variables hold, and of the positions of the loops' iterators.

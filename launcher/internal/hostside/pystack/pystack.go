@@ -60,8 +60,8 @@ type Process struct {
 	iterators map[uint64]bool
 }
 
-// Open finds the interpreter in a process. The error matches [ErrNotPython] if
-// there is none, and [os.ErrPermission] if the system forbids reading.
+// Open finds the interpreter in a process. The error matches [ErrNotPython] if there is none, and
+// it matches [os.ErrPermission] if the system forbids reading.
 func Open(pid int) (*Process, error) {
 	dir := "/proc/" + strconv.Itoa(pid)
 	// The file stays tied to the program that runs now, even if the pid is reused.

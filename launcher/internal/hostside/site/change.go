@@ -8,7 +8,8 @@ import (
 func (r Request) Environ(login []string) environ.Env { return (&Host{Request: r}).jobEnv(login) }
 
 // unchanged leaves out of NAME=value entries the variables that the set-up or the image
-// has decided. The entries come from before those, as a scheduler's stand-in does.
+// has decided. The entries are older than those decisions, as are the variables of a scheduler's
+// stand-in.
 func (r Request) unchanged(entries []string) []string {
 	if len(r.Change.Set)+len(r.Change.Unset) == 0 {
 		return entries
@@ -18,7 +19,8 @@ func (r Request) unchanged(entries []string) []string {
 	return env.List()
 }
 
-// AsLogin is Environ for a shell or a container's runtime, whose files are in the host's own home.
+// AsLogin is like Environ, but keeps the host's own HOME, SHELL and user. It serves a shell or a
+// container's runtime, whose files are in that home.
 func (r Request) AsLogin(login []string) environ.Env {
 	env, own := r.Environ(login), environ.From(login)
 	for _, name := range []string{"HOME", "SHELL", "USER", "LOGNAME"} {

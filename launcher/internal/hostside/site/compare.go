@@ -15,7 +15,7 @@ func (r *Recipe) Compare(peers []Peer) (warnings []string, err error) {
 	return slices.Concat(folded(peers, own), folded(peers, r.otherPython(peers)), sameMachines(peers), r.MPI.unseen(peers)), nil
 }
 
-// folded says each of the peers' texts once, after the names of all that have it.
+// folded returns each of the peers' texts once, after the names of all the hosts that have it.
 func folded(peers []Peer, textsOf func(Peer) []string) (lines []string) {
 	hosts := map[string][]string{}
 	for _, peer := range peers {

@@ -17,8 +17,7 @@ func DeviceLists() []string {
 	return []string{hostinfo.CUDADevices, hostinfo.HIPDevices, hostinfo.ROCRDevices}
 }
 
-// inherited returns the variables by which a rank would find its GPUs, were it
-// not for --gpus.
+// inherited returns a rank's variables before --gpus has changed them.
 func (h *Host) inherited() environ.Env {
 	env := maps.Clone(h.env)
 	h.Slurm.showGPUs(env, h.Set)
@@ -41,7 +40,7 @@ func (h *Host) chosenGPUs(layout Layout) []string {
 	return h.Host.GPUs
 }
 
-// checkGPUs holds the GPUs that the job asks for against those that it was given.
+// checkGPUs compares the GPUs that the job asks for with those that it was given.
 func (h *Host) checkGPUs() (problems []hostinfo.Problem, warnings []string) {
 	env := h.inherited()
 	if h.Host.GPUs == nil {
@@ -76,7 +75,7 @@ func (h *Host) checkGPUs() (problems []hostinfo.Problem, warnings []string) {
 	return []hostinfo.Problem{{What: what + ", which is all that " + h.Allocation + " has there", Remedy: remedy}}, nil
 }
 
-// showOnly leaves a rank these GPUs. AMD's runtime reads CUDA's variable only
+// showOnly hides all but these GPUs from a rank. AMD's runtime reads CUDA's variable only
 // where its own is unset.
 func showOnly(env environ.Env, gpus []string) {
 	env[hostinfo.CUDADevices] = strings.Join(gpus, ",")

@@ -22,8 +22,8 @@ type Request struct {
 	Recipe
 	// Host has as many slots as it gets ranks.
 	Host hostfile.Host
-	// Local says that the host is the launcher's own machine, and Alone that the
-	// job has, and will have, no other machine.
+	// Local says that the host is the launcher's own machine, and Alone says that the job has, and
+	// will have, no other machine.
 	Local, Alone bool
 	// Change is what the set-up and the image do to the variables.
 	Change environ.Change
@@ -33,7 +33,7 @@ type Request struct {
 type Report struct {
 	// Problems keep the job from starting.
 	Problems []hostinfo.Problem
-	// Warnings do not name the host, so that equal ones fold.
+	// Warnings do not name the host, so that hosts with one warning share one message.
 	Warnings []string
 	// Python is where the host finds Recipe.Python.
 	Python  string

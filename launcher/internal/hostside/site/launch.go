@@ -22,7 +22,7 @@ type Rank struct {
 	Terminal bool
 }
 
-// gorunsOwn returns those of Own that say nothing to Horovod or MPI.
+// gorunsOwn returns the GORUN_ variables of Own, without Horovod's and MPI's.
 func (r Rank) gorunsOwn() []string {
 	return slices.DeleteFunc(slices.Clone(r.Own), func(entry string) bool { return !strings.HasPrefix(entry, "GORUN_") })
 }
@@ -100,7 +100,7 @@ func (h *Host) suitTerminal(env environ.Env) {
 	}
 }
 
-// suggest sets variables of which the user has said nothing.
+// suggest sets those of the variables that the user has neither set nor unset.
 func (h *Host) suggest(env environ.Env, entries ...string) {
 	defaults := environ.From(entries)
 	defaults.Remove(h.Unset...)

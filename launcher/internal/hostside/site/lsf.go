@@ -16,10 +16,10 @@ import (
 // LSF is the part of a Recipe that concerns an LSF job. To jsrun and blaunch an
 // agent is one task, so what they tell it must be dealt out among its ranks.
 type LSF struct {
-	// Jsrun says that jsrun starts the agents, and Blaunch that the job has blaunch.
+	// Jsrun says that jsrun starts the agents. Blaunch says that the job has blaunch.
 	Jsrun, Blaunch bool
-	// FirstHost is the name of the machine that runs the job's script, and GPUs the
-	// variables that list the job's devices there, which blaunch may not pass on.
+	// FirstHost is the name of the machine that runs the job's script. GPUs holds the variables that
+	// list the job's devices there, which blaunch may not pass on.
 	FirstHost string
 	GPUs      []string
 	// SlotCPUs has the CPUs of each slot of each of Hosts, if the job asked for
@@ -76,8 +76,8 @@ func (h *Host) asLSFTask(rank Rank, launch *Launch) error {
 	return nil
 }
 
-// jsrunEnv returns what jsrun tells a task that it binds to cpus, but for PMIx's
-// variables: its server knows only the agent.
+// jsrunEnv returns what jsrun tells a task that it binds to cpus. It leaves out PMIx's variables,
+// as jsrun's PMIx server knows only the agent.
 func jsrunEnv(slot hostfile.Slot, cpus []int) environ.Env {
 	env := environ.Env{}
 	for name, n := range map[string]int{"RANK": slot.Rank, "SIZE": slot.Size, "LOCAL_RANK": slot.LocalRank, "LOCAL_SIZE": slot.LocalSize} {

@@ -29,12 +29,12 @@ type MPI struct {
 	MaybeMPICH bool
 	// NeedsIPv4 says that the program's library cannot send over IPv6.
 	NeedsIPv4 bool
-	// Args are the user's options for mpirun, and Environ the variables that
+	// Args are the user's options for mpirun. Environ holds the variables that
 	// ranks have on the launcher's machine.
 	Args, Environ []string
 	TCP           bool
 
-	// Mpirun is set if one starts the stand-ins. Stamp is the Fingerprint of the
+	// Mpirun is set if an mpirun starts the stand-ins. Stamp is the Fingerprint of the
 	// launcher's copy.
 	Mpirun *mpidetect.Mpirun
 	Stamp  uint32
@@ -51,7 +51,7 @@ type MPI struct {
 
 // MPIReport is what a host knows of the job's MPI.
 type MPIReport struct {
-	// Configured is what its config files say, and Login what its own environment
+	// Configured is what its config files say. Login is what its own environment
 	// adds to the launcher's. Both are NAME=value.
 	Configured, Login []string
 	// Other is the host's mpirun, if that is not a copy of the launcher's.
@@ -204,8 +204,8 @@ func unusedInterfaces(peer Peer) string {
 var searchPaths = []string{"PATH", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH"}
 
 // inherit returns the variables and the CPUs that a rank takes from its stand-in,
-// given those that it would have with none. All that a scheduler gives a task is
-// meant. An mpirun also changes what nobody asked it to.
+// given those that it would have with none. A rank keeps all that a scheduler gave its stand-in.
+// But an mpirun also makes changes that nobody asked for, and those are undone.
 func (m MPI) inherit(own environ.Env, standIn *task.Request) ([]string, []int) {
 	if m.Mpirun == nil {
 		return standIn.Env, standIn.CPUs

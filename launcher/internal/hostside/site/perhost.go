@@ -16,8 +16,8 @@ import (
 // PerHost is the part of a Recipe for a program that runs once on each host, and starts its own
 // workers. The rest of the plan takes it for one rank, on a host with one slot.
 type PerHost struct {
-	// Shares are the slots of the planned hosts, in order. A spare has those of the place
-	// that it takes.
+	// Shares are the slots of the planned hosts, in order. A spare gets the slots of the host that it
+	// replaces.
 	Shares []hostfile.Host
 	// WorkerArgs are added on every host but the first.
 	WorkerArgs []string

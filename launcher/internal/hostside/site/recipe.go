@@ -15,7 +15,7 @@ type Recipe struct {
 	// AddedPython says that the user gave a script alone, and the command's first word
 	// is gorun's.
 	AddedPython bool
-	// Expand has the placeholders in Command and Set replaced.
+	// Expand says that the placeholders in Command and Set are to be replaced.
 	Expand bool
 	// PerHost is nil unless the program starts its own workers.
 	PerHost *PerHost
@@ -25,20 +25,19 @@ type Recipe struct {
 	// Drop names variables that ranks on the launcher's own machine must not
 	// inherit from it.
 	Drop []string
-	// Forward is the launcher's environment, and Set what the user named.
+	// Forward is the launcher's environment. Set holds the variables that the user named.
 	Forward, Set []string
 	// Unset names variables that no rank gets.
 	Unset []string
-	// Defaults are variables that ranks get unless they have them, and Forced
-	// ones that they get anyway.
+	// Defaults are variables that ranks get unless they have them. Forced ones replace what they have.
 	Defaults, Forced []string
 
 	// Withheld are the launcher's lists of GPUs, which other machines do not get.
 	Withheld []string
-	// Allocation is as "Slurm job 12", or empty outside a scheduler's job.
+	// Allocation names the scheduler's job, as in "Slurm job 12". It is empty outside one.
 	Allocation string
-	// Python is the name by which the command runs Python, if it does, and
-	// PythonPath where that leads on the launcher's machine.
+	// Python is the name by which the command runs Python, if it does. PythonPath is where that leads
+	// on the launcher's machine.
 	Python, PythonPath string
 
 	// Interfaces are the user's --network-interface.

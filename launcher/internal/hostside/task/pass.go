@@ -11,7 +11,7 @@ import (
 
 // Pass hands a stand-in, with its connection and its descriptors, to the agent that
 // listens on socket, which is to know it by id. It is for stand-ins that came before
-// their host's container had started. Here, Wait then returns.
+// their host's container had started. In this agent, the Waiter's Wait then returns.
 func (w *Waiter) Pass(socket string, id int) error {
 	conn, err := net.DialUnix("unix", nil, address(socket))
 	if err != nil {

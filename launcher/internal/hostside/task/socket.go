@@ -120,7 +120,7 @@ func (w *Waiter) Wait(signalled func(syscall.Signal)) {
 	}
 }
 
-// An order to a stand-in is one of these, and a status.
+// An order to a stand-in is two bytes: one of these, and a status.
 const (
 	closeFiles = iota
 	exit

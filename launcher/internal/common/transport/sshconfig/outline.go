@@ -87,8 +87,8 @@ func (o *outline) class(t Target) Target {
 	return t
 }
 
-// general reports whether a holds for its whole class, each host keeping its
-// own name: that is so unless a HostName line may have supplied the name.
+// general reports whether an answer holds for every host of its class, apart from the name. It
+// does unless a HostName line may have supplied the name.
 func (o *outline) general(a answer) bool {
 	return a.options.get("hostname") == a.asked && !slices.Contains(o.hostnames, a.asked)
 }

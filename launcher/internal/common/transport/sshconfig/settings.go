@@ -40,7 +40,7 @@ func (t Target) Args() []string {
 // Checking is the policy for host keys.
 type Checking int
 
-// The policies. OpenSSH's default, to ask, becomes AcceptNew.
+// These are the policies. OpenSSH's default, to ask, becomes AcceptNew.
 const (
 	AcceptNew Checking = iota
 	Strict

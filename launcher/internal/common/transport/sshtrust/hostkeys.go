@@ -21,7 +21,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/common/transport/sshconfig"
 )
 
-// The reasons for refusing a host's key.
+// These are the reasons for refusing a host's key.
 var (
 	ErrChanged = errors.New("the host's key has changed")
 	ErrRevoked = errors.New("the host's key is revoked")

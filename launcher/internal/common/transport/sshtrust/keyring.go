@@ -116,7 +116,7 @@ func certify(certs []*ssh.Certificate, keys []ssh.Signer) (signers []ssh.Signer)
 // restrict limits signer to the allowed algorithms, and returns nil if it has none.
 func restrict(signer ssh.Signer, allowed []string) ssh.Signer {
 	kind := signer.PublicKey().Type()
-	suffix, isRSA := strings.CutPrefix(kind, ssh.KeyAlgoRSA) // a certificate's type has one
+	suffix, isRSA := strings.CutPrefix(kind, ssh.KeyAlgoRSA) // Only a certificate's type has a suffix.
 	chooser, canChoose := signer.(ssh.AlgorithmSigner)
 	if allowed == nil || !isRSA && slices.Contains(allowed, kind) {
 		return signer
