@@ -44,7 +44,8 @@ func Place(hostOfRank []string) []Slot {
 		i, seen := index[host]
 		if !seen {
 			i = len(ranksOnHost)
-			index[host], ranksOnHost = i, append(ranksOnHost, nil)
+			index[host] = i
+			ranksOnHost = append(ranksOnHost, nil)
 		}
 		slots[rank] = Slot{Host: host, HostIndex: i, Rank: rank, Size: len(slots), LocalRank: len(ranksOnHost[i])}
 		ranksOnHost[i] = append(ranksOnHost[i], rank)

@@ -47,7 +47,8 @@ func naturalKey(name string) string {
 		if n := len(name) - len(rest); n > 0 {
 			key = append(append(key, '0', byte(n)), name[:n]...)
 		} else {
-			key, rest = append(key, name[0]), name[1:]
+			key = append(key, name[0])
+			rest = name[1:]
 		}
 		name = rest
 	}
@@ -69,10 +70,12 @@ func foldInOrder(names []string) []string {
 			numbers = append(numbers, n)
 		}
 		if len(numbers) < 2 || strings.Contains(names[0], ":") {
-			patterns, names = append(patterns, names[0]), names[1:]
+			patterns = append(patterns, names[0])
+			names = names[1:]
 			continue
 		}
-		patterns, names = append(patterns, prefix+"["+ranges(numbers)+"]"+suffix), names[len(numbers):]
+		patterns = append(patterns, prefix+"["+ranges(numbers)+"]"+suffix)
+		names = names[len(numbers):]
 	}
 	return patterns
 }
@@ -101,7 +104,8 @@ func ranges(numbers []string) string {
 		if n > 1 {
 			first += "-" + numbers[n-1]
 		}
-		items, numbers = append(items, first), numbers[n:]
+		items = append(items, first)
+		numbers = numbers[n:]
 	}
 	return strings.Join(items, ",")
 }

@@ -50,7 +50,8 @@ func splitWords(line string) []string {
 				continue
 			}
 		}
-		words, start = append(words, strings.Join(fields[start:i+1], "")), i+1
+		words = append(words, strings.Join(fields[start:i+1], ""))
+		start = i + 1
 	}
 	return words
 }

@@ -125,7 +125,8 @@ func (s *hostSet) add(e entry, defaultSlots int) error {
 				s.full = true
 				return errTooManyHosts
 			}
-			s.index[key], s.list = i, append(s.list, Host{Name: name})
+			s.index[key] = i
+			s.list = append(s.list, Host{Name: name})
 		}
 		if err := s.list[i].merge(e); err != nil {
 			return err
@@ -144,7 +145,9 @@ func (h *Host) merge(e entry) error {
 	case h.Slots+e.Slots > MaxRanks:
 		return fmt.Errorf("%s has more than %d slots, which is the limit", h.Name, MaxRanks)
 	}
-	h.User, h.Port, h.Slots = cmp.Or(h.User, e.User), cmp.Or(h.Port, e.Port), h.Slots+e.Slots
+	h.User = cmp.Or(h.User, e.User)
+	h.Port = cmp.Or(h.Port, e.Port)
+	h.Slots += e.Slots
 	h.Interface, h.Binding = cmp.Or(h.Interface, e.Interface), cmp.Or(h.Binding, e.Binding)
 	h.MaxSlots += e.MaxSlots
 	if h.GPUs == nil {

@@ -32,7 +32,8 @@ func (a *Allocation) readAffinity(path string) error {
 			}
 			cpus = append(cpus, int(cpu))
 		}
-		hosts, slots = append(hosts, hostfile.Host{Name: fields[0]}), append(slots, cpus)
+		hosts = append(hosts, hostfile.Host{Name: fields[0]})
+		slots = append(slots, cpus)
 	}
 	if slots == nil {
 		return nil

@@ -123,7 +123,8 @@ func (a *Allocation) erf(step Step, found []int) string {
 		var ranks, cpus []string
 		for local := range host.Slots {
 			first := local * share % threads
-			ranks, cpus = append(ranks, strconv.Itoa(rank)), append(cpus, fmt.Sprintf("{%d-%d}", first, first+share-1))
+			ranks = append(ranks, strconv.Itoa(rank))
+			cpus = append(cpus, fmt.Sprintf("{%d-%d}", first, first+share-1))
 			rank++
 		}
 		gpus := "gpu: * ; "

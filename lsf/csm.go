@@ -39,7 +39,8 @@ func (a *Allocation) readCSM(ctx context.Context, query Query, id string, hosts 
 			host.Slots--
 		}
 		if host.Slots > 0 {
-			slots[host.Name], fromLSF = host.Slots, append(fromLSF, host.Name)
+			slots[host.Name] = host.Slots
+			fromLSF = append(fromLSF, host.Name)
 		}
 	}
 	names, isolated, err := a.queryAllocation(ctx, query, id)

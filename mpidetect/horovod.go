@@ -39,7 +39,10 @@ func readHorovod(path []string) *Horovod {
 	}
 	symbols := section(h.extension, ".dynstr")
 	has := func(class string) bool { return bytes.Contains(symbols, []byte(class)) }
-	h.Gloo, h.NCCL, h.DDL, h.CCL = has("GlooContext"), has("NCCLContext"), has("DDLContext"), has("10CCLContext")
+	h.Gloo = has("GlooContext")
+	h.NCCL = has("NCCLContext")
+	h.DDL = has("DDLContext")
+	h.CCL = has("10CCLContext")
 	h.MPI = has("MPIContext") || first(isMPIName, o.needed...) != ""
 
 	for line := range strings.Lines(readText(filepath.Join(dir, "__init__.py"))) {

@@ -91,7 +91,9 @@ func withoutFabric(list, off, fabrics string) string {
 	names := strings.FieldsFunc(list, func(r rune) bool { return strings.ContainsRune("^, \"'", r) })
 	prefix, added := "", []string{"tcp"}
 	if strings.Contains(list, "^") || len(names) == 0 || list == "all" {
-		prefix, added, fabrics = "^", strings.Split(off, ","), "all tcp"
+		prefix = "^"
+		added = strings.Split(off, ",")
+		fabrics = "all tcp"
 	}
 	names = slices.DeleteFunc(names, func(name string) bool {
 		kind, _, _ := strings.Cut(strings.ReplaceAll(name, ":", "_"), "_")

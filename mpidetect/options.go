@@ -44,7 +44,8 @@ func splitOptions(args []string) []option {
 	var options []option
 	for len(args) > 0 {
 		o := firstOption(args)
-		options, args = append(options, o), args[len(o.words):]
+		options = append(options, o)
+		args = args[len(o.words):]
 	}
 	return options
 }

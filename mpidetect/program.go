@@ -78,7 +78,9 @@ func stronger(a, b Program) Program {
 // guessed lowers certainty to a guess.
 func (p Program) guessed() Program {
 	// A wrapper may run other programs too, or a container's Python.
-	p.Evidence, p.Framework, p.MultiWorkerCertain = min(p.Evidence, Guessed), "", false
+	p.Evidence = min(p.Evidence, Guessed)
+	p.Framework = ""
+	p.MultiWorkerCertain = false
 	if p.Horovod != nil {
 		p.Horovod.Evidence = min(p.Horovod.Evidence, Guessed)
 	}

@@ -44,7 +44,9 @@ func (s System) inspectPython(python string, args []string) Program {
 	mpi4py := packageDir(path, "mpi4py")
 	code := followImports(call, path)
 	p.HasJAX, p.Spawns = packageDir(path, "jax") != "", mpi4py != "" && code.spawns
-	p.UsesJAX, p.UsesLightning, p.TorchVersion = code.usesJAX(p.HasJAX), code.usesLightning(path), torchVersion(path)
+	p.UsesJAX = code.usesJAX(p.HasJAX)
+	p.UsesLightning = code.usesLightning(path)
+	p.TorchVersion = torchVersion(path)
 	p.MultiWorker, p.MultiWorkerCertain = code.usesWorkers(packageDir(path, "tensorflow") != "")
 	if p.Horovod == nil || !p.Horovod.MPI {
 		p.Framework = s.plainFramework(code, path)

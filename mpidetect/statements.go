@@ -56,7 +56,8 @@ func scanStatements(source string) []statement {
 		if s.function != "" && slices.Contains(words, "return") {
 			mayHaveReturned[s.function] = true
 		}
-		blocks, found = append(blocks, block{indent, s}), append(found, s)
+		blocks = append(blocks, block{indent, s})
+		found = append(found, s)
 	}
 	return found
 }
@@ -87,7 +88,8 @@ func statements(source string, script bool) iter.Seq2[statement, bool] {
 		for _, s := range bodies[queue[0]] {
 			for name := range strings.FieldsFuncSeq(s.text, isNotInName) {
 				if bodies[name] != nil && !runs[name] && sure(s) && s.calls(name) && !strings.Contains(s.text, "."+name+"(") {
-					runs[name], queue = true, append(queue, name)
+					runs[name] = true
+					queue = append(queue, name)
 				}
 			}
 		}

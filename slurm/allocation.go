@@ -113,7 +113,9 @@ func (a *Allocation) partEnvironments() ([]environment, error) {
 		for i := range count {
 			env := environment{values: a.env.values, suffix: a.suffix(i)}
 			id := env.first("SLURM_JOB_ID")
-			envs, ours, whole = append(envs, env), ours || id == "" || id == a.JobID, whole && env.nodeList() != ""
+			envs = append(envs, env)
+			ours = ours || id == "" || id == a.JobID
+			whole = whole && env.nodeList() != ""
 		}
 		if ours && whole {
 			return envs, nil
@@ -161,7 +163,8 @@ func (a *Allocation) Hosts() []hostfile.Host {
 			i, seen := index[n.name]
 			if !seen {
 				i = len(hosts)
-				index[n.name], hosts = i, append(hosts, hostfile.Host{Name: n.name})
+				index[n.name] = i
+				hosts = append(hosts, hostfile.Host{Name: n.name})
 			}
 			switch gpus := min(n.gpus, usable); {
 			case !p.asked && gpus > 0:

@@ -88,7 +88,8 @@ func formatCounts(counts []int) string {
 		if n > 1 {
 			item += fmt.Sprintf("(x%d)", n)
 		}
-		items, counts = append(items, item), counts[n:]
+		items = append(items, item)
+		counts = counts[n:]
 	}
 	return strings.Join(items, ",")
 }

@@ -23,7 +23,8 @@ func (a *Allocation) MarshalBinary() ([]byte, error) {
 	for _, p := range a.parts {
 		part := savedPart{HasGPUs: p.hasGPUs}
 		for _, n := range p.nodes {
-			part.Tasks, part.GPUs = append(part.Tasks, n.tasks), append(part.GPUs, n.gpus)
+			part.Tasks = append(part.Tasks, n.tasks)
+			part.GPUs = append(part.GPUs, n.gpus)
 		}
 		s.Parts = append(s.Parts, part)
 	}

@@ -15,7 +15,8 @@ func JobEnv(slots []hostfile.Slot) []string {
 	var counts []int
 	for _, slot := range slots {
 		if slot.LocalRank == 0 {
-			names, counts = append(names, slot.Host), append(counts, slot.LocalSize)
+			names = append(names, slot.Host)
+			counts = append(counts, slot.LocalSize)
 		}
 	}
 	size, nodes, perNode := strconv.Itoa(len(slots)), strconv.Itoa(len(names)), formatCounts(counts)

@@ -122,7 +122,8 @@ func (a *Allocation) split(step Step) ([][]hostfile.Host, error) {
 		if at.part < last && step.Ordered {
 			return nil, errors.New("srun numbers a heterogeneous job's ranks part by part; list the hosts in that order")
 		}
-		last, byPart[at.part] = at.part, append(byPart[at.part], hostfile.Host{Name: at.name, Slots: host.Slots})
+		last = at.part
+		byPart[at.part] = append(byPart[at.part], hostfile.Host{Name: at.name, Slots: host.Slots})
 	}
 	if len(outside) > 0 {
 		return nil, fmt.Errorf("srun cannot use %s, outside Slurm job %s", hostfile.Fold(outside), a.JobID)
@@ -135,7 +136,8 @@ func (a *Allocation) split(step Step) ([][]hostfile.Host, error) {
 func (c *Command) addLayout(hosts []hostfile.Host, ordered, inBlocks bool, v version, file string) {
 	var nodes, names []string
 	for _, host := range hosts {
-		nodes, names = append(nodes, host.Name), append(names, slices.Repeat([]string{host.Name}, host.Slots)...)
+		nodes = append(nodes, host.Name)
+		names = append(names, slices.Repeat([]string{host.Name}, host.Slots)...)
 	}
 	tasks, list, layout := len(names), formatNodeList(nodes), "--ntasks-per-node=1"
 	if ordered && inBlocks {
@@ -196,7 +198,8 @@ func (a *Allocation) places() func(host string) (place, bool) {
 	var names []string
 	for i, p := range a.parts {
 		for _, n := range p.nodes {
-			all, names = append(all, place{n.name, i}), append(names, n.name)
+			all = append(all, place{n.name, i})
+			names = append(names, n.name)
 		}
 	}
 	find := hostfile.Finder(names)

@@ -61,7 +61,9 @@ func (p *part) readTasks(env environment) error {
 		p.unsure = p.asked && nodes > 1 && granted > nodes && (env.bindsGPUs() || !inBlocks) && !env.inStep()
 	case (granted == r.perNode*nodes || r.fitsGPUs(env)) && nodes <= r.total && r.total < granted:
 		// Slurm grants the tasks for every node or GPU, but srun starts only --ntasks.
-		tasks, p.asked, p.unsure = deal(r.total, room), true, nodes > 1 && r.total > nodes
+		tasks = deal(r.total, room)
+		p.asked = true
+		p.unsure = nodes > 1 && r.total > nodes
 	default:
 		p.asked = r.fitsGPUs(env)
 	}
@@ -171,7 +173,8 @@ func (p part) inBlocks(hosts []hostfile.Host) bool {
 	var cpus, slots []int
 	for _, n := range p.nodes {
 		if i := len(cpus); i < len(hosts) && hosts[i].Name == n.name && n.cpus > 0 {
-			cpus, slots = append(cpus, n.cpus), append(slots, hosts[i].Slots)
+			cpus = append(cpus, n.cpus)
+			slots = append(slots, hosts[i].Slots)
 		}
 	}
 	return len(cpus) > 0 && len(cpus) == len(hosts) && slices.Equal(deal(sum(slots), cpus), slots)

@@ -41,7 +41,8 @@ func (r *request) normalise(args []string) (flags, rest []string) {
 		// flags are still read: --report may be among them.
 		want := len(strings.Fields(f.arg))
 		for len(values) < want && len(args) > 0 && r.table.isValue(f, args[0]) {
-			values, args = append(values, args[0]), args[1:]
+			values = append(values, args[0])
+			args = args[1:]
 		}
 		if err != nil {
 			continue
@@ -172,7 +173,8 @@ func (f *flag) valueCountError() error {
 func (r *request) refuseStrayHosts(first string, args []string) (rest []string) {
 	hosts := []string{strings.Trim(first, ",")}
 	for len(args) > 0 && (args[0] == "," || isHostWithSlots(args[0])) {
-		hosts, args = append(hosts, strings.Trim(args[0], ",")), args[1:]
+		hosts = append(hosts, strings.Trim(args[0], ","))
+		args = args[1:]
 	}
 	if len(hosts) > 1 {
 		hosts = slices.DeleteFunc(hosts, func(h string) bool { return h == "" })

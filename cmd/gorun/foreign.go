@@ -162,7 +162,8 @@ func (r *request) refuseForeign(word string, args []string, f *flag, err error) 
 		values = []string{value}
 	}
 	for len(values) < h.values && len(args) > 0 && !looksLikeFlag(args[0]) {
-		values, args = append(values, args[0]), args[1:]
+		values = append(values, args[0])
+		args = args[1:]
 	}
 	if len(values) == 0 {
 		values = []string{"VALUE"}

@@ -47,7 +47,8 @@ func (r *request) acceptNeedless(word string, args []string) (rest []string, acc
 	case "master-addr", "rdzv-endpoint":
 		accepted = isLoopback(value)
 	case "rdzv-id":
-		r.exports, accepted = append(r.exports, "TORCHELASTIC_RUN_ID="+value), true
+		r.exports = append(r.exports, "TORCHELASTIC_RUN_ID="+value)
+		accepted = true
 	case "master-port":
 		port, err := strconv.ParseUint(value, 10, 16)
 		accepted = err == nil

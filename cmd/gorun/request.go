@@ -82,7 +82,8 @@ func (r *request) parse(args []string) {
 	// Only the first word can be the subcommand, so that after any flag, or
 	// after --, a program of the same name runs.
 	if len(args) > 0 && args[0] == "doctor" {
-		words, args = append(words, "doctor"), args[1:]
+		words = append(words, "doctor")
+		args = args[1:]
 	}
 	if slices.Equal(args, []string{"help"}) && !onPath("help") {
 		args = []string{"--help"}
@@ -92,7 +93,8 @@ func (r *request) parse(args []string) {
 	var assignments []string
 	for len(command) > 0 && isAssignment(command[0]) {
 		r.conceal(command[0], len(command)-1)
-		assignments, command = append(assignments, command[0]), command[1:]
+		assignments = append(assignments, command[0])
+		command = command[1:]
 		if len(command) > 0 && looksLikeFlag(command[0]) {
 			name, _, _ := strings.Cut(command[0], "=")
 			r.fail(fmt.Errorf("put %s and other flags before the NAME=value words", name))

@@ -34,7 +34,8 @@ func (r *request) addService(text string) error {
 		*all = slices.Delete(*all, i, i+1)
 	}
 	for len(words) > 0 && isAssignment(words[0]) {
-		s.Env, words = append(s.Env, words[0]), words[1:]
+		s.Env = append(s.Env, words[0])
+		words = words[1:]
 	}
 	s.Command = words
 	*all = append(*all, s)
@@ -51,7 +52,8 @@ func (r *request) ofService(field func(*launcher.Service) *string) func(string) 
 		all := &r.options.Services
 		i := slices.IndexFunc(*all, func(s launcher.Service) bool { return s.Name == name })
 		if i < 0 {
-			i, *all = len(*all), append(*all, launcher.Service{Name: name})
+			i = len(*all)
+			*all = append(*all, launcher.Service{Name: name})
 		}
 		*field(&(*all)[i]) = value
 		return nil

@@ -50,7 +50,8 @@ func Python(args []string) Call {
 		if strings.HasPrefix(word, "--") {
 			c.Options = append(c.Options, word)
 			if word == "--check-hash-based-pycs" && len(args) > 0 {
-				c.Options, args = append(c.Options, args[0]), args[1:]
+				c.Options = append(c.Options, args[0])
+				args = args[1:]
 			} else {
 				c.noteUnusual(word)
 			}

@@ -115,7 +115,8 @@ func (s *Script) command(call *syntax.CallExpr) Command {
 	c := Command{Complete: true}
 	for _, word := range call.Args {
 		fields, complete := s.expand(func(config *expand.Config) ([]string, error) { return expand.Fields(config, word) })
-		c.Args, c.Complete = append(c.Args, fields...), c.Complete && complete
+		c.Args = append(c.Args, fields...)
+		c.Complete = c.Complete && complete
 	}
 	for len(c.Args) > 0 && (c.Args[0] == "exec" || c.Args[0] == "command") {
 		c.Args = c.Args[1:]

@@ -75,7 +75,8 @@ func outputReaders(processes []Process, sig syscall.Signal) (readers []int) {
 	for ; len(writers) > 0; writers = writers[1:] {
 		for fd := 1; fd <= 2; fd++ {
 			output := pipeOf(writers[0], fd)
-			readers, writers = append(readers, byInput[output]...), append(writers, byInput[output]...)
+			readers = append(readers, byInput[output]...)
+			writers = append(writers, byInput[output]...)
 			delete(byInput, output)
 		}
 	}

@@ -88,7 +88,8 @@ func (f *Feeder) lookAhead(ctx context.Context) {
 		f.mu.Unlock()
 		seen, err := f.source.look(ctx)
 		f.mu.Lock()
-		f.unread, f.ended = append(f.unread, seen...), err != nil
+		f.unread = append(f.unread, seen...)
+		f.ended = err != nil
 		f.pass(seen)
 	}
 }

@@ -147,7 +147,8 @@ func (t *tail) finishLine() {
 	switch {
 	case blank(line), t.limit > 1 && t.crowdsOutCrash(string(line[:min(len(line), 40)])):
 	case len(t.lines) < t.limit:
-		t.lines, t.current = append(t.lines, line), nil
+		t.lines = append(t.lines, line)
+		t.current = nil
 	default:
 		t.current = t.lines[0]
 		t.lines = append(t.lines[1:], line)

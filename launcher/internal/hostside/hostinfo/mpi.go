@@ -45,13 +45,17 @@ func (c command) examineMPI(ctx context.Context, path string, program mpidetect.
 	mpirun, err := c.system().Detect(ctx, path)
 	if err == nil {
 		family = mpirun.Family
-		mpi.Mpirun, mpi.Family, mpi.Version = mpirun.Path, string(family), mpirun.Version
+		mpi.Mpirun = mpirun.Path
+		mpi.Family = string(family)
+		mpi.Version = mpirun.Version
 	} else if path != "" || !errors.Is(err, mpidetect.ErrNoMpirun) {
 		mpi.Fault = err.Error()
 	}
 	if library := program.Library; library != nil {
 		family = library.Family
-		mpi.Library, mpi.LibraryFamily, mpi.LibraryPath = library.Name, string(family), library.Path
+		mpi.Library = library.Name
+		mpi.LibraryFamily = string(family)
+		mpi.LibraryPath = library.Path
 		mpi.Needed = program.Evidence == mpidetect.Certain
 	}
 	mpi.Clashing = append(c.system().Leftovers(mpirun, program.Library), foreignSettings(family, c.env)...)

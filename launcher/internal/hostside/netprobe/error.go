@@ -87,7 +87,8 @@ func (s *search) unreachable() error {
 		}
 		at := slices.IndexFunc(e.Faults, func(f Fault) bool { return f.cutOff && slices.Equal(f.From, fault.From) })
 		if at < 0 {
-			at, e.Faults = len(e.Faults), append(e.Faults, fault)
+			at = len(e.Faults)
+			e.Faults = append(e.Faults, fault)
 		} else {
 			e.Faults[at].Hosts = append(e.Faults[at].Hosts, n.Name)
 		}

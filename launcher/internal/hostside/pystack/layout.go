@@ -95,7 +95,9 @@ func debugLayout(m *memory, runtime uint64, minor int) (layout, error) {
 		l.globals = 24
 	}
 	if freeThreaded := at(2) != 0; freeThreaded && minor >= 14 {
-		l.copyIndex, l.copies, l.kindShift = at(t.frame+7), at(t.code+10), 8
+		l.copyIndex = at(t.frame + 7)
+		l.copies = at(t.code + 10)
+		l.kindShift = 8
 	}
 	if !sound {
 		return layout{}, errors.New("this Python's table of offsets is not as expected")

@@ -60,7 +60,8 @@ func sameMachines(peers []Peer) (warnings []string) {
 		}
 		taken := func(id string) bool { return slices.Contains(gpus[m], id) }
 		collide[m] = collide[m] || peer.Host.GPUs == nil || slices.ContainsFunc(peer.Host.GPUs, taken)
-		names[m], gpus[m] = append(names[m], peer.Host.Name), append(gpus[m], peer.Host.GPUs...)
+		names[m] = append(names[m], peer.Host.Name)
+		gpus[m] = append(gpus[m], peer.Host.GPUs...)
 	}
 	for _, m := range machines {
 		if m != "" && len(names[m]) > 1 && collide[m] {

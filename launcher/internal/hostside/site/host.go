@@ -78,7 +78,8 @@ func Open(login []string, request Request) (*Host, Report, error) {
 		report.Python = lookup.Program(env, h.Dir, h.Python)
 	}
 	problems, warnings := h.checkGPUs()
-	report.Problems, report.Warnings = append(report.Problems, problems...), warnings
+	report.Problems = append(report.Problems, problems...)
+	report.Warnings = warnings
 	var err error
 	report.Ports, err = h.ports.Pick(h.portsWanted())
 	if err == nil {

@@ -32,7 +32,8 @@ func (w *Waiter) Pass(socket string, id int) error {
 		_ = proctree.WithDescriptor(file, func(fd int) { fds = append(fds, fd) }) // The file is open.
 	}
 	request := w.Request
-	request.Passed, request.FDs = id, append(slices.Clip(w.FDs), -1)
+	request.Passed = id
+	request.FDs = append(slices.Clip(w.FDs), -1)
 	if err := send(conn, request, fds); err != nil {
 		return err
 	}
