@@ -7,7 +7,7 @@ import (
 	sh "mvdan.cc/sh/v3/syntax"
 )
 
-// A habit is something that other launchers have flags for.
+// A habit is an option of other launchers, with the advice for a user who types it.
 type habit struct {
 	// names are those flags, without their leading dashes and with a dash for each
 	// underscore. A name that ends in * stands for all that start so.

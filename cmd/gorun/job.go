@@ -115,7 +115,7 @@ func verbNames() (names []string) {
 	return names
 }
 
-// jobName refuses an empty one, as from "$id" after a start that failed.
+// jobName refuses an empty name, as from "$id" after a start that failed.
 func jobName(to *string) func(string) error {
 	return parsed(to, func(name string) (string, error) {
 		if name == "" {
@@ -216,7 +216,7 @@ func parseJob(args []string) (c launcher.JobCommand, err error) {
 		c.Signal, words = words[len(words)-1], words[:len(words)-1]
 	}
 	if len(words) > 0 {
-		// As from "$id" after a start that failed. Any other job would be the wrong one.
+		// An empty word comes from "$id" after a start that failed. Any other job would be the wrong one.
 		c.Job = words[0]
 		if c.Job == "" {
 			return c, fmt.Errorf("the job's name is empty; %s", usage)

@@ -3,7 +3,7 @@
 // This package owns the command line: it turns flags, the config file and the
 // environment into launcher.Options, and the outcome into an exit status.
 //
-// Multipath TCP only makes every listening socket dearer to open.
+// Multipath TCP is off, because it only makes every listening socket slower to open.
 //
 //go:debug multipathtcp=0
 package main

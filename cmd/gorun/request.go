@@ -26,7 +26,7 @@ type request struct {
 	// link and unlink have the names of those flags.
 	link, unlink []string
 
-	// These wait for finish, which merges them into options.
+	// These are kept until finish merges them into options.
 	hosts, hostfile, configFile string
 	envFiles, exports           []string
 	elastic                     launcher.ElasticOptions
@@ -105,8 +105,8 @@ func (r *request) parse(args []string) {
 	r.exports = append(r.exports, assignments...)
 }
 
-// app is the table as urfave/cli sees it. It never gets the job's own command,
-// which it might take for one of its own.
+// app returns the flag table in urfave/cli's form. That library is never given the job's command,
+// which it might take for a subcommand.
 func (r *request) app() *cli.App {
 	var flags []cli.Flag
 	for _, f := range r.table.flags() {

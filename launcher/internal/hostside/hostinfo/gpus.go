@@ -71,7 +71,7 @@ func (d Devices) all(env []string) []string {
 	return devices
 }
 
-// Visible is GPUs without nvidia-smi. It also names the variable that limits
+// Visible is like GPUs, but never runs nvidia-smi. It also names the variable that limits
 // them, if one does.
 func (d Devices) Visible(env []string) (devices []string, limit string) {
 	installed := len(d.gpus)

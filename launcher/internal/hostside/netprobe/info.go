@@ -45,7 +45,7 @@ type Address struct {
 	Unwanted bool
 }
 
-// Link says how likely an interface is to be the cluster's network. Less is better.
+// Link says how likely an interface is to be the cluster's network. A lower value is likelier.
 type Link int
 
 // These are the kinds of link.

@@ -77,7 +77,8 @@ func (s *search) forgiveSlow() {
 	}
 }
 
-// round dials whatever of the plan is unproven, and reports if that was nothing.
+// round dials the plan's addresses that are still unproven. It reports whether all had been proven
+// before.
 func (s *search) round(ctx context.Context, plan []*candidate) (proven bool, err error) {
 	timeout := checkTimeout
 	if deadline, ok := ctx.Deadline(); ok {

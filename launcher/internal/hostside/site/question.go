@@ -20,7 +20,7 @@ const (
 	Match
 	Leftovers
 	Configured
-	// Find is lookup.Program, and Stamp is Fingerprint.
+	// Find calls lookup.Program, and Stamp calls Fingerprint.
 	Find
 	Stamp
 	// Count asks how many GPUs and CPUs the Request would have.
