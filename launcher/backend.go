@@ -51,7 +51,8 @@ func (p *backendPlanner) planFallback() {
 	if p.Backend == MPI {
 		second.Backend = Builtin
 	}
-	second.spec.Backend, second.spec.Reason = string(second.Backend), fmt.Sprintf("%s failed to start the ranks, and the program seems to need no MPI", p.Backend)
+	second.spec.Backend = string(second.Backend)
+	second.spec.Reason = fmt.Sprintf("%s failed to start the ranks, and the program seems to need no MPI", p.Backend)
 	second.adaptVariables()
 	p.spec.Fallback = &second.spec
 }

@@ -16,8 +16,8 @@ import (
 )
 
 // Doctor examines every host of a job, whose Command may be empty, and prints
-// its findings as a table or as JSON. The status is 1 if the job would fail. An
-// error is as from NewPlan.
+// its findings as a table or as JSON. The status is 1 if the job would fail. Its errors are those of
+// NewPlan.
 func Doctor(ctx context.Context, o Options, console Console, asJSON bool) (int, error) {
 	if o.Elastic != nil && o.Elastic.DiscoveryCommand != "" {
 		return 0, errors.New("gorun doctor does not run a discovery script; give it the hosts with -H or --hostfile")

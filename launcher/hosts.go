@@ -80,7 +80,7 @@ func (p *planner) selection() plan.Selection {
 	return plan.Selection{Exclude: p.options.Exclude, GPUs: p.options.GPUs}
 }
 
-// countGPUs gives each host a slot for each GPU, asking those that it must.
+// countGPUs gives each host a slot for each GPU, and asks the hosts whose count is not known.
 func (p *planner) countGPUs(ctx context.Context, hosts []hostfile.Host) error {
 	var known map[string]int
 	if p.allocation != nil {

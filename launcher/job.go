@@ -116,7 +116,7 @@ type Event struct {
 	Service string
 	Host    string
 	PID     int
-	// Status is as in RankResult.
+	// Status means the same as in RankResult.
 	Status int
 	Stderr bool
 	Text   string
@@ -163,7 +163,7 @@ type Result struct {
 	Outcome string
 	// Summary is gorun's closing message, or empty.
 	Summary string
-	// Host is the host to blame, and Rank the rank, where there is one.
+	// Host is the host to blame, and Rank is the rank to blame, where there is one.
 	Host string
 	Rank *RankResult
 	// Restarts counts the attempts before the last, and Ranks are the last one's.
@@ -179,7 +179,7 @@ type RankResult struct {
 	State string
 	// Status is its exit code, 128 plus the number of its signal, or -1 if it is unknown.
 	Status int
-	// Stderr has its last lines there, in a job that failed.
+	// Stderr has the last lines that it wrote to stderr, if the job failed.
 	Stderr []string
 }
 

@@ -125,8 +125,11 @@ func (e *execution) list(watcher *watch.Watcher, notify func(*outcome.Attempt) e
 		config.Snapshots = e.sync.Locations.List
 	}
 	if e.detached != nil {
-		config.Details.TypedIn, config.Details.Git = cmp.Or(e.detached.Dir, config.Details.TypedIn), e.detached.Git
-		config.Login.Host, config.Source, config.Origin = e.detached.Coordinator, e.detached.Source, e.detached.Origin
+		config.Details.TypedIn = cmp.Or(e.detached.Dir, config.Details.TypedIn)
+		config.Details.Git = e.detached.Git
+		config.Login.Host = e.detached.Coordinator
+		config.Source = e.detached.Source
+		config.Origin = e.detached.Origin
 	}
 	server, err := control.Serve(config)
 	if err != nil {

@@ -26,13 +26,13 @@ type planner struct {
 	system software
 	// gaveMPIFlag says that there was --mpirun, --mpi-args or --binding-args.
 	gaveMPIFlag bool
-	// copyOf is as in snapshot.Config.
+	// copyOf becomes the CopyOf of the snapshot.Config.
 	copyOf string
 	// fleet is nil until a host is asked a question. It then goes on to serve the job.
 	fleet *fleet.Fleet
 }
 
-// planHosts is the half of planning that the doctor cannot do without.
+// planHosts reads the options and finds the hosts. The doctor can go on only if this succeeds.
 func (p *planner) planHosts(ctx context.Context) error {
 	if err := p.readOptions(); err != nil {
 		return err
@@ -47,7 +47,8 @@ func (p *planner) planHosts(ctx context.Context) error {
 	return p.findHosts(ctx)
 }
 
-// planLaunch is the other half. With an error it returns the blueprint as far as it got.
+// planLaunch places the ranks and chooses the backend. With an error it also returns what it had decided
+// so far.
 func (p *planner) planLaunch(ctx context.Context) (*blueprint, error) {
 	if err := p.planRanks(ctx); err != nil {
 		return &p.blueprint, err
@@ -86,7 +87,7 @@ func (p *planner) planRanks(ctx context.Context) error {
 	return p.planWarning(ctx)
 }
 
-// close is for a planner whose blueprint will not be run.
+// close disconnects from the hosts, when the blueprint will not be run.
 func (p *planner) close() {
 	if p.fleet != nil {
 		p.fleet.Close()

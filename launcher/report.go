@@ -17,6 +17,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/centre/event"
 	"github.com/gorun/gorun/launcher/internal/centre/outcome"
 	"github.com/gorun/gorun/launcher/internal/common/environ"
+	"github.com/gorun/gorun/launcher/internal/common/interrupt"
 	"github.com/gorun/gorun/launcher/internal/launchside/output"
 	"github.com/gorun/gorun/launcher/internal/launchside/reportfile"
 )
@@ -105,14 +106,11 @@ func (o Options) reportRefusalInTime(status int, why error) error {
 	if o.ReportFile == "" {
 		return nil
 	}
-	written := make(chan error, 1)
-	go func() { written <- o.reportRefusal(status, why) }()
-	select {
-	case err := <-written:
-		return err
-	case <-time.After(output.FilePatience):
+	var err error
+	if !interrupt.After(output.FilePatience, func() { err = o.reportRefusal(status, why) }) {
 		return fmt.Errorf("writing the report %s has been blocked for %v", o.ReportFile, output.FilePatience)
 	}
+	return err
 }
 
 func (o Options) reportRefusal(status int, why error) error {

@@ -45,7 +45,8 @@ func slurmAllocation(ctx context.Context, p *planner) (*allocation, error) {
 		a.tool, a.backend, a.useBackend = "srun", Srun, func(ctx context.Context, p *backendPlanner, forced bool) error {
 			return slurmBackend{p, s}.choose(ctx, forced)
 		}
-		a.agents, a.login = s.tool(slurm.Step{Options: p.options.SrunArgs}), s.tool(slurm.Step{Task: []string{"/bin/sh", "-c"}})
+		a.agents = s.tool(slurm.Step{Options: p.options.SrunArgs})
+		a.login = s.tool(slurm.Step{Task: []string{"/bin/sh", "-c"}})
 		a.covers = func(hosts []hostfile.Host) bool { return !slices.Contains(read.Nodes(hosts), "") }
 	}
 	a.hosts, a.gpus = read.Hosts(), read.GPUs()
@@ -157,7 +158,8 @@ func (s slurmBackend) useTasks(plugin, reason string) {
 		s.spec.Defaults = append(s.spec.Defaults, "PMIX_MCA_psec=native", "PMIX_MCA_gds=hash", delayAborts)
 	}
 	s.use(Srun, "%s", reason)
-	tool, library := s.job.tool(slurm.Step{Ordered: true, MPI: plugin, Options: s.options.SrunArgs}), s.program.Library
+	tool := s.job.tool(slurm.Step{Ordered: true, MPI: plugin, Options: s.options.SrunArgs})
+	library := s.program.Library
 	tool.PMI1 = library != nil && library.PMI1 && s.getenv(intelPMI) == ""
 	// In this layout, pmi2 would tell the MPI that each rank has a node to itself.
 	misled := plugin == "pmi2" && !tool.PMI1 && s.spec.NumProc > len(s.Hosts) && !s.job.InBlocks(s.Hosts)

@@ -121,7 +121,8 @@ func (p *planner) planResuming(c *snapshot.Config) (err error) {
 			name, _, _ := strings.Cut(entry, "=")
 			return strings.HasPrefix(name, "SLURM") || environ.OfHost(name)
 		})
-		c.Batch.Command, c.Batch.Environ = digest(slices.Concat([]string{o.Name}, o.Env, o.Command)), digest(stable)
+		c.Batch.Command = digest(slices.Concat([]string{o.Name}, o.Env, o.Command))
+		c.Batch.Environ = digest(stable)
 	}
 	if o.ResumeFrom != "" {
 		c.ResumeFrom, err = idForBatch(fetchables(o.Environ), o.ResumeFrom)

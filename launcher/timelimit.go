@@ -48,7 +48,8 @@ func (p *planner) planWarning(ctx context.Context) error {
 	}
 	p.spec.Warning = run.Warning{Signal: o.WarnSignal, Lead: o.WarnBefore}
 	if o.Requeue {
-		p.spec.Warning.Requeues, p.spec.Warning.MaxRequeues = job.Requeues, cmp.Or(o.MaxRequeues, DefaultMaxRequeues)
+		p.spec.Warning.Requeues = job.Requeues
+		p.spec.Warning.MaxRequeues = cmp.Or(o.MaxRequeues, DefaultMaxRequeues)
 	}
 	if job.Limited {
 		p.spec.Warning.End = asked.Add(job.Left)
@@ -90,7 +91,9 @@ func (p *blueprint) schedulerRunner(ctx context.Context) walltime.Runner {
 		defer cancel()
 		var complaint strings.Builder
 		program := exec.CommandContext(ctx, cmp.Or(p.findTool(name), name), args...)
-		program.Env, program.Stderr, program.WaitDelay = walltime.Environ(p.options.Environ), &complaint, time.Second
+		program.Env = walltime.Environ(p.options.Environ)
+		program.Stderr = &complaint
+		program.WaitDelay = time.Second
 		printed, err := program.Output()
 		if err != nil {
 			err = errors.New(strings.TrimSuffix(fmt.Sprintf("%s: %v: %.200s", name, err, strings.TrimSpace(complaint.String())), ": "))

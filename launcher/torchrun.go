@@ -130,7 +130,8 @@ func (h *torchrunHost) planRanks() error {
 	p.planVariables()
 	p.spec.Drop, p.spec.Withheld = nil, nil
 	p.spec.Signals = run.Signals{AsTheyAre: true, Batch: !hasTerminal()}
-	p.spec.Hosts, p.spec.NumProc = []hostfile.Host{{Name: rendezvous.LocalHost, Slots: h.Rendezvous.Ranks}}, h.Rendezvous.Ranks
+	p.spec.Hosts = []hostfile.Host{{Name: rendezvous.LocalHost, Slots: h.Rendezvous.Ranks}}
+	p.spec.NumProc = h.Rendezvous.Ranks
 	h.ranks = &p.blueprint
 	return nil
 }

@@ -52,7 +52,8 @@ func (e *exam) flag(h *Host, l level, what, remedy string) {
 	e.cells[h].level = max(e.cells[h].level, l)
 	at := slices.IndexFunc(e.problems, func(p problem) bool { return p.What == what && p.Remedy == remedy })
 	if at < 0 {
-		at, e.problems = len(e.problems), append(e.problems, problem{Level: l, Check: e.name, What: what, Remedy: remedy})
+		at = len(e.problems)
+		e.problems = append(e.problems, problem{Level: l, Check: e.name, What: what, Remedy: remedy})
 	}
 	e.problems[at].Hosts = append(e.problems[at].Hosts, h.Name)
 }

@@ -63,7 +63,10 @@ func (job *Job) Examine(ctx context.Context, f *fleet.Fleet, members []*fleet.Me
 	conditions := health.Conditions(ctx, f, going, health.Look{})
 	for _, m := range members {
 		h := hostOf[m]
-		h.Name, h.WantedGPUs, h.Login, h.Troubles = m.Target.Name, m.Target.GPUs, loginOf(m), conditions[m.Target.Name].Troubles
+		h.Name = m.Target.Name
+		h.WantedGPUs = m.Target.GPUs
+		h.Login = loginOf(m)
+		h.Troubles = conditions[m.Target.Name].Troubles
 		if problems, ok := errors.AsType[fleet.Problems](m.Err); ok && problems[0].OfJob {
 			h.Login.Step, h.SetupError = "set-up", h.Login.Error
 		}
@@ -103,7 +106,9 @@ func (job *Job) askFacts(ctx context.Context, m *fleet.Member, h *Host) error {
 	if err != nil {
 		return err
 	}
-	h.Facts, h.Clock, h.Network = &facts, NewClock(asked, time.Now(), &facts), NewNetwork(m.Name, m.Link, job.Network)
+	h.Facts = &facts
+	h.Clock = NewClock(asked, time.Now(), &facts)
+	h.Network = NewNetwork(m.Name, m.Link, job.Network)
 	h.Unhealthy = slices.DeleteFunc(slices.Clone(m.Problems), func(p fleet.Problem) bool { return !p.Unhealthy }).What()
 	for _, file := range []*hostinfo.File{facts.Program, facts.Script} {
 		if file != nil {
@@ -129,7 +134,9 @@ func loginOf(m *fleet.Member) (login Login) {
 		login.Error = m.Err.Error()
 	}
 	if dial, ok := errors.AsType[*transport.DialError](m.Err); ok {
-		route, login.Step, login.Remedy = dial.Route, dial.Step, strings.ReplaceAll(dial.Remedy, "HOST", m.Target.Name)
+		route = dial.Route
+		login.Step = dial.Step
+		login.Remedy = strings.ReplaceAll(dial.Remedy, "HOST", m.Target.Name)
 	}
 	login.Via, login.User, login.Address, login.Port = route.Via, route.User, route.Address, route.Port
 	return login

@@ -29,7 +29,7 @@ type (
 	}
 	reply struct {
 		site.Installed
-		// Left, if set, can be another agent's Known.
+		// Left, if set, is what the command has left. A later agent on the host can be given it as Known.
 		Left *Result
 	}
 )
@@ -46,8 +46,10 @@ func Stage(command string) *fleet.Stage {
 	type place struct{ host, files string }
 	var left sync.Map
 	return &fleet.Stage{Name: doing, Installs: true, Run: func(ctx context.Context, m *fleet.Member) error {
-		r, here := request{Request: m.Request(), Command: command, Files: m.Files, Environ: m.Environ, HideHome: m.HideHome}, place{m.Name, m.Files}
-		// The agents of a job step are new for each attempt, but their host is not. A container is.
+		r := request{Request: m.Request(), Command: command, Files: m.Files, Environ: m.Environ, HideHome: m.HideHome}
+		here := place{m.Name, m.Files}
+		// A job step has new agents for each attempt, but the host keeps what the command did. A new
+		// container does not.
 		if known, ok := left.Load(here); ok && m.InStep && m.Environ == nil {
 			r.Known = known.(*Result)
 		}

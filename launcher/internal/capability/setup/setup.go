@@ -36,7 +36,7 @@ type Shell struct {
 
 // Result is what a set-up left behind.
 type Result struct {
-	// Change is from Shell.Env.
+	// Change is the difference from Shell.Env.
 	Change environ.Change
 	Umask  int
 	Limits []Limit
@@ -139,7 +139,7 @@ func readReport(pipe *os.File) *Result {
 	return &result
 }
 
-// Report tells Run what the shell that started this process has come to.
+// Report sends Run the variables, the umask and the limits of the shell that started this process.
 func Report() error {
 	result := Result{Change: environ.Change{Set: os.Environ()}, Umask: syscall.Umask(0), Limits: limitsOf(os.Getppid())}
 	return cbor.NewEncoder(os.NewFile(reportFD, "the report")).Encode(result)

@@ -157,7 +157,8 @@ func (f filter) judge(path string, isDir bool) (inner filter, wanted bool) {
 	case own == ignore.Matched:
 		return filter{why: f.own.Source(parts, isDir)}, false
 	case own == ignore.Negated:
-		f.ignored, f.reclaimed = false, f.reclaimed || f.ignored || name == ".git" || f.git.Match(parts, isDir) == ignore.Matched
+		f.reclaimed = f.reclaimed || f.ignored || name == ".git" || f.git.Match(parts, isDir) == ignore.Matched
+		f.ignored = false
 		return f, true
 	case name == ".git":
 		return filter{}, false

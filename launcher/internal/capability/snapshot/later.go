@@ -36,7 +36,8 @@ func FetchLater(ctx context.Context, config *Config, l Ledger, reach func(hostfi
 			var call Call
 			call, err = reach(host)
 			if err == nil {
-				e.call, err = findSnapshot(ctx, &l, group, []Call{j.within(10, call)}), errors.New("the job's snapshot is no longer there")
+				e.call = findSnapshot(ctx, &l, group, []Call{j.within(10, call)})
+				err = errors.New("the job's snapshot is no longer there")
 			}
 		}
 		if e.call != nil {

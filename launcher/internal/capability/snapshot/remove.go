@@ -50,7 +50,8 @@ func (l *Locations) add(id, under string, place Place, host hostfile.Host) {
 	defer l.mu.Unlock()
 	i := slices.IndexFunc(l.list, func(known Location) bool { return known.Token == place.Token })
 	if i < 0 {
-		i, l.list = len(l.list), append(l.list, Location{ID: id, Under: under, Token: place.Token, Dir: place.Dir})
+		i = len(l.list)
+		l.list = append(l.list, Location{ID: id, Under: under, Token: place.Token, Dir: place.Dir})
 	}
 	if !slices.ContainsFunc(l.list[i].Hosts, func(known hostfile.Host) bool { return known.Name == host.Name }) {
 		l.list[i].Hosts = append(l.list[i].Hosts, hostfile.Host{Name: host.Name, User: host.User, Port: host.Port})

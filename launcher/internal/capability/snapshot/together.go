@@ -436,6 +436,11 @@ func (c *Config) newLedger(id string) Ledger {
 	if c.Batch.Run > 0 {
 		l = *cmp.Or(c.beforeRequeue(Ledgers(c.Environ, c.Under, c.FetchDir)), &l)
 	}
-	l.Jobs, l.Name, l.Dir, l.Under, l.Batch, l.Login = append(l.Jobs, id), c.Name, c.origin(), c.Under, c.Batch, c.Login
+	l.Jobs = append(l.Jobs, id)
+	l.Name = c.Name
+	l.Dir = c.origin()
+	l.Under = c.Under
+	l.Batch = c.Batch
+	l.Login = c.Login
 	return l
 }

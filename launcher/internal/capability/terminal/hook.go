@@ -23,7 +23,9 @@ type screen struct {
 // Hook returns the launcher's side. Wanted says which of a rank's outputs are terminals, and
 // user is nil unless gorun's standard input is one.
 func Hook(wanted func(hostfile.Slot) tty.Request, user *tty.User, job cluster.Job) cluster.Hook {
-	s, who, lasting := &screen{wanted: wanted, ranks: map[int]*cluster.Running{}}, job.Plan.Stdin, job.Fleet.Lasting()
+	s := &screen{wanted: wanted, ranks: map[int]*cluster.Running{}}
+	who := job.Plan.Stdin
+	lasting := job.Fleet.Lasting()
 	k := &keyboard{user: user, bus: job.Fleet.Bus}
 	s.followSize(lasting)
 	hook := cluster.Hook{

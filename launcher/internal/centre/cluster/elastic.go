@@ -68,7 +68,8 @@ func (g *generation) join(o run.Join) {
 	tenures := g.membership.tenures
 	maps.DeleteFunc(tenures, func(_ string, t *tenure) bool { return fleet.IsClosed(t.left) })
 	ctx, cancel := context.WithCancel(g.starting)
-	last, t := tenures[o.Host.Name], &tenure{cancel: cancel, joined: make(chan struct{}), left: make(chan struct{})}
+	last := tenures[o.Host.Name]
+	t := &tenure{cancel: cancel, joined: make(chan struct{}), left: make(chan struct{})}
 	tenures[o.Host.Name] = t
 	g.tasks.Go(func() {
 		defer cancel()
@@ -79,7 +80,8 @@ func (g *generation) join(o run.Join) {
 		joined := run.Joined{Host: o.Host.Name, Ticket: o.Ticket}
 		if err := g.admit(ctx, o.Host); err != nil {
 			problems, _ := errors.AsType[fleet.Problems](err)
-			joined.Why, joined.JobAtFault = err.Error(), slices.ContainsFunc(problems, func(p fleet.Problem) bool { return p.OfJob })
+			joined.Why = err.Error()
+			joined.JobAtFault = slices.ContainsFunc(problems, func(p fleet.Problem) bool { return p.OfJob })
 		}
 		g.cluster.Tell(joined)
 	})

@@ -16,8 +16,8 @@ import (
 type Hook struct {
 	// Stage joins the list by which every host gets ready.
 	Stage *fleet.Stage
-	// Assembled comes with the hosts that get an attempt's ranks, in the ranks' order, once all
-	// are ready. In an elastic job it comes for each that joins. An error ends the start.
+	// Assembled is called with the hosts that get an attempt's ranks, in the ranks' order, once all
+	// are ready. In an elastic job it is called for each host that joins. An error ends the start.
 	Assembled func(context.Context, []*fleet.Member) error
 	// Before is the last step before the ranks of a job of fixed size start, and may take any
 	// time. It gets the hosts that Assembled does, and those that the plan sets apart. It may add

@@ -10,8 +10,8 @@ import (
 	"github.com/gorun/gorun/launcher/internal/hostside/pmi"
 )
 
-// signalLead is how much earlier than it came a signal to gorun is taken to have
-// been sent. A scheduler signals ranks and gorun together, and ranks may be quicker.
+// signalLead is how far back a signal to gorun is dated. A scheduler signals ranks and gorun together,
+// and ranks may be quicker.
 const signalLead = 500 * time.Millisecond
 
 // schedulerLag is how much later than an agent a scheduler may reach gorun itself.
@@ -33,7 +33,7 @@ const (
 	abandoned
 )
 
-// A suspect is a fact as the ending that it would make.
+// A suspect is a fact, with the ending that the attempt would have if that fact were blamed.
 type suspect struct {
 	Fact
 	Ending
@@ -122,7 +122,8 @@ func suspectsOf(facts []Fact, ranks []*Rank) (suspects []suspect) {
 			s.weight, s.Ending = abandoned, Ending{Kind: LauncherFailed, Status: 1, Host: r.Host,
 				Message: fmt.Sprintf("the task of rank %d on %s was killed, by its launcher or by hand", r.Rank, r.Host)}
 		case ToolExit:
-			s.weight, s.Ending = byTool, Ending{Kind: LauncherFailed, Status: cmp.Or(what.Status, 1), Host: what.Host, Message: what.describe(ranks)}
+			s.weight = byTool
+			s.Ending = Ending{Kind: LauncherFailed, Status: cmp.Or(what.Status, 1), Host: what.Host, Message: what.describe(ranks)}
 		case Loss:
 			s.Ending = lostHost(what.Host, what.Why)
 			if what.Finished {

@@ -61,7 +61,7 @@ type Rank struct {
 	Seen *Sighting `json:"-"`
 }
 
-// Exited describes how it did, reading on from "rank 3 on a".
+// Exited describes how the rank exited, reading on from "rank 3 on a".
 func (r *Rank) Exited() string {
 	if r.Signal == nil {
 		return Exited(*r.ExitCode, "")

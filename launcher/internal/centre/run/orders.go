@@ -62,7 +62,7 @@ type (
 	// Clear ends a generation in which no rank runs any more. It ends whatever is
 	// still starting and whatever the ranks left behind, and collects their output.
 	Clear struct {
-		// Failed says that the attempt has, and Explained that a tool's exit status
+		// Failed says that the attempt has failed. Explained says that a tool's exit status
 		// could add nothing to the reason.
 		Failed, Explained bool
 		// Look asks for the hosts' conditions, once their GPUs are free again.

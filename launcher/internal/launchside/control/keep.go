@@ -78,7 +78,8 @@ func (s *Server) open() (*transport.ControlListener, error) {
 		own.Login.Host.Name = cmp.Or(own.Login.Host.Name, own.Launcher)
 	})
 	// A job that has ended already needs only what keep does at the end.
-	if r = s.Record(); !r.Over() {
+	r = s.Record()
+	if !r.Over() {
 		err = store.Save(r)
 	}
 	if err != nil {
