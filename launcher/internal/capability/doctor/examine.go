@@ -75,10 +75,10 @@ func (job *Job) Examine(ctx context.Context, f *fleet.Fleet, members []*fleet.Me
 		}
 	}
 	if len(going) > 0 {
-		job.Differences, job.Mismatch = going[0].Plan.Compare(fleet.Peers(going))
+		job.Differences = going[0].Plan.Compare(fleet.Peers(going))
 	}
 	if len(going) > 0 && going[0] == members[0] {
-		job.Mismatch = errors.Join(job.Mismatch, going[0].ClaimChosenPorts(ctx))
+		job.Mismatch = going[0].ClaimChosenPorts(ctx)
 	}
 	if measure && job.Network == nil && len(going) > 1 {
 		defer f.AwaitText("the hosts to measure their bandwidth")()

@@ -140,7 +140,8 @@ func (g *generation) joinNetwork(ctx context.Context, m *fleet.Member) error {
 	if alike {
 		return nil // Its warnings have been given, for another host.
 	}
-	return g.cluster.compare(slices.Compact([]*fleet.Member{members[0], m}))
+	g.cluster.compare(slices.Compact([]*fleet.Member{members[0], m}))
+	return nil
 }
 
 // drop lets a host go once its ranks have had their grace and their output is in.

@@ -40,9 +40,7 @@ func (g *generation) getReady(planned []hostfile.Slot, setApart []hostfile.Host)
 		apart = append(apart, g.member(host.Name).Member)
 	}
 	members = slices.DeleteFunc(members, func(m *member) bool { return slices.Contains(apart, m.Member) })
-	if err := c.compare(inFleet(members)); err != nil {
-		return nil, err
-	}
+	c.compare(inFleet(members))
 	ready := append(inFleet(members), apart...)
 	if err := c.Fleet.ChooseNetwork(ctx, ready); err != nil {
 		return nil, err
@@ -94,12 +92,10 @@ func (g *generation) getReady(planned []hostfile.Slot, setApart []hostfile.Host)
 }
 
 // compare warns of each difference between hosts once in a job.
-func (c *Cluster) compare(members []*fleet.Member) error {
-	warnings, err := members[0].Plan.Compare(fleet.Peers(members))
-	for _, warning := range warnings {
+func (c *Cluster) compare(members []*fleet.Member) {
+	for _, warning := range members[0].Plan.Compare(fleet.Peers(members)) {
 		c.warnOnce(warning)
 	}
-	return err
 }
 
 // errOtherAgents ends a Ready whose plan, now whole, needs other agents than it has.

@@ -8,11 +8,10 @@ import (
 	"github.com/gorun/gorun/hostfile"
 )
 
-// Compare looks at the hosts' reports side by side, before any rank starts. An
-// error keeps the job from starting.
-func (r *Recipe) Compare(peers []Peer) (warnings []string, err error) {
+// Compare looks at the hosts' reports side by side, before any rank starts, and returns warnings.
+func (r *Recipe) Compare(peers []Peer) []string {
 	own := func(p Peer) []string { return p.Report.Warnings }
-	return slices.Concat(folded(peers, own), folded(peers, r.otherPython(peers)), sameMachines(peers), r.MPI.unseen(peers)), nil
+	return slices.Concat(folded(peers, own), folded(peers, r.otherPython(peers)), sameMachines(peers), r.MPI.unseen(peers))
 }
 
 // folded returns each of the peers' texts once, after the names of all the hosts that have it.

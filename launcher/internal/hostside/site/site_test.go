@@ -160,7 +160,7 @@ func TestCompareSaysEachThingOnce(t *testing.T) {
 	}
 	peers := []Peer{peer("n1", "x", "/venv/python"), peer("n2", "x", "/bin/python"), peer("n3", "y", "/bin/python", "0"), peer("n4", "y", "", "1")}
 	peers[0].Report.Warnings, peers[3].Report.Warnings = []string{"odd"}, []string{"odd"}
-	warnings, err := (&Recipe{Python: "python"}).Compare(peers)
+	warnings := (&Recipe{Python: "python"}).Compare(peers)
 	for i := range warnings {
 		warnings[i], _, _ = strings.Cut(warnings[i], ";")
 	}
@@ -169,7 +169,7 @@ func TestCompareSaysEachThingOnce(t *testing.T) {
 		"n[2-3]: python is /bin/python there, but /venv/python on n1",
 		"n[1-2] are one machine, so their ranks repeat local ranks and would share GPUs",
 	}
-	if diff := cmp.Diff(want, warnings); diff != "" || err != nil {
-		t.Error(diff, err)
+	if diff := cmp.Diff(want, warnings); diff != "" {
+		t.Error(diff)
 	}
 }
