@@ -2,12 +2,12 @@ package e2e
 
 import (
 	"cmp"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -15,46 +15,54 @@ import (
 	"github.com/gorun/gorun/test/cluster"
 )
 
-// The commands in these pages are typed on test hosts, in order, and must do
-// what the pages show. docs/contributing.md has the rules for writing them.
+// The commands of each page are typed on test hosts, in order, and must do
+// what the page shows. docs/contributing.md has the rules for writing them.
 func TestManualCommandsDoWhatItShows(t *testing.T) {
-	for _, page := range []string{"README.md", "docs/first-job.md"} {
+	for _, page := range manualPages(t) {
+		steps := stepsOf(readPage(t, page))
+		if len(steps) == 0 || slices.Contains(notGuides, page) {
+			continue
+		}
 		t.Run(filepath.Base(page), func(t *testing.T) {
-			cluster.Program(t, "python3")
-			c := newCluster(t, "a", "b")
-			c.Head.Sh(`mkdir gorun && cp -r "$1" gorun`, examples)
-			steps := stepsOf(readPage(t, page))
-			if len(steps) == 0 {
-				t.Fatal("the page has no commands")
-			}
-			status := 0
-			for i, s := range steps {
-				if strings.HasPrefix(s.command, "salloc ") {
-					c.StartSlurm()
-				}
-				if s.command == showStatus {
-					wantEqual(t, "the status of "+steps[i-1].command, fmt.Sprintln(status), s.output)
-					continue
-				}
-				r := s.run(t, c)
-				status = r.Status
-				if i+1 == len(steps) || steps[i+1].command != showStatus {
-					r.Want(0)
+			u := newReader(t, filepath.Base(page), steps)
+			// Slurm closes SSH, so what needs Slurm comes last.
+			for _, s := range steps {
+				if !s.needsSlurm() {
+					u.follow(s)
 				}
 			}
-			c.AssertClean()
+			steps = slices.DeleteFunc(steps, func(s step) bool { return !s.needsSlurm() })
+			if len(steps) > 0 {
+				u.c.StartSlurm()
+			}
+			for _, s := range steps {
+				u.follow(s)
+			}
+			u.c.AssertClean(u.kept...)
 		})
 	}
+}
+
+// notGuides have commands that build, test or measure gorun. TestRelease covers those of install.md.
+var notGuides = []string{"docs/contributing.md", "docs/install.md", "docs/performance.md"}
+
+func manualPages(t *testing.T) []string {
+	pages, err := fs.Glob(os.DirFS("../.."), "docs/*.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	return append(pages, "README.md")
 }
 
 // showStatus follows each command of a page that is meant to fail.
 const showStatus = "echo $?"
 
-// standIns replace the commands that would build gorun, or run this very test.
+// standIns replace the commands that would build gorun or run this very test, and the pages' user.
 var standIns = strings.NewReplacer(
 	"go run ./cmd/gorun ", "gorun ",
 	"CGO_ENABLED=0 go install ./cmd/gorun", "test -f "+cluster.Source+"/cmd/gorun/main.go",
 	"test/run ", "test -x "+cluster.Source+"/test/run ",
+	"ada@", cluster.User+"@",
 )
 
 // A step is a command in a page, and what the page shows it to print.
@@ -62,7 +70,12 @@ type step struct {
 	command string
 	output  string
 	shown   bool // false in an sh block, which shows no output
+	status  int
 }
+
+func (s step) isBatchScript() bool { return strings.HasPrefix(s.command, "#!") }
+
+func (s step) needsSlurm() bool { return s.isBatchScript() || strings.HasPrefix(s.command, "salloc ") }
 
 func readPage(t *testing.T, name string) string {
 	t.Helper()
@@ -75,14 +88,25 @@ func readPage(t *testing.T, name string) string {
 
 var codeBlock = regexp.MustCompile("(?ms)^```(\\w*)\n(.*?)^```$")
 
-// stepsOf returns each line of a page's sh blocks, and each line of its console
-// blocks that follows a prompt.
+// stepsOf returns a page's batch scripts, each line of its other sh blocks, and each line of
+// its console blocks that follows a prompt.
 func stepsOf(page string) (steps []step) {
 	for _, block := range codeBlock.FindAllStringSubmatch(page, -1) {
-		for line := range strings.Lines(block[2]) {
+		kind, text := block[1], block[2]
+		if whole := (step{command: text}); kind == "sh" && whole.isBatchScript() {
+			steps = append(steps, whole)
+			continue
+		}
+		showsStatus := false
+		for line := range strings.Lines(strings.ReplaceAll(text, "\\\n", "")) {
 			command, prompted := strings.CutPrefix(strings.TrimSpace(line), "$ ")
-			switch kind := block[1]; {
-			case kind == "sh" || kind == "console" && prompted:
+			switch {
+			case kind == "console" && command == showStatus:
+				showsStatus = true
+			case showsStatus:
+				steps[len(steps)-1].status, _ = strconv.Atoi(command) // Anything else leaves 0, and the command fails.
+				showsStatus = false
+			case kind == "sh" && command != "" || kind == "console" && prompted:
 				steps = append(steps, step{command: command, shown: prompted})
 			case kind == "console":
 				steps[len(steps)-1].output += line
@@ -95,20 +119,25 @@ func stepsOf(page string) (steps []step) {
 // looksAtJob matches the commands that only look at a running job.
 var looksAtJob = regexp.MustCompile(`^gorun job (list|status|stacks|logs)\b`)
 
-// run types the command, and checks its output. A person types more slowly than
+// follow types the command, and checks its status and output. A person types more slowly than
 // a test, so a look at a job is repeated until the job has got as far as shown.
-func (s step) run(t *testing.T, c *cluster.Cluster) cluster.Result {
-	t.Helper()
+func (u *reader) follow(s step) {
+	u.t.Helper()
+	if s.isBatchScript() {
+		u.c.Head.WriteFile("job.sh", s.command, 0o755)
+		u.c.Sbatch(u.env, "--chdir", cluster.Home+"/"+checkout, "job.sh").Wait().Want(0).WantStdout("[0]<stdout>:")
+		return
+	}
 	for deadline := time.Now().Add(time.Minute); ; time.Sleep(200 * time.Millisecond) {
-		r := c.Head.Start(cluster.Cmd{Args: []string{"sh", "-c", "exec 2>&1; " + standIns.Replace(s.command)}, Dir: "gorun"}).Wait()
+		r := u.c.Head.Start(cluster.Cmd{Args: []string{"sh", "-c", "exec 2>&1; " + standIns.Replace(s.command)}, Dir: checkout, Env: u.env}).Wait()
 		// The pages call the user ada.
 		printed := strings.ReplaceAll(r.Stdout, cluster.User, "ada")
-		if !s.shown || shows(s.output, printed) {
-			return r
+		if r.Status == s.status && (!s.shown || shows(s.output, printed)) {
+			return
 		}
 		if !looksAtJob.MatchString(s.command) || time.Now().After(deadline) {
-			t.Errorf("$ %s\n--- the page shows\n%s--- but it printed\n%s", s.command, s.output, printed)
-			return r
+			u.t.Errorf("$ %s\n--- the page shows status %d, and\n%s--- but it gave %d, and printed\n%s", s.command, s.status, s.output, r.Status, printed)
+			return
 		}
 	}
 }
@@ -188,12 +217,8 @@ var (
 
 func TestManualLinksLeadSomewhere(t *testing.T) {
 	root := os.DirFS("../..")
-	pages, err := fs.Glob(root, "docs/*.md")
-	if err != nil {
-		t.Fatal(err)
-	}
 	prose := func(page string) string { return codeBlock.ReplaceAllString(readPage(t, page), "") }
-	for _, page := range append(pages, "README.md") {
+	for _, page := range append(manualPages(t), "CHANGELOG.md") {
 		for _, link := range pageLink.FindAllStringSubmatch(prose(page), -1) {
 			target, anchor := filepath.Join(filepath.Dir(page), cmp.Or(link[1], filepath.Base(page))), link[2]
 			isAnchor := func(h []string) bool {
