@@ -152,7 +152,7 @@ func (j *Job) Run(ctx context.Context) *outcome.Attempt {
 			sig, _ := received.(syscall.Signal)
 			in = run.Signalled{Signal: sig}
 		case <-ticks.C:
-			in = run.Tick{Active: j.Hosts.Heard() || j.Bus.Holding()}
+			in = run.Tick{Active: j.Heard() || j.Bus.Holding()}
 			j.showWait(r.Waiting())
 		}
 	}
@@ -168,7 +168,7 @@ func (j *Job) do(order run.Order) {
 	case run.Flush:
 		go func() {
 			if !o.Last {
-				j.Hosts.Drained(j.lasting)
+				j.Drained(j.lasting)
 			}
 			j.Tell(run.Flushed{Last: o.Last, Whole: j.Bus.Flush(j.lasting)})
 		}()
@@ -177,16 +177,16 @@ func (j *Job) do(order run.Order) {
 	case run.Examine:
 		roll := ""
 		if o.Overdue {
-			roll = j.Hosts.Roll()
+			roll = j.Roll()
 		}
 		go j.examineRanks(o, roll)
 	case run.Discover:
 		j.discovery = j.discover()
 	case run.Clear:
 		j.discovery.stop()
-		j.Hosts.Do(order)
+		j.Do(order)
 	default:
-		j.Hosts.Do(order)
+		j.Do(order)
 	}
 }
 
@@ -205,7 +205,7 @@ func (j *Job) examineRanks(order run.Examine, roll string) {
 func (j *Job) showWait(what string) {
 	waiting := event.Waiting{What: what}
 	if what == "" {
-		waiting = j.Hosts.Waiting()
+		waiting = j.Waiting()
 	}
 	if j.discovery.awaited() {
 		waiting.What = "the host discovery script"
