@@ -207,7 +207,9 @@ func (in *invocation) splits(ranks int) bool {
 			return err == nil && most < ranks
 		}
 	}
-	if hosts, _ := strconv.Atoi(in.options[in.logsIn]); hosts > 1 && !in.has("no-ssh node-rank") {
+	hosts, _ := strconv.Atoi(in.options[in.logsIn])
+	listsHosts := in.logsIn != "" && strings.Contains(in.options["include"]+in.options["i"], "@") // as in a:0,1@b:0,1
+	if (hosts > 1 || listsHosts) && !in.has("no-ssh node-rank") {
 		return true
 	}
 	return !in.has(in.deliberate)

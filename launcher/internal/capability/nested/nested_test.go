@@ -45,6 +45,7 @@ func TestFind(t *testing.T) {
 		"env A=1 nice -n 5 accelerate launch --cpu t.py": "accelerate launch",
 		"accelerate launch --cpu t.py":                   "accelerate launch",
 		"deepspeed --num_nodes 2 --hostfile h t.py":      "deepspeed",
+		"deepspeed --include a:0,1@b:0,1 t.py":           "deepspeed",
 		"conda run -n deepspeed deepspeed t.py":          "deepspeed",
 		"fabric run --devices 2 t.py":                    "fabric run",
 		"mpirun -np 2 --map-by node --mca btl self ./a":  "mpirun",

@@ -6,14 +6,17 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 
+	"github.com/gorun/gorun/launcher/internal/common/lazy"
 	"github.com/gorun/gorun/launcher/internal/common/lookup"
 	"github.com/gorun/gorun/launcher/internal/common/procfs"
+	"github.com/gorun/gorun/mpidetect/cmdline"
 )
 
 // This file keeps a process out of a job for which it was not meant.
@@ -21,25 +24,32 @@ import (
 // DefaultRunID is torchrun's, and so tells no job from another.
 const DefaultRunID = "none"
 
+// rankSetting matches a name that ends in "rank" and its number, in words that each end in NUL.
+var rankSetting = lazy.Regexp(`(?i)(rank[=\x00])(\d+)\x00`)
+
 func digest(words ...string) string {
 	sum := sha256.Sum256([]byte(strings.Join(words, "\x00")))
 	return fmt.Sprintf("%x", sum[:16])
 }
 
-// Identify fills in what tells this node's job from others. Command is the script and its
-// arguments. The value of an option such as --node_rank is left out, as it differs by host.
+// Identify fills in what tells this node's job from others. Command is the script and its arguments.
 func (c *Config) Identify(command []string) {
-	words := slices.Clone(command)
-	for i, word := range command {
-		switch option, _, attached := strings.Cut(word, "="); {
-		case !strings.HasPrefix(option, "-") || !slices.Contains([]string{"rank", "noderank", "machinerank"}, strings.NewReplacer("-", "", "_", "").Replace(option)):
-		case attached:
-			words[i] = option
-		case i+1 < len(words):
-			words[i+1] = ""
-		}
+	if len(command) == 0 {
+		return
 	}
-	c.Command = digest(words...)
+	c.Path, c.Content = digest(command[0]), digest(command[0])
+	if text := cmdline.ReadStart(command[0], 1<<20); text != "" {
+		path, _ := filepath.Abs(command[0]) // The content still tells, if this fails.
+		c.Path, c.Content = digest(path), digest(text)
+	}
+	// The number in a setting such as --node_rank=1 is left out, as it differs by host.
+	c.Arguments = digest(rankSetting().ReplaceAllStringFunc(strings.Join(command[1:], "\x00")+"\x00", func(setting string) string {
+		parts := rankSetting().FindStringSubmatch(setting)
+		if number, err := strconv.Atoi(parts[2]); err == nil && number < c.MaxHosts {
+			return parts[1]
+		}
+		return setting
+	}))
 	if step := slurmStep(c.Environ); step != "" {
 		c.Step = digest(step)
 	}
@@ -55,16 +65,21 @@ func slurmStep(environ []string) string {
 // sameStep reports whether one srun has started both nodes.
 func (a NodeInfo) sameStep(b NodeInfo) bool { return a.Step != "" && a.Step == b.Step }
 
+// sameCommand accepts one script at two paths, and two versions of a script at one path.
+func (a NodeInfo) sameCommand(b NodeInfo) bool {
+	return a.Arguments == b.Arguments && (a.Path == b.Path || a.Content == b.Content)
+}
+
 // anotherJob reports whether a node has another command than the first host, with nothing to
 // show that this is meant. The caller has compared their ids.
 func (a NodeInfo) anotherJob(first NodeInfo) bool {
-	return a.Command != first.Command && a.RunID == DefaultRunID && a.Role == first.Role && !a.sameStep(first)
+	return !a.sameCommand(first) && a.RunID == DefaultRunID && a.Role == first.Role && !a.sameStep(first)
 }
 
 // surelySpare reports whether a node that never ran ranks has had its wish if the job succeeds.
 // Any other may be a second job that came to the same endpoint.
 func (a NodeInfo) surelySpare(first NodeInfo) bool {
-	return a.sameStep(first) || a.RunID != DefaultRunID && a.Command == first.Command
+	return a.sameStep(first) || a.RunID != DefaultRunID && a.sameCommand(first)
 }
 
 // claimHost fails if another process on this machine is there to take the same part in the job.

@@ -67,8 +67,9 @@ type NodeInfo struct {
 	Ranks int
 	// TakesStore says that the ranks' PyTorch is one for which the server may serve the store.
 	TakesStore bool
-	// Command and Step are digests of the ranks' command, and of Slurm's job step if there is one.
-	Command, Step string
+	// These are digests: of the script's path and content, of its arguments, and of Slurm's job
+	// step if there is one.
+	Path, Content, Arguments, Step string
 }
 
 func (c Config) endpoint() string { return net.JoinHostPort(c.Host, strconv.Itoa(c.Port)) }

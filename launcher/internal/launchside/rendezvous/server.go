@@ -191,7 +191,7 @@ func (s *Server) reserve(m *member) (refusal string) {
 	case len(s.members) >= c.MaxHosts+maxSpares:
 		return fmt.Sprintf("the job has all its hosts, and %d spares", maxSpares)
 	}
-	if m.Command != c.Command && m.Role == c.Role && !m.sameStep(c.NodeInfo) && !s.warnedOfCommand {
+	if !m.sameCommand(c.NodeInfo) && m.Role == c.Role && !m.sameStep(c.NodeInfo) && !s.warnedOfCommand {
 		s.warnedOfCommand = true
 		s.job.Log.Warn().Msgf("%s has another script or other arguments than %s, and joins because it has the same --rdzv-id", m.Name, c.Name)
 	}
