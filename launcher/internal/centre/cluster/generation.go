@@ -132,7 +132,7 @@ func (g *generation) clear(how run.Clear) run.Cleared {
 		var last run.LastWords
 		last.Line, _ = r.Tail.Last()
 		if how.Failed {
-			last.Stderr = r.Tail.Stderr()
+			last.Stderr, last.Stdout = r.Tail.Stderr(), r.Tail.Stdout()
 		}
 		cleared.Last[r.Source.ID] = last
 	}

@@ -195,7 +195,7 @@ func (r *rank) Exited(m wire.Exit, at time.Time) {
 	exited := run.RankExited{ID: m.ID, PID: m.PID, At: at, Status: m.Status, Signal: m.Signal, Error: m.Error,
 		Stopped: m.Stopped, Abandoned: m.Abandoned, OutOfMemory: m.OutOfMemory, PeakMemory: m.PeakMemory}
 	if m.Status != 0 && !m.Stopped {
-		exited.Stderr = r.Tail.Stderr()
+		exited.Stderr, exited.Stdout = r.Tail.Stderr(), r.Tail.Stdout()
 	}
 	r.g.cluster.Tell(exited)
 	if m.Status == 0 && !m.Stopped {
@@ -204,7 +204,8 @@ func (r *rank) Exited(m wire.Exit, at time.Time) {
 }
 
 func (r *rank) aborted(status int, why string, at time.Time) {
-	r.g.cluster.Tell(run.RankAborted{ID: r.Source.ID, At: at, Abort: outcome.Abort{Status: status, Why: why}, Stderr: r.Tail.Stderr()})
+	r.g.cluster.Tell(run.RankAborted{ID: r.Source.ID, At: at, Abort: outcome.Abort{Status: status, Why: why},
+		Stderr: r.Tail.Stderr(), Stdout: r.Tail.Stdout()})
 }
 
 func (r *rank) record() *outcome.Rank {

@@ -169,7 +169,7 @@ func (e *Ending) causeLines() []string {
 		}
 	}
 	if r.Words.OwnError() != "" {
-		lines = append(lines, quoted(r.Words.Stderr)...)
+		lines = append(lines, r.Words.quoted()...)
 	} else if r.LastLine != "" && !hearsay(r.LastLine) {
 		lines = append(lines, "  Its last line: "+r.LastLine)
 	}
@@ -191,9 +191,13 @@ func (a *Attempt) doubt() string {
 	return "It seems to have lost a connection, but no other rank had failed by itself.\ngorun doctor checks the network between the hosts."
 }
 
-func quoted(stderr []string) []string {
-	if len(stderr) == 0 {
+func (w Words) quoted() []string {
+	return slices.Concat(quoted("stderr", w.Stderr), quoted("stdout", w.stdout))
+}
+
+func quoted(stream string, lines []string) []string {
+	if len(lines) == 0 {
 		return nil
 	}
-	return []string{"  Its last lines on stderr:", "  | " + strings.Join(stderr, "\n  | ")}
+	return []string{"  Its last lines on " + stream + ":", "  | " + strings.Join(lines, "\n  | ")}
 }

@@ -27,14 +27,15 @@ type Condition struct {
 	OOMKills *int
 }
 
-// hardwareWords are how CUDA, HIP, NCCL and the driver report a broken GPU. The Xids are
+// hardwareWords are how nvidia-smi and the driver report a broken GPU. The Xids are
 // those for which NVIDIA's catalogue asks for a reset. So 13, 31 and 43, which a program can
 // cause, are left out, and so is 94, which needs only the program to be restarted.
 var hardwareWords = pattern(`(?i)uncorrectable (ECC|NVLink) error|ECC_?(un|not)correctable|NVLink_?uncorrectable|double.bit ECC|` +
 	`fallen off the bus|GPU is lost|GPU requires reset|` +
 	`\bXid\b( \([^)]*\))?( error)?:? ((48|62|64|74|79|95|110|119|120|136|140|143|155|156|158)\b|(14[4-9]|150)\b.*\sFatal\b|154\b.* to 0x0*[1-9a-f])`)
 
-// ReportsHardwareFault reports whether a line of a rank's or the kernel's does.
+// ReportsHardwareFault reports whether a line of nvidia-smi's or the kernel's does. It is
+// too loose for what a rank prints.
 func ReportsHardwareFault(line string) bool { return hardwareWords(line) }
 
 // HardwareFaults returns the hosts whose hardware ended the attempt, and what shows it.
@@ -58,8 +59,8 @@ func (a *Attempt) HardwareFaults() map[string]string {
 		if r != e.Rank && !anyHost {
 			continue
 		}
-		if i := slices.IndexFunc(r.Words.Stderr, hardwareWords); i >= 0 {
-			printed[r.Host] = strings.TrimSpace(r.Words.Stderr[i])
+		if r.Words.gpuFault != "" {
+			printed[r.Host] = r.Words.gpuFault
 		}
 	}
 	if len(printed) == 1 {
@@ -80,7 +81,7 @@ func (r *Rank) Signature() string {
 	line := ""
 	if r.Words.exception != "" && !r.Killed() {
 		line = r.Words.exception
-	} else if lines := r.Words.Stderr; len(lines) > 0 && !r.Killed() {
+	} else if lines := r.Words.lines(); len(lines) > 0 && !r.Killed() {
 		// Libraries print warnings while they unwind, after the error itself.
 		line = lines[len(lines)-1]
 		for _, candidate := range lines {

@@ -41,14 +41,14 @@ func (a *Attempt) hint() string {
 		return "gorun did not send that KILL, so it was probably the out-of-memory killer.\n" + peak
 	case e.Rank.Signal != nil && strings.HasPrefix(*e.Rank.Signal, "SIGUSR"):
 		return "The rank does not handle that signal. If a script runs your program, start the program there with exec."
-	case slices.ContainsFunc(e.stderr(), hardwareWords):
+	case e.Rank.Words.gpuFault != "":
 		return hardwareHint(e.Host)
 	case e.Cause != nil && a.HardwareFaults()[e.Cause.Host] != "":
 		return hardwareHint(e.Cause.Host)
 	case e.Cause != nil:
 		return ""
 	}
-	for _, line := range slices.Backward(e.stderr()) {
+	for _, line := range slices.Backward(e.Rank.Words.lines()) {
 		for _, h := range hints {
 			pattern := regexp.MustCompile(h.pattern)
 			if match := pattern.FindStringSubmatchIndex(line); match != nil {

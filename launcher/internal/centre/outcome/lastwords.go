@@ -8,10 +8,10 @@ func (e *Ending) LastWords() string {
 		rank = e.Cause.Rank
 	}
 	switch {
-	case rank == nil || len(rank.Words.Stderr) == 0:
+	case rank == nil || len(rank.Words.lines()) == 0:
 		return ""
 	case rank.Words.exception != "":
 		return rank.Words.exception
 	}
-	return rank.Words.Stderr[len(rank.Words.Stderr)-1]
+	return rank.Words.lines()[len(rank.Words.lines())-1]
 }

@@ -29,8 +29,8 @@ func (a *Attempt) Summary() string {
 	}
 	if e.Cause != nil && e.Rank.Words.exception != "" {
 		lines = append(lines, "  | "+e.Rank.Words.exception) // A victim's frames would bury the cause.
-	} else {
-		lines = append(lines, quoted(e.stderr())...)
+	} else if e.Rank != nil {
+		lines = append(lines, e.Rank.Words.quoted()...)
 	}
 	if hint := a.hint(); hint != "" {
 		lines = append(lines, "  "+strings.ReplaceAll(hint, "\n", "\n  "))

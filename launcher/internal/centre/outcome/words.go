@@ -10,17 +10,25 @@ import (
 	"github.com/gorun/gorun/mpidetect"
 )
 
-// Words are a rank's last lines on stderr, and what they suggest. They may mark
+// Words are a rank's last lines, and what they suggest. They may mark
 // the rank as a victim, or explain a status that some process really had. They
 // never give a rank another status than its own.
 type Words struct {
 	Stderr []string
+	// stdout is set only if the rank's error is there. The other fields then describe it.
+	stdout []string
 	// LostPeer says that they end in a broken connection to another rank, or in a time-out
 	// while waiting for one. timedOut says that it was a time-out.
 	LostPeer, timedOut bool
 	// lostPeerEarlier says that their last exception is of that kind, and that other lines
 	// follow it. The rank may have survived it.
 	lostPeerEarlier bool
+	// aboutRank says that the words behind LostPeer cannot be about a server or a pipe.
+	aboutRank bool
+	// outlived says that many lines on stdout have followed a Python exception on stderr.
+	outlived bool
+	// gpuFault is the line in which the rank's error reports broken hardware, if it does.
+	gpuFault string
 	// toldOfTimeout says that NCCL's watchdog has passed on another rank's time-out.
 	toldOfTimeout bool
 	// Work has that watchdog's counts, by process group. With PointToPoint, those of
@@ -65,7 +73,46 @@ func pattern(text string) func(string) bool {
 	return func(line string) bool { return compiled().MatchString(line) }
 }
 
-// ReadWords interprets a rank's last lines on stderr.
+// ReadStreams interprets a rank's last lines on stderr, or those on stdout if its error is there.
+func ReadStreams(stderr []string, stdout tail.Stdout) Words {
+	// manyLines is more than an exception's handler usually prints.
+	const manyLines = 20
+	w, out := ReadWords(stderr), ReadWords(stdout.Lines)
+	w.outlived = w.traceback() != nil && w.exception != "" && !strings.HasPrefix(w.exception, "what():") && stdout.SinceStderr >= manyLines
+	last := slices.DeleteFunc(slices.Clone(stderr[max(0, len(stderr)-nearby):]), warning)
+	switch {
+	case out.aboutRank && (w.outlived || !w.holdError()):
+	case len(stdout.Lines) == 0, w.holdError(), slices.ContainsFunc(last, complaint), stdout.SinceStderr == 0 && len(last) > 0:
+		return w
+	case out.aborted, out.exception != "", out.toldOfTimeout, out.gpuFault != "":
+	case !out.blamePeer(stdout.Lines[len(stdout.Lines)-1:]):
+		// Programs print all sorts of things there, so a bare broken connection must come last.
+		return w
+	}
+	out.Stderr, out.stdout = stderr, stdout.Lines
+	if w.aborted {
+		out.aborted, out.abortCode = true, w.abortCode
+	}
+	return out
+}
+
+func (w Words) holdError() bool {
+	return w.exception != "" || w.LostPeer || w.toldOfTimeout || w.gpuFault != ""
+}
+
+// lines returns those of the stream that was interpreted.
+func (w Words) lines() []string {
+	if w.stdout != nil {
+		return w.stdout
+	}
+	return w.Stderr
+}
+
+// MayBeHandled reports whether a rank that still runs its program may have got over the lost peer
+// in its words. A broken connection may have been to any server, and an old error is in the past.
+func (w Words) MayBeHandled() bool { return !w.aboutRank || w.outlived }
+
+// ReadWords interprets the last lines of one stream.
 func ReadWords(stderr []string) Words {
 	if len(stderr) == 0 {
 		return Words{}
@@ -78,6 +125,7 @@ func ReadWords(stderr []string) Words {
 		lines = lines[:i]
 	}
 	lines = w.readWatchdog(lines)
+	all := lines
 	var exception []string
 	if i := tail.FindError(lines); i >= 0 {
 		w.exception, lines = strings.TrimSpace(tail.Unmarked(lines[i])), lines[i:]
@@ -94,6 +142,8 @@ func ReadWords(stderr []string) Words {
 	w.LostPeer = mpi.LostPeer || w.blamePeer(last)
 	w.lostPeerEarlier = w.blamePeer(exception)
 	w.timedOut = slices.ContainsFunc(last, waitedTooLong) || slices.ContainsFunc(exception, waitedTooLong)
+	w.aboutRank = mpi.LostPeer || slices.ContainsFunc(last, lostRank) || slices.ContainsFunc(last, waitedTooLong)
+	w.gpuFault = findGPUFault(all, exception != nil, w.LostPeer || w.lostPeerEarlier)
 	return w
 }
 
@@ -104,9 +154,9 @@ const nearby = 4
 func (w Words) blamePeer(lines []string) bool {
 	return slices.ContainsFunc(lines, func(line string) bool {
 		return lostRank(line) || waitedTooLong(line) ||
-			brokenLink(line) && !slices.ContainsFunc(w.Stderr, otherService) ||
+			brokenLink(line) && !slices.ContainsFunc(w.lines(), otherService) ||
 			// The end of a file raises EOFError too.
-			strings.HasPrefix(tail.Unmarked(line), "EOFError") && slices.ContainsFunc(w.Stderr, peerRead)
+			strings.HasPrefix(tail.Unmarked(line), "EOFError") && slices.ContainsFunc(w.lines(), peerRead)
 	})
 }
 
@@ -122,7 +172,7 @@ func (w Words) OwnError() string {
 // after them that names the error. It is nil if they hold none.
 func (w Words) traceback() (lines []string) {
 	inStack := false
-	for _, line := range w.Stderr {
+	for _, line := range w.lines() {
 		line = tail.Unmarked(line)
 		switch frame := strings.HasPrefix(line, `  File "`); {
 		case frame && !inStack:
@@ -148,5 +198,5 @@ func (r *Rank) Victim() bool {
 
 // gaveUp reports whether the words end in a time-out that does not say what it waited for.
 func (w Words) gaveUp() bool {
-	return ownDeadline(w.OwnError()) && !slices.ContainsFunc(w.Stderr, otherService)
+	return ownDeadline(w.OwnError()) && !slices.ContainsFunc(w.lines(), otherService)
 }

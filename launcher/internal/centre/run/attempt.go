@@ -161,7 +161,7 @@ func (r *Run) rankExited(in RankExited) {
 		record.State = outcome.Failed
 		fact = &outcome.Fact{At: in.At, What: &outcome.Decision{Kind: outcome.NotStarted, Status: 1, Message: record.Host + ": " + in.Error}}
 	default:
-		record.State, record.Words = outcome.Failed, outcome.ReadWords(in.Stderr)
+		record.State, record.Words = outcome.Failed, outcome.ReadStreams(in.Stderr, in.Stdout)
 		record.Words.LostPeer = record.Words.LostPeer || in.Victim
 		fact = &outcome.Fact{At: in.At, What: outcome.Exit{Rank: record, Abandoned: in.Abandoned}}
 		r.diedOf(in.Status)
@@ -182,7 +182,7 @@ func (r *Run) rankAborted(in RankAborted) {
 	if !r.undecided() && (r.state != Clearing || len(r.attempt.facts) > 0 || r.attempt.restart) {
 		return
 	}
-	k.record.Words, in.Abort.Rank = outcome.ReadWords(in.Stderr), k.record
+	k.record.Words, in.Abort.Rank = outcome.ReadStreams(in.Stderr, in.Stdout), k.record
 	r.noteOf(k.record, outcome.Fact{At: in.At, What: in.Abort})
 	if r.attempt.live[in.ID] != nil {
 		r.order(StopRanks{IDs: []int{in.ID}, Grace: r.config.Grace}) // MPI_Abort may return

@@ -7,6 +7,7 @@ import (
 	"github.com/gorun/gorun/gloo"
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/centre/outcome"
+	"github.com/gorun/gorun/launcher/internal/common/tail"
 )
 
 // An Input is one of the types in this file: something that a Run is told.
@@ -81,8 +82,9 @@ type (
 // LastWords is the end of what a rank printed.
 type LastWords struct {
 	Line string
-	// Stderr is filled only for an attempt that has failed.
+	// Stderr and Stdout are filled only for an attempt that has failed.
 	Stderr []string
+	Stdout tail.Stdout
 }
 
 // From the hosts. An ID is one that StartRanks gave. Stderr is all of that rank's
@@ -106,6 +108,7 @@ type (
 		OutOfMemory        bool
 		PeakMemory         int64
 		Stderr             []string
+		Stdout             tail.Stdout
 		// Victim says that it only lost a peer, where Stderr is withheld and cannot show that.
 		Victim bool
 	}
@@ -115,6 +118,7 @@ type (
 		At     time.Time
 		Abort  outcome.Abort
 		Stderr []string
+		Stdout tail.Stdout
 	}
 	// StandInKilled says that the stand-in of a running rank has gone.
 	StandInKilled struct {

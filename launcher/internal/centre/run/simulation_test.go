@@ -56,7 +56,11 @@ func (w *world) losePeer(ranks []*process, peers ...*process) {
 		w.after(w.upTo(300*time.Millisecond), func() {
 			if w.oneIn(3) && p.alive {
 				p.stderr = append(p.stderr, brokenLink)
-				w.send(p.Slot.Host, RankAborted{ID: p.ID, At: w.now, Abort: outcome.Abort{Status: 15, Why: "aborted"}, Stderr: p.stderr})
+				aborted := RankAborted{ID: p.ID, At: w.now, Abort: outcome.Abort{Status: 15, Why: "aborted"}, Stderr: p.stderr}
+				if p.ID%3 == 0 {
+					aborted.Stderr, aborted.Stdout.Lines = nil, p.stderr
+				}
+				w.send(p.Slot.Host, aborted)
 			} else {
 				w.exit(p, 1, brokenLink)
 			}

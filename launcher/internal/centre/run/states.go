@@ -143,8 +143,8 @@ func (r *Run) cleared(in Cleared) {
 	for id, last := range in.Last {
 		if k := a.ranks[id]; k != nil {
 			k.record.LastLine = last.Line
-			if last.Stderr != nil {
-				k.record.Words = outcome.ReadWords(last.Stderr)
+			if last.Stderr != nil || last.Stdout.Lines != nil {
+				k.record.Words = outcome.ReadStreams(last.Stderr, last.Stdout)
 			}
 		}
 	}

@@ -230,6 +230,8 @@ func (w *world) exit(p *process, status int, stderr ...string) {
 	exited := RankExited{ID: p.ID, PID: p.ID, At: w.now, Status: status, Stopped: !p.termed.IsZero(), Abandoned: p.abandoned, Stderr: p.stderr, PeakMemory: 1}
 	if slices.Contains(stderr, brokenLink) && p.ID%2 == 0 {
 		exited.Stderr, exited.Victim = nil, true // Its host keeps the lines to itself.
+	} else if p.ID%3 == 0 {
+		exited.Stderr, exited.Stdout.Lines = nil, p.stderr // It runs under 2>&1.
 	}
 	if status == 137 {
 		exited.Signal, exited.OutOfMemory = "SIGKILL", p.ID%2 == 0

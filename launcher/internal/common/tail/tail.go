@@ -26,12 +26,14 @@ type Rank struct {
 	streams [2]tail // stdout and stderr
 	latest  int     // the stream that last had text
 	printed time.Time
+	// sinceStderr is described at Stdout.
+	sinceStderr int
 	// relayed are its last lines that came by way of mpirun.
 	relayed []string
 }
 
 // New returns the tail of a rank that has printed nothing.
-func New() *Rank { return &Rank{streams: [2]tail{{limit: 1}, {limit: keptLines}}} }
+func New() *Rank { return &Rank{} }
 
 // Add takes bytes as they were read from the rank, cut anywhere.
 func (r *Rank) Add(stderr bool, chunk []byte) {
@@ -41,8 +43,12 @@ func (r *Rank) Add(stderr bool, chunk []byte) {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.streams[i].add(chunk) {
+	if lines := r.streams[i].add(chunk); lines > 0 {
 		r.latest = i
+		r.sinceStderr += lines
+		if stderr {
+			r.sinceStderr = 0
+		}
 	}
 	r.printed = time.Now()
 }
@@ -62,6 +68,21 @@ func (r *Rank) Stderr() []string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return append(excerpt(r.streams[1].text(keptLines)), r.relayed...)
+}
+
+// Stdout is the end of that stream, where errors go under 2>&1 or by a program's logger.
+type Stdout struct {
+	// Lines are chosen as those of Rank.Stderr are.
+	Lines []string
+	// SinceStderr is roughly how many lines have come since the last text on stderr.
+	SinceStderr int
+}
+
+// Stdout returns the end of that stream.
+func (r *Rank) Stdout() Stdout {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return Stdout{excerpt(r.streams[0].text(keptLines)), r.sinceStderr}
 }
 
 // Last returns what the rank printed last on either stream, and when. Both are
@@ -91,7 +112,6 @@ func (r *Rank) Prompt() string {
 // A tail remembers a stream's last lines that were not blank. Of a progress bar
 // it keeps the last frame.
 type tail struct {
-	limit    int
 	lines    [][]byte // oldest first
 	current  []byte   // the unfinished line; one byte over tailWidth marks a cut
 	returned bool     // current was followed by a carriage return
@@ -101,18 +121,18 @@ type tail struct {
 	frames int
 }
 
-// add reports whether chunk held any text.
-func (t *tail) add(chunk []byte) bool {
+// add returns how many lines of chunk held text, counting little further than keptLines.
+func (t *tail) add(chunk []byte) int {
 	// Only the chunk's last lines can matter, so a flood costs no more than a trickle.
 	start, found := len(chunk), 0
-	for start >= 0 && found <= t.limit {
+	for start >= 0 && found <= keptLines {
 		end := start
 		start = bytes.LastIndexByte(chunk[:end], '\n')
 		if !blank(chunk[start+1 : end]) {
 			found++
 		}
 	}
-	if t.limit > 1 && (t.frames != 0 || t.mayBeginCrash() || bytes.Contains(chunk, []byte(crashed))) {
+	if t.frames != 0 || t.mayBeginCrash() || bytes.Contains(chunk, []byte(crashed)) {
 		start = -1
 	} else if start >= 0 {
 		t.current, t.returned, t.redrawn = t.current[:0], false, false
@@ -124,7 +144,7 @@ func (t *tail) add(chunk []byte) bool {
 			t.finishLine()
 		}
 	}
-	return found > 0
+	return found
 }
 
 func (t *tail) extend(text []byte) {
@@ -145,8 +165,8 @@ func (t *tail) extend(text []byte) {
 func (t *tail) finishLine() {
 	line := t.current
 	switch {
-	case blank(line), t.limit > 1 && t.crowdsOutCrash(string(line[:min(len(line), 40)])):
-	case len(t.lines) < t.limit:
+	case blank(line), t.crowdsOutCrash(string(line[:min(len(line), 40)])):
+	case len(t.lines) < keptLines:
 		t.lines = append(t.lines, line)
 		t.current = nil
 	default:

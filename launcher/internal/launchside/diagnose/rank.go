@@ -16,7 +16,7 @@ type Rank struct {
 	Host   string
 	// Exit says how it ended, as in "exited with status 0". It is empty while it runs.
 	Exit string
-	// Words are its last lines on stderr. They come only with its stacks.
+	// Words are its last lines. They come only with its stacks.
 	Words outcome.Words
 	inspect.Rank
 }
@@ -37,7 +37,7 @@ func (r Rank) suspicion() outcome.Suspicion {
 		return outcome.Unresponsive
 	case r.Exit == "" && s.Stopped:
 		return outcome.Suspended
-	case r.Words.LostPeer:
+	case r.lostPeer():
 		return outcome.LostPeer
 	case r.error() != "":
 		return outcome.Erred
@@ -49,6 +49,12 @@ func (r Rank) suspicion() outcome.Suspicion {
 		return outcome.Waiting
 	}
 	return outcome.Busy
+}
+
+// lostPeer reports whether the rank's last words blame a peer, and it has not got over that.
+func (r Rank) lostPeer() bool {
+	goesOn := r.seen() && len(r.Scene.Path) > 0 && !r.Scene.Exiting && !r.Scene.Handling
+	return r.Words.LostPeer && (!goesOn || !r.Words.MayBeHandled())
 }
 
 // error returns the exception with which the rank's program has ended, if there is one.

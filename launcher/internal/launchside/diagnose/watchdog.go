@@ -25,11 +25,11 @@ func readWatchdogs(ranks []Rank) (lines []string, behind map[int]bool) {
 		count := func(r Rank) int { return max(r.Words.Work[name].Enqueued, 0) }
 		members := slices.SortedStableFunc(slices.Values(groups[name]), func(a, b Rank) int { return count(a) - count(b) })
 		n := slices.IndexFunc(members, func(r Rank) bool { return count(r) > count(members[0]) })
-		if n < 0 || !slices.ContainsFunc(members[n:], func(r Rank) bool { return r.Words.LostPeer }) {
+		if n < 0 || !slices.ContainsFunc(members[n:], Rank.lostPeer) {
 			continue
 		}
 		// One that has timed out in another group is only passing the wait on.
-		late := slices.DeleteFunc(members[:n:n], func(r Rank) bool { return r.Words.LostPeer })
+		late := slices.DeleteFunc(members[:n:n], Rank.lostPeer)
 		for _, r := range late {
 			behind[r.Number] = true
 		}

@@ -208,7 +208,8 @@ func (s *Server) ended(m *member, msg Ended, at time.Time) error {
 	if r == nil || msg.Status < 0 || msg.Status > 255 {
 		return errors.New("it reported an exit that cannot be")
 	}
-	exit := run.RankExited{ID: r.source.ID, At: at, Status: msg.Status, Stopped: msg.Stopped, OutOfMemory: msg.OutOfMemory, PeakMemory: msg.PeakMemory, Stderr: msg.Stderr}
+	exit := run.RankExited{ID: r.source.ID, At: at, Status: msg.Status, Stopped: msg.Stopped, OutOfMemory: msg.OutOfMemory, PeakMemory: msg.PeakMemory,
+		Stderr: msg.Stderr, Stdout: r.tail.Stdout(), Victim: msg.Victim}
 	if unix.SignalNum(msg.Signal) != 0 {
 		exit.Signal = msg.Signal
 	}
@@ -216,7 +217,7 @@ func (s *Server) ended(m *member, msg Ended, at time.Time) error {
 		exit.Error = "the ranks could not start; that host's own output says why"
 	}
 	if !m.proven {
-		exit.Victim, exit.Stderr = msg.Victim, []string{"(shown on " + m.Name + " only)"}
+		exit.Stderr = []string{"(shown on " + m.Name + " only)"}
 	}
 	s.mu.Lock()
 	r.over = true

@@ -162,7 +162,7 @@ func current(roster []cluster.Rank) []cluster.Rank {
 func (w *Watcher) Stacks(ctx context.Context) diagnose.Stacks {
 	s := w.ask(ctx, inspect.Request{Stacks: true, NCCL: true})
 	for i, r := range s.roster {
-		s.ranks[i].Words = outcome.ReadWords(r.Tail.Stderr())
+		s.ranks[i].Words = outcome.ReadStreams(r.Tail.Stderr(), r.Tail.Stdout())
 	}
 	return diagnose.Merge(s.ranks, s.nccl, s.addresses)
 }
