@@ -50,7 +50,7 @@ func (p *planner) refuseNestedLauncher() error {
 	}
 	call := nested.Find(p.spec.Command, p.spec.Dir, p.system.Environ, max(p.spec.NumProc, 2))
 	if call == nil {
-		return nil
+		return p.refuseLoneLauncher()
 	}
 	if call.Script != "" {
 		p.warn("if the ranks reach %s in %s, each will start a separate job, and gorun will stop them.\n  %s\n  %s", call.Launcher, call.Script, call.Remedy, call.WayRound)

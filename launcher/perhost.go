@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/gorun/gorun/launcher/internal/capability/nested"
 	"github.com/gorun/gorun/launcher/internal/common/placeholder"
 	"github.com/gorun/gorun/launcher/internal/hostside/site"
 	"github.com/gorun/gorun/mpidetect"
@@ -53,6 +54,38 @@ func (o Options) checkPlaceholders() error {
 		problems = append(problems, o.checkServicePlaceholder(name))
 	}
 	return errors.Join(problems...)
+}
+
+// warnOfPlaceholders names the misspelt ones, which pass unchanged like any other braces.
+func (p *planner) warnOfPlaceholders() {
+	o := p.options
+	if o.expands() == "" {
+		return
+	}
+	words := slices.Concat(o.Command, o.WorkerArgs, o.Env)
+	for _, s := range o.Services {
+		words = slices.Concat(words, s.Command, s.Env, []string{s.Setup, s.Ready})
+	}
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(placeholder.Names(words...)))) {
+		if meant := placeholder.Meant(name); meant != "" {
+			p.warn("{%s} is no placeholder, and is passed on as it is; did you mean {%s}?", name, meant)
+		}
+	}
+}
+
+// refuseLoneLauncher stops a --per-host job whose launcher will not join the hosts, and warns of one that may not.
+func (p *planner) refuseLoneLauncher() error {
+	if p.spec.PerHost == nil {
+		return nil
+	}
+	why, certain := nested.Alone(p.spec.Command, p.spec.Dir, p.system.Environ)
+	if certain {
+		return errors.New(why)
+	}
+	if why != "" {
+		p.warn("%s", why)
+	}
+	return nil
 }
 
 // planPerHost turns a job whose ranks have been placed into one with a process on each of their hosts.

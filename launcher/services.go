@@ -43,6 +43,7 @@ func (p *planner) planServices() error {
 	if len(o.Services) > maxServices {
 		return fmt.Errorf("--service: a job may have at most %d", maxServices)
 	}
+	p.warnOfPlaceholders()
 	var problems []error
 	variables := map[string]bool{}
 	for _, given := range o.Services {

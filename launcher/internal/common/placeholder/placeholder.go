@@ -3,6 +3,7 @@
 package placeholder
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/gorun/gorun/launcher/internal/common/lazy"
@@ -76,6 +77,15 @@ func (v Values) ExpandAll(words []string) (expanded []string) {
 		expanded = append(expanded, v.Expand(word))
 	}
 	return expanded
+}
+
+// Meant returns the placeholder from which a name differs only in case or dashes, or "".
+func Meant(name string) string {
+	plain := strings.ToLower(strings.ReplaceAll(name, "-", "_"))
+	if plain == name || !slices.Contains([]string{Rank, LocalRank, WorldSize, LocalWorldSize, Nodes, NodeRank, MasterAddr, MasterPort, HostAddr}, plain) {
+		return ""
+	}
+	return plain
 }
 
 // OfService reports whether a name asks for some service's address or port.
