@@ -36,6 +36,8 @@ type (
 	prepared struct{ Args, Env []string }
 	// probe tries a Check once, within the Timeout. Its Port is set, and it has no placeholders.
 	probe struct {
+		// ID is that of the service's process.
+		ID           int
 		Check        Check
 		Address, Dir string
 		Env          []string

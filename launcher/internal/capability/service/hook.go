@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/centre/cluster"
@@ -188,8 +189,12 @@ func (all *services) prepare(ctx context.Context, s *service) error {
 		if s.gpus != nil {
 			layout.GPUs = s.gpus
 		}
+		began := time.Now()
 		var err error
 		p.launch, err = fleet.Call[prepared](ctx, m.Agent, prepare{s.Spec, layout, m.Environ != nil, m.HideHome})
+		if err != nil && ctx.Err() != nil && s.Setup != "" {
+			p.cutShort(began)
+		}
 		p.check = s.Check
 		p.check.Port, p.check.Path, p.check.Command = s.port, layout.Placeholders.Expand(s.Check.Path), layout.Placeholders.Expand(s.Check.Command)
 		return p.problem(err)
@@ -227,16 +232,17 @@ func (s *service) where() string {
 	case s.Place.Everywhere:
 		return "on every host"
 	case s.Check.Listens:
-		return fmt.Sprintf("on %s, at %s", first.Name, net.JoinHostPort(first.Link.Address, strconv.Itoa(s.port)))
+		return fmt.Sprintf("on %s, at %s", first.Name, net.JoinHostPort(cmp.Or(s.copies[0].snapshot().OnlyAt, first.Link.Address), strconv.Itoa(s.port)))
 	default:
 		return "on " + first.Name
 	}
 }
 
 // stop ends the services in reverse, since a later one may need an earlier one to the last.
-func (all *services) stop(failed bool) (records []outcome.Service) {
-	if failed {
-		_ = fleet.Each(all.current, func(s *service) fleet.Problems { return fleet.Each(s.copies, (*process).lookAgain) })
+func (all *services) stop(how run.Clear) (records []outcome.Service) {
+	if how.Failed {
+		look := func(p *process) fleet.Problems { return p.lookAgain(how.Look) }
+		_ = fleet.Each(all.current, func(s *service) fleet.Problems { return fleet.Each(s.copies, look) })
 	}
 	for _, s := range slices.Backward(all.current) {
 		done := all.Fleet.AwaitText("service " + s.Name + " to stop")
@@ -245,8 +251,8 @@ func (all *services) stop(failed bool) (records []outcome.Service) {
 	}
 	for _, s := range all.current {
 		for _, p := range s.copies {
-			if p.started {
-				records = append(records, p.snapshot())
+			if record := p.snapshot(); record.State != "" {
+				records = append(records, record)
 			}
 		}
 	}

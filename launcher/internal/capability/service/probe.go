@@ -40,7 +40,7 @@ func (p probe) run(ctx context.Context, a *agent.Agent) finding {
 		found, _ := agent.Examine(a, func(*site.Host) (finding, error) { return p.runCommand(ctx, a), nil })
 		return found
 	}
-	address, found := p.findListener(a.Descendants)
+	address, found := p.findListener(func() []proctree.Process { return a.DescendantsOf(p.ID) })
 	if found.Why != "" {
 		return found
 	}
@@ -63,8 +63,8 @@ func (p probe) runCommand(ctx context.Context, a *agent.Agent) finding {
 	return finding{Why: strings.TrimSuffix(fmt.Sprintf("its check %v: %s", err, last), ": "), Hopeless: exit.Code == notExecutable || exit.Code == notFound}
 }
 
-// findListener returns the address at which one of the job's processes listens on the port.
-// A server that an earlier job has left there would answer too, and must not pass for it.
+// findListener returns the address at which one of the service's processes listens on the port.
+// Another service, or a server that an earlier job has left there, would answer too, and must not pass for it.
 func (p probe) findListener(processes func() []proctree.Process) (string, finding) {
 	if runtime.GOOS != "linux" { // Only Linux says whose a socket is.
 		return p.Address, finding{}

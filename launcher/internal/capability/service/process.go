@@ -22,6 +22,9 @@ import (
 const (
 	// lastLook bounds the check of a service after its attempt has failed.
 	lastLook = 2 * time.Second
+	// exitWait, or a shorter grace, is how long a service that fails that check may take to exit
+	// by itself. A TERM would hide its status.
+	exitWait = 5 * time.Second
 	// killWait is how long a service may outlast its KILL, as one does that frees many GPUs.
 	killWait = 20 * time.Second
 )
@@ -79,6 +82,14 @@ func (p *process) snapshot() outcome.Service {
 	return p.record
 }
 
+// cutShort records that the attempt ended during the service's set-up.
+func (p *process) cutShort(began time.Time) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.record = outcome.Service{Name: p.service.Name, Host: p.host.Name, Address: p.host.Link.Address, Port: p.service.port,
+		State: outcome.Stopped, Started: began, Ended: time.Now(), Trouble: "its --service-setup had not finished"}
+}
+
 func (p *process) start() {
 	m := p.host
 	p.started = true
@@ -99,7 +110,7 @@ func (p *process) checked() bool {
 }
 
 func (p *process) probe(ctx context.Context, timeout time.Duration) (finding, error) {
-	request := probe{Check: p.check, Address: p.host.Link.Address, Dir: p.host.Dir, Env: p.launch.Env, Timeout: timeout}
+	request := probe{ID: p.source.ID, Check: p.check, Address: p.host.Link.Address, Dir: p.host.Dir, Env: p.launch.Env, Timeout: timeout}
 	return fleet.Call[finding](ctx, p.host.Agent, request)
 }
 
@@ -113,7 +124,8 @@ func (p *process) awaitReady(ctx context.Context) error {
 		}
 		if found.Why == "" {
 			if found.OnlyAt != "" {
-				p.job.Fleet.Log.Warn().Msgf("service %s on %s listens only on %s, so {%[1]s.addr} does not reach it; have it listen on {host_addr}", p.service.Name, p.host.Name, found.OnlyAt)
+				record := p.change(func(r *outcome.Service) { r.OnlyAt = found.OnlyAt })
+				p.job.Fleet.Log.Warn().Msg(record.Misbound())
 			}
 			break
 		}
@@ -150,13 +162,23 @@ func (p *process) note(why string) outcome.Service {
 	})
 }
 
-// lookAgain finds a service that has hung, which may be why the attempt failed.
-func (p *process) lookAgain() fleet.Problems {
-	if p.checked() && p.snapshot().State == outcome.Running {
-		ctx, cancel := context.WithTimeout(p.job.Fleet.Lasting(), 2*lastLook)
-		defer cancel()
-		found, _ := p.probe(ctx, lastLook) // A host that does not answer shows nothing of the service.
-		p.note(found.Why)
+// lookAgain finds a service that has hung or is on its way out, which may be why the attempt
+// failed. If patient, it lets such a service exit.
+func (p *process) lookAgain(patient bool) fleet.Problems {
+	if !p.checked() || p.snapshot().State != outcome.Running {
+		return nil
+	}
+	lasting := p.job.Fleet.Lasting()
+	ctx, cancel := context.WithTimeout(lasting, 2*lastLook)
+	defer cancel()
+	found, _ := p.probe(ctx, lastLook) // A host that does not answer shows nothing of the service.
+	p.note(found.Why)
+	if found.Why != "" && patient {
+		select {
+		case <-p.ended:
+		case <-lasting.Done():
+		case <-time.After(min(exitWait, p.host.Plan.Grace)):
+		}
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"slices"
 	"syscall"
 	"time"
 
@@ -64,6 +65,23 @@ func (a *Agent) Descendants() []proctree.Process {
 	g.examining.RLock()
 	defer g.examining.RUnlock()
 	return g.descendants()
+}
+
+// DescendantsOf lists those that may belong to one rank or tool. As a daemon's origin is
+// unknown, it leaves out only those that plainly belong to another.
+func (a *Agent) DescendantsOf(id int) []proctree.Process {
+	var others []int
+	a.mu.Lock()
+	g := a.current
+	for _, p := range g.processes {
+		if p.id != id && p.pid != 0 && !p.exited {
+			others = append(others, p.pid)
+		}
+	}
+	a.mu.Unlock()
+	g.examining.RLock()
+	defer g.examining.RUnlock()
+	return slices.DeleteFunc(g.list(others), func(p proctree.Process) bool { return slices.Contains(others, p.Group) })
 }
 
 // RunAlone kills all of the job's processes, the hooks' own too, and then calls run. What

@@ -111,7 +111,7 @@ func (g *generation) clear(how run.Clear) run.Cleared {
 	cleared := run.Cleared{Last: map[int]run.LastWords{}}
 	for _, hook := range c.Hooks {
 		if hook.After != nil {
-			cleared.Services = append(cleared.Services, hook.After(how.Failed)...)
+			cleared.Services = append(cleared.Services, hook.After(how)...)
 		}
 	}
 	for _, hook := range c.Hooks {

@@ -23,7 +23,7 @@ type Hook struct {
 	// time. It gets the hosts that Assembled does, and those that the plan sets apart. It may add
 	// to their Layouts. After comes for every attempt, once nothing of the ranks is left.
 	Before func(ctx context.Context, ranks, apart []*fleet.Member) error
-	After  func(failed bool) []outcome.Service
+	After  func(run.Clear) []outcome.Service
 	// Opened hears of each attempt, before its hosts are made ready. It must not wait, and
 	// neither must Starting, Started, Ended or Received.
 	Opened func(run.Open)

@@ -134,6 +134,9 @@ func (a *Attempt) FindCause() {
 	if e == nil || !e.MayHaveWaited() || a.Warned != 0 {
 		return // After the warning, a rank that leaves does as it was told.
 	}
+	if a.ServiceDown() != nil {
+		return // The ranks may all have been waiting for the service.
+	}
 	suspects, faults := a.suspects(), a.HardwareFaults()
 	if !e.victim() {
 		suspects, faults = a.awaited(), nil
@@ -182,6 +185,8 @@ func (a *Attempt) doubt() string {
 	switch {
 	case len(a.HardwareFaults()) > 0:
 		return "It seems to have lost a peer to one of these hardware faults."
+	case a.ServiceDown() != nil:
+		return fmt.Sprintf("It seems to have been unable to reach service %s. No host is blamed.", a.ServiceDown().Name)
 	case len(suspects) > 0:
 		return fmt.Sprintf("The evidence fits %s, and gorun cannot tell which is at fault. No host is blamed.", Where(suspects))
 	case a.timedOut():

@@ -42,7 +42,7 @@ func ReportsHardwareFault(line string) bool { return hardwareWords(line) }
 // Only the blamed host can be one, unless the ranks only waited or lost a peer.
 func (a *Attempt) HardwareFaults() map[string]string {
 	e := a.Ending
-	if e == nil || e.Kind != RankFailed && e.Kind != Stalled {
+	if e == nil || e.Kind != RankFailed && e.Kind != ServiceFailed && e.Kind != Stalled {
 		return nil
 	}
 	faults := map[string]string{}
@@ -61,6 +61,11 @@ func (a *Attempt) HardwareFaults() map[string]string {
 		}
 		if r.Words.gpuFault != "" {
 			printed[r.Host] = r.Words.gpuFault
+		}
+	}
+	if s := e.Service; s != nil {
+		if fault := s.AsRank().Words.gpuFault; fault != "" {
+			printed[s.Host] = fault
 		}
 	}
 	if len(printed) == 1 {

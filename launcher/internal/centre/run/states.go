@@ -187,6 +187,7 @@ func (r *Run) cleared(in Cleared) {
 func (r *Run) conclude() {
 	a := r.attempt
 	a.record.Ending, a.record.Ended = r.blame(), r.now
+	a.record.BlameService()
 	a.record.FindCause()
 	if e := a.record.Ending; e == nil && a.restart {
 		a.record.Ending = &outcome.Ending{Kind: outcome.Restarted}
@@ -212,6 +213,9 @@ func (r *Run) restart(level zerolog.Level, text string) {
 func (r *Run) announce(level zerolog.Level, last bool) {
 	record := &r.attempt.record
 	r.publish(event.AttemptEnded{Attempt: record, Fallback: r.fallback, Last: last})
+	for _, warning := range record.Unmentioned() {
+		r.say(zerolog.WarnLevel, "%s", warning)
+	}
 	if summary := record.Summary(); summary != "" {
 		r.say(level, "%s", summary)
 	}

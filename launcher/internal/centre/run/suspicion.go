@@ -36,6 +36,9 @@ func (s *suspicion) weigh(a *outcome.Attempt, hosts *roster) {
 	}
 	switch {
 	case e == nil || len(faults) > 0:
+	case a.ServiceDown() != nil:
+	case e.Service != nil:
+		s.countService(a, e.Service, hosts)
 	case e.Cause != nil:
 		switch r := e.Cause.Rank; {
 		case r.State == outcome.Finished || r.Seen.Suspicion == outcome.Left:
@@ -63,6 +66,25 @@ func (s *suspicion) count(a *outcome.Attempt, culprit *outcome.Rank, signature s
 	}
 	s.blameProgram(signature, hosts)
 	a.Remark = fmt.Sprintf("The same error has now come on %s, so it is the program's, and no host is blamed for it.", hostfile.Fold(s.seenOn[signature]))
+}
+
+// countService treats a service's failure as a rank's.
+func (s *suspicion) countService(a *outcome.Attempt, failed *outcome.Service, hosts *roster) {
+	culprit, signature := failed.AsRank(), failed.Signature()
+	switch {
+	case failed.State == outcome.Lost:
+		s.blame(failed.Host, hostLost, hosts)
+	case !culprit.Victim():
+		for _, other := range a.Services {
+			if other.State == outcome.Failed && other.Signature() == signature && !slices.Contains(s.seenOn[signature], other.Host) {
+				s.seenOn[signature] = append(s.seenOn[signature], other.Host)
+			}
+		}
+		if !slices.Contains(s.seenOn[signature], failed.Host) {
+			s.seenOn[signature] = append(s.seenOn[signature], failed.Host)
+		}
+		s.count(a, culprit, signature, hosts)
+	}
 }
 
 // follows notes where an error has come, and reports whether that is on several hosts.
