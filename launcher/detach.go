@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"sync"
 	"syscall"
 	"time"
 
@@ -42,6 +43,8 @@ type handover struct {
 	Origin lineage.Origin
 
 	link *detach.Link
+	// failedInSight reports, once the job has ended, whether it is left to Detach to record.
+	failedInSight func() bool
 }
 
 // Detach runs a job under a launcher of its own, which outlives this process. That is
@@ -209,11 +212,14 @@ func (h *handover) run(ctx context.Context, console Console) int {
 func (h *handover) report(j *job.Job, server *control.Server) func(*outcome.Attempt) {
 	start := detach.NewStart(h.link, server.Look, server.Record)
 	told := j.Bus.Subscribe(start.Reader())
+	h.failedInSight = sync.OnceValue(func() bool {
+		<-told
+		return !start.Began && h.link.Heard()
+	})
 	return func(last *outcome.Attempt) {
 		server.End(last)
-		<-told
 		switch r := server.Record(); {
-		case !start.Began && h.link.Heard():
+		case h.failedInSight():
 			r.Store.Remove(r.Job)
 		case !start.Done:
 			log := NewLog(h.link, false)

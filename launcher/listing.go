@@ -3,6 +3,7 @@ package launcher
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -56,12 +57,16 @@ func (c JobCommand) Run(ctx context.Context, console Console) (int, error) {
 	if c.Verb == "fetch" {
 		return c.fetch(ctx, console.Log)
 	}
-	return control.Command{Verb: c.Verb, Job: c.Job, Signal: c.Signal, JSON: c.JSON, Follow: c.Follow, Environ: c.Environ,
+	status, err := control.Command{Verb: c.Verb, Job: c.Job, Signal: c.Signal, JSON: c.JSON, Follow: c.Follow, Environ: c.Environ,
 		Name: c.Name, Batch: c.Batch, States: c.States, Since: c.Since, All: c.All, Ranks: c.Ranks, Tail: c.Tail, Timestamps: c.Timestamps,
 		DeleteRankFiles: c.DeleteRankFiles, KeepSnapshots: c.KeepSnapshots,
 		RemoveSnapshots: func(r record.Record) (bool, error) { return c.removeSnapshots(ctx, r, console.Log) },
 		Stdout:          console.Stdout, Stderr: console.Stderr, Log: console.Log,
 		BeforeRestart: func(r record.Record) error { return resendSource(ctx, r, c.Environ, console.Log) }}.Run(ctx)
+	if _, none := errors.AsType[control.NoJobError](err); none && c.Verb == "remove" {
+		return c.removeUnrecorded(ctx, err, console.Log)
+	}
+	return status, err
 }
 
 // RecordRefusal tells "gorun job" of a job that was refused, so that neither its name nor
@@ -74,13 +79,22 @@ func recordFailedStart(o Options, detached bool, status int, why string, message
 	if record.CheckName(o.Name) != nil {
 		o.Name = ""
 	}
-	shown := record.Job{Name: o.Name, Detached: detached, Command: o.Command}
-	control.FailedStart{Job: shown, Details: o.details(), Status: status, Why: why, Messages: messages, Environ: o.Environ,
-		History: o.History != nil}.Save()
+	shown := record.Job{ID: o.refusalID(), Name: o.Name, Detached: detached, Command: o.Command}
+	var values record.Concealer
+	details := o.details(&values)
+	control.FailedStart{Job: shown, Details: details, Status: status, Why: values.Message(why), Messages: []byte(values.Message(string(messages))),
+		Environ: o.Environ, History: o.History != nil}.Save()
+}
+
+func (o Options) refusalID() string {
+	if o.History == nil {
+		return ""
+	}
+	return o.History.RefusalID
 }
 
 // details returns what a job's record says of its options.
-func (o Options) details() record.Details {
+func (o Options) details(values *record.Concealer) record.Details {
 	d := record.Details{Gorun: o.Version, LogDir: fullPath(o.OutputDir), Report: fullPath(o.ReportFile)}
 	d.TypedIn, _ = os.Getwd() // It may have been deleted.
 	for _, entry := range o.Env {
@@ -90,7 +104,7 @@ func (o Options) details() record.Details {
 	slices.Sort(d.Variables)
 	d.Variables = slices.Compact(d.Variables)
 	if h := o.History; h != nil && len(h.Flags)+len(h.Command) > 0 {
-		d.Invocation = slices.Concat([]string{"gorun"}, record.ConcealFlags(h.Flags, o.Name, o.OutputDir, o.ReportFile, o.Dir), record.ConcealCommand(h.Command))
+		d.Invocation = slices.Concat([]string{"gorun"}, values.Flags(h.Flags, o.Name, o.OutputDir, o.ReportFile, o.Dir), values.Command(h.Command))
 	}
 	return d
 }
@@ -119,7 +133,7 @@ func (e *execution) list(watcher *watch.Watcher, notify func(*outcome.Attempt) e
 			Size: e.spec.NumProc, Hosts: hostfile.Fold(plan.Names(e.Hosts))},
 		Login:   record.LoginOf(hostfile.Host{}, e.spec.Transport),
 		Look:    output.Console{Config: e.output, Level: j.Log.GetLevel(), Format: formatMessage},
-		Details: e.options.details(), History: e.options.History != nil, Filed: notify, Log: e.console.Log,
+		Details: e.options.details(&record.Concealer{}), History: e.options.History != nil, Filed: notify, Log: e.console.Log,
 	}
 	if e.sync != nil {
 		config.Snapshots = e.sync.Locations.List
@@ -128,6 +142,7 @@ func (e *execution) list(watcher *watch.Watcher, notify func(*outcome.Attempt) e
 		config.Details.TypedIn = cmp.Or(e.detached.Dir, config.Details.TypedIn)
 		config.Details.Git = e.detached.Git
 		config.Login.Host = e.detached.Coordinator
+		config.Login.Dir = config.Details.TypedIn
 		config.Source = e.detached.Source
 		config.Origin = e.detached.Origin
 	}

@@ -23,6 +23,9 @@ func (e *execution) notifier() func(*outcome.Attempt) error {
 			ctx, stop = signal.NotifyContext(ctx, os.Interrupt)
 		}
 		defer stop()
+		if id := o.refusalID(); id != "" && e.detached != nil && e.detached.failedInSight() {
+			n.ID = id
+		}
 		return n.End(ctx, last)
 	}
 }
@@ -34,5 +37,5 @@ func (o Options) notifyOfRefusal(status int, why error) error {
 	report := func(attempts []*outcome.Attempt, _ bool) *outcome.Report {
 		return outcome.NewReport(o.Version, nil, attempts)
 	}
-	return notify.Config{Command: o.Notify, Environ: o.Environ, Name: o.Name, Report: report}.Refused(context.Background(), refusal(status, why))
+	return notify.Config{Command: o.Notify, Environ: o.Environ, ID: o.refusalID(), Name: o.Name, Report: report}.Refused(context.Background(), refusal(status, why))
 }

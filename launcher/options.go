@@ -178,6 +178,9 @@ type History struct {
 	// Flags and Command are the two parts of gorun's command line, as they were typed.
 	// The record gets them without the values of variables.
 	Flags, Command []string
+	// RefusalID is the id, of 16 letters and digits, under which the job is kept if it never starts.
+	// Without one, gorun picks an id, and Options.Notify is not told of it.
+	RefusalID string
 }
 
 // ElasticOptions describe a job whose ranks come and go.

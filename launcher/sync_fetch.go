@@ -63,12 +63,18 @@ func fetchables(environ []string) (jobs []fetchable) {
 // idForBatch returns the id of the job that a scheduler's id names, and any other word as it is.
 func idForBatch(jobs []fetchable, word string) (string, error) {
 	var ids []string
+	named := false
 	for _, job := range jobs {
-		if job.Name == word {
+		inBatch := job.batch.Within(word)
+		if inBatch && job.Name == word {
 			return word, nil
-		} else if job.batch.Within(word) {
+		} else if inBatch {
 			ids = append(ids, job.ID)
 		}
+		named = named || job.Name == word
+	}
+	if named && ids != nil {
+		return "", fmt.Errorf("%s is both a name and a scheduler's id; give the job's own id, from gorun job list", word)
 	}
 	if len(ids) > 1 {
 		return "", fmt.Errorf("%s names %d jobs with files; give the id of one, from gorun job list --batch %[1]s", word, len(ids))

@@ -10,12 +10,14 @@ package main
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/signal"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"time"
 
@@ -68,6 +70,7 @@ func runAsTorchrun(console launcher.Console) int {
 func (r *request) run(ctx context.Context, console launcher.Console) int {
 	r.options.Version, r.options.Listed = version(), true
 	if len(r.history.Flags)+len(r.history.Command) > 0 { // A bare gorun is a question, and no job.
+		r.history.RefusalID = strings.ToLower(rand.Text()[:16])
 		r.options.History = &r.history
 	}
 	status, err := r.dispatch(ctx, console)

@@ -128,9 +128,9 @@ func TestDetachStartsOrFailsAsAForegroundJobWould(t *testing.T) {
 func TestCoordinatorWithAHomeOfItsOwn(t *testing.T) {
 	c := newClusterWith(t, cluster.Config{Hosts: []string{"a", "b"}, PrivateHomes: true})
 	const word = "caf\xe9 $HOME"
-	c.Head.Start(cluster.Cmd{Env: []string{"MINE=typed"}, Args: []string{"gorun", "--coordinator", "a", "--name", "far", "--prefix", "",
+	started := c.Head.Start(cluster.Cmd{Env: []string{"MINE=typed"}, Args: []string{"gorun", "--coordinator", "a", "--name", "far", "--prefix", "",
 		"-H", "localhost,a", "sh", "-c", `echo "$(hostname) $MINE $0"`, word}}).Wait().Want(0)
-	jobOn(c.Head, "wait", "far").Want(0)
+	jobOn(c.Head, "wait", strings.TrimSpace(started.Stdout)).Want(0)
 	c.AssertClean()
 	jobOn(c.Head, "logs", "far").Want(0).WantStdout("head typed "+word+"\n", "a typed "+word+"\n")
 
@@ -166,7 +166,7 @@ func TestAFailedBatchJobIsExplainedByItsSlurmID(t *testing.T) {
 	}
 	id := submit("-N2", "--wrap", "gorun -x TOKEN=hush python3 train.py")
 	jobOn(c.Head, "status", id).Want(0).WantNo("hush").WantStdout("ended (1): rank 1 on b", "ValueError: the loss is NaN",
-		`gorun -x TOKEN="${TOKEN?}" python3 train.py`, "Slurm job "+id, "slurm-"+id+".out")
+		`gorun -x TOKEN=(not kept) python3 train.py`, "Slurm job "+id, "slurm-"+id+".out")
 	jobOn(c.Head, "logs", id, "--rank", "1", "--tail", "1").Want(0).WantStderr("[1]<stderr>:ValueError: the loss is NaN")
 
 	array := submit("--array=3-4", "--wrap", `gorun sh -c "exit $SLURM_ARRAY_TASK_ID"`)

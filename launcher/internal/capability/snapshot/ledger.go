@@ -81,6 +81,12 @@ func (l Ledger) Is(word string) bool {
 	return word == l.Name || word == l.ID || len(word) >= 4 && slices.ContainsFunc(l.Jobs, func(id string) bool { return strings.HasPrefix(id, word) })
 }
 
+// withoutLogin is for a copy among fetched files. Those outlast the job, and --rsh may set variables.
+func (l Ledger) withoutLogin() Ledger {
+	l.Login = nil
+	return l
+}
+
 func (l Ledger) save(path string) error {
 	text, err := json.Marshal(l)
 	if err != nil {

@@ -79,6 +79,8 @@ type removal struct {
 	// Token, if set, spares a snapshot that has another.
 	Token     string
 	RankFiles bool
+	// Ledger asks for the job's ledger in the host's home to go, and no snapshot.
+	Ledger bool
 }
 
 type removed struct {
@@ -97,6 +99,9 @@ func ServeRemoval(a *agent.Agent) agent.Hook {
 }
 
 func (r removal) apply(ctx context.Context, environ []string) (removed, error) {
+	if r.Ledger {
+		return removed{}, Forget(environ, r.ID)
+	}
 	if !isName(r.ID) {
 		return removed{}, fmt.Errorf("%q cannot name a snapshot", r.ID)
 	}
@@ -172,16 +177,11 @@ func Remove(ctx context.Context, environ []string, locations []Location, rankFil
 	for _, text := range slices.Sorted(maps.Keys(troubles)) {
 		failures = append(failures, fmt.Errorf("cannot remove the snapshot on %s: %s", hostfile.Fold(troubles[text]), text))
 	}
-	if dir := ledgerDir(environ); len(kept)+len(failures) == 0 && dir != "" {
-		for _, l := range locations {
-			_ = os.Remove(filepath.Join(dir, l.ID+".json")) // There is none if the ranks wrote nothing.
-		}
-	}
 	return len(kept) > 0, errors.Join(failures...)
 }
 
 func (l Location) remove(ctx context.Context, environ []string, rankFiles bool, reach func(hostfile.Host) (*fleet.Host, error)) (result removed, err error) {
-	request := removal{l.ID, l.Under, l.Token, rankFiles}
+	request := removal{ID: l.ID, Under: l.Under, Token: l.Token, RankFiles: rankFiles}
 	if l.Token != "" {
 		result, err = request.apply(ctx, environ)
 	}
@@ -196,4 +196,23 @@ func (l Location) remove(ctx context.Context, environ []string, rankFiles bool, 
 		}
 	}
 	return result, err
+}
+
+// Forget deletes a job's ledgers from this machine's home.
+func Forget(environ []string, id string) (err error) {
+	dir := ledgerDir(environ)
+	entries, _ := os.ReadDir(dir) // There is none before the first job with --sync.
+	for _, entry := range entries {
+		path := filepath.Join(dir, entry.Name())
+		if l, ok := readLedger(path); ok && slices.Contains(l.Jobs, id) {
+			err = errors.Join(err, os.Remove(path))
+		}
+	}
+	return err
+}
+
+// ForgetOn is Forget on a job's coordinator.
+func ForgetOn(ctx context.Context, h *fleet.Host, id string) error {
+	_, err := fleet.Call[removed](ctx, h.Agent, removal{ID: id, Ledger: true})
+	return err
 }

@@ -80,7 +80,7 @@ func (j *Job) carry(ctx context.Context, endings []*ending, l Ledger) error {
 			return err
 		}
 	}
-	if err := l.save(filepath.Join(draft, ledgerName)); err != nil {
+	if err := l.withoutLogin().save(filepath.Join(draft, ledgerName)); err != nil {
 		return err
 	}
 	if err := os.RemoveAll(l.Carried); err != nil {

@@ -421,7 +421,7 @@ func (c *Config) keep(l Ledger, withFetched bool) {
 			_ = l.save(filepath.Join(dir, l.ID+".json"))
 		}
 		if withFetched && makeFetchDir(c.FetchDir, l.ID) == nil {
-			_ = l.save(filepath.Join(c.FetchDir, l.ID, ledgerName))
+			_ = l.withoutLogin().save(filepath.Join(c.FetchDir, l.ID, ledgerName))
 		}
 	})
 }

@@ -15,7 +15,7 @@ import (
 // Local starts an agent on this machine.
 func (d *Dialer) Local(ctx context.Context) (Stream, error) {
 	route := Route{Via: ViaLocal}
-	s, err := startProcess(route, []string{d.config.Self, d.config.role()}, d.config.Environ)
+	s, err := startProcess(route, "", []string{d.config.Self, d.config.role()}, d.config.Environ)
 	if err == nil {
 		stop := context.AfterFunc(ctx, s.close)
 		_, err = s.readUntil(Greeting)

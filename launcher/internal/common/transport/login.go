@@ -101,7 +101,7 @@ func (l *login) runSSH(ctx context.Context, route Route, options []string) (*str
 	environ := slices.DeleteFunc(slices.Clone(l.config.Environ), func(entry string) bool {
 		return strings.HasPrefix(entry, "SSH_ASKPASS") || strings.HasPrefix(entry, "DISPLAY=") || strings.HasPrefix(entry, "WAYLAND_DISPLAY=")
 	})
-	s, failure := runLogin(ctx, route, slices.Concat(argv, l.target(l.host).Args(), []string{l.sshLine()}), environ)
+	s, failure := runLogin(ctx, route, "", slices.Concat(argv, l.target(l.host).Args(), []string{l.sshLine()}), environ)
 	if failure != nil && errors.Is(failure.Err, errNoAnswer) {
 		l.timeout *= 2
 	}
@@ -117,7 +117,7 @@ func (l *login) remoteShell(ctx context.Context, line string) (*stream, *DialErr
 	}
 	argv := append(l.SSHCommand(l.host), line)
 	argv[0] = l.lookPath(argv[0])
-	s, failure := runLogin(ctx, route, argv, l.config.Environ)
+	s, failure := runLogin(ctx, route, l.config.Dir, argv, l.config.Environ)
 	if failure != nil && failure.Remedy == remedyByHand {
 		failure.Remedy = fmt.Sprintf(`see whether "%s HOST true" works`, Quote(l.config.RemoteShell))
 	}
@@ -125,9 +125,9 @@ func (l *login) remoteShell(ctx context.Context, line string) (*stream, *DialErr
 }
 
 // runLogin runs a program that logs in, and waits for the far shell.
-func runLogin(ctx context.Context, route Route, argv, environ []string) (*stream, *DialError) {
+func runLogin(ctx context.Context, route Route, dir string, argv, environ []string) (*stream, *DialError) {
 	step := "running " + argv[0]
-	s, err := startProcess(route, argv, environ)
+	s, err := startProcess(route, dir, argv, environ)
 	if err != nil {
 		return nil, &DialError{Route: route, Step: step, Err: err, Remedy: remedyByHand}
 	}

@@ -13,7 +13,7 @@ const exitWait = 2 * time.Second
 
 // startProcess runs argv with a stream as its stdin and stdout. Its own session
 // keeps it from the terminal, so it gets no Ctrl-C and cannot prompt.
-func startProcess(route Route, argv, environ []string) (*stream, error) {
+func startProcess(route Route, dir string, argv, environ []string) (*stream, error) {
 	var ours, theirs [3]*os.File
 	defer func() { closeFiles(theirs[:]) }()
 	var errs [3]error
@@ -22,7 +22,7 @@ func startProcess(route Route, argv, environ []string) (*stream, error) {
 	ours[2], theirs[2], errs[2] = os.Pipe()
 
 	cmd := exec.Command(argv[0], argv[1:]...)
-	cmd.Env = environ
+	cmd.Dir, cmd.Env = dir, environ
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = theirs[0], theirs[1], theirs[2]
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if route.Via == ViaSystem {

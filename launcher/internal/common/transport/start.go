@@ -53,7 +53,7 @@ func (l *login) startAgent(ctx context.Context, s *stream, waiting func(string))
 // returns its path there. It is for a scheduler that passes output on line by
 // line, and so cannot carry the agent's own stream.
 func (d *Dialer) Deliver(ctx context.Context, login, environ []string) (string, error) {
-	s, failure := runLogin(ctx, Route{Via: ViaRsh}, append(slices.Clone(login), openShell), environ)
+	s, failure := runLogin(ctx, Route{Via: ViaRsh}, "", append(slices.Clone(login), openShell), environ)
 	if failure != nil {
 		return "", failure
 	}

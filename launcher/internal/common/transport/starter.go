@@ -113,7 +113,7 @@ func (s *starter) start(ctx context.Context, route Route, command []string) (Str
 	if s.Shell {
 		task = []string{Quote(task)}
 	}
-	tool, err := startProcess(route, slices.Concat(command, task), slices.Concat(s.config.Environ, s.Env))
+	tool, err := startProcess(route, "", slices.Concat(command, task), slices.Concat(s.config.Environ, s.Env))
 	if err != nil {
 		return nil, err
 	}
@@ -194,7 +194,7 @@ func (s *starter) copyAgent() error {
 	if err != nil {
 		return err
 	}
-	local, err := startProcess(Route{Via: ViaLocal}, []string{"/bin/sh"}, s.config.Environ)
+	local, err := startProcess(Route{Via: ViaLocal}, "", []string{"/bin/sh"}, s.config.Environ)
 	if err != nil {
 		return err
 	}

@@ -45,6 +45,8 @@ type Config struct {
 	Client string
 	// RemoteShell replaces SSH. It is run with a host and a command line.
 	RemoteShell []string
+	// Dir, if set, stands for the current directory in IdentityFile and for RemoteShell.
+	Dir string
 	// Starter, if not nil, is tried before SSH for the hosts that it has.
 	Starter *Starter
 	// AgentPath is a gorun that is already on the hosts.
@@ -123,7 +125,7 @@ func (d *Dialer) configure(config Config) error {
 		if rest, ok := strings.CutPrefix(path, "~/"); ok {
 			path = filepath.Join(d.getenv("HOME"), rest)
 		}
-		path, err := filepath.Abs(path)
+		path, err := filepath.Abs(lookup.Within(config.Dir, path))
 		if err == nil {
 			_, err = os.Stat(path)
 		}
@@ -204,4 +206,6 @@ func (d *Dialer) target(host hostfile.Host) sshconfig.Target {
 
 func (d *Dialer) getenv(name string) string { return lookup.Value(d.config.Environ, name) }
 
-func (d *Dialer) lookPath(name string) string { return lookup.Program(d.config.Environ, "", name) }
+func (d *Dialer) lookPath(name string) string {
+	return lookup.Program(d.config.Environ, d.config.Dir, name)
+}

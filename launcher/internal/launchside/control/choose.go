@@ -64,8 +64,27 @@ const (
 	byBatch
 )
 
+// A NoJobError says that the word JOB fits no record.
+type NoJobError struct{ error }
+
 // among returns one of the records, as it was given.
 func (c choice) among(all []record.Record) (record.Record, error) {
+	r, err := c.find(all)
+	if err != nil || !givesStatus(c.verb) || r.Superseded || c.job != "" && (c.job != r.Name || r.Batch.Within(c.job)) ||
+		r.Detached && c.origin.Started(r.Origin) {
+		return r, err
+	}
+	// The job that was meant may have no record, or none yet. An earlier one's success must not answer for it.
+	if succeeded(r) || r.Copy && succeeded(c.refresh([]record.Record{r})[0]) {
+		return record.Record{}, fmt.Errorf("%s has already succeeded, but was not detached by this script or shell; "+
+			"if that is the job you mean, use gorun job %s %s", r.Title(), c.verb, r.ID)
+	}
+	return r, nil
+}
+
+func succeeded(r record.Record) bool { return r.ExitCode != nil && *r.ExitCode == 0 }
+
+func (c choice) find(all []record.Record) (record.Record, error) {
 	all = where(all, func(r record.Record) bool {
 		return !r.Removed || c.verb == "remove" && (r.ID == c.job || r.Name == c.job || r.Batch.Within(c.job))
 	})
@@ -74,6 +93,10 @@ func (c choice) among(all []record.Record) (record.Record, error) {
 	}
 	found, how := c.matches(all)
 	if how == byName {
+		inBatch := func(r record.Record) bool { return r.Batch.Within(c.job) }
+		if others := where(all, inBatch); others != nil && !slices.ContainsFunc(found, inBatch) {
+			return record.Record{}, fmt.Errorf("%s is both a name and a scheduler's id, so %w", c.job, ambiguous(append(others, found...)))
+		}
 		// Another script's job is the wrong one even if it is the only one that still runs.
 		found = orElse(nearest(c.origin.Script(), found), found)
 	}
@@ -81,9 +104,9 @@ func (c choice) among(all []record.Record) (record.Record, error) {
 	case len(found) == 1:
 		return found[0], nil
 	case len(found) == 0 && len(listed(all)) == 0:
-		return record.Record{}, fmt.Errorf("you have no jobs on record in %s", c.store)
+		return record.Record{}, NoJobError{fmt.Errorf("you have no jobs on record in %s", c.store)}
 	case len(found) == 0:
-		return record.Record{}, fmt.Errorf("you have no job %q; gorun job list shows those that you have", c.job)
+		return record.Record{}, NoJobError{fmt.Errorf("you have no job %q; gorun job list shows those that you have", c.job)}
 	case how == byName:
 		return c.runningOrLast(found, func([]record.Record) bool { return true })
 	case how == byBatch:
@@ -144,16 +167,15 @@ func (c choice) unnamed(all []record.Record) (record.Record, error) {
 	script, onlyShows := c.origin.Script(), c.verb == "status" || c.verb == "logs" && !c.follows
 	current := withoutHistory(all)
 	// Another script's job is the wrong one even if it is the only one that still runs.
-	own := nearest(script, current)
+	own := ownAmong(nearest(script, all), current, onlyShows)
 	if onlyShows {
 		current = all
-		own = orElse(own, nearest(script, all))
 	}
 	// What was started at a prompt counts only until the user starts a job elsewhere.
 	typed := nearest(c.origin, current)
 	typedLast := typed != nil && typed[latest(typed)].ID == current[latest(current)].ID
 	if own == nil && typedLast && givesStatus(c.verb) {
-		own = typed
+		own = ownAmong(nearest(c.origin, all), typed, false)
 	}
 	found := orElse(own, listed(current))
 	switch {
@@ -169,6 +191,25 @@ func (c choice) unnamed(all []record.Record) (record.Record, error) {
 	return c.runningOrLast(found, func(fresh []record.Record) bool {
 		return own != nil && lastRanAlone(fresh) || own == nil && onlyShows && typedLast
 	})
+}
+
+// ownAmong returns those of a script's jobs that no JOB can mean: the current ones, and the last
+// if it ran after they had ended. Unless it is only to be shown, that one must have failed, so
+// that it hides no failure of theirs. A script that has no current job still means one of its own.
+func ownAmong(own, current []record.Record, onlyShows bool) []record.Record {
+	ids := map[string]bool{}
+	for _, r := range current {
+		ids[r.ID] = true
+	}
+	found := where(own, func(r record.Record) bool { return ids[r.ID] })
+	if found == nil {
+		return own
+	}
+	last := own[latest(own)]
+	if with := append(slices.Clip(found), last); !ids[last.ID] && lastRanAlone(with) && (onlyShows || !succeeded(last)) {
+		return with
+	}
+	return found
 }
 
 // withoutHistory leaves out the foreground jobs that have ended. Otherwise, after

@@ -43,6 +43,13 @@ func TestWhichJobIsMeant(t *testing.T) {
 		}
 		return r
 	}
+	status := func(code int, r record.Record) record.Record {
+		r.ExitCode = &code
+		return r
+	}
+	const self, other = 50, 51
+	inA, inB, atPrompt := from(self, scriptA, shell), from(other, scriptB, shell), from(other, shell)
+	inA.Typed = 1
 	type jobs = []record.Record
 	for _, c := range []struct {
 		what, verb, job string
@@ -67,8 +74,17 @@ func TestWhichJobIsMeant(t *testing.T) {
 		{"at a prompt, the name's latest", "wait", "x", typed, jobs{job("a", "x", typed, 1, 2), job("b", "x", elsewhere, 3, 4)}, "b"},
 		{"at a prompt, the one that runs", "stacks", "", typed, jobs{job("b", "", elsewhere, 1, stillRuns), job("a", "", typed, 2, 3)}, "b"},
 		{"at a prompt, none of two that run", "stop", "", typed, jobs{job("b", "", elsewhere, 1, stillRuns), job("a", "", typed, 2, stillRuns)}, ""},
-		{"not its own from the history", "wait", "", a, jobs{foreground(job("old", "", a, 1, 2))}, ""},
-		{"its own detached one, not a later one from the history", "wait", "", a, jobs{job("1", "", a, 1, 2), foreground(job("2", "", a, 3, 4))}, "1"},
+		{"not its own from the history", "wait", "", a, jobs{status(0, foreground(job("old", "", a, 1, 2)))}, ""},
+		{"its own from the history, not another's that runs", "stop", "", a, jobs{job("b", "", b, 1, stillRuns), foreground(job("a", "", a, 2, 3))}, "a"},
+		{"its own later failure", "wait", "", a, jobs{status(0, job("1", "", a, 1, 2)), status(7, foreground(job("2", "", a, 3, 4)))}, "2"},
+		{"its own that runs, not a later failure", "wait", "", a, jobs{job("1", "", a, 1, stillRuns), status(7, foreground(job("2", "", a, 3, 4)))}, "1"},
+		{"not another script's success", "wait", "", inA, jobs{status(0, job("b", "", inB, 1, 2))}, ""},
+		{"not a success from the prompt above it", "attach", "x", inA, jobs{status(0, job("b", "x", atPrompt, 1, 2))}, ""},
+		{"not the success of a script with the same parent", "wait", "", from(self, scriptA, shell), jobs{status(0, job("b", "", inB, 1, 2))}, ""},
+		{"its own success, through a wrapper", "wait", "", from(self, 60, scriptB, shell), jobs{status(0, job("b", "", inB, 1, 2))}, "b"},
+		{"another's success by its id", "wait", "b", inA, jobs{status(0, job("b", "", inB, 1, 2))}, "b"},
+		{"neither a name nor a scheduler's id that are alike", "logs", "47", a, jobs{in("x", "", job("1", "", b, 1, 2)), job("2", "47", b, 3, 4)}, ""},
+		{"its own detached one, not a later one from the history", "wait", "", a, jobs{job("1", "", a, 1, 2), status(0, foreground(job("2", "", a, 3, 4)))}, "1"},
 		{"its own from the history, to show", "status", "", a, jobs{foreground(job("old", "", a, 1, 2))}, "old"},
 		{"a requeued job's last run", "status", "47", a, jobs{in("x", "", job("1", "", b, 1, 2)), in("x", "", job("2", "", b, 3, 4))}, "2"},
 		{"none of a batch job's two that run", "stop", "47", a, jobs{in("x", "", job("1", "", b, 1, stillRuns)), in("x", "", job("2", "", b, 3, stillRuns))}, ""},

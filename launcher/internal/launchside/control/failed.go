@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"crypto/rand"
 	"os"
 	"slices"
@@ -15,7 +16,7 @@ import (
 // A FailedStart is a job that this process asked for, and that never ran. Its record says
 // why, and keeps "gorun job wait" from answering with the status of an earlier job.
 type FailedStart struct {
-	// Job needs its name, its command, and whether it was to be detached.
+	// Job needs its name, its command, and whether it was to be detached. It may have an id.
 	Job     record.Job
 	Details record.Details
 	Status  int
@@ -73,7 +74,7 @@ func (f FailedStart) save(store record.Store) {
 			return
 		}
 	}
-	r.ID, r.PID, r.Started, r.Batch = strings.ToLower(rand.Text()[:16]), os.Getpid(), time.Now(), lineage.BatchOf(f.Environ)
+	r.ID, r.PID, r.Started, r.Batch = cmp.Or(r.ID, strings.ToLower(rand.Text()[:16])), os.Getpid(), time.Now(), lineage.BatchOf(f.Environ)
 	r.State, r.Ended, r.ExitCode, r.Outcome, r.Message = record.Ended, r.Started, &f.Status, string(outcome.NotStarted), shorten(f.Why, longestText)
 	r.Launcher, _ = os.Hostname()
 	r.Directory, r.Command, r.Details.Summary, r.Details.Console = f.Details.TypedIn, record.ConcealCommand(r.Command), r.Message, consoleFile()

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/gorun/gorun/launcher/internal/capability/snapshot"
 	"github.com/gorun/gorun/launcher/internal/launchside/record"
 )
 
@@ -39,7 +40,7 @@ func (c Command) remove(ctx context.Context, r record.Record) error {
 		}
 	}
 	if !filesKept {
-		if err := c.store.Delete(r.ID); err != nil {
+		if err := errors.Join(snapshot.Forget(c.Environ, r.ID), c.store.Delete(r.ID)); err != nil {
 			return err
 		}
 		c.Log.Info().Msgf("removed %s", r.Title())

@@ -34,9 +34,8 @@ const (
 // Config describes a job to its owner's command.
 type Config struct {
 	// Command is shell text. Nothing is ever added to it.
-	Command string
-	Environ []string
-	// ID is empty for a job that was refused.
+	Command  string
+	Environ  []string
 	ID, Name string
 	// Report makes the job's, as in event.AttemptEnded.
 	Report func(attempts []*outcome.Attempt, fallback bool) *outcome.Report

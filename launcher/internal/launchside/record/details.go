@@ -11,7 +11,7 @@ import (
 type Details struct {
 	// Gorun is the version that ran the job.
 	Gorun string `json:"gorun,omitempty"`
-	// Invocation is the command line as it was typed in TypedIn, with ${NAME?} for each variable's value.
+	// Invocation is the command line as it was typed in TypedIn, with a mark for each variable's value.
 	Invocation []string `json:"invocation,omitempty"`
 	TypedIn    string   `json:"typed_in,omitempty"`
 	// Variables are the names of those that were set for the ranks.

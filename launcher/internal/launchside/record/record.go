@@ -6,6 +6,7 @@ package record
 import (
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -146,16 +147,23 @@ type Login struct {
 	Client       string        `json:"client,omitempty"`
 	RemoteShell  []string      `json:"remote_shell,omitempty"`
 	AgentPath    string        `json:"agent_path,omitempty"`
+	// Dir is where the job was typed. Paths in IdentityFile and RemoteShell may be relative to it.
+	Dir string `json:"directory,omitempty"`
 }
 
 // LoginOf keeps the part of config that the user chose.
 func LoginOf(host hostfile.Host, config transport.Config) Login {
-	return Login{host, config.Port, config.IdentityFile, config.Client, config.RemoteShell, config.AgentPath}
+	dir, _ := os.Getwd() // It may have been deleted.
+	return Login{host, config.Port, config.IdentityFile, config.Client, config.RemoteShell, config.AgentPath, dir}
 }
 
 // Config is the reverse of LoginOf.
 func (l Login) Config() transport.Config {
-	return transport.Config{Port: l.Port, IdentityFile: l.IdentityFile, Client: l.Client, RemoteShell: l.RemoteShell, AgentPath: l.AgentPath}
+	config := transport.Config{Port: l.Port, IdentityFile: l.IdentityFile, Client: l.Client, RemoteShell: l.RemoteShell, AgentPath: l.AgentPath}
+	if _, err := os.Stat(l.Dir); err == nil { // Most logins work as well from elsewhere.
+		config.Dir = l.Dir
+	}
+	return config
 }
 
 // CheckName accepts a name that can be typed after "gorun job status", or none.

@@ -5,26 +5,53 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/google/shlex"
 )
 
-// Each command line has the value hush, which its concealed form must lack. A shell that
-// has the variable must then get the original words back.
-func TestACommandLineLosesItsValuesAndCanBeTypedAgain(t *testing.T) {
-	for _, c := range []struct{ flags, command []string }{
-		{flags: []string{"-x", "K=hush", "-xK=hush", "-x=K=hush", "-x", "k=hush", "-x", "PATH"}},
-		{flags: []string{"--setup", "export k=hush; K=hush make", "--setup=K=hush run"}},
-		{flags: []string{"--mpi-args", "-x K=hush --mca a b", "--srun-args=--export=ALL,K=hush,L=hush"}},
-		{flags: []string{"--container-args", "--env K=hush -eL=hush", "--name", "LR=0.1", "--name=LR=0.1"}},
-		{command: []string{"k=hush", "env", "-u", "X", "K=hush", "python", "train.py", "LR=0.1", "it's"}},
-		{command: []string{"/bin/bash", "-lc", "K=hush python train.py"}},
-		{command: []string{"python", "-c", "N=3"}},
+// In each case a value is between « and ». It must give way to the mark, and all else must stay.
+// A shell must then refuse the line, or else get the same words from it.
+func TestACommandLineLosesItsValuesAndNothingElse(t *testing.T) {
+	for _, c := range [][2]string{
+		{`-x K=«hush» -xK=«hush» -x=K=«hush» -x 'k=«a b»' -x PATH -x K:«hush» -xK:«hush» --env 'K=«a b»' --env=K=«hush»`, ``},
+		{`--setup 'export k=«hush:$USER»; K+=«hush» make' '--setup=export T=«"a $(date) b"» U=«(a b)»; ls'`, ``},
+		{`--mpi-args '-x K=«hush» --mca a b' --srun-args=--export=ALL,K=«hush,L=hush»`, ``},
+		{`--container-args '--env K=«hush» -eL=«hush» --rm' --container-args '-e K=«a;b»' --rsh 'env T=«hush» ./rsh'`, ``},
+		{`--service 'gen=T=«hush» python gen.py'`, `k=«hush» env -u X a.b=«hush» python train.py LR=0.1`},
+		{``, `/bin/bash -lc 'token=«hush» printenv token'`},
+		{``, `sh -c -- 'T=«"a;b"» printenv T # U=«hush»'`},
+		{``, `sh -c 'T=«"never closed; echo»'`},
+		{``, `sh -c "sh -c 'T=«x» echo important'"`},
+		{``, `env -S 'T=«x» echo important'`},
+		{``, `env '-ST=«x» echo important'`},
+		{`-x T=«one»`, `sh -c 'echo $T; T=«two»; echo $T'`},
+		{`--name LR=0.1 --name=LR=0.1 --srun-args --gres=gpu:8 --service 'gen=python gen.py'`, `python -c N=3 "it's" ''`},
+		{``, `sh -c 'python train.py --lr=3 runs/a=b'`},
 	} {
-		typed := Retype(slices.Concat([]string{"gorun"}, ConcealFlags(c.flags, "LR=0.1"), ConcealCommand(c.command)))
-		shell := exec.Command("/bin/sh", "-c", `printf '%s\n' `+typed)
-		shell.Env = []string{"K=hush", "k=hush", "L=hush"}
-		got, err := shell.CombinedOutput()
-		if want := strings.Join(slices.Concat([]string{"gorun"}, c.flags, c.command), "\n") + "\n"; err != nil || string(got) != want || strings.Contains(typed, "hush") {
-			t.Errorf("%s gives %q, %v; want %q", typed, got, err, want)
+		var typed, want [2][]string
+		for i, line := range c {
+			words, err := shlex.Split(line)
+			if err != nil {
+				t.Fatal(err)
+			}
+			for _, word := range words {
+				typed[i] = append(typed[i], strings.NewReplacer("«", "", "»", "").Replace(word))
+				for strings.Contains(word, "«") {
+					word = word[:strings.Index(word, "«")] + mark + word[strings.Index(word, "»")+len("»"):]
+				}
+				want[i] = append(want[i], word)
+			}
+		}
+		got := slices.Concat(new(Concealer).Flags(typed[0], "LR=0.1"), ConcealCommand(typed[1]))
+		if !slices.Equal(got, slices.Concat(want[:]...)) {
+			t.Errorf("got %q, want %q", got, want)
+		}
+		whole := !strings.Contains(c[0]+c[1], "«")
+		for _, shell := range []string{"sh", "bash"} {
+			out, err := exec.Command(shell, "-c", `printf '%s\n' `+Retype(got)).Output()
+			if whole && string(out) != strings.Join(got, "\n")+"\n" || !whole && (err == nil || len(out) > 0) {
+				t.Errorf("%s: %s gives %q, %v", shell, Retype(got), out, err)
+			}
 		}
 	}
 }
