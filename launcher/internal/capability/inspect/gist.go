@@ -101,6 +101,9 @@ func (l *look) scene() Scene {
 			helpers = helpers[i:]
 		}
 	}
+	if w.spot.Wait == ForData && len(helpers) == 0 {
+		helpers = l.fetchers(w.pid)
+	}
 	if holder, found := l.gilHog(w); found {
 		w, s.Helper, s.HelperIs = holder, holder.spot, "the thread that holds its GIL"
 	} else if len(helpers) > 0 && !w.stat.Stopped() {

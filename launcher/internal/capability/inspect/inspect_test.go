@@ -82,7 +82,9 @@ const (
 	reads    = "def load(): os.read(os.pipe()[0], 1)\n"
 	fakeComm = "class comm: Allreduce = time.sleep\n"
 	fakeGPU  = "import mmap; os.mkdir('dev'); f = open('dev/nvidia0', 'w+'); f.truncate(1); device = mmap.mmap(f.fileno(), 1)\n"
-	spinInC  = "import hashlib; hashlib.pbkdf2_hmac('sha1', b'', b'', 1 << 30)\n"
+	fakeData = "exec(compile('def fetch(item): item()', '/site-packages/torch/utils/data/_utils/fetch.py', 'exec'))\n" +
+		"exec(compile('def get(): time.sleep(600)', '/site-packages/torch/utils/data/dataloader.py', 'exec'))\n"
+	spinInC = "import hashlib; hashlib.pbkdf2_hmac('sha1', b'', b'', 1 << 30)\n"
 )
 
 func TestScenes(t *testing.T) {
@@ -96,6 +98,9 @@ func TestScenes(t *testing.T) {
 		"a stopped process":          {direct, "os.kill(os.getpid(), signal.SIGSTOP)", "<module> (rank.py:2); stopped"},
 		"a worker among idle ones": {direct, "def load(i): time.sleep(600 * (i == 5))\nmultiprocessing.Pool(3).map(load, range(9))",
 			"<module> (rank.py:3); children; its child process; load (rank.py:2)"},
+		"a loader's worker that waits": {direct, fakeData + "def item(): threading.Event().wait()\n" +
+			"multiprocessing.Process(target=multiprocessing.Event().wait).start()\nmultiprocessing.Process(target=fetch, args=[item]).start()\nget()",
+			"<module> (rank.py:7); data; its child process; item (rank.py:4); threads"},
 		"a Python wrapper": {direct, "os.system('$PYTHON -c \"import time; time.sleep(600)\"')",
 			"<module> (rank.py:2); children; its child process; <module> (<string>:1)"},
 		"a thread that trains": {direct, fakeComm + "def train(): comm.Allreduce(600)\nthreading.Thread(target=lambda: time.sleep(600)).start()\nt = threading.Thread(target=train); t.start(); t.join()",

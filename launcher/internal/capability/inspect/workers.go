@@ -153,6 +153,18 @@ func (l *look) workers() (main worker, helpers []worker) {
 	return main, helpers
 }
 
+// fetchers returns the workers of a process's data loaders that are in the middle of a batch.
+// One that waits there for a thread or a queue looks idle, but holds the rank up.
+func (l *look) fetchers(pid int) (fetchers []worker) {
+	fetching := func(f pystack.Frame) bool { return strings.HasSuffix(f.File, "/torch/utils/data/_utils/fetch.py") }
+	for _, child := range l.family().tree(pid)[1:] {
+		if w := l.mainThread(child); slices.ContainsFunc(w.frames, fetching) {
+			fetchers = append(fetchers, w)
+		}
+	}
+	return fetchers
+}
+
 // programBehind returns the descendant that a wrapper runs, or the wrapper if it is
 // none. A script starts its monitors before the program, and its filters read from
 // their standard input.
