@@ -183,7 +183,7 @@ func (a *Agent) handlers() []Handler {
 		On(func(m wire.Start) error { return a.generation().startRanks(m) }),
 		On(func(m wire.Rendezvous) error { return a.generation().toRelay(m.Data) }),
 		On(func(m wire.PMI) error { return a.generation().toPMI(m.Data) }),
-		On(func(m wire.Listen) error { return a.listen(m.Socket) }),
+		On(a.listen),
 		On(func(m wire.ClaimPort) error { return a.chosenPorts.Take(m.Port, nil) }),
 		On(a.makeScratch),
 		On(sweepAfterOthers),

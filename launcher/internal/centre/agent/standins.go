@@ -2,6 +2,7 @@ package agent
 
 import (
 	"errors"
+	"slices"
 	"syscall"
 
 	"github.com/gorun/gorun/launcher/internal/centre/wire"
@@ -11,9 +12,9 @@ import (
 // standIns holds the stand-ins that have connected to this agent since Listen. The agent's lock
 // guards them.
 type standIns struct {
-	listener *task.Listener
-	byID     map[int]*standIn
-	lastID   int
+	listeners []*task.Listener
+	byID      map[int]*standIn
+	lastID    int
 }
 
 type standIn struct {
@@ -22,18 +23,24 @@ type standIn struct {
 }
 
 // listen serves a generation's stand-ins. If the job lists this machine under two
-// names, the agent that comes first serves them all.
-func (a *Agent) listen(socket string) error {
-	listener, err := task.Listen(socket)
-	if errors.Is(err, syscall.EADDRINUSE) {
-		return nil
-	} else if err != nil {
-		return err
-	}
+// names, the agent that comes first serves all that come to the common socket.
+func (a *Agent) listen(m wire.Listen) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.standIns.listener, a.standIns.byID = listener, map[int]*standIn{}
-	go listener.Serve(func(w *task.Waiter) { a.serveStandIn(listener, &standIn{Waiter: w}) })
+	a.standIns.listeners, a.standIns.byID = nil, map[int]*standIn{}
+	for _, socket := range []string{m.Socket, m.Own} {
+		if socket == "" {
+			continue
+		}
+		listener, err := task.Listen(socket)
+		if errors.Is(err, syscall.EADDRINUSE) {
+			continue
+		} else if err != nil {
+			return err
+		}
+		a.standIns.listeners = append(a.standIns.listeners, listener)
+		go listener.Serve(func(w *task.Waiter) { a.serveStandIn(listener, &standIn{Waiter: w}) })
+	}
 	return nil
 }
 
@@ -43,7 +50,7 @@ func (a *Agent) serveStandIn(listener *task.Listener, s *standIn) {
 		return
 	}
 	a.mu.Lock()
-	if a.standIns.listener != listener {
+	if !slices.Contains(a.standIns.listeners, listener) {
 		a.mu.Unlock()
 		closeAll(s.Files)
 		return // its generation is over
@@ -79,13 +86,13 @@ func (a *Agent) release(m wire.Release) {
 
 // close needs the agent's lock.
 func (s *standIns) close() {
-	if s.listener != nil {
-		s.listener.Close()
+	for _, listener := range s.listeners {
+		listener.Close()
 	}
 	for _, waiting := range s.byID {
 		closeAll(waiting.Files) // those that no rank has taken
 	}
-	s.listener, s.byID = nil, nil
+	s.listeners, s.byID = nil, nil
 }
 
 // takeStandIn takes a stand-in that another agent has passed on, as into a container.

@@ -61,7 +61,7 @@ func (g *generation) allMembers() []*member {
 // leave detaches the host from the generation, whose memory can then be freed.
 func (m *member) leave() {
 	m.store.Close()
-	m.OnClaim("", nil)
+	m.OnClaim(wire.Listen{}, nil)
 }
 
 // finish returns when nothing of the ranks is left on the host. Only another generation needs

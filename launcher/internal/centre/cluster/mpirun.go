@@ -30,6 +30,8 @@ type mpirun struct {
 	runner *fleet.Host
 	// env is that of the mpirun and its daemons.
 	env []string
+	// socket is the name on which all the agents listen for stand-ins.
+	socket string
 
 	mu sync.Mutex
 	// closed is set once no more daemons may start.
@@ -72,14 +74,17 @@ func (m *mpirun) start(ctx context.Context, members []*member, hosts []hostfile.
 	if err != nil {
 		return err
 	}
-	m.members, m.env = members, append(slices.Clip(command.Env), task.JobVariable+"="+socket)
+	m.members, m.socket, m.env = members, socket, append(slices.Clip(command.Env), task.JobVariable+"="+socket)
 	t := &fleet.Tool{Command: command}
 	m.claims.SetTool(t)
-	if err := fleet.Each(members, func(member *member) fleet.Problems {
-		member.OnClaim(socket, m.claimed)
-		return member.Problem(member.MakeScratch(ctx, wire.Scratch{Dir: dir, Files: command.Files}))
-	}).Err(); err != nil {
-		return err
+	// The ranks that mpirun starts with no daemon come to the common socket, so its host takes that first.
+	for _, group := range [][]*member{members[at : at+1], slices.Concat(members[:at], members[at+1:])} {
+		if err := fleet.Each(group, func(member *member) fleet.Problems {
+			member.OnClaim(wire.Listen{Socket: socket, Own: m.ownSocket(slices.Index(members, member))}, m.claimed)
+			return member.Problem(member.MakeScratch(ctx, wire.Scratch{Dir: dir, Files: command.Files}))
+		}).Err(); err != nil {
+			return err
+		}
 	}
 	m.runner = members[at].Host
 	if g.plan().StandIns.Remote && !m.runner.Local() {
@@ -99,6 +104,9 @@ func (m *mpirun) start(ctx context.Context, members []*member, hosts []hostfile.
 	t.Start(m.runner, wire.RunTool{Args: command.Args, Dir: g.toolDir(members), Layout: &members[at].toolLayout, Env: env, Unset: command.Unset})
 	return nil
 }
+
+// ownSocket names the socket on which only one member's agent listens.
+func (m *mpirun) ownSocket(member int) string { return fmt.Sprint(m.socket, "-", member) }
 
 func (m *mpirun) claimed(from *fleet.Host, claim wire.Claim) {
 	if claim.Command == "" {
@@ -138,7 +146,8 @@ func (m *mpirun) startDaemon(from *fleet.Host, claim wire.Claim) {
 		}
 		from.Send(wire.Release{Claim: claim.ID, Status: exit.Status})
 	}
-	daemon.Start(m.members[at].Host, wire.RunTool{Args: args, Dir: m.g.toolDir(m.members), Layout: &m.members[at].toolLayout, Env: m.env, Unset: m.tool.Command.Unset})
+	env := append(slices.Clip(m.env), task.SocketVariable+"="+m.ownSocket(at))
+	daemon.Start(m.members[at].Host, wire.RunTool{Args: args, Dir: m.g.toolDir(m.members), Layout: &m.members[at].toolLayout, Env: env, Unset: m.tool.Command.Unset})
 }
 
 // succeeded tells mpirun, which knows whether the rank should have called

@@ -187,12 +187,12 @@ func (h *Host) process(id int, exited, silent bool) Process {
 
 // OnClaim has the agent listen for stand-ins on a socket, and sets who hears of them.
 // With a nil function, further stand-ins are ignored.
-func (h *Host) OnClaim(socket string, claim func(*Host, wire.Claim)) {
+func (h *Host) OnClaim(listen wire.Listen, claim func(*Host, wire.Claim)) {
 	h.mu.Lock()
 	h.claim = claim
 	h.mu.Unlock()
 	if claim != nil {
-		h.Send(wire.Listen{Socket: socket})
+		h.Send(listen)
 	}
 }
 

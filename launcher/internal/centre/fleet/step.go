@@ -216,7 +216,7 @@ func (s *jobStep) adopt(f *Fleet, p *plan.Job, awaited *arrivals, agent *Agent, 
 	h := f.adopt(p, agent, Origin{Name: target.Name, Target: target, InStep: s.claims != nil, step: s})
 	awaited.arrive(i, h)
 	if s.claims != nil {
-		h.OnClaim(s.socket, s.claims.Take)
+		h.OnClaim(wire.Listen{Socket: s.socket}, s.claims.Take)
 	}
 	return nil
 }

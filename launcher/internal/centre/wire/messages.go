@@ -194,8 +194,9 @@ type RunTool struct {
 // the Scratch directories. The Reply comes when all that is done.
 type EndTools struct{}
 
-// Listen has the agent take Claims on a local socket until EndTools.
-type Listen struct{ Socket string }
+// Listen has the agent take Claims on a local socket until EndTools. Agents on one
+// machine compete for Socket, so each may be given a second socket of its Own.
+type Listen struct{ Socket, Own string }
 
 // Claim says that a stand-in waits at the agent, either for Rank to be run in
 // its place or, as mpirun's remote shell, for Command to be run on Host.

@@ -58,7 +58,7 @@ func (h *Host) Launch(layout Layout, rank Rank) (Launch, error) {
 		env.Set(given...)
 		env.Set(h.unchanged(h.Set)...)
 		env.Set("PWD=" + h.Dir)
-		env.Remove(task.JobVariable, task.RemoteShellVariable)
+		env.Remove(task.JobVariable, task.SocketVariable, task.RemoteShellVariable)
 	}
 	// mpirun may have handed the stand-in the values for its own host.
 	env.Set(layout.MPIEnv...)

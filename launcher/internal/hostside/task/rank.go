@@ -1,6 +1,7 @@
 package task
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -67,7 +68,7 @@ func Rank(args []string) (int, error) {
 	if ticket != "" {
 		return joinOrStartAgent(id, request)
 	}
-	conn, err := net.DialUnix("unix", nil, address(id))
+	conn, err := net.DialUnix("unix", nil, address(cmp.Or(os.Getenv(SocketVariable), id)))
 	if err != nil {
 		return 0, fmt.Errorf("rank %d was started on a host that is not in the job: %w", rank, err)
 	}

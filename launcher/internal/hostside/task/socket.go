@@ -22,6 +22,11 @@ import (
 // value is the job's id and, if agents dial back, a colon and their ticket.
 const JobVariable = "GORUN_JOB"
 
+// SocketVariable leads the stand-ins of an mpirun's daemon to the agent that started that
+// daemon, as one machine may have several. It is never in mpirun's own environment, which
+// may be copied to every host.
+const SocketVariable = "GORUN_AGENT_SOCKET"
+
 // Job splits this process's JobVariable. The id is empty outside a job.
 func Job() (id, ticket string) {
 	id, ticket, _ = strings.Cut(os.Getenv(JobVariable), ":")
