@@ -123,7 +123,7 @@ func (j *job) inBackground() bool { return j.detached() && j.gorun.Wait().Status
 // waiter returns the "gorun job wait" that follows a detached run.
 func (j *job) waiter() *cluster.Process {
 	if j.waiting == nil {
-		j.waiting = j.typed("job", "wait", strings.TrimSpace(j.gorun.Wait().Stdout))
+		j.waiting = j.typed("job", "wait", j.name)
 	}
 	return j.waiting
 }

@@ -42,7 +42,7 @@ func TestAStartThatAFullHomeRefusesHidesTheNamesEarlierJob(t *testing.T) {
 		return c.Head.Run(append([]string{"env", "XDG_STATE_HOME=/srv/small", "gorun"}, args...)...)
 	}
 	id := strings.TrimSpace(gorun("--detach", "--name", "bert", "true").Want(0).Stdout)
-	gorun("job", "wait", id).Want(0)
+	gorun("job", "wait", "bert").Want(0)
 	c.Head.Sh("cat /dev/zero >/srv/small/filler || true")
 	gorun("--detach", "--name", "bert", "true").Want(1)
 	gorun("job", "wait", "bert").Want(1).WantStderr("did not start")
@@ -81,8 +81,8 @@ func TestDetachWhereLogindKillsAtLogout(t *testing.T) {
 
 	// Like "systemd-run --scope", this replaces itself with the command.
 	b.WriteFile("/usr/local/bin/systemd-run", "#!/bin/sh\necho \"$*\" >>scopes\nshift 4\nexec \"$@\"\n", 0o755)
-	id := strings.TrimSpace(detach(b, "true").Want(0).Stdout)
-	jobOn(b, "wait", id).Want(0)
+	detach(b, "true").Want(0)
+	jobOn(b, "wait", "x").Want(0)
 	b.Run("tail", "-n1", "scopes").WantStdout("--user --scope", "_launcher")
 }
 

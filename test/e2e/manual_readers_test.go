@@ -36,7 +36,8 @@ var equipment = map[string]func(*reader){
 			h.FakeNVIDIA(0, 1)
 		}
 	},
-	"ssh.md": func(u *reader) { u.write("cluster.conf", "BatchMode yes\n") },
+	"jobs.md": func(u *reader) { u.write("publish", "#!/bin/sh\ntest -e checkpoints/model.pt\n") },
+	"ssh.md":  func(u *reader) { u.write("cluster.conf", "BatchMode yes\n") },
 	"mpi.md": func(u *reader) {
 		cluster.OpenMPI4.Compile(u.t, u.c.Head.Path(checkout+"/solver"))
 		u.env = mpiEnv(u.t, cluster.OpenMPI4)

@@ -70,16 +70,13 @@ type NoJobError struct{ error }
 // among returns one of the records, as it was given.
 func (c choice) among(all []record.Record) (record.Record, error) {
 	r, err := c.find(all)
-	if err != nil || !givesStatus(c.verb) || r.Superseded || c.job != "" && (c.job != r.Name || r.Batch.Within(c.job)) ||
-		r.Detached && c.origin.Started(r.Origin) {
+	byAnID := c.job != "" && (c.job != r.Name || r.Batch.Within(c.job))
+	if err != nil || !givesStatus(c.verb) || byAnID || r.Detached || r.Superseded || !succeeded(r) {
 		return r, err
 	}
-	// The job that was meant may have no record, or none yet. An earlier one's success must not answer for it.
-	if succeeded(r) || r.Copy && succeeded(c.refresh([]record.Record{r})[0]) {
-		return record.Record{}, fmt.Errorf("%s has already succeeded, but was not detached by this script or shell; "+
-			"if that is the job you mean, use gorun job %s %s", r.Title(), c.verb, r.ID)
-	}
-	return r, nil
+	// After "gorun --name x ... &", the job that was meant may have no record yet.
+	return record.Record{}, fmt.Errorf("%s ran in the foreground, and has already succeeded; "+
+		"if that is the job you mean, use gorun job %s %s", r.Title(), c.verb, r.ID)
 }
 
 func succeeded(r record.Record) bool { return r.ExitCode != nil && *r.ExitCode == 0 }

@@ -57,7 +57,8 @@ func (c Command) list(ctx context.Context, records []record.Record) error {
 		r := &records[i]
 		inState := c.States == nil || slices.ContainsFunc(c.States, func(state string) bool { return states[state](&r.Job) })
 		// A stale job has no known end, but ran until its record was last written.
-		if inState && !(r.Over() && cmp.Or(r.Ended, r.Written).Before(c.Since)) {
+		tooOld := r.Over() && cmp.Or(r.Ended, r.Written).Before(c.Since)
+		if inState && !tooOld {
 			jobs = append(jobs, &r.Job)
 		}
 	}

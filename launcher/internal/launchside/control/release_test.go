@@ -48,8 +48,8 @@ func TestTheReleasesJobsOpenWhole(t *testing.T) {
 		{Command{Verb: "logs", Job: "good"}, 0, "logs-good", "[0]<stderr>:careful\n"},
 		{Command{Verb: "logs", Job: "bad"}, 0, "", "[1]<stderr>:out of memory\ngorun: the first failure: rank 1"},
 		{Command{Verb: "logs", Job: "killed"}, 0, "logs-killed", "it is stale"},
-		{Command{Verb: "attach", Job: "25gw3xxxunvkwt5i"}, 0, "logs-good", "[0]<stderr>:careful\n"},
-		{Command{Verb: "wait", Job: "25gw3xxxunvkwt5i"}, 0, "", ""},
+		{Command{Verb: "attach", Job: "good"}, 0, "logs-good", "[0]<stderr>:careful\n"},
+		{Command{Verb: "wait", Job: "good"}, 0, "", ""},
 		{Command{Verb: "wait", Job: "bad"}, 7, "", "exited with status 7"},
 		{Command{Verb: "wait", Job: "killed"}, 1, "", "it is stale"},
 	} {

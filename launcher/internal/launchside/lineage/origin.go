@@ -61,14 +61,3 @@ func (o Origin) Distance(other Origin) (steps int, related bool) {
 	}
 	return len(o.Processes), o.SchedulerJob != ""
 }
-
-// Started reports whether another command was given by the script that gave this one or, if
-// this one was typed, at the same prompt. One of the two may be within a further script or
-// a wrapper such as timeout. If both are, they may be two runs of one script, and do not count.
-func (o Origin) Started(other Origin) bool {
-	if script := o.Script(); len(script.Processes) > 1 {
-		o = script
-	}
-	steps, related := o.Distance(other)
-	return related && (steps <= 1 || o.SchedulerJob != "" || slices.Index(other.Processes, o.Processes[steps]) <= 1)
-}
