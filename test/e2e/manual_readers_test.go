@@ -88,4 +88,5 @@ func (u *reader) addSoftware() {
 		h.Sh(`podman tag "$1" train:v2`, cluster.PodmanImage)
 	}
 	u.kept = podmanKeeps
+	u.env = append(u.env, "APPTAINER_BIND=/srv") // The race detector writes its reports there.
 }
