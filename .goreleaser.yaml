@@ -26,7 +26,7 @@ builds:
       post: dist/share/wheel "{{ .Path }}" {{ .Os }}/{{ .Arch }} {{ .Version }} dist/release
 
 snapshot:
-  version_template: "{{ incpatch .Version }}-dev.{{ .CommitTimestamp }}"
+  version_template: "{{ incpatch .Version }}-dev.{{ .Timestamp }}"
 
 archives:
   - name_template: "gorun_{{ .Version }}_{{ .Os }}_{{ .Arch }}"

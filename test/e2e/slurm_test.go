@@ -218,7 +218,7 @@ func TestSlurmJobIDAloneGivesALocalJob(t *testing.T) {
 func TestSlurmJobSubmittedFromAStepHasItsOwnLayout(t *testing.T) {
 	c := newSlurm(t, "a", "b")
 	c.Head.WriteFile("inner", "#!/bin/sh\ngorun"+showPlace+"\n", 0o755)
-	submit := `test $SLURM_PROCID != 0 || sbatch --quiet --output=out -wb -N1 --gres=gpu:3 --mem-per-cpu=10 inner`
+	submit := `test $SLURM_PROCID != 0 || sbatch --quiet --dependency=afterany:$SLURM_JOB_ID --output=out -wb -N1 --gres=gpu:3 --mem-per-cpu=10 inner`
 	c.Head.Run("mkfifo", "out").Want(0)
 	tasks := "--ntasks-per-node=2"
 	if cluster.SlurmRelease(t) > "22.05" { // where Slurm itself applies a leftover one to the new job

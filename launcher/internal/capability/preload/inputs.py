@@ -74,8 +74,12 @@ class Inputs:
         environ = type(os.environ)
         get, iterate = environ.__getitem__, environ.__iter__
 
+        # A library that goes through all variables, as tqdm does, wants only its own.
+        walks = type(os.environ.items()).__iter__.__code__, type(os.environ.values()).__iter__.__code__, environ.copy.__code__
+
         def get_noted(mapping: "os._Environ[str]", name: str) -> object:
-            self.variables.add(os.fsencode(name))
+            if sys._getframe(1).f_code not in walks:
+                self.variables.add(os.fsencode(name))
             return get(mapping, name)
 
         def iterate_noted(mapping: "os._Environ[str]") -> object:
