@@ -121,24 +121,21 @@ type tail struct {
 	frames int
 }
 
-// add returns how many lines of chunk held text, counting little further than keptLines.
-func (t *tail) add(chunk []byte) int {
-	// Only the chunk's last lines can matter, so a flood costs no more than a trickle.
-	start, found := len(chunk), 0
-	for start >= 0 && found <= keptLines {
-		end := start
-		start = bytes.LastIndexByte(chunk[:end], '\n')
-		if !blank(chunk[start+1 : end]) {
-			found++
+// add returns how many lines of chunk held text. Of a flood it counts only the last ones.
+func (t *tail) add(chunk []byte) (found int) {
+	// Searching backwards is slow, and pays only if most lines can be skipped.
+	flood := bytes.Count(chunk, []byte{'\n'}) > 8*keptLines
+	if flood && t.frames == 0 && !t.mayBeginCrash() && !bytes.Contains(chunk, []byte(crashed)) {
+		if start := beforeLastLines(chunk); start >= 0 {
+			chunk = chunk[start+1:]
+			t.current, t.returned, t.redrawn = t.current[:0], false, false
 		}
 	}
-	if t.frames != 0 || t.mayBeginCrash() || bytes.Contains(chunk, []byte(crashed)) {
-		start = -1
-	} else if start >= 0 {
-		t.current, t.returned, t.redrawn = t.current[:0], false, false
-	}
-	for line := range bytes.Lines(chunk[start+1:]) {
+	for line := range bytes.Lines(chunk) {
 		text, finished := bytes.CutSuffix(line, []byte{'\n'})
+		if !blank(text) {
+			found++
+		}
 		t.extend(text)
 		if finished {
 			t.finishLine()
@@ -147,10 +144,25 @@ func (t *tail) add(chunk []byte) int {
 	return found
 }
 
+// beforeLastLines returns the index of the newline after which chunk has more lines of text than
+// are kept, or -1.
+func beforeLastLines(chunk []byte) int {
+	start := len(chunk)
+	for found := 0; start >= 0 && found <= keptLines; {
+		end := start
+		start = bytes.LastIndexByte(chunk[:end], '\n')
+		if !blank(chunk[start+1 : end]) {
+			found++
+		}
+	}
+	return start
+}
+
 func (t *tail) extend(text []byte) {
 	frame := bytes.TrimRight(text, "\r")
 	if len(frame) > 0 {
-		if i := bytes.LastIndexByte(frame, '\r'); i >= 0 || t.returned {
+		if t.returned || bytes.IndexByte(frame, '\r') >= 0 {
+			i := bytes.LastIndexByte(frame, '\r')
 			t.current, t.redrawn = t.current[:0], true
 			t.current = append(t.current, frame[i+1:min(len(frame), i+2+tailWidth)]...)
 		} else {
@@ -165,7 +177,8 @@ func (t *tail) extend(text []byte) {
 func (t *tail) finishLine() {
 	line := t.current
 	switch {
-	case blank(line), t.crowdsOutCrash(string(line[:min(len(line), 40)])):
+	case blank(line):
+	case (t.frames != 0 || t.mayBeginCrash()) && t.crowdsOutCrash(string(line[:min(len(line), 40)])):
 	case len(t.lines) < keptLines:
 		t.lines = append(t.lines, line)
 		t.current = nil
