@@ -88,11 +88,12 @@ func (h *Host) Answer(r Request) (reply Reply, err error) {
 		if err != nil {
 			break
 		}
-		reply.Has = h.update.old.digest
-		if r.Update == nil {
-			break
+		has := h.update.old.digest
+		if has != "" && has == r.BeginIf {
+			reply, err = h.begin(Update{})
+			h.settle(err)
 		}
-		fallthrough
+		reply.Has = has
 	case r.Update != nil:
 		reply, err = h.begin(*r.Update)
 		h.settle(err)

@@ -206,23 +206,29 @@ func (j *Job) refresh(host string, call Call, shared *sharedCopy, t *take) error
 		}
 	}
 	shared.digest = ""
-	// The host looks at its files while the user's are still being read. If they have been read already,
-	// one request does both and saves a round trip.
-	request := Request{Survey: fleet.IsClosed(t.done), Update: &Update{}}
-	var surveyed Reply
-	var err error
-	if !request.Survey {
-		surveyed, err = call(j.copying, Request{Survey: true})
+	// The host looks at its files while the user's are still being read. If they have been read
+	// already, and are what it has, it begins the update in the same round trip.
+	request := Request{Survey: true}
+	if fleet.IsClosed(t.done) && t.err == nil {
+		request.BeginIf = t.digest
 	}
+	surveyed, err := call(j.copying, request)
 	<-t.done
 	if t.err != nil {
 		return t.err
 	}
-	if surveyed.Has != t.digest {
-		request.Update.Manifest = t.text
+	begin := func() (Reply, error) {
+		update := &Update{}
+		switch {
+		case surveyed.Has != t.digest:
+			update.Manifest = t.text
+		case request.BeginIf != "":
+			return surveyed, nil
+		}
+		return call(j.copying, Request{Update: update})
 	}
 	if err == nil {
-		err = j.send(host, call, t.frozen, request)
+		err = j.send(host, call, t.frozen, begin)
 	}
 	if err == nil {
 		shared.digest = t.digest
@@ -230,13 +236,14 @@ func (j *Job) refresh(host string, call Call, shared *sharedCopy, t *take) error
 	return j.copyError(err)
 }
 
-func (j *Job) send(host string, call Call, f *frozen, update Request) error {
+// send begins an update, and then puts the files that the host needs.
+func (j *Job) send(host string, call Call, f *frozen, begin func() (Reply, error)) error {
 	ctx := j.copying
 	if err := j.slots.Acquire(ctx, 1); err != nil {
 		return err
 	}
 	defer j.slots.Release(1)
-	reply, err := call(ctx, update)
+	reply, err := begin()
 	if err != nil {
 		return err
 	}

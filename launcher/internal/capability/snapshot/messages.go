@@ -32,10 +32,12 @@ type Request struct {
 	Ledgers *string `cbor:",omitempty"`
 
 	Open *Open `cbor:",omitempty"`
-	// Survey finds out what the host has, and comes before or with each Update.
-	Survey bool    `cbor:",omitempty"`
-	Update *Update `cbor:",omitempty"`
-	Put    *Put    `cbor:",omitempty"`
+	// Survey finds out what the host has, and comes before each Update. If that is the manifest
+	// with the digest BeginIf, it does the work of an empty Update too.
+	Survey  bool    `cbor:",omitempty"`
+	BeginIf string  `cbor:",omitempty"`
+	Update  *Update `cbor:",omitempty"`
+	Put     *Put    `cbor:",omitempty"`
 	// Finish asks whether the ranks wrote anything.
 	Finish bool `cbor:",omitempty"`
 
