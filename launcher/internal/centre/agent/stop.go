@@ -269,10 +269,11 @@ func (g *generation) terminateIdleWorkers(left []proctree.Process) {
 // kill the launcher first, with its batch script, and the ranks then keep their grace.
 func (g *generation) abandon() []proctree.Process {
 	a := g.agent
+	since := time.Now()
 	saving := func() bool {
 		a.mu.Lock()
 		defer a.mu.Unlock()
-		return g.schedulerStops && len(g.running(nil)) > 0 && (g.graceEnds.IsZero() || time.Now().Before(g.graceEnds))
+		return g.schedulerStops && len(g.running(nil)) > 0 && time.Now().Before(cmp.Or(g.graceEnds, since.Add(a.settings.Grace)))
 	}
 	for saving() {
 		time.Sleep(50 * time.Millisecond)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/centre/plan"
+	"github.com/gorun/gorun/launcher/internal/centre/run"
 	"github.com/gorun/gorun/launcher/internal/centre/wire"
 	"github.com/gorun/gorun/launcher/internal/common/transport"
 	"github.com/gorun/gorun/launcher/internal/hostside/netprobe"
@@ -91,8 +92,12 @@ func (f *Fleet) adopt(p *plan.Job, agent *Agent, from Origin) *Host {
 	hosts := max(len(p.Hosts), len(f.agents))
 	f.mu.Unlock()
 	release := context.AfterFunc(f.lasting, agent.HangUp)
+	grace := p.Grace
+	if p.Signals.SchedulerKills {
+		grace = run.Unlimited
+	}
 	agent.Serve(
-		wire.Settings{Timeout: p.HostTimeout, Rest: wire.Rest(hosts), Window: Window(hosts), JobID: f.JobID, Mark: h.mark},
+		wire.Settings{Timeout: p.HostTimeout, Grace: grace, Rest: wire.Rest(hosts), Window: Window(hosts), JobID: f.JobID, Mark: h.mark},
 		Handler{Output: h.output, Message: h.receive, Gone: h.went, Drained: func() {
 			release()
 			h.drain()

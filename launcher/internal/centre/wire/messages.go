@@ -38,6 +38,8 @@ type Settings struct {
 	Rest int
 	// Window is how many bytes of Output may be on their way without Credit.
 	Window int
+	// Grace is how long ranks that a scheduler has signalled may outlive the launcher.
+	Grace time.Duration
 	// Beacon asks the agent to open a Beacon, and to send its address. An agent on the launcher's machine
 	// needs none, and so opens no port.
 	Beacon bool
