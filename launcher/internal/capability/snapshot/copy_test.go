@@ -25,6 +25,19 @@ func TestACopyKeepsModesLinksAndTimesAndGetsOnlyWhatItLacks(t *testing.T) {
 	wantEqual(t, "the number of snapshots", len(s.snapshots("a")), 1+keptIdle)
 }
 
+func TestAHostIsNotSentAListOfFilesThatItHas(t *testing.T) {
+	s := newSite(t, "printf 123 >file")
+	s.run(3, "printf spoilt >file")
+	j := s.start()
+	j.host("a").before = func(r Request) error {
+		if r.Update != nil {
+			return errors.New("the manifest was sent")
+		}
+		return nil
+	}
+	j.bringWhole("a", 3)
+}
+
 func TestNothingIsWrittenThroughALink(t *testing.T) {
 	s := newSite(t, `mkdir ../outside; echo mine >../outside/file; ln -s "$PWD/../outside" dir; ln -s "$PWD/../outside/file" file`)
 	before := describe(t, s.top+"/outside")

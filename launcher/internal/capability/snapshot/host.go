@@ -88,12 +88,12 @@ func (h *Host) Answer(r Request) (reply Reply, err error) {
 		if err != nil {
 			break
 		}
-		has := h.update.old.digest
-		if has != "" && has == r.BeginIf {
-			reply, err = h.begin(Update{})
+		reply.Has = h.update.old.digest
+		if text := h.dir.knownManifest(r.BeginIf); text != nil && reply.Has == "" {
+			reply, err = h.begin(Update{Manifest: text})
+			reply.Begun = true
 			h.settle(err)
 		}
-		reply.Has = has
 	case r.Update != nil:
 		reply, err = h.begin(*r.Update)
 		h.settle(err)

@@ -207,7 +207,7 @@ func (j *Job) refresh(host string, call Call, shared *sharedCopy, t *take) error
 	}
 	shared.digest = ""
 	// The host looks at its files while the user's are still being read. If they have been read
-	// already, and are what it has, it begins the update in the same round trip.
+	// already, and an earlier job sent the same, their list need not be sent again.
 	request := Request{Survey: true}
 	if fleet.IsClosed(t.done) && t.err == nil {
 		request.BeginIf = t.digest
@@ -220,10 +220,10 @@ func (j *Job) refresh(host string, call Call, shared *sharedCopy, t *take) error
 	begin := func() (Reply, error) {
 		update := &Update{}
 		switch {
+		case surveyed.Begun:
+			return surveyed, nil
 		case surveyed.Has != t.digest:
 			update.Manifest = t.text
-		case request.BeginIf != "":
-			return surveyed, nil
 		}
 		return call(j.copying, Request{Update: update})
 	}

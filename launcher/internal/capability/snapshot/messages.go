@@ -32,8 +32,8 @@ type Request struct {
 	Ledgers *string `cbor:",omitempty"`
 
 	Open *Open `cbor:",omitempty"`
-	// Survey finds out what the host has, and comes before each Update. If that is the manifest
-	// with the digest BeginIf, it does the work of an empty Update too.
+	// Survey finds out what the host has, and comes before each Update. If the snapshot is new, and an
+	// earlier one has the manifest with the digest BeginIf, it does the work of the Update too.
 	Survey  bool    `cbor:",omitempty"`
 	BeginIf string  `cbor:",omitempty"`
 	Update  *Update `cbor:",omitempty"`
@@ -124,6 +124,8 @@ type Reply struct {
 	// LacksVenv says that the host has no directory at the Open's Venv.
 	LacksVenv bool `cbor:",omitempty"`
 
+	// Begun says that a Survey has done the work of the Update.
+	Begun bool `cbor:",omitempty"`
 	// Has is the digest of the manifest that a Survey has found, if any.
 	Has string `cbor:",omitempty"`
 	// Need has indexes into the manifest.

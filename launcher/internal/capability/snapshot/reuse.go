@@ -45,6 +45,20 @@ func (d snapshotDir) others() (found []other) {
 	return found
 }
 
+// knownManifest returns the text of a recent snapshot's manifest that has this digest, or nil.
+func (d snapshotDir) knownManifest(digest string) []byte {
+	if digest == "" {
+		return nil
+	}
+	others := d.others()
+	for _, o := range others[:min(len(others), keptIdle+1)] {
+		if m, err := o.manifest(); err == nil && m.digest == digest {
+			return m.text
+		}
+	}
+	return nil
+}
+
 // mayGo returns the time at which the snapshot became idle, unless it is in use or known to hold
 // a rank's file. Once the user has removed that file, it is looked at afresh.
 func (o other) mayGo() (idleSince time.Time, ok bool) {
