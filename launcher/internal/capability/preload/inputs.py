@@ -75,7 +75,8 @@ class Inputs:
         get, iterate = environ.__getitem__, environ.__iter__
 
         # A library that goes through all variables, as tqdm does, wants only its own.
-        walks = type(os.environ.items()).__iter__.__code__, type(os.environ.values()).__iter__.__code__, environ.copy.__code__
+        views = type(os.environ.items()), type(os.environ.values())
+        walks = [environ.copy.__code__, *(view.__iter__.__code__ for view in views)]
 
         def get_noted(mapping: "os._Environ[str]", name: str) -> object:
             if sys._getframe(1).f_code not in walks:
