@@ -139,7 +139,7 @@ func (p *planner) placeRanks() error {
 	}
 	slots, err := hostfile.Assign(p.spec.Hosts, np)
 	if err != nil {
-		return p.explainSlots(err)
+		return explainSlots(err, p.services)
 	}
 	p.spec.NumProc, p.Hosts = len(slots), plan.Used(p.spec.Hosts, slots)
 	if p.allocation != nil && o.Elastic == nil && len(o.Hosts) == 0 && o.GPUs == nil && o.BindingArgs == nil {

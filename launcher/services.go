@@ -159,8 +159,8 @@ func (p *planner) setGPUsApart(ctx context.Context) error {
 }
 
 // explainSlots adds the services' share to an error in placing the ranks.
-func (p *planner) explainSlots(err error) error {
-	hosts, gpus := service.Reserved(p.services)
+func explainSlots(err error, services []service.Spec) error {
+	hosts, gpus := service.Reserved(services)
 	if hosts+gpus == 0 {
 		return err
 	}
