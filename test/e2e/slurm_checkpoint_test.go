@@ -54,12 +54,13 @@ func TestSlurmsTermLeavesTheKillToSlurm(t *testing.T) {
 
 // Where Slurm tracks processes with cgroups, it kills all that a batch script has started
 // as soon as the script has died of scancel's TERM. The test hosts have no cgroups, so this
-// script does that itself.
+// script does that itself. It suspends them first, or a survivor could cancel the step, which
+// belongs to a job that is still running here.
 func TestRanksSaveAlthoughSlurmKillsGorunWithTheBatchScript(t *testing.T) {
 	c, job := startSaving(t, `below() { for pid in $(pgrep -P $1); do echo $pid; below $pid; done; }
 gorun sh saves.sh TERM 5 &
 until test -e cancelled; do sleep 0.1; done
-kill -KILL $! $(below $!)
+all="$! $(below $!)"; kill -STOP $all; kill -KILL $all
 until test -e checked; do sleep 0.1; done`)
 	c.Head.Run("scancel", "--signal=TERM", runningJob(c)).Want(0)
 	job.AwaitCount("saving\n", 2)
