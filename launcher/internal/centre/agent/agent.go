@@ -32,7 +32,6 @@ type Processes interface {
 	Start(spec proctree.Spec, exited func(proctree.Status)) (pid int, err error)
 	Signal(pid int, sig syscall.Signal)
 	Descendants(spared []int) []proctree.Process
-	Close()
 }
 
 // Guard is what cleans up if the agent is killed or stopped.
@@ -49,8 +48,7 @@ type Guard interface {
 // Host is what an agent runs on.
 type Host struct {
 	Environ []string
-	// Processes is called when a generation's first process is to start. Until then
-	// the host's checks are free to run commands of their own.
+	// Processes is called when the agent's first process is to start.
 	Processes func() Processes
 	Guard     Guard
 	// Capabilities has a function for each capability, which returns its side in the agent.
@@ -189,7 +187,10 @@ func (a *Agent) handlers() []Handler {
 		On(sweepAfterOthers),
 		Answer(a.setUp),
 		Answer(exchange),
-		Answer(func(q site.Question) (site.Answer, error) { return q.Answer(context.Background(), a.Environ()), nil }),
+		Answer(func(q site.Question) (answer site.Answer, _ error) {
+			proctree.WithoutReaping(func() { answer = q.Answer(context.Background(), a.Environ()) })
+			return answer, nil
+		}),
 		Answer(func(r netprobe.Request) (netprobe.Result, error) { return netprobe.Check(context.Background(), r), nil }),
 	}
 }
@@ -224,11 +225,6 @@ func (a *Agent) end() error {
 	g := a.current
 	a.mu.Unlock()
 	a.tell(func(h Hook) func() { return h.Ending })
-	a.mu.Lock()
-	if g.tree == nil && a.daemons != nil {
-		g.tree = a.host.Processes() // to find them with
-	}
-	a.mu.Unlock()
 	g.segments.look()
 	left := g.abandon()
 	g.closeServers()

@@ -35,11 +35,15 @@ func (noGuard) Own(string)           {}
 func (noGuard) Disown(string)        {}
 func (noGuard) Expect(time.Duration) {}
 
-func realProcesses() Processes { return proctree.New() }
+func realProcesses(t *testing.T) Processes {
+	tree := proctree.New()
+	t.Cleanup(tree.Close)
+	return tree
+}
 
-func newLauncher(t *testing.T, window int, processes func() Processes) *launcher {
+func newLauncher(t *testing.T, window int, processes Processes) *launcher {
 	ours, theirs := net.Pipe()
-	a, served := New(theirs, Host{Environ: os.Environ(), Processes: processes, Guard: noGuard{}}), make(chan error)
+	a, served := New(theirs, Host{Environ: os.Environ(), Processes: func() Processes { return processes }, Guard: noGuard{}}), make(chan error)
 	go func() { served <- a.Serve() }()
 	l := &launcher{t, wire.NewConn(ours), map[int]string{}}
 	t.Cleanup(func() {
@@ -47,7 +51,6 @@ func newLauncher(t *testing.T, window int, processes func() Processes) *launcher
 		if err := <-served; err != nil {
 			t.Error(err)
 		}
-		a.generation().retire()
 	})
 	l.conn.Send(wire.Settings{Timeout: time.Hour, Window: window, JobID: "test", Mark: "test-1"})
 	return l
@@ -93,7 +96,7 @@ func (l *launcher) finish() {
 }
 
 func TestAFailedRanksLastWordsComeBeforeItsExitThoughTheConsoleIsStuck(t *testing.T) {
-	l := newLauncher(t, 1, realProcesses)
+	l := newLauncher(t, 1, realProcesses(t))
 	l.start(1, "seq 3000; echo last words >&2; exit 7")
 	if exit := await[wire.Exit](l); exit.Status != 7 || !strings.Contains(l.printed[1], "last words\n") || !strings.Contains(l.printed[1], "3000\n") {
 		t.Errorf("%+v came after %d bytes", exit, len(l.printed[1]))
@@ -101,7 +104,7 @@ func TestAFailedRanksLastWordsComeBeforeItsExitThoughTheConsoleIsStuck(t *testin
 }
 
 func TestAGenerationLeavesNothingForTheNext(t *testing.T) {
-	l := newLauncher(t, 1<<20, realProcesses)
+	l := newLauncher(t, 1<<20, realProcesses(t))
 	for id := 1; id <= 3; id++ {
 		l.start(id, `sleep 600 >/dev/null 2>&1 & echo $!; exit "$1"`, strconv.Itoa(id))
 		if exit := await[wire.Exit](l); exit.ID != id || exit.Status != id {
@@ -116,7 +119,7 @@ func TestAGenerationLeavesNothingForTheNext(t *testing.T) {
 }
 
 func TestAStopOfOneRankLeavesAWrappedProgramItsGrace(t *testing.T) {
-	l := newLauncher(t, 1<<20, realProcesses)
+	l := newLauncher(t, 1<<20, realProcesses(t))
 	// The wrapper dies of TERM at once, and saving takes longer than shortGrace.
 	l.start(1, `sh -c "$1"; echo unreached`, `trap 'sleep 1; echo saved; exit' TERM; echo ready; while :; do sleep 0.05; done`)
 	l.awaitLine(1)
@@ -144,7 +147,7 @@ func (s stalled) Start(spec proctree.Spec, exited func(proctree.Status)) (int, e
 
 func TestASlowStartHoldsUpNoMessage(t *testing.T) {
 	entered, resume := make(chan struct{}), make(chan struct{})
-	l := newLauncher(t, 1<<20, func() Processes { return stalled{proctree.New(), entered, resume} })
+	l := newLauncher(t, 1<<20, stalled{realProcesses(t), entered, resume})
 	l.start(1, "sleep 600")
 	<-entered
 	l.conn.Send(wire.Stop{Grace: time.Hour})
@@ -157,7 +160,7 @@ func TestASlowStartHoldsUpNoMessage(t *testing.T) {
 }
 
 func TestAWholeWindowOfInputNeedsNoAnswer(t *testing.T) {
-	l := newLauncher(t, 1<<20, realProcesses)
+	l := newLauncher(t, 1<<20, realProcesses(t))
 	l.start(1, "wc -c")
 	for range stdin.Window >> 16 {
 		l.conn.Send(wire.Input{ID: 1, Data: make([]byte, 64<<10)})
@@ -169,7 +172,7 @@ func TestAWholeWindowOfInputNeedsNoAnswer(t *testing.T) {
 }
 
 func TestScratchIsRemovedWithTheToolsAndNothingBesideIt(t *testing.T) {
-	l, parent := newLauncher(t, 1, realProcesses), t.TempDir()
+	l, parent := newLauncher(t, 1, realProcesses(t)), t.TempDir()
 	users, dir := filepath.Join(parent, "data"), filepath.Join(parent, "data tmp")
 	if err := os.Mkdir(users, 0o700); err != nil {
 		t.Fatal(err)
@@ -188,7 +191,7 @@ func TestScratchIsRemovedWithTheToolsAndNothingBesideIt(t *testing.T) {
 
 func TestASignalThatComesWhileARankIsBeingStartedReachesIt(t *testing.T) {
 	entered, resume := make(chan struct{}), make(chan struct{})
-	l := newLauncher(t, 1<<20, func() Processes { return stalled{realProcesses(), entered, resume} })
+	l := newLauncher(t, 1<<20, stalled{realProcesses(t), entered, resume})
 	l.start(1, "exec sleep 20")
 	<-entered
 	l.conn.Send(wire.Signal{Name: "SIGUSR1"})

@@ -38,7 +38,7 @@ type generation struct {
 	open  context.Context
 	close context.CancelFunc
 
-	// tree is nil until a process starts.
+	// tree is nil until a process starts. The next generation takes it over.
 	tree Processes
 	// processes are those that run or still have output, by id.
 	processes map[int]*process
@@ -49,7 +49,7 @@ type generation struct {
 	// printing counts the ranks that have not exited, and their pipes that have not ended.
 	printing sync.WaitGroup
 	segments segments
-	// examining is held for reading while a hook uses the tree. It needs no other lock.
+	// examining is held for reading while a hook looks at the generation. It needs no other lock.
 	examining sync.RWMutex
 
 	ending
@@ -90,16 +90,6 @@ func (g *generation) retire() {
 	defer g.examining.Unlock()
 	g.agent.tell(func(h Hook) func() { return h.Retire })
 	g.closeServers()
-	if g.agent.children() != nil {
-		return // They would die with the tree, which the next generation takes over.
-	}
-	g.agent.mu.Lock()
-	tree := g.tree
-	g.tree = nil
-	g.agent.mu.Unlock()
-	if tree != nil {
-		tree.Close()
-	}
 }
 
 // send passes on a message of the generation's servers. None can follow the reply

@@ -47,8 +47,8 @@ func (a *Agent) Fail(err error) { a.conn.Fail(fatal{err}) }
 // Tree returns the process tree, through which all of the agent's children must be started.
 func (a *Agent) Tree() (Processes, error) { return a.generation().openTree() }
 
-// Examine calls look with the current generation's host, and keeps that generation and its
-// Tree from being retired meanwhile.
+// Examine calls look with the current generation's host, and keeps that generation
+// from being retired meanwhile.
 func Examine[R any](a *Agent, look func(*site.Host) (R, error)) (none R, _ error) {
 	g := a.generation()
 	if g.site == nil {
@@ -107,7 +107,6 @@ func (a *Agent) RunAlone(run func(Processes) error) (leftDaemons bool, _ error) 
 		a.daemons = append(a.daemons, p.PID)
 	}
 	a.mu.Unlock()
-	g.retire()
 	return len(left) > 0, nil
 }
 

@@ -12,7 +12,7 @@ func TestAJobStepMayEndByItselfWhenTheLauncherIsLost(t *testing.T) {
 	ended := filepath.Join(t.TempDir(), "ended")
 	// The launcher goes at the end of the subtest, and the step takes longer than shortGrace.
 	t.Run("launcher", func(t *testing.T) {
-		l := newLauncher(t, 1<<20, realProcesses)
+		l := newLauncher(t, 1<<20, realProcesses(t))
 		l.conn.Send(wire.RunTool{ID: -1, Args: []string{"/bin/sh", "-c", `echo up; /bin/sleep 1; echo late; : >"$0"`, ended}})
 		l.awaitLine(-1)
 	})

@@ -96,8 +96,6 @@ func (s *simulatedRanks) Signal(pid int, sig syscall.Signal) {
 
 func (*simulatedRanks) Descendants([]int) []proctree.Process { return nil }
 
-func (*simulatedRanks) Close() {}
-
 type noGuard struct{}
 
 func (noGuard) Clear(agent.Remains)  {}

@@ -41,7 +41,7 @@ type Status struct {
 type Process struct{ PID, Parent, Group int }
 
 // Tree reaps every child of this process. So a process has only one at a time, and
-// must not use os/exec until it has closed that.
+// uses os/exec only within WithoutReaping.
 type Tree struct {
 	children chan os.Signal
 	forks    chan func()
@@ -121,8 +121,24 @@ func (t *Tree) Start(spec Spec, exited func(Status)) (pid int, err error) {
 	return pid, err
 }
 
-// reap collects the children that have ended, and reports whether any remain.
+// mayReap is held for reading by whoever reaps, and for writing by WithoutReaping.
+var mayReap sync.RWMutex
+
+// WithoutReaping calls run, which may use os/exec. A Tree would otherwise take the status that
+// os/exec waits for. The Tree reports its own children's exits only after run has returned.
+func WithoutReaping(run func()) {
+	defer func() { _ = syscall.Kill(os.Getpid(), syscall.SIGCHLD) }() // A process may always signal itself.
+	mayReap.Lock()
+	defer mayReap.Unlock()
+	run()
+}
+
+// reap collects the children that have ended, and reports whether any may remain.
 func (t *Tree) reap() bool {
+	if !mayReap.TryRLock() {
+		return true
+	}
+	defer mayReap.RUnlock()
 	for {
 		var ws syscall.WaitStatus
 		var usage syscall.Rusage

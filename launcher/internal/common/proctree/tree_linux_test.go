@@ -9,6 +9,9 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
+
+	"github.com/gorun/gorun/launcher/internal/common/procfs"
 )
 
 func newTree(t *testing.T) *Tree {
@@ -99,5 +102,29 @@ func TestAClosedTreeLeavesChildrenToTheirParent(t *testing.T) {
 		if err := exec.Command("/bin/sh", "-c", ":").Run(); err != nil {
 			t.Fatal(err)
 		}
+	}
+}
+
+func TestACommandKeepsItsStatusBesideATree(t *testing.T) {
+	tree := newTree(t)
+	pid, exited, _ := shell(t, tree, Spec{}, "echo; exec sleep 600")
+	WithoutReaping(func() {
+		command := exec.Command("/bin/sh", "-c", "exit 7")
+		if err := command.Start(); err != nil {
+			t.Fatal(err)
+		}
+		tree.Signal(pid, syscall.SIGKILL)
+		for _, child := range []int{pid, command.Process.Pid} {
+			for state := byte('R'); state != 'Z' && state != 0; state = procfs.Process(child).Stat().State {
+				time.Sleep(time.Millisecond)
+			}
+		}
+		tree.Descendants(nil)
+		if err := command.Wait(); command.ProcessState.ExitCode() != 7 {
+			t.Errorf("the command ended with %v", err)
+		}
+	})
+	if s := <-exited; s.Signal != "SIGKILL" {
+		t.Errorf("the tree's own child ended with %+v", s)
 	}
 }

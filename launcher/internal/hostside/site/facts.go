@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/gorun/gorun/hostfile"
+	"github.com/gorun/gorun/launcher/internal/common/proctree"
 	"github.com/gorun/gorun/launcher/internal/hostside/hostinfo"
 )
 
@@ -23,7 +24,8 @@ func (h *Host) Facts(ctx context.Context, layout Layout, mpirun string) hostinfo
 	}
 	// The doctor counts the GPUs that all the host's ranks choose from.
 	launch.Env.Take(h.inherited(), DeviceLists()...)
-	facts := hostinfo.Gather(ctx, h.Dir, mpirun, h.Command, launch.Env.List())
+	var facts hostinfo.Facts
+	proctree.WithoutReaping(func() { facts = hostinfo.Gather(ctx, h.Dir, mpirun, h.Command, launch.Env.List()) })
 	facts.Rank = rank
 	facts.GPUProblems, _ = h.checkGPUs()
 	return facts

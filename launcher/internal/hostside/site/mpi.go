@@ -74,7 +74,8 @@ func (m MPI) report(dir string, env environ.Env) (r MPIReport) {
 	if m.Mpirun != nil {
 		installed = []string{m.Mpirun.Path, m.Installed}
 		if Fingerprint(m.Mpirun.Path) != m.Stamp {
-			r.Other, _ = system.Detect(context.Background(), m.Mpirun.Path) // starting it will say what is wrong
+			// If it does not work, starting it will say what is wrong.
+			proctree.WithoutReaping(func() { r.Other, _ = system.Detect(context.Background(), m.Mpirun.Path) })
 		}
 	}
 	r.Configured = system.Configured(m.Family, m.Args, installed...)
