@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -90,42 +91,64 @@ func (b *bench) writeProject() {
 	}'`, fmt.Sprint(syncedFiles))
 }
 
+// writeCheckpoint is a shell command that writes $0 MB, and prints when it has.
+const writeCheckpoint = `head -c "$0"000000 /dev/urandom >checkpoint; date +saved=%s.%N`
+
 // spreadCheckpoint times a restart after rank 0 has written a large file, and rsync's copying of
-// such a file from that host to the others. GORUN_BENCH_MB sets the size.
+// such a file from that host to the others. They take turns. GORUN_BENCH_MB sets the size.
 func spreadCheckpoint(b *bench) {
 	cluster.Program(b.t, "rsync")
-	megabytes, hosts := cmp.Or(os.Getenv("GORUN_BENCH_MB"), "2000"), cluster.Names(len(b.Workers))
-	const write = `head -c "$0"000000 /dev/urandom >checkpoint`
 	b.Head.WriteFile("project/code", "", 0o644)
+	megabytes := cmp.Or(os.Getenv("GORUN_BENCH_MB"), "2000")
+	var ours, theirs []float64
+	var peak float64
+	for range min(b.repeats, 5) {
+		theirs = append(theirs, b.rsyncCheckpoint(megabytes))
+		seconds, memory := b.restartWithCheckpoint(megabytes)
+		ours, peak = append(ours, seconds), max(peak, memory)
+	}
+	b.printf("  %s MB, seconds: gorun's whole restart %.1f, rsync %.1f\n", megabytes, ours, theirs)
+	slices.Sort(ours)
+	slices.Sort(theirs)
+	b.goal("gorun's time over rsync's", median(ours)/median(theirs), 1)
+	b.goal("the launcher's MB", peak, 150)
+}
+
+// restartWithCheckpoint returns the time from the save to the last rank's start, and the launcher's peak memory.
+func (b *bench) restartWithCheckpoint(megabytes string) (seconds, peak float64) {
+	hosts := cluster.Names(len(b.Workers))
 	rank := `case $GORUN_RESTART_COUNT.$RANK in
-0.0) ` + write + `; date +saved=%s.%N; exit 1 ;;
+0.0) ` + writeCheckpoint + `; exit 1 ;;
 0.*) exec sleep 3600 ;;
 *) test $(wc -c <checkpoint) = "$0"000000 && date +resumed=%s.%N && exec sleep 3600 ;;
 esac`
 	p := b.Head.Start(cluster.Cmd{Dir: cluster.Home + "/project", Limit: time.Hour,
 		Args: []string{"gorun", "--gloo", "--sync", "--max-restarts", "1", "-H", strings.Join(hosts, ","), "sh", "-c", rank, megabytes}})
 	p.AwaitCount("resumed=", len(hosts))
-	var peak float64
 	for _, proc := range b.Head.Processes() {
 		if len(proc.Args) > 1 && proc.Args[1] == "--gloo" {
 			peak = b.peakMegabytes(b.Head.Path(fmt.Sprint("/proc/", proc.Pid)))
 		}
 	}
 	b.Head.Sh("gorun job stop")
-	printed := p.Wait().Stdout
-	resumed := column(strings.Split(printed, "resumed=")[1:], b.firstNumber)
-	ours := resumed[len(resumed)-1] - b.firstNumber(strings.Split(printed, "saved=")[1])
-	for _, h := range b.Workers {
-		h.Sh(`rm -rf "$1"`, snapshots)
-	}
+	return b.endSpreading(p.Wait().Stdout), peak
+}
 
-	const copyToAll = write + `; date +saved=%s.%N; for host; do rsync -a checkpoint "$host:" && echo copied & done; wait; date +resumed=%s.%N`
-	printed = b.Workers[0].Start(cluster.Cmd{Args: append([]string{"sh", "-c", copyToAll, megabytes}, hosts[1:]...), Limit: time.Hour}).Wait().Want(0).Stdout
-	if strings.Count(printed, "copied") != len(hosts)-1 {
+func (b *bench) rsyncCheckpoint(megabytes string) (seconds float64) {
+	others := cluster.Names(len(b.Workers))[1:]
+	const copyToAll = writeCheckpoint + `; for host; do rsync -a checkpoint "$host:" && date +resumed=%s.%N & done; wait`
+	printed := b.Workers[0].Start(cluster.Cmd{Args: append([]string{"sh", "-c", copyToAll, megabytes}, others...), Limit: time.Hour}).Wait().Want(0).Stdout
+	if strings.Count(printed, "resumed=") != len(others) {
 		b.t.Fatalf("rsync failed: %s", printed)
 	}
-	theirs := b.firstNumber(strings.Split(printed, "resumed=")[1]) - b.firstNumber(strings.Split(printed, "saved=")[1])
-	b.printf("  %s MB: gorun's whole restart %.2f s, rsync %.2f s\n", megabytes, ours, theirs)
-	b.goal("gorun's time over rsync's", ours/theirs, 1)
-	b.goal("the launcher's MB", peak, 150)
+	return b.endSpreading(printed)
+}
+
+// endSpreading removes the copies, and returns the seconds from the save until the last host had one.
+func (b *bench) endSpreading(printed string) float64 {
+	for _, h := range b.Workers {
+		h.Sh(`rm -rf checkpoint "$1"`, snapshots)
+	}
+	resumed := column(strings.Split(printed, "resumed=")[1:], b.firstNumber)
+	return slices.Max(resumed) - b.firstNumber(strings.Split(printed, "saved=")[1])
 }
