@@ -124,6 +124,7 @@ func (j *Job) gather(ctx context.Context, sources, targets []*replica) error {
 	if err := tell(ctx, func(t *replica) Request { return Request{Install: installs[t]} }); err != nil {
 		return err
 	}
+	m.noteChecksums()
 	// Until every host has its files, the writers' versions must go on counting as the newer.
 	if err := tell(ctx, func(t *replica) Request { return Request{Agree: &Agree{m.agreed[t]}} }); err != nil {
 		return err
@@ -170,6 +171,8 @@ func (j *Job) relay(ctx context.Context, transfers []*transfer, installs map[*re
 				if err != nil {
 					return t.at.unreadable(err)
 				}
+				defer reply.Data.release()
+				t.checksum.Add(reply.Data.checksum(part.Offset))
 				return forAll(t.to, func(to *replica) error {
 					_, err := to.call(running, Request{Write: &Write{installs[to].Batch, numbers[to], part.Offset, reply.Data}})
 					return to.unwritable(err)

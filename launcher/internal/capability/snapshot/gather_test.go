@@ -127,13 +127,38 @@ func TestAGatherThatFailsChangesNothingAndTheNextOneMendsIt(t *testing.T) {
 	}
 }
 
-func TestAWriteThroughMmapInMemoryCounts(t *testing.T) {
-	s := newSite(t, "printf old >code")
+// inMemory returns a directory on a file system that hides writes through mmap.
+func inMemory(t *testing.T) string {
 	under, err := os.MkdirTemp("/dev/shm", "snapshot-test-")
 	if err != nil {
 		t.Skip("there is no file system in memory")
 	}
 	t.Cleanup(func() { _ = removeAll(under) })
+	return under
+}
+
+func TestAWriteThroughMmapToACopiedFileTravels(t *testing.T) {
+	j := newSite(t, "echo user >code").start()
+	j.hosts["a"] = &testHost{Host: NewHost([]string{"HOME=" + inMemory(t)}, nil)}
+	j.hosts["b"] = &testHost{Host: NewHost([]string{"HOME=" + inMemory(t)}, nil)}
+	j.on("a", "head -c 700000 /dev/urandom >ckpt")
+	must(t, j.restart("ab", "ab"))
+	for _, writer := range []string{"b", "a", "a"} {
+		file, err := os.OpenFile(j.bring(writer).Dir+"/ckpt", os.O_RDWR, 0)
+		must(t, err)
+		mapped, err := unix.Mmap(int(file.Fd()), 0, 700000, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+		must(t, err)
+		changed := mapped[chunkSize+1] + 1
+		mapped[chunkSize+1] = changed
+		must(t, errors.Join(unix.Munmap(mapped), file.Close()))
+		want := j.on(writer, "cksum ckpt")
+		must(t, j.restart("ab", "ab"))
+		wantEqual(t, "the files after a write on "+writer, j.on("a", "cksum ckpt")+j.on("b", "cksum ckpt"), want+want)
+	}
+}
+
+func TestAWriteThroughMmapInMemoryCounts(t *testing.T) {
+	s, under := newSite(t, "printf old >code"), inMemory(t)
 	start := func() *testJob {
 		j := s.start("code")
 		j.config.Under = under

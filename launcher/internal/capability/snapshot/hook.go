@@ -27,8 +27,16 @@ var _ = wire.Register(Request{}, Reply{})
 
 // Serve returns the agent's hook.
 func Serve(a *agent.Agent) agent.Hook {
-	host := NewHost(a.Environ(), a.Guard())
-	return agent.Hook{Handlers: []agent.Handler{agent.Answer(host.Answer)}, Ended: host.Close}
+	host, widen := NewHost(a.Environ(), a.Guard()), sync.OnceFunc(agent.WidenConnection)
+	return agent.Hook{Ended: host.Close, Handlers: []agent.Handler{agent.Answer(func(r Request) (Reply, error) {
+		if r.Read != nil || r.Write != nil {
+			widen()
+		}
+		if r.Write != nil {
+			defer r.Write.Data.release()
+		}
+		return host.Answer(r)
+	})}}
 }
 
 // copies is a job's snapshot, and who has a copy of it.

@@ -5,6 +5,8 @@ import (
 	"maps"
 	"path"
 	"slices"
+	"strings"
+	"sync/atomic"
 )
 
 // This file decides what each host gets when the hosts' files are brought together. It
@@ -36,13 +38,16 @@ type version struct {
 type transfer struct {
 	version
 	to []*replica
+	// checksum is that of the parts that have been relayed.
+	checksum atomic.Uint64
 }
 
 // A merger is what must happen for the targets to have what the sources' ranks wrote.
 type merger struct {
 	// transfers are in the order of their paths.
 	transfers []*transfer
-	// remove has what must go before they are placed, and agreed has what is then alike everywhere.
+	// remove has what must go before they are placed, and agreed has what is then alike
+	// everywhere, in that order too.
 	remove, agreed map[*replica][]Output
 	// differing are the paths that several sources wrote differently.
 	differing []string
@@ -204,6 +209,17 @@ func merge(sources, targets []*replica) *merger {
 		}
 	}
 	return m
+}
+
+// noteChecksums spares the hosts at both ends of each transfer a second reading of its file.
+func (m *merger) noteChecksums() {
+	for _, t := range m.transfers {
+		for _, r := range append([]*replica{t.at}, t.to...) {
+			if i, found := slices.BinarySearchFunc(m.agreed[r], t.Path, func(o Output, path string) int { return strings.Compare(o.Path, path) }); found {
+				m.agreed[r][i].Checksum = t.checksum.Load()
+			}
+		}
+	}
 }
 
 // assignHeirs gives each target that is no source the place of a source that is no target: the

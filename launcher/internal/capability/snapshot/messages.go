@@ -101,7 +101,7 @@ type Write struct {
 	Batch  string
 	Number int
 	Offset int64
-	Data   []byte
+	Data   Part
 }
 
 // Install changes the tree once a batch is whole. Of what it removes, it keeps the fresh
@@ -143,7 +143,7 @@ type Reply struct {
 	Files      []Output `cbor:",omitempty"`
 	Unreadable []string `cbor:",omitempty"`
 	Ran        bool     `cbor:",omitempty"`
-	Data       []byte   `cbor:",omitempty"`
+	Data       Part     `cbor:",omitempty"`
 	Hashes     []string `cbor:",omitempty"`
 	Ledgers    []Ledger `cbor:",omitempty"`
 }

@@ -35,6 +35,8 @@ type Output struct {
 	Received bool `cbor:",omitempty"`
 	// Followed says that the Entry describes the file to which a link at its path leads.
 	Followed bool `cbor:",omitempty"`
+	// Checksum, unless it is 0, shows a later write that moves none of the file's times.
+	Checksum uint64 `cbor:",omitempty"`
 }
 
 const agreedFormat = "gorun agreed 1\n"
@@ -147,7 +149,7 @@ func (o *Output) compare(tree string, s *survey) {
 	case o.isLink():
 		o.Fresh = was.Content != o.Content
 	case o.Mode.IsRegular():
-		o.Fresh = was.Size != o.Size || was.Time != o.Time || was.Content != "" && was.Content != hashOf(filepath.Join(tree, o.Path), o.Size)
+		o.Fresh = was.Size != o.Size || was.Time != o.Time || was.Checksum != 0 && was.Checksum != checksumOf(filepath.Join(tree, o.Path))
 	}
 	o.Received, o.Setup = !o.Fresh && was.Received, !o.Fresh && was.Setup
 	o.Touched = !o.Fresh && (was.Mode != o.Mode || was.Time != o.Time)

@@ -144,13 +144,17 @@ func (d snapshotDir) agree(tree string, outputs []Output) error {
 		if err != nil {
 			return err
 		}
-		e := outputEntry(o.Path, info)
-		if e.isLink() {
-			e.Content = o.Content
-		} else if e.Mode.IsRegular() && hides {
-			e.Content = hashOf(path, e.Size)
+		now := Output{Entry: outputEntry(o.Path, info), Received: o.Received, Setup: o.Setup}
+		switch {
+		case now.isLink():
+			now.Content = o.Content
+		case !now.Mode.IsRegular() || !hides:
+		case o.Checksum != 0 && o.Size == now.Size:
+			now.Checksum = o.Checksum
+		default:
+			now.Checksum = checksumOf(path)
 		}
-		agreed[o.Path] = Output{Entry: e, Received: o.Received, Setup: o.Setup}
+		agreed[o.Path] = now
 	}
 	return d.setAgreed(agreed)
 }

@@ -68,6 +68,13 @@ func connect() (io.ReadWriteCloser, error) {
 	return unclosed{os.Stdin, os.Stdout}, err
 }
 
+// WidenConnection prepares for large files, if the connection to the launcher is two pipes.
+// It is not done for every job, because all of a user's pipes share one allowance of memory.
+func WidenConnection() {
+	proctree.Widen(syscall.Stdin)
+	proctree.Widen(syscall.Stdout)
+}
+
 type unclosed struct {
 	io.Reader
 	io.Writer

@@ -40,3 +40,6 @@ func Unread(fd int) int {
 	n, _ := unix.IoctlGetInt(fd, fionread)
 	return n
 }
+
+// Widen does nothing, as a pipe's size cannot be set here.
+func Widen(int) {}

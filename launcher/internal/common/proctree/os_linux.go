@@ -80,3 +80,13 @@ func Unread(fd int) int {
 	n, _ := unix.IoctlGetUint32(fd, unix.TIOCINQ) // which is FIONREAD, and works on any pipe
 	return int(n)
 }
+
+// WidePipe is the most that Linux lets a user's pipe hold, by default.
+const WidePipe = 1 << 20
+
+// Widen makes a pipe hold WidePipe bytes. One that stays smaller is only slower.
+func Widen(fd int) {
+	if size, _ := unix.FcntlInt(uintptr(fd), unix.F_GETPIPE_SZ, 0); size < WidePipe {
+		_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, WidePipe)
+	}
+}

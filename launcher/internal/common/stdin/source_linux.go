@@ -12,8 +12,7 @@ import (
 )
 
 // lookAhead is how much of a pipe or a socket is looked at in one round trip to the rank.
-// It is also the largest pipe that Linux gives an ordinary user.
-const lookAhead = 1 << 20
+const lookAhead = proctree.WidePipe
 
 // kernelBuffer is a pipe or a socket. The kernel shows only what is at its head.
 type kernelBuffer struct {
@@ -78,7 +77,7 @@ func (b *kernelBuffer) peek(fd int) ([]byte, error) {
 		return nil, err
 	}
 	defer func() { _, _ = unix.Close(ends[0]), unix.Close(ends[1]) }()
-	widen(ends[1])
+	proctree.Widen(ends[1])
 	filled, err := unix.Tee(fd, ends[1], lookAhead, unix.SPLICE_F_NONBLOCK)
 	if err != nil || filled == 0 {
 		return nil, err
@@ -96,7 +95,7 @@ func (b *kernelBuffer) take(n int) {
 			return err
 		}
 		if n >= chunkSize/2 {
-			widen(fd) // The rank reads in bulk, and each round trip brings it only what the pipe holds.
+			proctree.Widen(fd) // The rank reads in bulk, and each round trip brings it only what the pipe holds.
 		}
 		null, err := unix.Open(os.DevNull, unix.O_WRONLY|unix.O_CLOEXEC, 0)
 		if err != nil {
@@ -106,11 +105,4 @@ func (b *kernelBuffer) take(n int) {
 		_, err = unix.Splice(fd, nil, null, nil, n, unix.SPLICE_F_NONBLOCK)
 		return err
 	})
-}
-
-// widen makes a pipe hold lookAhead bytes. One that stays smaller is only slower.
-func widen(fd int) {
-	if size, _ := unix.FcntlInt(uintptr(fd), unix.F_GETPIPE_SZ, 0); size < lookAhead {
-		_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, lookAhead)
-	}
 }
