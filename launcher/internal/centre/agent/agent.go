@@ -72,6 +72,8 @@ type Agent struct {
 	// current is never nil. An agent that only runs a scheduler's tool gets no Setup, and so keeps its
 	// first generation.
 	current *generation
+	// tree is nil until a process starts, and then serves every generation.
+	tree Processes
 	// over is set when the launcher has gone.
 	over     bool
 	standIns standIns

@@ -38,8 +38,6 @@ type generation struct {
 	open  context.Context
 	close context.CancelFunc
 
-	// tree is nil until a process starts. The next generation takes it over.
-	tree Processes
 	// processes are those that run or still have output, by id.
 	processes map[int]*process
 	// ranksAsked counts the ranks that the launcher has asked for.
@@ -80,7 +78,7 @@ func (a *Agent) setUp(m wire.Setup) (site.Report, error) {
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	g.tree, a.current = a.current.tree, g
+	a.current = g
 	return report, nil
 }
 

@@ -67,7 +67,7 @@ func (g *generation) spawn(p *process, spec *proctree.Spec, s Streams) (err erro
 		g.signalGroup(p, p.pending)
 	}
 	for _, sig := range p.owed {
-		g.tree.Signal(pid, sig)
+		g.agent.tree.Signal(pid, sig)
 	}
 	g.pump(p, s, terminals)
 	piped := p.input != nil && !terminals[0]
@@ -108,7 +108,7 @@ func (g *generation) fork(p *process, spec proctree.Spec, exited func(proctree.S
 		return 0, errors.New(problems[0].What)
 	}
 	spec.Path = path
-	tree, err := g.openTree()
+	tree, err := g.agent.Tree()
 	if err != nil {
 		return 0, err
 	}
@@ -126,18 +126,6 @@ func (g *generation) fork(p *process, spec proctree.Spec, exited func(proctree.S
 		return 0, fmt.Errorf("cannot start %s: %w", path, err)
 	}
 	return pid, nil
-}
-
-func (g *generation) openTree() (Processes, error) {
-	g.agent.mu.Lock()
-	defer g.agent.mu.Unlock()
-	if g.agent.over {
-		return nil, errEnding
-	}
-	if g.tree == nil {
-		g.tree = g.agent.host.Processes()
-	}
-	return g.tree, nil
 }
 
 // collectorPause is held by the goroutine that has the garbage collector turned off.

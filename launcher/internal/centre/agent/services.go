@@ -45,7 +45,17 @@ type fatal struct{ error }
 func (a *Agent) Fail(err error) { a.conn.Fail(fatal{err}) }
 
 // Tree returns the process tree, through which all of the agent's children must be started.
-func (a *Agent) Tree() (Processes, error) { return a.generation().openTree() }
+func (a *Agent) Tree() (Processes, error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.over {
+		return nil, errEnding
+	}
+	if a.tree == nil {
+		a.tree = a.host.Processes()
+	}
+	return a.tree, nil
+}
 
 // Examine calls look with the current generation's host, and keeps that generation
 // from being retired meanwhile.
@@ -88,7 +98,7 @@ func (a *Agent) DescendantsOf(id int) []proctree.Process {
 // that leaves running lasts for the job, or until the next call. No rank may be running.
 func (a *Agent) RunAlone(run func(Processes) error) (leftDaemons bool, _ error) {
 	g := a.generation()
-	tree, err := g.openTree()
+	tree, err := a.Tree()
 	if err != nil {
 		return false, err
 	}
@@ -128,7 +138,7 @@ func (a *Agent) SignalGroup(id int, sig syscall.Signal) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if p := a.current.processes[id]; p != nil && p.pid != 0 && !p.exited {
-		a.current.tree.Signal(-p.pid, sig)
+		a.tree.Signal(-p.pid, sig)
 	}
 }
 

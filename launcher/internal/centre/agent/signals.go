@@ -135,14 +135,14 @@ func (g *generation) deliver(sig syscall.Signal) {
 // signalPrograms spares the rest of each rank's group, since a data loader's workers would
 // die of the signal. So would a wrapper script, which is passed over.
 func (g *generation) signalPrograms(sig syscall.Signal) {
-	descendants := sync.OnceValue(func() []proctree.Process { return g.tree.Descendants(nil) })
+	descendants := sync.OnceValue(func() []proctree.Process { return g.agent.tree.Descendants(nil) })
 	for _, p := range g.running(nil) {
 		if p.pid == 0 {
 			p.owed = append(p.owed, sig)
 			continue
 		}
 		for _, pid := range proctree.Recipients(p.pid, sig, descendants) {
-			g.tree.Signal(pid, sig)
+			g.agent.tree.Signal(pid, sig)
 		}
 	}
 }

@@ -56,8 +56,8 @@ func (g *generation) running(ids []int) []*process {
 // of a program that handles the signal, which would fail without them as it saves its state.
 func (g *generation) terminate(ranks []*process, sig syscall.Signal) {
 	var all []proctree.Process
-	if len(ranks) > 0 && g.tree != nil {
-		all = g.tree.Descendants(nil)
+	if len(ranks) > 0 && g.agent.tree != nil {
+		all = g.agent.tree.Descendants(nil)
 	}
 	for _, p := range ranks {
 		p.stopped = true
@@ -74,10 +74,10 @@ func (g *generation) terminate(ranks []*process, sig syscall.Signal) {
 		g.had[p.pid] = sig
 		for _, member := range group {
 			if workers[member.PID] == 0 {
-				g.tree.Signal(member.PID, sig)
+				g.agent.tree.Signal(member.PID, sig)
 			}
 		}
-		g.tree.Signal(-p.pid, syscall.SIGCONT)
+		g.agent.tree.Signal(-p.pid, syscall.SIGCONT)
 	}
 }
 
@@ -87,9 +87,9 @@ func (g *generation) signalGroup(p *process, sig syscall.Signal) {
 		return
 	}
 	g.had[p.pid] = sig
-	g.tree.Signal(-p.pid, sig)
+	g.agent.tree.Signal(-p.pid, sig)
 	if sig != syscall.SIGKILL {
-		g.tree.Signal(-p.pid, syscall.SIGCONT) // or a suspended rank would not see it
+		g.agent.tree.Signal(-p.pid, syscall.SIGCONT) // or a suspended rank would not see it
 	}
 }
 
@@ -207,7 +207,7 @@ func (a *Agent) awaitOutput(printed <-chan struct{}) {
 // list returns the agent's descendants, except the spared processes and their descendants.
 func (g *generation) list(spared []int) []proctree.Process {
 	g.agent.mu.Lock()
-	tree := g.tree
+	tree := g.agent.tree
 	if !g.agent.over {
 		spared = slices.Concat(g.agent.children(), g.agent.daemons, spared)
 	}
@@ -247,7 +247,7 @@ func (g *generation) terminateRest(left []proctree.Process) {
 	maps.Copy(g.workers, proctree.Workers(untold, syscall.SIGTERM))
 	for _, p := range untold {
 		if g.workers[p.PID] == 0 {
-			g.tree.Signal(p.PID, syscall.SIGTERM)
+			g.agent.tree.Signal(p.PID, syscall.SIGTERM)
 		}
 	}
 }
@@ -260,7 +260,7 @@ func (g *generation) terminateIdleWorkers(left []proctree.Process) {
 		program := g.workers[p.PID]
 		if program != 0 && !slices.ContainsFunc(left, func(other proctree.Process) bool { return other.PID == program }) {
 			delete(g.workers, p.PID)
-			g.tree.Signal(p.PID, syscall.SIGTERM)
+			g.agent.tree.Signal(p.PID, syscall.SIGTERM)
 		}
 	}
 }
