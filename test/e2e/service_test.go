@@ -59,3 +59,47 @@ a.end_training()
 		"--main_process_ip", "{master_addr}", "--main_process_port", "{master_port}", "train.py")
 	job.Wait().Want(0).WantStdout("0 4 bf16 6", "1 4 bf16 6", "2 4 bf16 6", "3 4 bf16 6")
 }
+
+// The service takes c and d. Each of a and b gets one process, which stands for two slots.
+func TestPerHostBesideAServiceOnTwoHosts(t *testing.T) {
+	t.Parallel()
+	hosts := []string{"a", "b", "c", "d"}
+	run := func(t *testing.T, c *cluster.Cluster, start starter) {
+		const service = `gen=sh -c 'echo $(hostname) {node_rank} {nnodes} >>"$0"; exec sleep 600' ` + cluster.Shared + "/gen"
+		job := start("--service", service, "--service-on", "gen=hosts:2", "--service-ready", "gen=test $(wc -l <"+cluster.Shared+"/gen) = 2",
+			"--per-host", "--worker-args=headless", "sh", "-c", `echo $(hostname) {node_rank} {nnodes} {world_size} ${RANK-none} "$@"`, "sh")
+		job.Wait().Want(0).WantStdout(":a 0 2 4 none\n", ":b 1 2 4 none headless\n").WantNo(":c 2", ":d 3")
+		wantEqual(t, "the service's copies", c.Head.Sh(`sort "$1" | xargs`, cluster.Shared+"/gen"), "c 0 2 d 1 2")
+		c.AssertClean(cluster.AllocationHolder)
+	}
+	t.Run("ssh", func(t *testing.T) {
+		c := newClusterWith(t, cluster.Config{Hosts: hosts, GorunEverywhere: true})
+		run(t, c, withEnv(c, nil, "-H", "a:2,b:2,c:2,d:2"))
+	})
+	t.Run("slurm", func(t *testing.T) {
+		c := newSlurm(t, hosts...)
+		run(t, c, withEnv(c, c.Allocate("-N4", "--ntasks-per-node=2")))
+	})
+}
+
+func TestPerHostAndAServiceOnItsOwnGPUInAContainer(t *testing.T) {
+	r := withApptainer(t)
+	for _, h := range r.c.Workers {
+		h.FakeNVIDIA(0, 0, 0)
+	}
+	job := r.start("-H", "a:3,b:3", "--service", `gen=sh -c 'echo $FROM_IMAGE $CUDA_VISIBLE_DEVICES; : >up; exec sleep 600'`,
+		"--service-on", "gen=gpus:1", "--service-ready", "gen=test -e up",
+		"--per-host", "sh", "-c", `echo $(hostname) $FROM_IMAGE {local_world_size} ${CUDA_VISIBLE_DEVICES-all}`)
+	job.Wait().Want(0).WantStdout("[gen]<stdout>:yes 2\n", ":a yes 2 0,1\n", ":b yes 3 all\n")
+	r.assertGone()
+}
+
+func TestAServiceTakesOneOfTheGPUsThatSlurmGranted(t *testing.T) {
+	c := newSlurm(t, "a", "b")
+	up := cluster.Shared + "/up"
+	job := withEnv(c, c.Allocate("-N2", "--ntasks-per-node=1", "--gres=gpu:3"))(
+		"--service", `gen=sh -c 'echo $CUDA_VISIBLE_DEVICES; : >"$0"; exec sleep 600' `+up, "--service-on", "gen=gpus:1", "--service-ready", "gen=test -e "+up,
+		"sh", "-c", `echo $(hostname) $CUDA_VISIBLE_DEVICES`)
+	job.Wait().Want(0).WantStdout("[gen]<stdout>:2\n", ":a 0,1\n", ":b 0,1,2\n")
+	c.AssertClean(cluster.AllocationHolder)
+}
