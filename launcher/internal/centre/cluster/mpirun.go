@@ -77,8 +77,17 @@ func (m *mpirun) start(ctx context.Context, members []*member, hosts []hostfile.
 	m.members, m.socket, m.env = members, socket, append(slices.Clip(command.Env), task.JobVariable+"="+socket)
 	t := &fleet.Tool{Command: command}
 	m.claims.SetTool(t)
-	// The ranks that mpirun starts with no daemon come to the common socket, so its host takes that first.
-	for _, group := range [][]*member{members[at : at+1], slices.Concat(members[:at], members[at+1:])} {
+	// The ranks that mpirun starts with no daemon come to the common socket. Its host must
+	// therefore take that before any other name of the same machine does.
+	var first, aliases []*member
+	for i, member := range members {
+		if i != at && member.Report.Network.Machine == members[at].Report.Network.Machine {
+			aliases = append(aliases, member)
+		} else {
+			first = append(first, member)
+		}
+	}
+	for _, group := range [][]*member{first, aliases} {
 		if err := fleet.Each(group, func(member *member) fleet.Problems {
 			member.OnClaim(wire.Listen{Socket: socket, Own: m.ownSocket(slices.Index(members, member))}, m.claimed)
 			return member.Problem(member.MakeScratch(ctx, wire.Scratch{Dir: dir, Files: command.Files}))
