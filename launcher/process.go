@@ -29,9 +29,6 @@ func RunHelper(args []string) (status int, ok bool) {
 	case len(args) < 2:
 		return 0, false
 	case args[1] == task.AgentRole:
-		if len(args) == 2 { // This is the guard, which outlasts the agent proper.
-			defer transport.HoldCopy()()
-		}
 		status, err = agent.Main(args[2:], agentSides())
 	case args[1] == setup.Role:
 		err = setup.Report()
@@ -40,7 +37,7 @@ func RunHelper(args []string) (status int, ok bool) {
 	case args[1] == detach.RelayRole:
 		err = detach.Relay()
 	case args[1] == detach.LauncherRole:
-		defer transport.HoldCopy()()
+		defer transport.HoldCopy(func(string) {})()
 		status, err = runDetached()
 	case args[1] == control.ProxyRole:
 		err = control.Proxy(stdio())

@@ -186,6 +186,22 @@ func TestLosingAHostEndsTheJobEverywhere(t *testing.T) {
 	}
 }
 
+func TestKillingTheAgentOrItsGuardLeavesNoFile(t *testing.T) {
+	c := newCluster(t, "a")
+	for _, killGuard := range []bool{true, false} {
+		job := c.StartGorun("-H", "a", puppet).AwaitPuppets(1)
+		c.Host("a").Sh("ls .cache/gorun/.use-*")
+		guard, victim := c.Host("a").Agent()
+		if killGuard {
+			victim = guard
+		}
+		victim.Signal(syscall.SIGKILL)
+		job.Wait().Want(1)
+		c.AssertClean()
+		wantEqual(t, "the marks of a copy in use", c.Host("a").Sh("find .cache/gorun -name '.use-*'"), "")
+	}
+}
+
 func TestLosingTheLauncherEndsTheJobEverywhere(t *testing.T) {
 	t.Parallel()
 	for name, fault := range map[string]func(*cluster.Cluster){

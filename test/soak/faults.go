@@ -43,7 +43,6 @@ var faults = map[string]func(*job) int{
 		return 0
 	},
 	"agent killed": func(j *job) int {
-		j.guardKilled = true
 		j.startAndSettle()
 		guard, agent := pick(j.rng, j.Workers...).Agent()
 		pick(j.rng, guard, agent).Signal(syscall.SIGKILL)
@@ -54,7 +53,6 @@ var faults = map[string]func(*job) int{
 		return j.signal(pick(j.rng, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP))
 	},
 	"launcher killed": func(j *job) int {
-		j.guardKilled = j.env != nil // Slurm kills the tasks of a step that is cancelled.
 		j.startAndSettle()
 		return j.signal(syscall.SIGKILL)
 	},
@@ -64,7 +62,7 @@ var faults = map[string]func(*job) int{
 		return j.signal(pick(j.rng, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGKILL))
 	},
 	"host crashes": func(j *job) int {
-		j.guardKilled = true
+		j.bothKilled = true
 		j.startAndSettle()
 		pick(j.rng, j.Workers...).Crash()
 		return 1
@@ -169,7 +167,7 @@ var faults = map[string]func(*job) int{
 		return 0
 	},
 	"agent and guard killed": func(j *job) int {
-		j.guardKilled = true
+		j.bothKilled = true
 		j.script = "setsid sleep 86400 & echo ready; wait" // a puppet's daemon has no trace of the job to be found by
 		j.startAndSettle()
 		pick(j.rng, j.Workers...).KillAgentAndGuard()
@@ -194,7 +192,7 @@ var faults = map[string]func(*job) int{
 		return 1
 	},
 	"finished host crashes": func(j *job) int {
-		j.guardKilled = true
+		j.bothKilled = true
 		j.script = pick(j.rng, ":", `trap "" TERM`) // and no chatter, which would outlive its rank
 		j.startAndSettle("--max-restarts", "1")
 		// mpirun runs on the first host, which therefore stays.

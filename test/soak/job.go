@@ -26,9 +26,9 @@ type job struct {
 	gorun   *cluster.Process
 
 	reportHangs bool
-	// guardKilled says that a guard may have had no time to give up its lease on gorun's copy.
-	// Its host removes that file when it next prunes its cache.
-	guardKilled bool
+	// bothKilled says that an agent and its guard may have died together, and left their lease on gorun's copy.
+	// Their host removes that file when it next prunes its cache.
+	bothKilled bool
 }
 
 // backends are the ways to start ranks. One that is listed twice is used twice as often.
@@ -136,7 +136,7 @@ func (j *job) run(fault func(*job) int) {
 	j.AssertClean(cluster.AllocationHolder)
 	find := []string{"find", ".", "!", "-type", "d", "!", "-path", "./.ssh/*", "!", "-path", "./logs/*", "!", "-path", "./.local/state/gorun/jobs/*",
 		"!", "-name", "report.json", "!", "-name", "gorun-*", "!", "-name", "mpirun-*"}
-	if j.guardKilled {
+	if j.bothKilled {
 		find = append(find, "!", "-path", "./.cache/gorun/.use-gorun-*")
 	}
 	for _, h := range j.All() {

@@ -32,6 +32,7 @@ func serve(signals <-chan os.Signal, capabilities []func(*Agent) Hook) error {
 	}
 	syscall.CloseOnExec(guardFD)
 	guard := os.NewFile(guardFD, "guard")
+	defer transport.HoldCopy(guardLink{guard}.Own)()
 	stream, err := connect()
 	if err != nil {
 		return err

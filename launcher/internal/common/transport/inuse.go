@@ -19,7 +19,8 @@ import (
 var useName = lazy.Regexp(`^\.use-(` + copyPrefix + `[0-9a-f]{16})-[A-Z2-7]+-([0-9]+)@(.*)$`)
 
 // HoldCopy keeps this program from being pruned until release is called, if it is a copy.
-func HoldCopy() (release func()) {
+// It first tells own of the file, so that another process can remove it if this one is killed.
+func HoldCopy(own func(path string)) (release func()) {
 	self, err := os.Executable()
 	dir, name := filepath.Split(self)
 	if err != nil || !copyName().MatchString(name) {
@@ -28,6 +29,7 @@ func HoldCopy() (release func()) {
 	host, _ := os.Hostname()
 	// Containers may share both a host name and a process id.
 	path := fmt.Sprintf("%s.use-%s-%s-%d@%s", dir, name, rand.Text()[:8], os.Getpid(), host)
+	own(path)
 	_ = os.WriteFile(path, nil, 0o600) // A full or read-only directory gets no newer copy either.
 	return func() { _ = os.Remove(path) }
 }
