@@ -3,6 +3,7 @@ package site
 import (
 	"cmp"
 	"slices"
+	"strconv"
 
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/common/environ"
@@ -38,7 +39,8 @@ func (r *Recipe) Lay(restarts int, slots []hostfile.Slot, peers []Peer) ([]Layou
 	for i := range peers {
 		byName[peers[i].Host.Name] = &peers[i]
 	}
-	common := Layout{Shared: r.shared(restarts, slots, byName[slots[0].Host])}
+	master := r.master(byName[slots[0].Host])
+	common := Layout{Shared: r.shared(restarts, slots, master)}
 	if err := r.layFrameworks(&common, slots, byName); err != nil {
 		return nil, err
 	}
@@ -47,22 +49,41 @@ func (r *Recipe) Lay(restarts int, slots []hostfile.Slot, peers []Peer) ([]Layou
 		layouts[i].Link, layouts[i].MPIEnv = peers[i].Link, env
 	}
 	if r.Expand {
-		r.layPlaceholders(layouts, slots, peers)
+		r.layPlaceholders(layouts, slots, peers, master)
 	}
 	return layouts, nil
 }
 
-func (r *Recipe) shared(restarts int, slots []hostfile.Slot, master *Peer) []string {
+// masterVariables has the variable that each of these placeholders stands for.
+var masterVariables = map[string]string{placeholder.MasterAddr: "MASTER_ADDR", placeholder.MasterPort: "MASTER_PORT"}
+
+// master returns the values of {master_addr} and {master_port}, given rank 0's host. The user's
+// variables win, unless they have placeholders themselves.
+func (r *Recipe) master(first *Peer) placeholder.Values {
+	values := placeholder.Values{
+		placeholder.MasterAddr: cmp.Or(first.Link.Name, first.Link.Address), placeholder.MasterPort: strconv.Itoa(first.Report.Ports[0]),
+	}
+	users := r.usersVariables()
+	for name, variable := range masterVariables {
+		if users[variable] != "" && placeholder.Names(users[variable]) == nil {
+			values[name] = users[variable]
+		}
+	}
+	return values
+}
+
+func (r *Recipe) shared(restarts int, slots []hostfile.Slot, master placeholder.Values) []string {
 	hosts := 0
 	for _, slot := range slots {
 		hosts = max(hosts, slot.HostIndex+1)
 	}
 	shared := environ.From(r.Forced)
-	shared.Set(TorchrunJob{cmp.Or(master.Link.Name, master.Link.Address), master.Report.Ports[0], hosts, restarts, r.MaxRestarts}.env()...)
+	shared.Set(TorchrunJob{Hosts: hosts, Restarts: restarts, MaxRestarts: r.MaxRestarts}.env()...)
 	users := r.usersVariables()
-	for _, name := range []string{"MASTER_ADDR", "MASTER_PORT"} {
-		if users[name] != "" {
-			shared[name] = users[name]
+	for name, variable := range masterVariables {
+		shared[variable] = cmp.Or(users[variable], master[name])
+		if r.Expand && users[variable] == "{"+name+"}" {
+			shared[variable] = master[name]
 		}
 	}
 	shared.Set(r.Slurm.jobEnv(slots)...)

@@ -36,7 +36,7 @@ func (r *Recipe) share(slot hostfile.Slot) int {
 }
 
 // layPlaceholders gives each peer's layout the values that hold for a whole host.
-func (r *Recipe) layPlaceholders(layouts []Layout, slots []hostfile.Slot, peers []Peer) {
+func (r *Recipe) layPlaceholders(layouts []Layout, slots []hostfile.Slot, peers []Peer, master placeholder.Values) {
 	firsts, size := map[string]hostfile.Slot{}, 0
 	for _, slot := range slots {
 		if slot.LocalRank == 0 {
@@ -44,12 +44,11 @@ func (r *Recipe) layPlaceholders(layouts []Layout, slots []hostfile.Slot, peers 
 			size += r.share(slot)
 		}
 	}
-	shared := environ.From(layouts[0].Shared)
 	for i, peer := range peers {
 		values := placeholder.Values{
 			placeholder.WorldSize: strconv.Itoa(size), placeholder.Nodes: strconv.Itoa(len(firsts)), placeholder.HostAddr: peer.Link.Address,
-			placeholder.MasterAddr: shared["MASTER_ADDR"], placeholder.MasterPort: shared["MASTER_PORT"],
 		}
+		maps.Copy(values, master)
 		if first, hasRanks := firsts[peer.Host.Name]; hasRanks {
 			values[placeholder.NodeRank] = strconv.Itoa(first.HostIndex)
 			values[placeholder.LocalWorldSize] = strconv.Itoa(r.share(first))
