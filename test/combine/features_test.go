@@ -38,7 +38,8 @@ var features = []feature{
 	// With this, the job is requeued once, and the event comes in its second run.
 	{"requeue", seldom, words("--requeue", "--signal-before", "USR1@59m56s")},
 	{"elastic", seldom, words("--min-np", "1", "--max-np", "3")},
-	{"placeholders", []string{"off", "off", "expand", "service", "service-host"}, placeholderFlags},
+	{"placeholders", []string{"off", "off", "expand", "per-host", "service", "service-host"}, placeholderFlags},
+	{"trace", seldom, words("--trace-collectives")},
 	{"logs", often, words("--output-filename", logsDir)},
 	{"report", often, func(j *job, _ string) []string { return []string{"--report", j.dir + "/report.json"} }},
 	{"notify", often, func(j *job, _ string) []string { return []string{"--notify", "cat >>" + j.dir + "/events"} }},
@@ -64,6 +65,11 @@ func backendFlags(j *job, backend string) []string {
 }
 
 func placeholderFlags(j *job, value string) []string {
+	if value == "per-host" {
+		// Each host's one process plays a rank.
+		return []string{"--per-host", "-x", "PLACE={node_rank}/{nnodes}", "-x", "RANK={node_rank}", "-x", "WORLD_SIZE={nnodes}",
+			"-x", "MASTER_ADDR={master_addr}", "-x", "MASTER_PORT={master_port}"}
+	}
 	flags := []string{"-x", "PLACE={rank}/{world_size}"}
 	if value == "expand" {
 		return append(flags, "--expand")
@@ -86,6 +92,10 @@ var refusals = []refusal{
 	{pair{{"elastic", "on"}, {"placeholders", "expand"}}, 2, "--expand is for jobs that restart"},
 	{pair{{"elastic", "on"}, {"placeholders", "service"}}, 2, "--service is for jobs that restart"},
 	{pair{{"elastic", "on"}, {"placeholders", "service-host"}}, 2, "--service is for jobs that restart"},
+	{pair{{"elastic", "on"}, {"placeholders", "per-host"}}, 2, "--per-host is for jobs that restart"},
+	{pair{{"backend", "openmpi"}, {"placeholders", "per-host"}}, 2, "--per-host cannot go with --mpi"},
+	{pair{{"backend", "mpich"}, {"placeholders", "per-host"}}, 2, "--per-host cannot go with --mpi"},
+	{pair{{"backend", "tasks"}, {"placeholders", "per-host"}}, 2, "--per-host cannot go with --srun-args=--mpi"},
 	{pair{{"backend", "srun"}, {"slurm", "off"}}, 2, "srun"},
 	{pair{{"backend", "tasks"}, {"slurm", "off"}}, 2, "srun"},
 	{pair{{"slurm", "off"}, {"requeue", "on"}}, 2, "--requeue needs a Slurm batch job"},

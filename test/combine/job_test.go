@@ -13,7 +13,7 @@ import (
 	"github.com/gorun/gorun/test/cluster"
 )
 
-// np is the number of ranks. Host a has two of them, and b one.
+// np is the number of ranks. Host a has two of them, and b one. Under --per-host, three hosts have one process each.
 const np = 3
 
 // A job is what a user types and sees. It lasts through a requeue.
@@ -50,14 +50,17 @@ func (j *job) detached() bool { return j.on("detach") || j.on("coordinator") }
 func (j *job) checkpoint() string { return j.name + ".checkpoint" }
 
 func (j *job) start() {
-	hosts := "a:2,b:1"
+	hosts, slots, spare := "a:2,b:1", np, ",c:1"
+	if j.combination["placeholders"] == "per-host" {
+		hosts, slots, spare = "a:2,d:2,b:2", 2*np, ",c:2"
+	}
 	if j.on("spares") {
-		hosts += ",c:1"
+		hosts += spare
 	}
 	if j.combination["placeholders"] == "service-host" {
 		hosts += ",d:1"
 	}
-	args := []string{"--name", j.name, "-np", strconv.Itoa(np), "-H", hosts, "--start-timeout", "80"}
+	args := []string{"--name", j.name, "-np", strconv.Itoa(slots), "-H", hosts, "--start-timeout", "80"}
 	for _, f := range features {
 		if value := j.combination[f.name]; f.flags != nil && value != "off" {
 			args = append(args, f.flags(j, value)...)
