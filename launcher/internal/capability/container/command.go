@@ -110,10 +110,10 @@ func (s Spec) Command(h Host) (Command, error) {
 	}
 	mounts := []mount{{h.Self, selfInside, true}}
 	// A directory that the host lacks may be the image's.
-	if isDir(h.Dir) && h.Dir != "/" {
+	if lookup.IsDir(h.Dir) && h.Dir != "/" {
 		c.Dir, mounts = h.Dir, append(mounts, mount{h.Dir, h.Dir, false})
 	}
-	if dir := h.pmixDir(); isDir(dir) {
+	if dir := h.pmixDir(); lookup.IsDir(dir) {
 		mounts = append(mounts, mount{dir, dir, false})
 	}
 	mounts = slices.DeleteFunc(mounts, func(m mount) bool { return s.mountsAt(m.target) })
@@ -216,7 +216,7 @@ const (
 	messageQueues = "/dev/mqueue"
 )
 
-func (h Host) has(device string) bool { return exists(h.root + device) }
+func (h Host) has(device string) bool { return lookup.Exists(h.root + device) }
 
 // gives reports whether one of the user's options holds text.
 func (s Spec) gives(text string) bool {
@@ -276,14 +276,4 @@ func (m mount) options(short string) []string {
 	var line strings.Builder
 	_ = csv.NewWriter(&line).WriteAll([][]string{fields}) // a Builder takes every write
 	return []string{"--mount", strings.TrimSuffix(line.String(), "\n")}
-}
-
-func exists(path string) bool {
-	_, err := os.Lstat(path)
-	return err == nil
-}
-
-func isDir(path string) bool {
-	info, err := os.Stat(path)
-	return err == nil && info.IsDir()
 }

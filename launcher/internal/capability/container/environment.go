@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gorun/gorun/launcher/internal/common/environ"
+	"github.com/gorun/gorun/launcher/internal/common/lookup"
 )
 
 // Environment is called inside a container, and returns the job's variables there.
@@ -31,7 +32,7 @@ func Environment(job, image environ.Env, named []string, dir string, sharesHome 
 	} else if unix.Access(env["HOME"], unix.W_OK) != nil {
 		env["HOME"] = "/tmp" // Docker gives "/" to a user that the image does not know
 	}
-	if !isDir(env["TMPDIR"]) {
+	if !lookup.IsDir(env["TMPDIR"]) {
 		env.Remove("TMPDIR")
 	}
 	env.Take(job, named...)

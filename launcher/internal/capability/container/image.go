@@ -62,7 +62,7 @@ func (s Spec) findImage(dir string) (image, error) {
 		slices.Contains([]string{".sif", ".simg", ".img", ".sqsh"}, filepath.Ext(name))
 	for _, path := range []string{lookup.Within(s.From, name), lookup.Within(dir, name)} {
 		// A directory named pytorch is more likely source code than the image of that name.
-		if isDir(path) && (isPath || exists(path+"/.singularity.d") || exists(path+"/bin/sh")) {
+		if lookup.IsDir(path) && (isPath || lookup.Exists(path+"/.singularity.d") || lookup.Exists(path+"/bin/sh")) {
 			return image{path, inDirectory}, nil
 		} else if isPath && lookup.IsFile(path) {
 			return image{path, inSIF}, nil

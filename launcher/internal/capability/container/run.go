@@ -15,6 +15,7 @@ import (
 
 	"github.com/gorun/gorun/launcher/internal/centre/agent"
 	"github.com/gorun/gorun/launcher/internal/centre/outcome"
+	"github.com/gorun/gorun/launcher/internal/common/interrupt"
 	"github.com/gorun/gorun/launcher/internal/common/proctree"
 	"github.com/gorun/gorun/launcher/internal/common/tail"
 	"github.com/gorun/gorun/launcher/internal/common/transport"
@@ -67,7 +68,7 @@ func Start(tree agent.Processes, command Command, output *tail.Pipe) (*Container
 	c.WriteCloser = stdin
 	go func() {
 		<-c.exited
-		_, _ = stdin.Close(), c.stdout.SetReadDeadline(tail.Deadline()) // what it started may hold the pipes
+		_, _ = stdin.Close(), c.stdout.SetReadDeadline(time.Now().Add(tail.DrainTime)) // what it started may hold the pipes
 	}()
 	return c, nil
 }
@@ -109,12 +110,10 @@ func needsLibraries() bool {
 
 // Fate says what became of the runtime, once its stream has ended.
 func (c *Container) Fate() string {
-	select {
-	case <-c.exited:
-		return c.runtime + " " + outcome.Exited(c.status.Code, c.status.Signal)
-	case <-time.After(time.Until(tail.Deadline())):
+	if !interrupt.Await(c.exited, tail.DrainTime) {
 		return c.runtime + " closed its output"
 	}
+	return c.runtime + " " + outcome.Exited(c.status.Code, c.status.Signal)
 }
 
 // End returns when the container is gone. If Await succeeded, the gorun inside must
@@ -125,19 +124,10 @@ func (c *Container) End() {
 		_ = c.Close() // in case it is just starting
 		c.tree.Signal(-c.PID, syscall.SIGTERM)
 	}
-	if !c.await(agent.RemovalPatience) {
+	if !interrupt.Await(c.exited, agent.RemovalPatience) {
 		c.tree.Signal(-c.PID, syscall.SIGKILL)
 	} else if c.greeted && c.status.Code == 0 {
 		return
 	}
 	c.RunRemove(c.tree)
-}
-
-func (c *Container) await(limit time.Duration) bool {
-	select {
-	case <-c.exited:
-		return true
-	case <-time.After(limit):
-		return false
-	}
 }

@@ -110,8 +110,7 @@ func checkNetwork(e *exam) {
 	unreachedBy := map[string][]string{}
 	if failed, ok := errors.AsType[*netprobe.Error](e.job.Network); ok {
 		for _, fault := range failed.Faults {
-			what := strings.Join(append([]string{fault.What}, fault.Details...), "\n  ")
-			e.problems = append(e.problems, problem{failure, e.name, fault.Hosts, what, strings.ReplaceAll(failed.Remedy, "\n", " ")})
+			e.problems = append(e.problems, problem{failure, e.name, fault.Hosts, fault.Text(), strings.ReplaceAll(failed.Remedy, "\n", " ")})
 			for _, name := range fault.Hosts {
 				unreachedBy[name] = fault.From
 			}

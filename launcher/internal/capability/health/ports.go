@@ -11,6 +11,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/centre/outcome"
 	"github.com/gorun/gorun/launcher/internal/common/lookup"
 	"github.com/gorun/gorun/launcher/internal/common/procfs"
+	"github.com/gorun/gorun/launcher/internal/hostside/nccl"
 )
 
 // A port is one of an RDMA card's, as "mlx5_0:1". Its state is as "ACTIVE".
@@ -39,19 +40,10 @@ func readPorts(root fs.FS) (ports []port) {
 	return ports
 }
 
-// allowedBy reports whether a job's variables let NCCL use the port. NCCL_IB_HCA lists the
-// starts of cards' names. A leading "^" turns it round, and "=" asks for whole names.
+// allowedBy reports whether a job's variables let NCCL use the port.
 func (p port) allowedBy(env []string) bool {
-	if lookup.Value(env, "NCCL_IB_DISABLE") == "1" {
-		return false
-	}
-	list, excludes := strings.CutPrefix(lookup.Value(env, "NCCL_IB_HCA"), "^")
-	list, exact := strings.CutPrefix(list, "=")
 	card, number, _ := strings.Cut(p.name, ":")
-	return list == "" || excludes != slices.ContainsFunc(strings.Split(list, ","), func(entry string) bool {
-		name, wanted, _ := strings.Cut(entry, ":")
-		return (card == name || !exact && name != "" && strings.HasPrefix(card, name)) && (wanted == "" || wanted == number)
-	})
+	return lookup.Value(env, "NCCL_IB_DISABLE") != "1" && nccl.Admits(lookup.Value(env, "NCCL_IB_HCA"), card, number)
 }
 
 // idleSince reports whether the port is known to have sent no more than a subnet manager's chatter.

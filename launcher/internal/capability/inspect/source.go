@@ -1,18 +1,16 @@
 package inspect
 
 import (
-	"bufio"
-	"io"
-	"os"
 	"path"
 	"regexp"
+	"strings"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/gorun/gorun/launcher/internal/common/lazy"
 	"github.com/gorun/gorun/launcher/internal/common/procfs"
 	"github.com/gorun/gorun/launcher/internal/hostside/pystack"
+	"github.com/gorun/gorun/mpidetect/cmdline"
 )
 
 // A call into C has no frame, so only the source shows that a line is, say,
@@ -115,17 +113,8 @@ func (s *sources) at(dir procfs.Dir, f pystack.Frame) (_ statement, inTime bool)
 // readLines returns a file's first lines, or nil if it has fewer.
 func readLines(file string, count int) (text []string) {
 	const maxSize = 4 << 20
-	// Reading anything else, such as /dev/stdin, would take data from the rank.
-	if info, err := os.Stat(file); err != nil || !info.Mode().IsRegular() {
-		return nil
-	}
-	f, err := os.OpenFile(file, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-	if err != nil {
-		return nil
-	}
-	defer func() { _ = f.Close() }()
-	for lines := bufio.NewScanner(io.LimitReader(f, maxSize)); lines.Scan(); {
-		text = append(text, lines.Text())
+	for line := range strings.Lines(cmdline.ReadStart(file, maxSize)) {
+		text = append(text, strings.TrimRight(line, "\r\n"))
 		if len(text) == count {
 			return text
 		}

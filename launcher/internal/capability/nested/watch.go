@@ -7,6 +7,7 @@ import (
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/centre/agent"
 	"github.com/gorun/gorun/launcher/internal/centre/fleet"
+	"github.com/gorun/gorun/launcher/internal/common/interrupt"
 	"github.com/gorun/gorun/launcher/internal/common/procfs"
 	"github.com/gorun/gorun/launcher/internal/common/proctree"
 )
@@ -23,10 +24,8 @@ func watch(s agent.Started, descendants func() []proctree.Process) {
 	const soonest, latest = 25 * time.Millisecond, 5 * time.Second
 	w, ranks := watcher{size: s.Ranks[0].Slot.Size}, s.Ranks
 	for began := time.Now(); len(ranks) > 0; {
-		select {
-		case <-s.Lasting.Done():
+		if !interrupt.Sleep(s.Lasting, min(max(time.Since(began)/8, soonest), latest)) {
 			return
-		case <-time.After(min(max(time.Since(began)/8, soonest), latest)):
 		}
 		w.children, w.before, w.judged = map[int][]int{}, w.judged, map[command]bool{}
 		for _, p := range descendants() {

@@ -3,7 +3,6 @@ package preload
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"slices"
 	"strconv"
@@ -163,25 +162,16 @@ func (w *python) handOver(spec proctree.Spec) error {
 	}
 	fields := slices.Concat([]string{strings.Join(numbers, " "), spec.Dir, strconv.Itoa(len(spec.Args))}, spec.Args)
 	// Only changes are sent, so that what the imports have set stays.
-	before := environ.From(w.spec.Env)
-	for name, value := range environ.From(spec.Env) {
-		if old, had := before[name]; !had || old != value {
-			fields = append(fields, name+"="+value)
-		}
-		delete(before, name)
-	}
-	message := []byte(strings.Join(slices.AppendSeq(fields, maps.Keys(before)), "\x00") + "\x00")
-	raw, err := w.socket.SyscallConn()
-	if err != nil {
-		return err
-	}
-	controlErr := raw.Control(func(fd uintptr) {
+	change := environ.Diff(environ.From(w.spec.Env), environ.From(spec.Env))
+	message := []byte(strings.Join(slices.Concat(fields, change.Set, change.Unset), "\x00") + "\x00")
+	var err error
+	controlErr := proctree.WithDescriptor(w.socket, func(fd int) {
 		var n int
-		n, err = syscall.SendmsgN(int(fd), message, syscall.UnixRights(fds...), nil, 0)
+		n, err = syscall.SendmsgN(fd, message, syscall.UnixRights(fds...), nil, 0)
 		if err == nil && n < len(message) {
 			err = fmt.Errorf("the socket took %d of %d bytes", n, len(message))
 		} else if err == nil {
-			err = syscall.Shutdown(int(fd), syscall.SHUT_WR)
+			err = syscall.Shutdown(fd, syscall.SHUT_WR)
 		}
 	})
 	return errors.Join(controlErr, err)

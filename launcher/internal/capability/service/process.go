@@ -15,6 +15,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/centre/outcome"
 	"github.com/gorun/gorun/launcher/internal/centre/run"
 	"github.com/gorun/gorun/launcher/internal/centre/wire"
+	"github.com/gorun/gorun/launcher/internal/common/interrupt"
 	"github.com/gorun/gorun/launcher/internal/common/tail"
 	"github.com/gorun/gorun/launcher/internal/common/transport"
 )
@@ -136,10 +137,8 @@ func (p *process) awaitReady(ctx context.Context) error {
 			return errors.New(found.Why)
 		}
 		takenBefore = found.Taken
-		select {
-		case <-ctx.Done():
+		if !interrupt.Sleep(ctx, min(max(time.Since(began)/8, soonest), latest)) {
 			return context.Cause(ctx)
-		case <-time.After(min(max(time.Since(began)/8, soonest), latest)):
 		}
 	}
 	p.change(func(r *outcome.Service) {
@@ -203,10 +202,7 @@ func (p *process) stop() fleet.Problems {
 		return nil
 	}
 	m.Order(wire.Finish{})
-	select {
-	case <-p.silent:
-	case <-time.After(time.Until(tail.Deadline())):
-	}
+	interrupt.Await(p.silent, tail.DrainTime)
 	p.change(func(*outcome.Service) {})
 	return nil
 }

@@ -11,6 +11,7 @@ import (
 	"os"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/fxamacker/cbor/v2"
 
@@ -115,7 +116,7 @@ func (s Shell) try(ctx context.Context, tree agent.Processes, output *tail.Pipe,
 	}
 	if status.Code == 0 {
 		// A report has been written by now, but a daemon may keep the pipe open.
-		_ = report.SetReadDeadline(tail.Deadline())
+		_ = report.SetReadDeadline(time.Now().Add(tail.DrainTime))
 		if result := <-reported; result != nil {
 			return *result, nil
 		}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/centre/run"
+	"github.com/gorun/gorun/launcher/internal/common/interrupt"
 )
 
 // guardedScript runs the user's command, which is shell text as it is for
@@ -69,10 +70,8 @@ func (d *discovery) keepRunning(ctx context.Context) {
 			complaint = err.Error()
 			d.job.Log.Warn().Msgf("keeping the hosts as they are: %v", err)
 		}
-		select {
-		case <-ctx.Done():
+		if !interrupt.Sleep(ctx, interval) {
 			return
-		case <-time.After(interval):
 		}
 		tooSlow := fmt.Errorf("it did not end within %v", limit)
 		hosts, err = d.runOnce(ctx, limit, tooSlow)

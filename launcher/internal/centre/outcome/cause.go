@@ -197,12 +197,12 @@ func (a *Attempt) doubt() string {
 }
 
 func (w Words) quoted() []string {
-	return slices.Concat(quoted("stderr", w.Stderr), quoted("stdout", w.stdout))
+	return slices.Concat(quoted("Its last lines on stderr", w.Stderr), quoted("Its last lines on stdout", w.stdout))
 }
 
-func quoted(stream string, lines []string) []string {
+func quoted(heading string, lines []string) []string {
 	if len(lines) == 0 {
 		return nil
 	}
-	return []string{"  Its last lines on " + stream + ":", "  | " + strings.Join(lines, "\n  | ")}
+	return []string{"  " + heading + ":", "  | " + strings.Join(lines, "\n  | ")}
 }

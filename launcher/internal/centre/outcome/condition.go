@@ -5,7 +5,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"syscall"
 
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/common/lazy"
@@ -106,7 +105,7 @@ func (r *Rank) Signature() string {
 }
 
 // Killed reports whether it died of KILL, which a program seldom sends itself.
-func (r *Rank) Killed() bool { return r.ExitCode != nil && *r.ExitCode == 128+int(syscall.SIGKILL) }
+func (r *Rank) Killed() bool { return r.ExitCode != nil && *r.ExitCode == killed }
 
 // troubles says each thing that the agents saw once, after all hosts that have it.
 func (a *Attempt) troubles() (lines []string) {

@@ -87,13 +87,6 @@ type Ending struct {
 	Cause *Cause
 }
 
-func (e *Ending) stderr() []string {
-	if e.Rank == nil {
-		return nil
-	}
-	return e.Rank.Words.Stderr
-}
-
 // victim reports whether it is the failure of a rank that had lost a peer.
 func (e *Ending) victim() bool { return e.Rank != nil && e.Rank.Victim() }
 

@@ -99,9 +99,10 @@ func (a *Attempt) result() result {
 		}
 	}
 	if e.Host != "" {
-		r.FirstFailure = &failure{Host: e.Host, ExitCode: e.Status, StderrTail: strings.Join(e.stderr(), "\n"), Hint: a.hint()}
+		r.FirstFailure = &failure{Host: e.Host, ExitCode: e.Status, Hint: a.hint()}
 		if e.Rank != nil {
 			r.FirstFailure.Rank, r.FirstFailure.Signal = &e.Rank.Rank, e.Rank.Signal
+			r.FirstFailure.StderrTail = strings.Join(e.Rank.Words.Stderr, "\n")
 		} else if s := e.Service; s != nil {
 			r.FirstFailure.Service, r.FirstFailure.Signal, r.FirstFailure.Hint = s.Name, s.Signal, s.hint()
 			r.FirstFailure.StderrTail = strings.Join(s.Lines, "\n")

@@ -160,12 +160,7 @@ func (s *Service) hint() string {
 	return ""
 }
 
-func (s *Service) quoted() []string {
-	if len(s.Lines) == 0 {
-		return nil
-	}
-	return []string{"  Its last lines:", "  | " + strings.Join(s.Lines, "\n  | ")}
-}
+func (s *Service) quoted() []string { return quoted("Its last lines", s.Lines) }
 
 // serviceLines says more of a service that has the blame, and names the others that were in
 // trouble. One that runs on many hosts is named once.

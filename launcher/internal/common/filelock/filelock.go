@@ -14,6 +14,8 @@ import (
 	"os"
 	"syscall"
 	"time"
+
+	"github.com/gorun/gorun/launcher/internal/common/interrupt"
 )
 
 const (
@@ -80,13 +82,9 @@ func removeStale(path string, stale fs.FileInfo) bool {
 func keep(file *os.File) (release func()) {
 	released := make(chan struct{})
 	go func() {
-		for {
-			select {
-			case <-released:
-				return
-			case now := <-time.After(renewEvery):
-				_ = os.Chtimes(file.Name(), now, now)
-			}
+		for !interrupt.Await(released, renewEvery) {
+			now := time.Now()
+			_ = os.Chtimes(file.Name(), now, now)
 		}
 	}()
 	return func() {

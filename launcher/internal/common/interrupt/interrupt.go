@@ -67,6 +67,11 @@ func After(limit time.Duration, work func()) (finished bool) {
 		defer close(done)
 		work()
 	}()
+	return Await(done, limit)
+}
+
+// Await reports whether done was closed within the limit.
+func Await(done <-chan struct{}, limit time.Duration) bool {
 	select {
 	case <-done:
 		return true
@@ -74,6 +79,9 @@ func After(limit time.Duration, work func()) (finished bool) {
 		return false
 	}
 }
+
+// Sleep reports whether the whole pause has passed before ctx ended.
+func Sleep(ctx context.Context, pause time.Duration) bool { return !Await(ctx.Done(), pause) }
 
 // Stopped is the error of work that this signal has cut short.
 type Stopped syscall.Signal

@@ -78,3 +78,15 @@ func IsFile(path string) bool {
 
 // Executable reports whether this user may execute path.
 func Executable(path string) bool { return unix.Access(path, unix.X_OK) == nil }
+
+// IsDir reports whether path leads to a directory.
+func IsDir(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
+}
+
+// Exists reports whether anything, even a broken link, is at path.
+func Exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}

@@ -26,10 +26,7 @@ func oomKills(root fs.FS) (count int, counted bool) {
 		}
 	}
 	for _, file := range append(files, "proc/vmstat") {
-		text, _ := fs.ReadFile(root, file)
-		_, rest, _ := strings.Cut(string(text), "\noom_kill ")
-		line, _, _ := strings.Cut(rest, "\n")
-		if count, err := strconv.Atoi(line); err == nil {
+		if count, err := strconv.Atoi(After(Text(root, file), "oom_kill ")); err == nil {
 			return count, true
 		}
 	}

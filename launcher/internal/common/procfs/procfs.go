@@ -84,9 +84,15 @@ func (d Dir) OpenFiles() (targets []string) {
 
 // Field returns the last number on the line "name: ..." of a file such as status.
 func Field(text, name string) uint64 {
-	_, rest, _ := strings.Cut("\n"+text, "\n"+name+":")
-	line, _, _ := strings.Cut(rest, "\n")
+	line := After(text, name+":")
 	return uint64(number(line[strings.LastIndexAny(line, " \t")+1:]))
+}
+
+// After returns the rest of the line that starts with label, without the white space around it.
+func After(text, label string) string {
+	_, rest, _ := strings.Cut("\n"+text, "\n"+label)
+	line, _, _ := strings.Cut(rest, "\n")
+	return strings.TrimSpace(line)
 }
 
 func number(text string) int {

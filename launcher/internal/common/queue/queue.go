@@ -22,8 +22,13 @@ func (q *Queue[T]) Put(item T) {
 	q.mu.Lock()
 	q.items = append(q.items, item)
 	q.mu.Unlock()
+	Wake(q.ready)
+}
+
+// Wake leaves a value in a channel that has room for one, unless it holds one already.
+func Wake(c chan<- struct{}) {
 	select {
-	case q.ready <- struct{}{}:
+	case c <- struct{}{}:
 	default:
 	}
 }

@@ -6,6 +6,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/gorun/gorun/launcher/internal/common/interrupt"
 )
 
 // Pipe keeps the last lines that a program prints, for showing what it is doing and
@@ -57,9 +59,9 @@ func (p *Pipe) Last() string {
 	return line
 }
 
-// Deadline returns when to stop reading from a program that has just exited. Its pipes
+// DrainTime is how long to go on reading from a program that has just exited. Its pipes
 // end at once, unless it has left a daemon.
-func Deadline() time.Time { return time.Now().Add(2 * time.Second) }
+const DrainTime = 2 * time.Second
 
 // LastWords returns the last lines of a program that has exited, as the end of a
 // sentence about it. It is empty if there are none.
@@ -67,10 +69,7 @@ func (p *Pipe) LastWords() string {
 	p.mu.Lock()
 	drained := p.drained
 	p.mu.Unlock()
-	select {
-	case <-drained:
-	case <-time.After(time.Until(Deadline())):
-	}
+	interrupt.Await(drained, DrainTime)
 	lines := p.lines.Stderr()
 	if len(lines) == 0 {
 		return ""

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gorun/gorun/launcher/internal/common/proctree"
+	"github.com/gorun/gorun/launcher/internal/common/queue"
 )
 
 // Size is a terminal's size in characters.
@@ -114,18 +115,11 @@ func (in *Input) state() (s State) {
 // buffer.
 func (in *Input) Type(keys []byte) {
 	_ = proctree.WithDescriptor(in.ours, func(fd int) { _, _ = unix.Write(fd, keys) })
-	wake(in.typed)
+	queue.Wake(in.typed)
 }
 
 // Stir says that the rank has printed what may be a prompt.
-func (in *Input) Stir() { wake(in.stirred) }
-
-func wake(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
+func (in *Input) Stir() { queue.Wake(in.stirred) }
 
 // Watch reports each change of the state, and the state after each Type, until done is
 // closed. The kernel announces neither kind of change, so Watch polls: often after a prompt or a

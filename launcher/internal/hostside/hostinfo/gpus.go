@@ -66,7 +66,7 @@ func (d Devices) all(env []string) []string {
 	devices, limit := d.Visible(env)
 	if len(d.gpus) == 0 && limit == "" {
 		models, _ := askSMI(context.Background(), env)
-		return numbers(len(models))
+		return Numbers(len(models))
 	}
 	return devices
 }
@@ -86,7 +86,7 @@ func (d Devices) Visible(env []string) (devices []string, limit string) {
 			return visible(list, installed), name
 		}
 	}
-	return numbers(installed), limit
+	return Numbers(installed), limit
 }
 
 func (d Devices) behindROCr(env []string) bool {
@@ -155,7 +155,8 @@ func (d Devices) Addresses(env []string) []string {
 // NVIDIA reports whether the GPUs are NVIDIA's.
 func (d Devices) NVIDIA() bool { return d.nvidia }
 
-func numbers(n int) (ids []string) {
+// Numbers returns a device list of the first n GPUs.
+func Numbers(n int) (ids []string) {
 	for i := range n {
 		ids = append(ids, strconv.Itoa(i))
 	}
@@ -189,10 +190,10 @@ func readNVIDIA(root fs.FS) (gpus []gpu) {
 	usable := len(known)
 	for _, bus := range known {
 		text := procfs.Text(root, driver+"/"+bus.Name()+"/information")
-		if field(text, "GPU Excluded:") == "Yes" { // by the driver's NVreg_ExcludedGpus
+		if procfs.After(text, "GPU Excluded:") == "Yes" { // by the driver's NVreg_ExcludedGpus
 			usable--
-		} else if slices.Contains(files, "dev/nvidia"+field(text, "Device Minor:")) {
-			gpus = append(gpus, gpu{field(text, "GPU UUID:"), readNode(root, "sys/bus/pci/devices/"+bus.Name()), bus.Name()})
+		} else if slices.Contains(files, "dev/nvidia"+procfs.After(text, "Device Minor:")) {
+			gpus = append(gpus, gpu{procfs.After(text, "GPU UUID:"), readNode(root, "sys/bus/pci/devices/"+bus.Name()), bus.Name()})
 		}
 	}
 	count := len(files)
@@ -211,7 +212,7 @@ func readAMD(root fs.FS) (gpus []gpu) {
 	nodes, _ := fs.Glob(root, "sys/class/kfd/kfd/topology/nodes/*/properties")
 	slices.SortStableFunc(nodes, func(a, b string) int { return len(a) - len(b) }) // 2 before 10
 	for _, node := range nodes {
-		if device := "renderD" + field(procfs.Text(root, node), "drm_render_minor "); exists(root, "dev/dri/"+device) {
+		if device := "renderD" + procfs.After(procfs.Text(root, node), "drm_render_minor "); exists(root, "dev/dri/"+device) {
 			gpus = append(gpus, gpu{node: readNode(root, "sys/class/drm/"+device+"/device")})
 		}
 	}
@@ -224,13 +225,6 @@ func readNode(root fs.FS, device string) int {
 		return -1
 	}
 	return node
-}
-
-// field returns the rest of the line that starts with label.
-func field(text, label string) string {
-	_, rest, _ := strings.Cut("\n"+text, "\n"+label)
-	value, _, _ := strings.Cut(rest, "\n")
-	return strings.TrimSpace(value)
 }
 
 func exists(root fs.FS, name string) bool {

@@ -41,13 +41,13 @@ func (p Problem) Reconsider(dir string, argv []string, local bool) string {
 
 // nearestPath returns a path that exists, with each missing name replaced by a similar one, or "".
 func nearestPath(path string) string {
-	if _, err := os.Lstat(path); err == nil {
+	if lookup.Exists(path) {
 		return path
 	} else if filepath.Dir(path) == path {
 		return ""
 	}
 	parent := nearestPath(filepath.Dir(path))
-	if info, err := os.Stat(parent); err != nil || !info.IsDir() {
+	if !lookup.IsDir(parent) {
 		return ""
 	}
 	dir, err := os.Open(parent)

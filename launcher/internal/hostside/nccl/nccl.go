@@ -136,3 +136,15 @@ func parse(answer string) Status {
 	}
 	return s
 }
+
+// Admits reads NCCL's notation for interfaces and cards: a list of the beginnings of names, or after
+// "=" of whole names, each perhaps with ":PORT". A leading "^" turns it into those to leave out.
+// An empty port matches any.
+func Admits(list, device, port string) bool {
+	list, negated := strings.CutPrefix(list, "^")
+	list, exact := strings.CutPrefix(list, "=")
+	return list == "" || negated != slices.ContainsFunc(strings.Split(list, ","), func(entry string) bool {
+		name, wanted, _ := strings.Cut(entry, ":")
+		return (device == name || !exact && name != "" && strings.HasPrefix(device, name)) && (wanted == "" || port == "" || wanted == port)
+	})
+}

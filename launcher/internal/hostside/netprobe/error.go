@@ -31,10 +31,15 @@ type Fault struct {
 	cutOff bool
 }
 
+// Text is What, with the Details indented under it.
+func (fault Fault) Text() string {
+	return strings.Join(append([]string{fault.What}, fault.Details...), "\n  ")
+}
+
 func (e *Error) Error() string {
 	var lines []string
 	for _, fault := range e.Faults[:min(len(e.Faults), maxShown)] {
-		lines = append(lines, strings.Join(append([]string{fault.What}, fault.Details...), "\n  "))
+		lines = append(lines, fault.Text())
 	}
 	if more := len(e.Faults) - maxShown; more > 0 {
 		lines = append(lines, fmt.Sprintf("and %d more like these", more))

@@ -15,6 +15,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/gorun/gorun/launcher/internal/common/lookup"
 	"github.com/gorun/gorun/launcher/internal/common/procfs"
 )
 
@@ -106,14 +107,14 @@ func linkOf(flags net.Flags, sysDir string) Link {
 		return Inward
 	case overHardware(sysDir):
 		return Hardware
-	case exists(filepath.Join(sysDir, "bridge")):
+	case lookup.Exists(filepath.Join(sysDir, "bridge")):
 		return Inward
 	}
 	return Virtual
 }
 
 func overHardware(sysDir string) bool {
-	return exists(filepath.Join(sysDir, "device")) || isInfiniBand(sysDir) || slices.ContainsFunc(lower(sysDir), overHardware)
+	return lookup.Exists(filepath.Join(sysDir, "device")) || isInfiniBand(sysDir) || slices.ContainsFunc(lower(sysDir), overHardware)
 }
 
 // speedOf returns a link's speed, or else that of the fastest link under it.
@@ -158,9 +159,4 @@ func hasFabric() bool {
 	infiniband, _ := os.ReadDir("/sys/class/infiniband")
 	slingshot, _ := os.ReadDir("/sys/class/cxi")
 	return len(infiniband)+len(slingshot) > 0
-}
-
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
 }

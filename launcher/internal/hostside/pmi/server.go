@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/gorun/gorun/launcher/internal/common/interrupt"
 	"github.com/gorun/gorun/launcher/internal/common/lazy"
 )
 
@@ -91,10 +92,7 @@ func (s *Server) Exited(rank int) {
 	close(c.exited)
 	if c.inMPI.Load() && s.size > 1 {
 		// The rank may have sent an abort, which is the better explanation.
-		select {
-		case <-c.drained:
-		case <-time.After(drainTime):
-		}
+		interrupt.Await(c.drained, drainTime)
 		// Its peers would wait for it inside MPI, where no barrier shows them.
 		c.tell(msgAbort, "1 exited without calling MPI_Finalize")
 	}

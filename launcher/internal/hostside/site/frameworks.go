@@ -10,6 +10,7 @@ import (
 
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/common/environ"
+	"github.com/gorun/gorun/launcher/internal/hostside/hostinfo"
 )
 
 // This file tells TensorFlow and JAX where their peers are.
@@ -85,10 +86,6 @@ func (h *Host) tellJAX(coordinator string, slot hostfile.Slot, env environ.Env) 
 		return
 	}
 	if gpus, _ := h.devices().Visible(env.List()); len(gpus) > 1 {
-		numbers := make([]string, len(gpus))
-		for i := range numbers {
-			numbers[i] = strconv.Itoa(i)
-		}
-		h.suggest(env, "JAX_LOCAL_DEVICE_IDS="+strings.Join(numbers, ","))
+		h.suggest(env, "JAX_LOCAL_DEVICE_IDS="+strings.Join(hostinfo.Numbers(len(gpus)), ","))
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/common/environ"
 	"github.com/gorun/gorun/launcher/internal/hostside/task"
+	"github.com/gorun/gorun/slurm"
 )
 
 // Rank is one rank that is about to start.
@@ -74,7 +75,9 @@ func (h *Host) Launch(layout Layout, rank Rank) (Launch, error) {
 	env.Set(layout.Shared...)
 	gpus := h.dealGPUs(layout, rank, env)
 	env.Set(environ.ForSlot(rank.Slot)...)
-	env.Set(h.Slurm.rankEnv(rank.Slot)...)
+	if h.Slurm.InJob {
+		env.Set(slurm.RankEnv(rank.Slot)...)
+	}
 	h.imitateTorchrun(env, rank.Slot)
 	h.tellFrameworks(layout, rank.Slot, env)
 	if err := h.dealCPUs(rank, gpus, &launch); err != nil {

@@ -9,6 +9,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/common/environ"
 	"github.com/gorun/gorun/launcher/internal/common/placeholder"
 	"github.com/gorun/gorun/launcher/internal/hostside/netprobe"
+	"github.com/gorun/gorun/slurm"
 )
 
 // Layout is what one host needs to know of the whole job to start its ranks.
@@ -86,6 +87,8 @@ func (r *Recipe) shared(restarts int, slots []hostfile.Slot, master placeholder.
 			shared[variable] = master[name]
 		}
 	}
-	shared.Set(r.Slurm.jobEnv(slots)...)
+	if r.Slurm.InJob {
+		shared.Set(slurm.JobEnv(slots)...)
+	}
 	return shared.List()
 }

@@ -80,9 +80,8 @@ func (h *Host) asLSFTask(rank Rank, launch *Launch) error {
 // as jsrun's PMIx server knows only the agent.
 func jsrunEnv(slot hostfile.Slot, cpus []int) environ.Env {
 	env := environ.Env{}
-	for name, n := range map[string]int{"RANK": slot.Rank, "SIZE": slot.Size, "LOCAL_RANK": slot.LocalRank, "LOCAL_SIZE": slot.LocalSize} {
-		env["JSM_NAMESPACE_"+name], env["OMPI_COMM_WORLD_"+name] = strconv.Itoa(n), strconv.Itoa(n)
-	}
+	env.Set(placeEnv("JSM_NAMESPACE_", slot)...)
+	env.Set(placeEnv("OMPI_COMM_WORLD_", slot)...)
 	if len(cpus) == 0 {
 		return env
 	}

@@ -238,14 +238,17 @@ func (m MPI) inherit(own environ.Env, standIn *task.Request) ([]string, []int) {
 }
 
 // rankEnv returns the variables by which Open MPI tells a rank its place.
-func (m MPI) rankEnv(slot hostfile.Slot) (env []string) {
+func (m MPI) rankEnv(slot hostfile.Slot) []string {
 	if !m.AsOpenMPI {
 		return nil
 	}
-	for name, n := range map[string]int{
-		"RANK": slot.Rank, "SIZE": slot.Size, "LOCAL_RANK": slot.LocalRank, "LOCAL_SIZE": slot.LocalSize, "NODE_RANK": slot.LocalRank,
-	} {
-		env = append(env, "OMPI_COMM_WORLD_"+name+"="+strconv.Itoa(n))
+	return append(placeEnv("OMPI_COMM_WORLD_", slot), "OMPI_COMM_WORLD_NODE_RANK="+strconv.Itoa(slot.LocalRank), "OMPI_UNIVERSE_SIZE="+strconv.Itoa(slot.Size))
+}
+
+// placeEnv returns the four variables that Open MPI and jsrun name alike, each after its own prefix.
+func placeEnv(prefix string, slot hostfile.Slot) (env []string) {
+	for name, n := range map[string]int{"RANK": slot.Rank, "SIZE": slot.Size, "LOCAL_RANK": slot.LocalRank, "LOCAL_SIZE": slot.LocalSize} {
+		env = append(env, prefix+name+"="+strconv.Itoa(n))
 	}
-	return append(env, "OMPI_UNIVERSE_SIZE="+strconv.Itoa(slot.Size))
+	return env
 }

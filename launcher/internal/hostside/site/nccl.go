@@ -4,14 +4,15 @@ import (
 	"cmp"
 	"fmt"
 	"net"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/gorun/gorun/launcher/internal/common/environ"
 	"github.com/gorun/gorun/launcher/internal/common/lookup"
+	"github.com/gorun/gorun/launcher/internal/hostside/nccl"
 	"github.com/gorun/gorun/launcher/internal/hostside/netprobe"
+	"github.com/gorun/gorun/mpidetect/cmdline"
 )
 
 const (
@@ -39,11 +40,7 @@ func readNCCLChoice(env environ.Env, dir, siteFile string) ncclChoice {
 	}
 	usersFile := lookup.Within(dir, cmp.Or(env["NCCL_CONF_FILE"], filepath.Join(env["HOME"], ".nccl.conf")))
 	for _, file := range []string{usersFile, siteFile} {
-		if info, err := os.Stat(file); err != nil || !info.Mode().IsRegular() {
-			continue
-		}
-		text, _ := os.ReadFile(file)
-		for line := range strings.SplitSeq(string(text), "\n") {
+		for line := range strings.SplitSeq(cmdline.ReadStart(file, 1<<20), "\n") {
 			name, value, ok := strings.Cut(strings.TrimPrefix(line, "\ufeff"), "=")
 			value = strings.TrimSpace(value)
 			if ok && strings.TrimSpace(name) == ncclInterfaces {
@@ -54,18 +51,9 @@ func readNCCLChoice(env environ.Env, dir, siteFile string) ncclChoice {
 	return ncclChoice{}
 }
 
-// admits reads NCCL's notation: a list of the beginnings of names, or after "="
-// of whole names. A leading "^" turns it into the interfaces to leave out.
+// admits takes a value of one character for unset, as NCCL does.
 func (c ncclChoice) admits(iface string) bool {
-	if len(c.value) < 2 { // NCCL takes that for unset
-		return true
-	}
-	list, negated := strings.CutPrefix(c.value, "^")
-	list, exact := strings.CutPrefix(list, "=")
-	return negated != slices.ContainsFunc(strings.Split(list, ","), func(name string) bool {
-		name, _, _ = strings.Cut(name, ":")
-		return name == iface || name != "" && !exact && strings.HasPrefix(iface, name)
-	})
+	return len(c.value) < 2 || nccl.Admits(c.value, iface, "")
 }
 
 func (c ncclChoice) String() string {

@@ -4,7 +4,6 @@ import (
 	"maps"
 	"strings"
 
-	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/common/environ"
 	"github.com/gorun/gorun/slurm"
 )
@@ -58,18 +57,4 @@ func (s Slurm) showGPUs(env environ.Env, set []string) {
 	for _, choice := range s.ChosenGPUs {
 		show(choice.Variable, choice.On(node, env[choice.Variable]))
 	}
-}
-
-func (s Slurm) jobEnv(slots []hostfile.Slot) []string {
-	if !s.InJob {
-		return nil
-	}
-	return slurm.JobEnv(slots)
-}
-
-func (s Slurm) rankEnv(slot hostfile.Slot) []string {
-	if !s.InJob {
-		return nil
-	}
-	return slurm.RankEnv(slot)
 }

@@ -6,10 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"time"
 
 	"github.com/gorun/gorun/launcher/internal/centre/run"
 	"github.com/gorun/gorun/launcher/internal/centre/wire"
+	"github.com/gorun/gorun/launcher/internal/common/interrupt"
 	"github.com/gorun/gorun/launcher/internal/common/proctree"
 	"github.com/gorun/gorun/launcher/internal/launchside/record"
 )
@@ -48,13 +48,8 @@ func respond(talk *wire.Talk, answer func(context.Context, func(reply) error) re
 		cancel()
 	}()
 	go func() {
-		for {
-			select {
-			case <-ctx.Done():
-				return
-			case <-time.After(keepAlive):
-				_ = talk.Send(reply{})
-			}
+		for interrupt.Sleep(ctx, keepAlive) {
+			_ = talk.Send(reply{})
 		}
 	}()
 	_ = talk.Send(answer(ctx, func(r reply) error { return talk.Send(r) })) // the client may have gone

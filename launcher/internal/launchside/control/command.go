@@ -15,6 +15,7 @@ import (
 	"github.com/rs/zerolog"
 	"golang.org/x/sys/unix"
 
+	"github.com/gorun/gorun/launcher/internal/common/interrupt"
 	"github.com/gorun/gorun/launcher/internal/launchside/lineage"
 	"github.com/gorun/gorun/launcher/internal/launchside/output"
 	"github.com/gorun/gorun/launcher/internal/launchside/record"
@@ -78,7 +79,10 @@ func (c Command) Run(ctx context.Context) (int, error) {
 		return exitFailure, fmt.Errorf("cannot read the records of your jobs: %w", err)
 	}
 	if c.Verb == "list" {
-		return failureIf(c.list(ctx, records))
+		if err := c.list(ctx, records); err != nil {
+			return exitFailure, err
+		}
+		return 0, nil
 	}
 	refresh := func(records []record.Record) []record.Record {
 		fresh := slices.Clone(records)
@@ -109,13 +113,6 @@ func (c Command) Run(ctx context.Context) (int, error) {
 
 // givesStatus reports whether a verb exits with the job's status.
 func givesStatus(verb string) bool { return verb == "wait" || verb == "attach" }
-
-func failureIf(err error) (int, error) {
-	if err != nil {
-		return exitFailure, err
-	}
-	return 0, nil
-}
 
 func (c Command) apply(ctx context.Context, r record.Record) (status int, err error) {
 	switch c.Verb {
@@ -224,10 +221,8 @@ func (c Command) follow(ctx context.Context, r record.Record, q request) (reply,
 			}
 			warned = true
 		}
-		select {
-		case <-ctx.Done():
+		if !interrupt.Sleep(ctx, pause) {
 			return last, context.Cause(ctx)
-		case <-time.After(pause):
 		}
 	}
 }

@@ -91,7 +91,7 @@ func ReadGit(ctx context.Context, dir string, env []string) (g record.Git) {
 func inWorkTree(dir string) bool {
 	dir, err := filepath.EvalSymlinks(dir)
 	for ; err == nil; dir = filepath.Dir(dir) {
-		if _, err := os.Lstat(filepath.Join(dir, ".git")); err == nil {
+		if lookup.Exists(filepath.Join(dir, ".git")) {
 			return true
 		}
 		if dir == filepath.Dir(dir) {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/gorun/gorun/launcher/internal/centre/outcome"
+	"github.com/gorun/gorun/launcher/internal/common/interrupt"
 	"github.com/gorun/gorun/launcher/internal/launchside/lineage"
 	"github.com/gorun/gorun/launcher/internal/launchside/record"
 )
@@ -53,14 +54,8 @@ func (f FailedStart) Save() {
 	if f.Job.Detached {
 		patience = homePatience
 	}
-	select {
-	case <-answered:
-	case <-time.After(patience):
-		return
-	}
-	select {
-	case <-saved:
-	case <-time.After(homePatience):
+	if interrupt.Await(answered, patience) {
+		interrupt.Await(saved, homePatience)
 	}
 }
 

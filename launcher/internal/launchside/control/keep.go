@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gorun/gorun/launcher/internal/common/interrupt"
 	"github.com/gorun/gorun/launcher/internal/common/transport"
 	"github.com/gorun/gorun/launcher/internal/launchside/lineage"
 	"github.com/gorun/gorun/launcher/internal/launchside/record"
@@ -125,20 +126,14 @@ func (s *Server) keep(listener *transport.ControlListener) {
 		return
 	}
 	time.AfterFunc(surveyPatience, stopSurvey)
-	select {
-	case <-surveyed:
-	case <-time.After(surveyPatience + surveyPatience/10): // Git may be stuck on a file server.
-	}
+	interrupt.Await(surveyed, surveyPatience+surveyPatience/10) // Git may be stuck on a file server.
 	s.file(r.Store)
 }
 
 // survey does what can wait until the ranks have started: it asks git, and prunes the store.
 func (s *Server) survey(ctx context.Context, r record.Record, done chan<- struct{}) {
 	defer close(done)
-	select {
-	case <-s.begun.Done():
-	case <-time.After(record.Heartbeat):
-	}
+	interrupt.Await(s.begun.Done(), record.Heartbeat)
 	if r.Transient {
 		return
 	}

@@ -12,6 +12,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/gorun/gorun/launcher/internal/common/tty"
 	"github.com/gorun/gorun/launcher/internal/common/visible"
 	"github.com/gorun/gorun/launcher/internal/launchside/record"
 )
@@ -88,8 +89,11 @@ func (c Command) printList(jobs []*record.Job) error {
 			running = append(running, job)
 		}
 	}
-	width, _, terminal := windowOf(c.Stdout)
-	if older := len(over) - listedOnTerminal; terminal && !c.All && older > 0 {
+	width := 0
+	if user := tty.Of(c.Stdout); user != nil {
+		width, _ = user.Size()
+	}
+	if older := len(over) - listedOnTerminal; width > 0 && !c.All && older > 0 {
 		over = over[:listedOnTerminal]
 		defer c.Log.Info().Msgf("and %d older; --all shows them", older)
 	}
@@ -104,9 +108,7 @@ func (c Command) printList(jobs []*record.Job) error {
 			rows[i] = slices.Delete(rows[i], 2, 3)
 		}
 	}
-	if !terminal {
-		width = 0
-	}
+
 	_, err := io.WriteString(c.Stdout, table(rows, width))
 	return err
 }

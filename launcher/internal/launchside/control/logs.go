@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/gorun/gorun/launcher/internal/centre/event"
+	"github.com/gorun/gorun/launcher/internal/common/tty"
 	"github.com/gorun/gorun/launcher/internal/launchside/output"
 	"github.com/gorun/gorun/launcher/internal/launchside/record"
 )
@@ -105,7 +106,7 @@ func (p *replay) endLines() {
 
 // play shows what q asks for. On a terminal, Ctrl-C ends it with the cursor below the bars.
 func (p *replay) play(ctx context.Context, r record.Record, q request) (last reply, err error) {
-	if _, _, terminal := windowOf(p.Stdout); terminal && q.Follow && !signal.Ignored(os.Interrupt) {
+	if tty.Of(p.Stdout) != nil && q.Follow && !signal.Ignored(os.Interrupt) {
 		var stop func()
 		ctx, stop = signal.NotifyContext(ctx, os.Interrupt)
 		defer stop()
@@ -237,7 +238,7 @@ func (c Command) warnOfAbsentRanks(job *record.Job, shown func(int) bool) {
 
 func (c Command) attach(ctx context.Context, r record.Record) (int, error) {
 	q := request{Question: askLogs, Follow: true}
-	if _, _, terminal := windowOf(c.Stdout); terminal {
+	if tty.Of(c.Stdout) != nil {
 		q.Last = attachBytes
 		if !r.Over() {
 			c.Log.Info().Msgf("attached to %s; Ctrl-C leaves it running", r.Title())

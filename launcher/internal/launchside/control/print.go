@@ -1,15 +1,12 @@
 package control
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
-	"os"
 	"strings"
 
-	"golang.org/x/term"
-
+	"github.com/gorun/gorun/launcher/internal/common/tty"
 	"github.com/gorun/gorun/launcher/internal/common/visible"
 )
 
@@ -45,7 +42,8 @@ func (c Command) printStacks(last reply) error {
 func (c Command) printScreen(screen string, escapes bool) error {
 	rows := strings.Split(visible.Text(strings.TrimRight(screen, "\n")), "\n")
 	text := strings.Join(rows, "\n") + "\n\n"
-	if width, height, terminal := windowOf(c.Stdout); terminal && escapes {
+	if user := tty.Of(c.Stdout); user != nil && escapes {
+		width, height := user.Size()
 		text = "\x1b[H"
 		for _, row := range rows {
 			// The first row names the straggler, and is the only one that may wrap.
@@ -61,12 +59,4 @@ func (c Command) printScreen(screen string, escapes bool) error {
 	}
 	_, err := io.WriteString(c.Stdout, text)
 	return err
-}
-
-func windowOf(w io.Writer) (width, height int, terminal bool) {
-	if f, ok := w.(*os.File); ok {
-		width, height, err := term.GetSize(int(f.Fd()))
-		return cmp.Or(width, 80), cmp.Or(height, 24), err == nil
-	}
-	return 0, 0, false
 }

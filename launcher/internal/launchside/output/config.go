@@ -11,6 +11,7 @@ import (
 	"github.com/hashicorp/go-multierror"
 
 	"github.com/gorun/gorun/hostfile"
+	"github.com/gorun/gorun/launcher/internal/common/lookup"
 )
 
 // horovodrunPrefix is the default, so that existing log parsers keep working.
@@ -60,10 +61,7 @@ func (c Config) format() string {
 
 // AllowsEscapes says whether the user accepts colour and cursor movement.
 func (c Config) AllowsEscapes() bool {
-	return !slices.ContainsFunc(c.Environ, func(entry string) bool {
-		name, value, _ := strings.Cut(entry, "=")
-		return name == "NO_COLOR" && value != "" || name == "TERM" && value == "dumb"
-	})
+	return lookup.Value(c.Environ, "NO_COLOR") == "" && lookup.Value(c.Environ, "TERM") != "dumb"
 }
 
 // label returns what stands before each line of a rank's stdout (0) or stderr (1).

@@ -13,6 +13,7 @@ import (
 
 	"github.com/gorun/gorun/launcher/internal/common/filelock"
 	"github.com/gorun/gorun/launcher/internal/common/lazy"
+	"github.com/gorun/gorun/launcher/internal/common/lookup"
 )
 
 // This file keeps one job's logs from another's in the same directory. A new job
@@ -147,7 +148,7 @@ func (d *logDir) follow() {
 		}
 	}
 	// The user has taken them away, and a later job may have the place by now.
-	if _, err := os.Lstat(d.at(messagesFile)); err == nil {
+	if lookup.Exists(d.at(messagesFile)) {
 		d.path = cmp.Or(d.newRunFolder(), d.path)
 	}
 	d.claim()

@@ -71,12 +71,7 @@ func lastRow(previous byte, data []byte) int {
 // previous is the byte that came before data.
 func AppendRows(dst []byte, prefix string, previous byte, data []byte) []byte {
 	hasReturns := bytes.IndexByte(data, '\r') >= 0
-	for len(data) > 0 {
-		line := data
-		if end := bytes.IndexByte(data, '\n'); end >= 0 {
-			line = data[:end+1]
-		}
-		data = data[len(line):]
+	for line := range bytes.Lines(data) {
 		for len(line) > 0 {
 			row := line
 			if hasReturns {

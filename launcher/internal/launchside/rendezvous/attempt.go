@@ -17,6 +17,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/centre/run"
 	"github.com/gorun/gorun/launcher/internal/centre/wire"
 	"github.com/gorun/gorun/launcher/internal/common/proctree"
+	"github.com/gorun/gorun/launcher/internal/common/queue"
 	"github.com/gorun/gorun/launcher/internal/common/tail"
 )
 
@@ -241,7 +242,7 @@ func (s *Server) leaves(m *member, news run.Input) {
 	}
 	m.leaving = true
 	s.mu.Unlock()
-	s.noteChange()
+	queue.Wake(s.changed)
 	if concerns {
 		s.job.Tell(news)
 	}

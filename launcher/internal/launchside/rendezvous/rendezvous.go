@@ -27,6 +27,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/gorun/gorun/launcher/internal/centre/wire"
+	"github.com/gorun/gorun/launcher/internal/common/interrupt"
 	"github.com/gorun/gorun/launcher/internal/common/transport"
 )
 
@@ -122,9 +123,7 @@ func meet(ctx context.Context, c Config, log zerolog.Logger) (*Node, *Server, er
 			log.Info().Msgf("waiting for %s: %v%s", c.serverName(), why, c.ifForwarded())
 			remindAfter *= 4
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
+		if !interrupt.Sleep(ctx, pause) {
 			return nil, nil, fmt.Errorf("%s did not answer within %v: %w; start the command there too, and see that the port is open%s", c.serverName(), c.DialTimeout, why, c.ifForwarded())
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/centre/job"
 	"github.com/gorun/gorun/launcher/internal/centre/outcome"
 	"github.com/gorun/gorun/launcher/internal/centre/wire"
+	"github.com/gorun/gorun/launcher/internal/common/queue"
 	"github.com/gorun/gorun/launcher/internal/hostside/netprobe"
 	"github.com/gorun/gorun/launcher/internal/hostside/ports"
 )
@@ -94,7 +96,7 @@ func (s *Server) Serve(j *job.Job) {
 		Wants: func(e event.Event) bool { ended, ok := e.(event.AttemptEnded); return ok && !ended.Last },
 		Read: func(e event.Event) {
 			if ended, ok := e.(event.AttemptEnded); ok {
-				s.announce(Notice{Text: "starting the ranks again" + prefixed(", after this: ", headline(ended.Attempt))})
+				s.announce(Notice{Text: strings.TrimSuffix("starting the ranks again, after this: "+headline(ended.Attempt), ", after this: ")})
 			}
 		},
 	})
@@ -138,13 +140,6 @@ func headline(a *outcome.Attempt) string {
 		return "the first failure: " + e.Headline()
 	}
 	return a.Ending.Headline()
-}
-
-func prefixed(prefix, text string) string {
-	if text == "" {
-		return ""
-	}
-	return prefix + text
 }
 
 // announce sends a notice to every connected member, and returns those members.
@@ -239,14 +234,7 @@ func (s *Server) greet(m *member, l link, err error) bool {
 		Gone:    func(why string, silent bool) { s.disconnected(m, why, silent) },
 		Drained: func() {},
 	})
-	s.noteChange()
+	queue.Wake(s.changed)
 	s.admitLate(m)
 	return true
-}
-
-func (s *Server) noteChange() {
-	select {
-	case s.changed <- struct{}{}:
-	default:
-	}
 }

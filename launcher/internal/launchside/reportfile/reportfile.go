@@ -6,7 +6,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -14,6 +13,8 @@ import (
 	"syscall"
 
 	"github.com/gorun/gorun/launcher/internal/common/filelock"
+	"github.com/gorun/gorun/launcher/internal/common/lookup"
+	"github.com/gorun/gorun/mpidetect/cmdline"
 )
 
 // A Target is where a path leads.
@@ -66,14 +67,8 @@ func (t Target) HoldsOtherText() bool {
 	if !t.Replaced() {
 		return false
 	}
-	file, err := os.Open(t.Path)
-	if err != nil {
-		return false
-	}
-	defer func() { _ = file.Close() }()
-	head := make([]byte, len(beginning))
-	n, _ := io.ReadFull(file, head)
-	return n > 0 && string(head) != beginning
+	head := cmdline.ReadStart(t.Path, int64(len(beginning)))
+	return head != "" && head != beginning
 }
 
 // beginning is how every version of the report starts.
@@ -180,7 +175,7 @@ func writeAndClose(file *os.File, data []byte) error {
 func freeName(path string) string {
 	for n := 1; ; n++ {
 		name := path + "." + strconv.Itoa(n)
-		if _, err := os.Lstat(name); err != nil {
+		if !lookup.Exists(name) {
 			return name
 		}
 	}

@@ -10,6 +10,8 @@ import (
 	"maps"
 	"slices"
 	"sync"
+
+	"github.com/gorun/gorun/launcher/internal/common/queue"
 )
 
 // These are the operations, numbered as in PyTorch's TCPStoreBackend.hpp.
@@ -122,24 +124,14 @@ type client struct {
 	// awaited has the keys that its wait still lacks. The store's lock guards it.
 	awaited map[string]bool
 
-	mu     sync.Mutex
-	unsent [][]byte
+	// unsent holds the replies, each in its parts.
+	unsent *queue.Queue[[][]byte]
 	// sending is held while replies are written, and keeps them in order.
 	sending sync.Mutex
-	// woken receives a value whenever there is something to send.
-	woken chan struct{}
 }
 
 // reply queues parts of a reply, and never waits. So a client that does not read holds up no other.
-func (c *client) reply(parts ...[]byte) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.unsent = append(c.unsent, parts...)
-	select {
-	case c.woken <- struct{}{}:
-	default:
-	}
-}
+func (c *client) reply(parts ...[]byte) { c.unsent.Put(parts) }
 
 func (c *client) replyNumber(n int64) { c.reply(binary.NativeEndian.AppendUint64(nil, uint64(n))) }
 
@@ -151,12 +143,10 @@ func (c *client) replyValue(value []byte) {
 func (c *client) flush(out *bufio.Writer) error {
 	c.sending.Lock()
 	defer c.sending.Unlock()
-	c.mu.Lock()
-	parts := c.unsent
-	c.unsent = nil
-	c.mu.Unlock()
-	for _, part := range parts {
-		_, _ = out.Write(part)
+	for _, parts := range c.unsent.Take() {
+		for _, part := range parts {
+			_, _ = out.Write(part)
+		}
 	}
 	return out.Flush()
 }
@@ -170,17 +160,23 @@ func (s *Store) Serve(stream io.ReadWriter, greeted func()) error {
 		return ErrStranger
 	}
 	greeted()
-	c := &client{awaited: map[string]bool{}, woken: make(chan struct{}, 1)}
+	c := &client{awaited: map[string]bool{}, unsent: queue.New[[][]byte]()}
+	ended := make(chan struct{})
 	defer func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.forget(c)
-		close(c.woken)
+		close(ended)
 	}()
 	// Another client's request may end this one's wait.
 	go func() {
-		for range c.woken {
-			_ = c.flush(out) // The loop below gets the same error.
+		for {
+			select {
+			case <-ended:
+				return
+			case <-c.unsent.Ready():
+				_ = c.flush(out) // The loop below gets the same error.
+			}
 		}
 	}()
 	for {

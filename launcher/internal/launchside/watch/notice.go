@@ -9,6 +9,7 @@ import (
 
 	"github.com/gorun/gorun/launcher/internal/capability/inspect"
 	"github.com/gorun/gorun/launcher/internal/centre/event"
+	"github.com/gorun/gorun/launcher/internal/common/interrupt"
 	"github.com/gorun/gorun/launcher/internal/launchside/diagnose"
 )
 
@@ -17,10 +18,8 @@ func (w *Watcher) noticeHangs(ctx context.Context) {
 	stillness, hosts := diagnose.Stillness{Least: w.hangNotice}, 0
 	for last := time.Now(); ; {
 		planned := pause(w.hangNotice, stillness.Suspect(), hosts)
-		select {
-		case <-ctx.Done():
+		if !interrupt.Sleep(ctx, planned) {
 			return
-		case <-time.After(planned):
 		}
 		s, now := w.ask(ctx, inspect.Request{}), time.Now()
 		// Any more time than this has passed with the whole job suspended.

@@ -16,6 +16,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/centre/job"
 	"github.com/gorun/gorun/launcher/internal/centre/outcome"
 	"github.com/gorun/gorun/launcher/internal/centre/run"
+	"github.com/gorun/gorun/launcher/internal/common/interrupt"
 	"github.com/gorun/gorun/launcher/internal/hostside/nccl"
 	"github.com/gorun/gorun/launcher/internal/launchside/diagnose"
 )
@@ -184,13 +185,9 @@ func (w *Watcher) Top(ctx context.Context, show func(screen string) error) error
 	round := inspect.Request{Over: time.Second, Samples: 100}
 	var profile diagnose.Profile
 	for {
-		// A job with no ranks answers at once.
-		pace := time.After(round.Over)
+		began := time.Now()
 		profile.Add(w.ask(ctx, round).ranks)
-		select {
-		case <-ctx.Done():
-		case <-pace:
-		}
+		interrupt.Sleep(ctx, round.Over-time.Since(began)) // A job with no ranks answers at once.
 		if ctx.Err() != nil {
 			return nil
 		}
