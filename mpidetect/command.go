@@ -153,7 +153,11 @@ type builder struct {
 }
 
 func newBuilder(job Job) *builder {
-	return &builder{Job: job, given: optionNames(slices.Concat(job.BindingArgs, job.Args))}
+	b := &builder{Job: job, given: map[string]bool{}}
+	for _, o := range splitOptions(slices.Concat(job.BindingArgs, job.Args)) {
+		b.given[o.name] = true
+	}
+	return b
 }
 
 func (b *builder) add(words ...string) { b.Command.Args = append(b.Command.Args, words...) }

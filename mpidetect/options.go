@@ -79,14 +79,6 @@ func firstOption(args []string) option {
 	return option{name, args[1:n], args[:n]}
 }
 
-func optionNames(args []string) map[string]bool {
-	names := map[string]bool{}
-	for _, o := range splitOptions(args) {
-		names[o.name] = true
-	}
-	return names
-}
-
 // variables returns those that an option gives to the ranks, as NAME=value or
 // NAME, and whether it is such an option. delimiter is that of Open MPI's list.
 func (o option) variables(delimiter string) ([]string, bool) {

@@ -173,12 +173,8 @@ func (in *inspection) operand(s System, args []string) Program {
 // isTransparent reports whether a tool runs its operand as it is, on this
 // machine's files. A container runtime, say, does not.
 func isTransparent(name string) bool {
-	switch name {
-	case "chrt", "compute-sanitizer", "gdb", "hwloc-bind", "ionice", "ltrace", "ncu", "nice", "nohup", "nsys",
-		"numactl", "nvprof", "perf", "setsid", "stdbuf", "strace", "taskset", "time", "timeout", "valgrind":
-		return true
-	}
-	return false
+	return listed(`chrt compute-sanitizer gdb hwloc-bind ionice ltrace ncu nice nohup nsys
+		numactl nvprof perf setsid stdbuf strace taskset time timeout valgrind`, name)
 }
 
 // assign applies a command's leading NAME=value words.

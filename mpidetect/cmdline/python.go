@@ -6,6 +6,7 @@
 package cmdline
 
 import (
+	"cmp"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -53,7 +54,7 @@ func Python(args []string) Call {
 				c.Options = append(c.Options, args[0])
 				args = args[1:]
 			} else {
-				c.noteUnusual(word)
+				c.Unusual = cmp.Or(c.Unusual, word)
 			}
 			continue
 		}
@@ -64,7 +65,7 @@ func Python(args []string) Call {
 			letters, valued = letters[:i], letters[i:]
 		}
 		if strings.Trim(letters, "bBdEiIOPqRsSuvx") != "" || len(valued) == 1 && len(args) == 0 {
-			c.noteUnusual(word)
+			c.Unusual = cmp.Or(c.Unusual, word)
 		}
 		if letters != "" {
 			c.Letters += letters
@@ -91,10 +92,4 @@ func Python(args []string) Call {
 		c.Script, c.Args = args[0], args[1:]
 	}
 	return c
-}
-
-func (c *Call) noteUnusual(option string) {
-	if c.Unusual == "" {
-		c.Unusual = option
-	}
 }

@@ -1,6 +1,7 @@
 package cmdline
 
 import (
+	"cmp"
 	"io"
 	"os"
 	"path/filepath"
@@ -30,7 +31,7 @@ func Shell(args []string) Call {
 			values = 1
 		}
 		if word[0] == '+' || strings.Trim(word[1:], "aceouvx") != "" {
-			c.noteUnusual(word)
+			c.Unusual = cmp.Or(c.Unusual, word)
 		}
 		values = min(values, len(args))
 		c.Options, args = slices.Concat(c.Options, []string{word}, args[:values]), args[values:]

@@ -8,6 +8,8 @@ import (
 	"slices"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gorun/gorun/launcher/internal/hostside/hostinfo"
 )
 
 // Docker's daemon makes the mounts, as root. A network file system usually takes root for
@@ -15,9 +17,8 @@ import (
 
 // onNetwork is a variable for tests, which cannot mount NFS.
 var onNetwork = func(path string) bool {
-	const nfs, lustre, gpfs, beeGFS, ceph, fuse = 0x6969, 0x0bd00bd0, 0x47504653, 0x19830326, 0x00c36400, 0x65735546
-	var stat unix.Statfs_t
-	return unix.Statfs(path, &stat) == nil && slices.Contains([]uint32{nfs, lustre, gpfs, beeGFS, ceph, fuse}, uint32(stat.Type))
+	const fuse = 0x65735546
+	return hostinfo.IsOn(path, hostinfo.NetworkFileSystems...) || hostinfo.IsOn(path, fuse)
 }
 
 // localDirs may take a copy of gorun. A scheduler often gives a job a /tmp of its own, which

@@ -4,6 +4,10 @@ import (
 	"os"
 	"strings"
 	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gorun/gorun/launcher/internal/hostside/hostinfo"
 )
 
 func TestDockerGetsALocalCopyFromARootSquashedHome(t *testing.T) {
@@ -38,5 +42,18 @@ func TestDockerGetsALocalCopyFromARootSquashedHome(t *testing.T) {
 		if !strings.Contains(strings.Join(command.Run, " "), source+":"+selfInside) || string(text) != "the agent" || onNetwork(source) == c.copied {
 			t.Errorf("%+v: got %v, where %s holds %q", c, command.Run, source, text)
 		}
+	}
+}
+
+func TestEveryKnownNetworkFileSystemCounts(t *testing.T) {
+	dir := t.TempDir()
+	var stat unix.Statfs_t
+	if err := unix.Statfs(dir, &stat); err != nil {
+		t.Fatal(err)
+	}
+	defer func(was []uint32) { hostinfo.NetworkFileSystems = was }(hostinfo.NetworkFileSystems)
+	hostinfo.NetworkFileSystems = []uint32{uint32(stat.Type)}
+	if !onNetwork(dir) {
+		t.Error("a file system of hostinfo's list was taken for a local disk")
 	}
 }

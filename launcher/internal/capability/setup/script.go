@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"mvdan.cc/sh/v3/syntax"
+
 	"github.com/gorun/gorun/launcher/internal/common/environ"
 	"github.com/gorun/gorun/launcher/internal/common/lookup"
 	"github.com/gorun/gorun/launcher/internal/common/transport"
@@ -44,12 +46,6 @@ func (s Shell) program() string {
 	return cmp.Or(lookup.Program([]string{"PATH=" + s.Env["PATH"] + ":/usr/bin:/bin"}, "", "bash"), "/bin/sh")
 }
 
-// isShellName reports whether a shell can name the variable.
-func isShellName(name string) bool {
-	const digits, letters = "0123456789", "_abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
-	return strings.IndexAny(name, letters) == 0 && strings.Trim(name, letters+digits) == ""
-}
-
 // script is what the shell runs after its start-up files.
 func (s Shell) script(shell string) string {
 	lines := []string{
@@ -61,7 +57,7 @@ func (s Shell) script(shell string) string {
 	firm := environ.From(s.Firm)
 	for _, name := range firm.Names() {
 		// No start-up file can have changed a variable of another name.
-		if isShellName(name) && name != "PATH" {
+		if syntax.ValidName(name) && name != "PATH" {
 			lines = append(lines, fmt.Sprintf(`[ "${%s-}" = %s ] || export %[1]s=%[2]s`, name, quote(firm[name])))
 		}
 	}

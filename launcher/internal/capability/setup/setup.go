@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/fxamacker/cbor/v2"
+	"mvdan.cc/sh/v3/syntax"
 
 	"github.com/gorun/gorun/launcher/internal/centre/agent"
 	"github.com/gorun/gorun/launcher/internal/centre/outcome"
@@ -68,7 +69,7 @@ func (s Shell) Run(ctx context.Context, tree agent.Processes, output *tail.Pipe)
 	left := environ.From(result.Change.Set)
 	left.Take(s.Env, "_", "SHLVL", "PWD", "OLDPWD", "PS1") // they are the shell's own
 	for name, value := range s.Env {
-		if _, kept := left[name]; !kept && !isShellName(name) {
+		if _, kept := left[name]; !kept && !syntax.ValidName(name) {
 			left[name] = value // some shells drop a variable that they cannot name
 		}
 	}

@@ -50,7 +50,8 @@ func (w *Writer) write(read func(n int)) {
 	const soonest, latest = 50 * time.Microsecond, 250 * time.Millisecond
 	inPipe, pause, ended := 0, soonest, false
 	count := func() {
-		left := w.unread()
+		left := 0
+		_ = proctree.WithDescriptor(w.pipe, func(fd int) { left = proctree.Unread(fd) })
 		if left < inPipe {
 			read(inPipe - left)
 			inPipe, pause = left, soonest
@@ -79,9 +80,4 @@ func (w *Writer) write(read func(n int)) {
 			}
 		}
 	}
-}
-
-func (w *Writer) unread() (n int) {
-	_ = proctree.WithDescriptor(w.pipe, func(fd int) { n = proctree.Unread(fd) })
-	return n
 }

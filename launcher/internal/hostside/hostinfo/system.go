@@ -109,3 +109,13 @@ func lastLine(text string) string {
 	text = strings.TrimSpace(text)
 	return text[strings.LastIndexByte(text, '\n')+1:]
 }
+
+// NetworkFileSystems has statfs's numbers for NFS, Lustre, GPFS, BeeGFS, CephFS, PanFS, WekaFS,
+// AFS, and two kinds of SMB.
+var NetworkFileSystems = []uint32{0x6969, 0x0bd00bd0, 0x47504653, 0x19830326, 0x00c36400, 0xaad7aaea, 0x18031977, 0x5346414f, 0xff534d42, 0xfe534d42}
+
+// IsOn reports whether path lies on a file system that has one of these numbers.
+func IsOn(path string, kinds ...uint32) bool {
+	var stat unix.Statfs_t
+	return unix.Statfs(path, &stat) == nil && slices.Contains(kinds, uint32(stat.Type))
+}

@@ -3,7 +3,6 @@ package netprobe
 import (
 	"context"
 	"net/netip"
-	"slices"
 )
 
 const (
@@ -117,12 +116,10 @@ func offsets(n int) []int {
 }
 
 func loopback(info Info) Choice {
-	at := slices.IndexFunc(info.Addresses, func(a Address) bool {
-		prefix, err := netip.ParsePrefix(a.CIDR)
-		return err == nil && prefix.Addr().IsLoopback()
-	})
-	if at < 0 {
-		return Choice{Interface: "lo", Address: "127.0.0.1"}
+	for _, a := range info.Addresses {
+		if prefix, err := netip.ParsePrefix(a.CIDR); err == nil && prefix.Addr().IsLoopback() {
+			return Choice{Interface: a.Interface, Address: prefix.Addr().String()}
+		}
 	}
-	return Choice{Interface: info.Addresses[at].Interface, Address: netip.MustParsePrefix(info.Addresses[at].CIDR).Addr().String()}
+	return Choice{Interface: "lo", Address: "127.0.0.1"}
 }

@@ -25,9 +25,9 @@ const (
 	surveyPatience = 2 * time.Second
 )
 
-// allow says how long the home may take over what it is asked next.
-func (s *Server) allow(patience time.Duration) {
-	s.change(func() { s.giveUpAt = time.Now().Add(patience) })
+// allow gives the home homePatience for what it is asked next.
+func (s *Server) allow() {
+	s.change(func() { s.giveUpAt = time.Now().Add(homePatience) })
 }
 
 func (s *Server) keepIfPossible() {
@@ -53,7 +53,7 @@ func (s *Server) open() (*transport.ControlListener, error) {
 	if err := store.Create(); err != nil {
 		return nil, err
 	}
-	s.allow(homePatience)
+	s.allow()
 	r := s.Record()
 	store.Number(&r)
 	r.Process = lineage.Self()
@@ -113,13 +113,13 @@ func (s *Server) keep(listener *transport.ControlListener) {
 			}
 		case <-time.After(record.Heartbeat):
 		}
-		s.allow(homePatience)
+		s.allow()
 		if !r.Transient {
 			s.history.save(r.Store.Log(r.ID))
 		}
 		r.Store.Refresh(s.Record())
 	}
-	s.allow(homePatience)
+	s.allow()
 	if r.Transient {
 		r.Store.Remove(r.Job)
 		supersede(r.Store, r)
@@ -150,7 +150,7 @@ func (s *Server) survey(ctx context.Context, r record.Record, done chan<- struct
 
 // file makes the record final.
 func (s *Server) file(store record.Store) {
-	s.allow(homePatience)
+	s.allow()
 	_ = store.Create() // It may have been deleted. A failure shows below.
 	log := store.Log(s.Job.ID)
 	whole := s.history.save(log)
@@ -161,7 +161,7 @@ func (s *Server) file(store record.Store) {
 			s.record.Message = strings.TrimSpace(s.record.Message + " (" + logIncomplete + ")")
 		}
 	})
-	s.allow(homePatience)
+	s.allow()
 	r := s.Record()
 	if !r.Detached && r.Details.Snapshots == nil {
 		r.Login = record.Login{} // Nobody will need it again, and --rsh may set variables.

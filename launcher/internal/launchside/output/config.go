@@ -11,6 +11,7 @@ import (
 	"github.com/hashicorp/go-multierror"
 
 	"github.com/gorun/gorun/hostfile"
+	"github.com/gorun/gorun/launcher/internal/centre/event"
 	"github.com/gorun/gorun/launcher/internal/common/lookup"
 )
 
@@ -67,6 +68,19 @@ func (c Config) AllowsEscapes() bool {
 // label returns what stands before each line of a rank's stdout (0) or stderr (1).
 func (c Config) label(slot hostfile.Slot, stream int) label {
 	return label{text: expandPrefix(c.format(), slot, streamNames[stream]), timestamp: c.Timestamps, clock: c.Now}
+}
+
+// labelOf is label for a rank or a service. A service's name stands for the rank, and is shown
+// even where ranks are not, or its lines would pass for theirs.
+func (c Config) labelOf(source *event.Source, stream int) label {
+	if source.Service != "" {
+		format := c.format()
+		if !strings.Contains(format, "{rank}") {
+			format = horovodrunPrefix
+		}
+		c.Prefix = new(strings.ReplaceAll(format, "{rank}", source.Service))
+	}
+	return c.label(source.Slot, stream)
 }
 
 func expandPrefix(format string, slot hostfile.Slot, stream string) string {

@@ -9,14 +9,12 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/gorun/gorun/launcher/internal/common/lookup"
+	"github.com/gorun/gorun/launcher/internal/hostside/hostinfo"
 	"github.com/gorun/gorun/launcher/internal/launchside/record"
 )
 
@@ -54,14 +52,10 @@ func findSecret(ctx context.Context, environ []string, create bool) secret {
 	return secret{late: true}
 }
 
-// networkFileSystems has statfs's numbers for NFS, Lustre, GPFS, BeeGFS, CephFS, PanFS, WekaFS,
-// AFS, and two kinds of SMB.
-var networkFileSystems = []uint32{0x6969, 0x0bd00bd0, 0x47504653, 0x19830326, 0x00c36400, 0xaad7aaea, 0x18031977, 0x5346414f, 0xff534d42, 0xfe534d42}
+// networkFileSystems is a variable for tests, which cannot mount NFS.
+var networkFileSystems = hostinfo.NetworkFileSystems
 
-func isNetworked(path string) bool {
-	var stat unix.Statfs_t
-	return unix.Statfs(path, &stat) == nil && slices.Contains(networkFileSystems, uint32(stat.Type))
-}
+func isNetworked(path string) bool { return hostinfo.IsOn(path, networkFileSystems...) }
 
 // homeSecret lets hosts that share a home prove themselves to each other without any setting.
 // The server creates the file before it listens, and a node reads it only after connecting.

@@ -91,11 +91,3 @@ func inheritedDescriptor(file fs.FileInfo) int {
 	}
 	return -1
 }
-
-func duplicate(fd int, name string) (*os.File, error) {
-	copied, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 3)
-	if err != nil {
-		return nil, err
-	}
-	return os.NewFile(uintptr(copied), name), nil
-}

@@ -12,6 +12,8 @@ import (
 	"strconv"
 	"syscall"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/gorun/gorun/launcher/internal/common/filelock"
 	"github.com/gorun/gorun/launcher/internal/common/lookup"
 	"github.com/gorun/gorun/mpidetect/cmdline"
@@ -125,10 +127,14 @@ func (t Target) Write(data []byte) (kept string, err error) {
 // open never truncates. A copy of a descriptor shares its offset, so that whoever writes
 // next to the original does not overwrite the report.
 func (t Target) open() (*os.File, error) {
-	if t.Descriptor >= 0 {
-		return duplicate(t.Descriptor, t.Path)
+	if t.Descriptor < 0 {
+		return os.OpenFile(t.Path, os.O_WRONLY|os.O_APPEND, 0)
 	}
-	return os.OpenFile(t.Path, os.O_WRONLY|os.O_APPEND, 0)
+	copied, err := unix.FcntlInt(uintptr(t.Descriptor), unix.F_DUPFD_CLOEXEC, 3)
+	if err != nil {
+		return nil, err
+	}
+	return os.NewFile(uintptr(copied), t.Path), nil
 }
 
 // Replace puts a file at path in one step, so that a reader never sees part of it.
