@@ -12,7 +12,7 @@ import (
 // readGrant is a variable for tests, which cannot make a cgroup.
 var readGrant = hostinfo.ReadGrant
 
-// gpuOptions returns those that give a container of Podman or Docker the job's GPUs.
+// gpuOptions returns the options that give a container of Podman or Docker the job's GPUs.
 //
 // Docker's container is a child of its daemon, and rootless Podman's may move to the user's
 // own cgroup. Either is then outside the job's, and must be given just the job's GPUs, or the

@@ -34,7 +34,7 @@ type Container struct {
 	output  *tail.Pipe
 	stdout  *os.File
 	greeted bool
-	// exited is closed when the runtime has, and status is set by then.
+	// exited is closed when the runtime has exited, and status is set by then.
 	exited chan struct{}
 	status proctree.Status
 }

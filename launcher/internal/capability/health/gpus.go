@@ -89,7 +89,7 @@ func (s *smi) query(ctx context.Context, query string) (string, error) {
 // A row is nvidia-smi's answer about one GPU.
 type row struct{ index, uuid, value string }
 
-// rows returns those of the job's GPUs.
+// rows returns the rows of the job's GPUs.
 func (s *smi) rows(printed string) (rows []row) {
 	for line := range strings.Lines(printed) {
 		fields := strings.Split(strings.TrimSpace(line), ", ")

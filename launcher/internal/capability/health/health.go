@@ -105,7 +105,7 @@ func runProbes(limit time.Duration, probes ...probe) (troubles []outcome.Trouble
 // Watch remembers how a host was when its ranks started.
 type Watch struct {
 	oomKills int
-	// log is the kernel's, or -1. Many systems let only root read it.
+	// log is a descriptor of the kernel's log, or -1. Many systems let only root read it.
 	log int
 
 	once     sync.Once

@@ -37,7 +37,7 @@ func Hook(check Check, f *fleet.Fleet) cluster.Hook {
 	return hook
 }
 
-// Conditions returns those of the members that answer in time, by name.
+// Conditions returns the conditions of the members that answer in time, by name.
 func Conditions(ctx context.Context, f *fleet.Fleet, members []*fleet.Member, look Look) map[string]outcome.Condition {
 	defer f.AwaitText("the hosts to look for the cause")()
 	ctx, cancel := context.WithTimeout(ctx, LookTimeout)

@@ -182,7 +182,7 @@ func TestPulses(t *testing.T) {
 func TestRankThatBlocksItsReaderDoesNotHoldUpTheRest(t *testing.T) {
 	r := startRank(t, direct, "time.sleep(600)")
 	pids := map[int]int{0: os.Getpid(), 1: r.pid}
-	r.in.track(pids)[os.Getpid()].turn <- struct{}{}
+	r.in.track(pids)[os.Getpid()].reading <- struct{}{}
 	ranks := r.in.Answer(Request{Stacks: true}, pids).Ranks
 	if !strings.Contains(ranks[0].Problem, "could not be read within") || ranks[1].Problem != "" || len(ranks[1].Processes) != 1 {
 		t.Errorf("got %+v", ranks)

@@ -34,9 +34,9 @@ type Inspector struct {
 // subject is what is kept of a rank between requests.
 type subject struct {
 	pid int
-	// turn holds a token while a goroutine reads the rank, so that a rank which
-	// blocks its readers costs one thread and no more.
-	turn         chan struct{}
+	// reading is a semaphore that one goroutine holds while it reads the rank, so that a rank
+	// which blocks its readers costs one thread and no more.
+	reading      chan struct{}
 	interpreters map[int]interpreter
 }
 
@@ -108,7 +108,7 @@ func (in *Inspector) track(pids map[int]int) map[int]*subject {
 		// A forgotten subject's files are closed when it is collected.
 		now[pid] = in.subjects[pid]
 		if now[pid] == nil {
-			now[pid] = &subject{pid: pid, turn: make(chan struct{}, 1), interpreters: map[int]interpreter{}}
+			now[pid] = &subject{pid: pid, reading: make(chan struct{}, 1), interpreters: map[int]interpreter{}}
 		}
 	}
 	in.subjects = now
@@ -119,20 +119,20 @@ func (in *Inspector) track(pids map[int]int) map[int]*subject {
 func (l *look) answer(ctx context.Context, req Request, r *Rank) bool {
 	switch {
 	case req.Stacks:
-		return l.inTurn(ctx, func() { r.Processes = l.processes(); l.afresh = false; r.Scene = l.scene() })
+		return l.exclusively(ctx, func() { r.Processes = l.processes(); l.afresh = false; r.Scene = l.scene() })
 	case req.Over > 0:
 		return l.profile(ctx, req, r)
 	}
-	return l.inTurn(ctx, func() { r.Pulse = l.pulse() })
+	return l.exclusively(ctx, func() { r.Pulse = l.pulse() })
 }
 
-func (l *look) inTurn(ctx context.Context, read func()) bool {
+func (l *look) exclusively(ctx context.Context, read func()) bool {
 	select {
-	case l.turn <- struct{}{}:
+	case l.reading <- struct{}{}:
 	case <-ctx.Done():
 		return false
 	}
-	defer func() { <-l.turn }()
+	defer func() { <-l.reading }()
 	read()
 	return true
 }
@@ -144,7 +144,7 @@ func (l *look) profile(ctx context.Context, req Request, r *Rank) bool {
 	for i := range req.Samples {
 		// A random moment in each slice of time cannot fall into step with the job.
 		time.Sleep(time.Until(began.Add(time.Duration((float64(i) + rand.Float64()) * float64(req.Over) / float64(req.Samples)))))
-		if !l.inTurn(ctx, func() { r.Spots[l.sample()]++ }) {
+		if !l.exclusively(ctx, func() { r.Spots[l.sample()]++ }) {
 			return false
 		}
 		if time.Since(began) > req.Over {

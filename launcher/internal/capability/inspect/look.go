@@ -11,7 +11,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/hostside/pystack"
 )
 
-// A look is one goroutine's turn at reading a rank.
+// A look is one goroutine's reading of a rank.
 type look struct {
 	*subject
 	sources *sources

@@ -31,7 +31,7 @@ type services struct {
 	cluster.Job
 	specs   []Spec
 	attempt int
-	// current are this attempt's, in the order of their start.
+	// current are this attempt's services, in the order of their start.
 	current []*service
 	// lastID counts down from far below the ids of the fleet's tools.
 	lastID int
@@ -43,7 +43,7 @@ type service struct {
 	// copies has a process for each of its hosts.
 	copies           []*process
 	port, masterPort int
-	// gpus is nil unless it has some to itself.
+	// gpus is nil unless the service has GPUs to itself.
 	gpus []string
 }
 

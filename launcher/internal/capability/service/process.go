@@ -162,8 +162,8 @@ func (p *process) note(why string) outcome.Service {
 }
 
 // lookAgain finds a service that has hung or is on its way out, which may be why the attempt
-// failed. If patient, it lets such a service exit.
-func (p *process) lookAgain(patient bool) fleet.Problems {
+// failed. With awaitExit, it lets such a service exit.
+func (p *process) lookAgain(awaitExit bool) fleet.Problems {
 	if !p.checked() || p.snapshot().State != outcome.Running {
 		return nil
 	}
@@ -172,7 +172,7 @@ func (p *process) lookAgain(patient bool) fleet.Problems {
 	defer cancel()
 	found, _ := p.probe(ctx, lastLook) // A host that does not answer shows nothing of the service.
 	p.note(found.Why)
-	if found.Why != "" && patient {
+	if found.Why != "" && awaitExit {
 		select {
 		case <-p.ended:
 		case <-lasting.Done():

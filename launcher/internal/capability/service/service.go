@@ -95,10 +95,10 @@ func (s Spec) ParseCheck(text string) (Check, error) {
 	return Check{Listens: true, Port: int(port), Path: match[2]}, nil
 }
 
-// Placeholder names the one for a field, which is placeholder.Addr or placeholder.Port.
+// Placeholder names the placeholder for a field, which is placeholder.Addr or placeholder.Port.
 func (s Spec) Placeholder(field string) string { return s.Name + "." + field }
 
-// Variable names the one that has the same value as that placeholder.
+// Variable names the variable that has the same value as that placeholder.
 func (s Spec) Variable(field string) string {
 	return strings.ToUpper("GORUN_SERVICE_" + strings.ReplaceAll(s.Name, "-", "_") + "_" + field)
 }

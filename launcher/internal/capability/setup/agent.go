@@ -80,8 +80,8 @@ func Serve(a *agent.Agent) agent.Hook {
 	})}}
 }
 
-// NewShell returns one that reports through this program. With hideHome it reads no start-up
-// file in the home.
+// NewShell returns a Shell that reports through this program. With hideHome it reads no
+// start-up file in the home.
 func NewShell(command, dir string, env environ.Env, firm []string, hideHome bool) (Shell, error) {
 	self, err := os.Executable()
 	shell := Shell{Command: command, Dir: dir, Env: maps.Clone(env), Firm: firm, Reporter: []string{self, Role}}

@@ -47,7 +47,7 @@ type reader struct {
 	bytes   int
 	// stuck is set while a call of Read has outlasted Patience.
 	stuck bool
-	// dropping is set from a dropped event to the next that is not.
+	// dropping is set from a dropped event to the next one that is queued.
 	dropping bool
 	// warned is set once the user has been told that it is stuck or missed output.
 	warned bool

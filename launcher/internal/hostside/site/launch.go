@@ -32,7 +32,7 @@ func (r Rank) gorunsOwn() []string {
 type Launch struct {
 	Args []string
 	Env  environ.Env
-	// CPUs are the only ones that it may run on. Nil leaves it the agent's.
+	// CPUs are the only ones that it may run on. With nil it keeps the agent's CPUs.
 	CPUs []int
 	// Notes are shown under --verbose, and Warnings always. Each is shown once for
 	// a host, after the host's name, however many ranks repeat it.

@@ -190,7 +190,7 @@ func (m MPI) evenOut(peer Peer, chosen environ.Env) []string {
 	return nil
 }
 
-// unusedInterfaces lists, with commas, those of a host's that are not its link.
+// unusedInterfaces lists, with commas, those of a host's interfaces that are not its link.
 func unusedInterfaces(peer Peer) string {
 	link, unused := append(strings.Split(peer.Link.Also, ","), peer.Link.Interface), []string{"lo"}
 	for _, address := range peer.Report.Network.Addresses {

@@ -102,7 +102,7 @@ func (s *Server) awaitStart(ctx context.Context) {
 	s.await(ctx, func() bool { return s.Record().State != record.Starting })
 }
 
-// signal holds one that is meant for the ranks until there are ranks to get it.
+// signal holds a signal that is meant for the ranks until there are ranks to get it.
 func (s *Server) signal(ctx context.Context, name string) error {
 	sig, err := parseSignal(name)
 	if err != nil {

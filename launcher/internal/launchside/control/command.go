@@ -46,7 +46,7 @@ type Command struct {
 	// BeforeRestart must succeed for a restart to be asked for.
 	BeforeRestart func(record.Record) error
 
-	// RemoveSnapshots deletes a job's, and reports whether ranks' files are left.
+	// RemoveSnapshots deletes a job's snapshots, and reports whether ranks' files are left.
 	RemoveSnapshots func(record.Record) (filesKept bool, _ error)
 
 	client

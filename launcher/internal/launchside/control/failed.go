@@ -69,10 +69,15 @@ func (f FailedStart) save(store record.Store) {
 			return
 		}
 	}
-	r.ID, r.PID, r.Started, r.Batch = cmp.Or(r.ID, strings.ToLower(rand.Text()[:16])), os.Getpid(), time.Now(), lineage.BatchOf(f.Environ)
-	r.State, r.Ended, r.ExitCode, r.Outcome, r.Message = record.Ended, r.Started, &f.Status, string(outcome.NotStarted), shorten(f.Why, longestText)
+	r.ID = cmp.Or(r.ID, strings.ToLower(rand.Text()[:16]))
 	r.Launcher, _ = os.Hostname()
-	r.Directory, r.Command, r.Details.Summary, r.Details.Console = f.Details.TypedIn, record.ConcealCommand(r.Command), r.Message, consoleFile()
+	r.PID, r.Batch = os.Getpid(), lineage.BatchOf(f.Environ)
+	r.Directory, r.Command = f.Details.TypedIn, record.ConcealCommand(r.Command)
+	r.Started = time.Now()
+	r.State, r.Ended = record.Ended, r.Started
+	r.ExitCode, r.Outcome = &f.Status, string(outcome.NotStarted)
+	r.Message = shorten(f.Why, longestText)
+	r.Details.Summary, r.Details.Console = r.Message, consoleFile()
 	store.Number(&r)
 	if log, err := store.Log(r.ID).Create(); err == nil {
 		log.Put(record.Chunk{Stderr: true, Data: []byte(shorten(string(f.Messages), record.EndingBytes)), Stamp: &record.Stamp{Time: r.Started.UnixMilli()}})

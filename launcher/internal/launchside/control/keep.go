@@ -21,8 +21,8 @@ const (
 	// serving a thousand jobs that end together.
 	firstPatience = 2 * time.Second
 	homePatience  = 10 * time.Second
-	// surveyPatience is how long a job that has ended waits for survey.
-	surveyPatience = 2 * time.Second
+	// detailsPatience is how long a job that has ended waits for gatherDetails.
+	detailsPatience = 2 * time.Second
 )
 
 // allow gives the home homePatience for what it is asked next.
@@ -97,11 +97,11 @@ func (s *Server) keep(listener *transport.ControlListener) {
 	defer s.change(func() { s.filed = true })
 	defer listener.Close()
 	r := s.Record()
-	surveying, stopSurvey := context.WithCancel(context.Background())
-	defer stopSurvey()
-	surveyed := make(chan struct{})
-	go s.survey(surveying, r, surveyed)
-	for news := surveyed; s.ending.Err() == nil; {
+	gathering, stopGathering := context.WithCancel(context.Background())
+	defer stopGathering()
+	gathered := make(chan struct{})
+	go s.gatherDetails(gathering, r, gathered)
+	for news := gathered; s.ending.Err() == nil; {
 		s.change(func() { s.giveUpAt = time.Time{} })
 		select {
 		case <-s.ending.Done():
@@ -125,13 +125,13 @@ func (s *Server) keep(listener *transport.ControlListener) {
 		supersede(r.Store, r)
 		return
 	}
-	time.AfterFunc(surveyPatience, stopSurvey)
-	interrupt.Await(surveyed, surveyPatience+surveyPatience/10) // Git may be stuck on a file server.
+	time.AfterFunc(detailsPatience, stopGathering)
+	interrupt.Await(gathered, detailsPatience+detailsPatience/10) // Git may be stuck on a file server.
 	s.file(r.Store)
 }
 
-// survey does what can wait until the ranks have started: it asks git, and prunes the store.
-func (s *Server) survey(ctx context.Context, r record.Record, done chan<- struct{}) {
+// gatherDetails does what can wait until the ranks have started: it asks git, and prunes the store.
+func (s *Server) gatherDetails(ctx context.Context, r record.Record, done chan<- struct{}) {
 	defer close(done)
 	interrupt.Await(s.begun.Done(), record.Heartbeat)
 	if r.Transient {
@@ -176,7 +176,7 @@ func (s *Server) file(store record.Store) {
 
 // awaitFiling waits until the record is final, or the home has used up its patience.
 func (s *Server) awaitFiling() {
-	slow := time.AfterFunc(firstPatience+surveyPatience/2, func() { s.Log.Info().Msg("waiting for the job's record to be written") })
+	slow := time.AfterFunc(firstPatience+detailsPatience/2, func() { s.Log.Info().Msg("waiting for the job's record to be written") })
 	defer slow.Stop()
 	for {
 		changed := s.nextChange()
@@ -186,7 +186,7 @@ func (s *Server) awaitFiling() {
 		if filed {
 			return
 		}
-		var late <-chan time.Time // none for a detached job, for which nobody waits
+		var late <-chan time.Time // It stays nil for a detached job, for which nobody waits.
 		if !s.Shown.Detached && !giveUpAt.IsZero() {
 			late = time.After(time.Until(giveUpAt))
 		}

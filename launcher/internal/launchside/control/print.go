@@ -38,7 +38,7 @@ func (c Command) printStacks(last reply) error {
 	return c.printJSON(fields)
 }
 
-// printScreen draws one of top's over the last. In a pipe they follow each other.
+// printScreen draws one of top's screens over the last. In a pipe they follow each other.
 func (c Command) printScreen(screen string, escapes bool) error {
 	rows := strings.Split(visible.Text(strings.TrimRight(screen, "\n")), "\n")
 	text := strings.Join(rows, "\n") + "\n\n"

@@ -44,7 +44,7 @@ type request struct {
 // A reply is part of an answer. The last one has the Job.
 type reply struct {
 	Output *record.Chunk
-	// Screen is one of top's.
+	// Screen is one of top's screens.
 	Screen string
 	// Warning is one that the job gave while it carried out the request.
 	Warning string

@@ -41,7 +41,7 @@ type Config struct {
 	// Login needs no host, unless the machine is reached by another name than its own.
 	Login  record.Login
 	Source *record.Source
-	// Origin is that of a detached job. A foreground job's is this process.
+	// Origin is that of a detached job. A foreground job's origin is this process.
 	Origin lineage.Origin
 	// Wide reports whether the port must open to other machines. It may be slow.
 	Wide func() bool
@@ -85,7 +85,7 @@ type Server struct {
 	lastRun int
 	// listeners get the job's warnings added to them.
 	listeners map[*[]string]bool
-	// changed, unless nil, is closed when the above or the history has.
+	// changed, unless nil, is closed when any of the above, or the history, changes.
 	changed chan struct{}
 }
 
@@ -118,7 +118,7 @@ func Serve(config Config) (*Server, error) {
 	return s, nil
 }
 
-// Record returns the job's as it now stands.
+// Record returns the job's record as it now stands.
 func (s *Server) Record() record.Record {
 	s.mu.Lock()
 	r := s.record

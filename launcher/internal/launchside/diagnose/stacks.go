@@ -40,7 +40,7 @@ type Group struct {
 }
 
 // Merge groups the ranks by place, and puts the odd ones first. addresses holds
-// each host's, by which NCCL names it.
+// each host's addresses, by which NCCL names it.
 func Merge(ranks []Rank, status nccl.Status, addresses map[string][]string) Stacks {
 	var s Stacks
 	var behind map[int]bool

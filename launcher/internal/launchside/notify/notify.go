@@ -37,7 +37,7 @@ type Config struct {
 	Command  string
 	Environ  []string
 	ID, Name string
-	// Report makes the job's, as in event.AttemptEnded.
+	// Report makes the job's report, as in event.AttemptEnded.
 	Report func(attempts []*outcome.Attempt, fallback bool) *outcome.Report
 }
 

@@ -141,7 +141,7 @@ func (d *logDir) end(id int) {
 }
 
 // open returns a rank's files. The first rank of a new attempt moves the last
-// attempt's aside; a rank number that is opened twice in one attempt appends.
+// attempt's files aside; a rank number that is opened twice in one attempt appends.
 func (d *logDir) open(source *event.Source) *[2]logFile {
 	defer d.lock()()
 	d.pin()

@@ -26,7 +26,8 @@ const (
 	abandonedAfter = 24 * time.Hour
 )
 
-// Jobs prune the store at most every pruneEvery. The file prunedName has the time of the last.
+// Jobs prune the store at most every pruneEvery. The file prunedName has the time
+// of the last pruning.
 const (
 	pruneEvery = time.Minute
 	prunedName = ".pruned"

@@ -113,7 +113,7 @@ type Record struct {
 
 	// Copy says that the launcher has another home, which holds the real record.
 	Copy bool `json:"-"`
-	// Written is when the file last was.
+	// Written is when the file was last written.
 	Written time.Time `json:"-"`
 	// Abandoned is set by Prune for a job that has no verdict, and has shown no life for a day.
 	Abandoned bool `json:"-"`

@@ -114,7 +114,7 @@ func (l *listener) receive(s *Server, conn *tls.Conn, keep func() bool) bool {
 	if readValue(conn, &q) != nil || !IsName(q.Name) {
 		return false
 	}
-	ctx, self := context.Background(), party{l.secret, s.config.Environ, conn, byServer, byNode}
+	ctx, self := context.Background(), handshaker{l.secret, s.config.Environ, conn, byServer, byNode}
 	if self.secret.late {
 		self.secret = findSecret(ctx, self.environ, true)
 	}
@@ -166,7 +166,7 @@ func dial(ctx context.Context, c Config) (_ *Node, err error) {
 	if conn.Handshake() != nil {
 		return nil, errors.New("what listens there is another program: a job that runs already, or PyTorch's torchrun, which cannot be mixed with gorun's")
 	}
-	self := party{findSecret(ctx, c.Environ, false), c.Environ, conn, byNode, byServer}
+	self := handshaker{findSecret(ctx, c.Environ, false), c.Environ, conn, byNode, byServer}
 	own := self.credentials(ctx)
 	var a answer
 	err = writeValue(conn, request{wire.Version, c.NodeInfo, own})

@@ -82,7 +82,7 @@ func Join(ctx context.Context, c Config, log zerolog.Logger) (*Node, *Server, er
 	if err != nil {
 		return nil, nil, err
 	}
-	node, server, err := meet(ctx, c, log)
+	node, server, err := listenOrDial(ctx, c, log)
 	if err != nil {
 		release()
 		return nil, nil, err
@@ -91,8 +91,8 @@ func Join(ctx context.Context, c Config, log zerolog.Logger) (*Node, *Server, er
 	return node, server, nil
 }
 
-// meet listens at the endpoint, or dials it until the server answers.
-func meet(ctx context.Context, c Config, log zerolog.Logger) (*Node, *Server, error) {
+// listenOrDial listens at the endpoint, or dials it until the server answers.
+func listenOrDial(ctx context.Context, c Config, log zerolog.Logger) (*Node, *Server, error) {
 	if c.MaxHosts == 1 {
 		node, server := newServer(c, nil)
 		return node, server, nil

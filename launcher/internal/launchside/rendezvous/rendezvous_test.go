@@ -45,7 +45,7 @@ func newConfig(t *testing.T, environ ...string) Config {
 
 // startServer accepts nodes, for a job that is never run.
 func startServer(t *testing.T, config Config) *Server {
-	own, server, err := meet(t.Context(), config, zerolog.Nop())
+	own, server, err := listenOrDial(t.Context(), config, zerolog.Nop())
 	check(t, err)
 	f, err := fleet.New(transport.Config{})
 	check(t, err)
@@ -66,7 +66,7 @@ func join(t *testing.T, server *Server, name string, nodeRank int, change func(*
 	if change != nil {
 		change(&config)
 	}
-	node, _, err := meet(t.Context(), config, zerolog.Nop())
+	node, _, err := listenOrDial(t.Context(), config, zerolog.Nop())
 	if err == nil {
 		t.Cleanup(func() { node.conn.Fail(net.ErrClosed) })
 		_, err = node.conn.Receive() // the server's first word
@@ -166,7 +166,7 @@ func TestHostsAreOrderedByNodeRankAndTheAbsentAreNamed(t *testing.T) {
 func TestANodeWaitsForTheServerOnlySoLong(t *testing.T) {
 	config := newConfig(t)
 	config.IsHost, config.DialTimeout = new(false), 50*time.Millisecond
-	if _, _, err := meet(context.Background(), config, zerolog.Nop()); err == nil || !strings.Contains(err.Error(), "node rank 0 at "+config.endpoint()+" did not answer") {
+	if _, _, err := listenOrDial(context.Background(), config, zerolog.Nop()); err == nil || !strings.Contains(err.Error(), "node rank 0 at "+config.endpoint()+" did not answer") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -27,8 +27,8 @@ type credentials struct {
 	Munge string
 }
 
-// A party is this end of one handshake.
-type party struct {
+// A handshaker is this end of one handshake.
+type handshaker struct {
 	secret  secret
 	environ []string
 	conn    *tls.Conn
@@ -36,31 +36,31 @@ type party struct {
 	self, other string
 }
 
-func (p party) credentials(ctx context.Context) credentials {
-	own := credentials{Proof: p.secret.proof(p.conn, p.self), User: os.Geteuid()}
-	if lookup.Value(p.environ, "SLURM_JOB_ID") != "" {
-		own.Munge = p.munge(ctx, "munge", hex.EncodeToString(session(p.conn, p.self)))
+func (h handshaker) credentials(ctx context.Context) credentials {
+	own := credentials{Proof: h.secret.proof(h.conn, h.self), User: os.Geteuid()}
+	if lookup.Value(h.environ, "SLURM_JOB_ID") != "" {
+		own.Munge = h.munge(ctx, "munge", hex.EncodeToString(session(h.conn, h.self)))
 	}
 	return own
 }
 
 // judge reports whether the other end holds this end's secret. Without it, that end is objected
 // to wherever it can be told from this user. The objection can follow the word "it".
-func (p party) judge(ctx context.Context, own, theirs credentials) (proven bool, objection string) {
+func (h handshaker) judge(ctx context.Context, own, theirs credentials) (proven bool, objection string) {
 	const remedy = "; if it is yours, give every host the same " + SecretVariable
 	scheduled := slices.ContainsFunc([]string{"SLURM_JOB_ID", "LSB_JOBID", "PBS_JOBID", "PE_HOSTFILE"}, func(name string) bool {
-		return lookup.Value(p.environ, name) != ""
+		return lookup.Value(h.environ, name) != ""
 	})
 	switch {
-	case p.secret.proves(theirs.Proof, p.conn, p.other):
+	case h.secret.proves(theirs.Proof, h.conn, h.other):
 		return true, ""
-	case p.secret.given:
+	case h.secret.given:
 		return false, "lacks the job's " + SecretVariable + "; give every host the same"
-	case p.secret.networked:
+	case h.secret.networked:
 		return false, "cannot read the secret in the home of the job's user" + remedy
-	case p.anotherLocalUser(), scheduled && theirs.User != own.User:
+	case h.anotherLocalUser(), scheduled && theirs.User != own.User:
 		return false, "is another user's" + remedy
-	case own.Munge != "" && !p.vouchedFor(ctx, theirs.Munge):
+	case own.Munge != "" && !h.vouchedFor(ctx, theirs.Munge):
 		return false, "has no MUNGE credential of the job's user" + remedy
 	}
 	return false, ""
@@ -68,28 +68,28 @@ func (p party) judge(ctx context.Context, own, theirs credentials) (proven bool,
 
 // anotherLocalUser asks the kernel, which knows if the other end is on this machine. A socket of
 // root's, or any in a Kubernetes pod, may be a proxy's.
-func (p party) anotherLocalUser() bool {
-	here, ok := p.conn.LocalAddr().(*net.TCPAddr)
-	if !ok || lookup.Value(p.environ, "KUBERNETES_SERVICE_HOST") != "" {
+func (h handshaker) anotherLocalUser() bool {
+	here, ok := h.conn.LocalAddr().(*net.TCPAddr)
+	if !ok || lookup.Value(h.environ, "KUBERNETES_SERVICE_HOST") != "" {
 		return false
 	}
-	user, found := procfs.SocketOwner(p.conn.RemoteAddr().(*net.TCPAddr).AddrPort(), here.AddrPort())
+	user, found := procfs.SocketOwner(h.conn.RemoteAddr().(*net.TCPAddr).AddrPort(), here.AddrPort())
 	return found && user != 0 && user != os.Geteuid()
 }
 
 // vouchedFor reports whether this user made the credential, and for this very connection.
-func (p party) vouchedFor(ctx context.Context, credential string) bool {
-	report := p.munge(ctx, "unmunge", credential)
+func (h handshaker) vouchedFor(ctx context.Context, credential string) bool {
+	report := h.munge(ctx, "unmunge", credential)
 	head, payload, _ := strings.Cut(report, "\n\n")
-	return payload == hex.EncodeToString(session(p.conn, p.other)) &&
+	return payload == hex.EncodeToString(session(h.conn, h.other)) &&
 		regexp.MustCompile(`(?m)^UID: .*\(`+strconv.Itoa(os.Geteuid())+`\)$`).MatchString(head)
 }
 
 // munge runs one of the programs by which Slurm tells users apart, and returns "" if it fails.
-func (p party) munge(ctx context.Context, program, input string) string {
+func (h handshaker) munge(ctx context.Context, program, input string) string {
 	ctx, cancel := context.WithTimeout(ctx, homeWait)
 	defer cancel()
-	cmd := exec.CommandContext(ctx, lookup.Program(p.environ, "/", program))
+	cmd := exec.CommandContext(ctx, lookup.Program(h.environ, "/", program))
 	cmd.Stdin = strings.NewReader(input)
 	output, err := cmd.Output()
 	if err != nil {

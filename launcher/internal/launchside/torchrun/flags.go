@@ -121,7 +121,7 @@ func readFlags(args, environ []string) (_ values, command []string, _ error) {
 		default:
 			text, args = args[0], args[1:]
 		}
-		v[f.name] = (value{text, "--" + f.name, true})
+		v[f.name] = value{text, "--" + f.name, true}
 		if f.name == "help" || f.name == "print-completion" {
 			return v, nil, nil
 		}
