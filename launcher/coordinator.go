@@ -2,6 +2,7 @@ package launcher
 
 import (
 	"context"
+	"crypto/rand"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -10,9 +11,10 @@ import (
 	"syscall"
 
 	"github.com/gorun/gorun/hostfile"
+	"github.com/gorun/gorun/launcher/internal/capability/snapshot"
 	"github.com/gorun/gorun/launcher/internal/centre/plan"
 	"github.com/gorun/gorun/launcher/internal/common/environ"
-	"github.com/gorun/gorun/launcher/internal/common/transport"
+	"github.com/gorun/gorun/launcher/internal/launchside/record"
 )
 
 // This file moves a job's options to the host of --coordinator, so that they mean
@@ -40,8 +42,8 @@ func findCoordinator(ctx context.Context, o Options, name string) (hostfile.Host
 }
 
 // packFor replaces what has a meaning only on this machine, such as "localhost" or a bare -x NAME, so
-// that the coordinator understands it.
-func (h *handover) packFor(coordinator hostfile.Host, dialer *transport.Dialer) error {
+// that the coordinator understands it. It refuses a tree that --sync could not send.
+func (h *handover) packFor(ctx context.Context, coordinator hostfile.Host, p *planner) error {
 	self, err := os.Hostname()
 	if err != nil {
 		return err
@@ -49,7 +51,7 @@ func (h *handover) packFor(coordinator hostfile.Host, dialer *transport.Dialer) 
 	o := &h.Options
 	o.Hosts, o.Env = slices.Clone(o.Hosts), slices.Clone(o.Env)
 	for i, host := range o.Hosts {
-		if slices.Contains([]string{"localhost", "127.0.0.1", "::1"}, strings.ToLower(host.Name)) && dialer.IsLocal(host) {
+		if slices.Contains([]string{"localhost", "127.0.0.1", "::1"}, strings.ToLower(host.Name)) && p.isLocal(host) {
 			o.Hosts[i].Name = self
 		}
 	}
@@ -62,13 +64,25 @@ func (h *handover) packFor(coordinator hostfile.Host, dialer *transport.Dialer) 
 	h.Coordinator, h.Umask = coordinator, syscall.Umask(0)
 	syscall.Umask(h.Umask)
 	h.Dir, _ = os.Getwd() // readOptions has seen that it is there, or is not needed
-	return nil
+	config, err := p.syncConfig()
+	if config == nil || err != nil {
+		return err
+	}
+	h.Source = &record.Source{Machine: self, ID: "for-" + strings.ToLower(rand.Text()[:16]), Config: *config}
+	_, err = snapshot.Scan(ctx, config)
+	return err
 }
 
 // unpack makes this process like one that the user started here, from the same
 // directory and environment.
 func (h *handover) unpack() error {
 	syscall.Umask(h.Umask)
+	// The snapshot serves as the current directory, unless this machine has one of the user's path.
+	if h.Source != nil {
+		if err := os.Chdir(h.Options.Dir); err != nil {
+			return launchError{fmt.Errorf("--sync: %w", err)}
+		}
+	}
 	if err := os.Chdir(h.Dir); err != nil && !filepath.IsAbs(h.Options.Dir) {
 		return launchError{fmt.Errorf("%w; start from a directory that it has too, or give --wdir in full", err)}
 	}

@@ -14,11 +14,10 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/gorun/gorun/hostfile"
-	"github.com/gorun/gorun/launcher/internal/centre/fleet"
 	"github.com/gorun/gorun/launcher/internal/centre/job"
 	"github.com/gorun/gorun/launcher/internal/centre/outcome"
+	"github.com/gorun/gorun/launcher/internal/centre/wire"
 	"github.com/gorun/gorun/launcher/internal/common/interrupt"
-	"github.com/gorun/gorun/launcher/internal/common/transport"
 	"github.com/gorun/gorun/launcher/internal/launchside/control"
 	"github.com/gorun/gorun/launcher/internal/launchside/detach"
 	"github.com/gorun/gorun/launcher/internal/launchside/lineage"
@@ -35,7 +34,7 @@ type handover struct {
 	Coordinator hostfile.Host
 	Dir         string
 	Umask       int
-	// Source is set if such a job has --sync.
+	// Source is set if such a job has --sync. Options.Dir is then the snapshot that was sent.
 	Source *record.Source
 	// Git is set with Source, as a snapshot has no repository to ask.
 	Git record.Git
@@ -46,6 +45,8 @@ type handover struct {
 	// failedInSight reports, once the job has ended, whether it is left to Detach to record.
 	failedInSight func() bool
 }
+
+var _ = wire.Register(handover{})
 
 // Detach runs a job under a launcher of its own, which outlives this process. That is
 // on coordinator, one of the job's hosts, or here if that is empty. Detach prints the
@@ -103,48 +104,42 @@ func handOver(ctx context.Context, o Options, coordinator string, console Consol
 	if err := o.checkDetachedReport(); err != nil {
 		return nil, 0, err
 	}
-	config := p.spec.Transport
-	config.Role = detach.RelayRole
-	dialer, err := transport.New(config)
-	if err != nil {
-		return nil, 0, err
-	}
-	defer dialer.Close()
-	dialer.Log = console.Log
 	h := handover{Options: o, Verbose: console.Log.GetLevel() <= zerolog.DebugLevel, Origin: lineage.Here(o.Environ)}
 	host := hostfile.Host{Name: "localhost"}
 	if coordinator != "" {
+		var err error
 		host, err = findCoordinator(ctx, o, coordinator)
+		if err == nil && !p.isLocal(host) {
+			err = h.packFor(ctx, host, p)
+		}
 		if err != nil {
 			return nil, 0, err
 		}
-		if !dialer.IsLocal(host) {
-			if err := h.packFor(host, dialer); err != nil {
-				return nil, 0, err
-			}
-			release, err := h.sendSource(ctx, p, console.Log)
-			if err != nil {
-				return nil, 0, err
-			}
-			defer release()
+	}
+	done := sayIfSlow(console.Log, "the launcher to start on "+host.Name)
+	launcher, err := detach.Dial(ctx, p.spec.Transport, host, p.spec.StartTimeout, console.Log)
+	done()
+	if err != nil {
+		return nil, 0, launchError{fmt.Errorf("cannot start the job's launcher: %w", err)}
+	}
+	defer launcher.Close()
+	if h.Source != nil {
+		if err := h.sendSource(ctx, launcher.Host, console.Log); err != nil {
+			return nil, 0, launchError{err}
 		}
 	}
-	dialing, cancel := context.WithTimeout(ctx, p.spec.StartTimeout)
-	defer cancel()
-	slow := time.AfterFunc(2*time.Second, func() { console.Log.Info().Msgf("waiting for the launcher to start on %s", host.Name) })
-	stream, err := dialer.Dial(dialing, host, nil)
-	slow.Stop()
-	if err != nil {
-		return nil, 0, launchError{fmt.Errorf("cannot start the job's launcher: %w", fleet.Problems{fleet.Unreached(host.Name, err)})}
-	}
-	defer func() { _ = stream.Close() }()
 	// A launcher that has been told to stop gets its grace, and is then left to it.
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(p.spec.Grace+10*time.Second, func() { _ = stream.Close() }) })()
-	started, status, err := detach.Hand(ctx, stream, h, console.Stderr)
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(p.spec.Grace+10*time.Second, launcher.Host.HangUp) })()
+	started, status, err := launcher.Hand(ctx, h, console.Stderr)
 	if err != nil {
 		err = launchError{err}
 	}
 	return started, status, err
+}
+
+// sayIfSlow tells the user what is being waited for, unless done is called within two seconds.
+func sayIfSlow(log zerolog.Logger, what string) (done func() bool) {
+	return time.AfterFunc(2*time.Second, func() { log.Info().Msg("waiting for " + what) }).Stop
 }
 
 // keepCopy lets this machine find a job whose launcher has another home.
@@ -169,32 +164,33 @@ func keepCopy(r record.Record, environ []string) error {
 
 // runDetached plays detach.LauncherRole.
 func runDetached() (int, error) {
-	var h handover
-	ctx, link, err := detach.Accept(&h)
+	ctx, link, err := detach.Accept()
 	if err != nil {
 		return 0, err
 	}
+	h := link.Order.(handover)
 	h.link = link
 	status := h.run(ctx, Console{Stdout: io.Discard, Stderr: io.Discard, Log: NewLog(link, h.Verbose)})
-	link.Tell(detach.News{Status: &status})
+	link.End(status)
 	return status, nil
 }
 
-func (h *handover) run(ctx context.Context, console Console) int {
-	var p *Plan
-	release, err := h.holdSource()
-	defer release()
-	if h.Coordinator.Name != "" && err == nil {
-		err = h.unpack()
+func (h *handover) plan(ctx context.Context) (*Plan, error) {
+	if h.Coordinator.Name != "" {
+		if err := h.unpack(); err != nil {
+			return nil, err
+		}
 	}
 	h.Options.Listed = true
 	from := &planner{blueprint: blueprint{options: h.Options}}
 	if h.Source != nil {
 		from.copyOf = h.Source.Config.Dir
 	}
-	if err == nil {
-		p, err = newPlan(ctx, from)
-	}
+	return newPlan(ctx, from)
+}
+
+func (h *handover) run(ctx context.Context, console Console) int {
+	p, err := h.plan(ctx)
 	if err != nil {
 		status := statusOfRefusal(err)
 		if h.Coordinator.Name != "" {

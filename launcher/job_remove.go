@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/rs/zerolog"
 
@@ -29,13 +28,12 @@ func (c JobCommand) removeSnapshots(ctx context.Context, r record.Record, log ze
 	if locations == nil {
 		return false, nil
 	}
-	reach, hangUp, err := revisit(ctx, r.Login, c.Environ, log)
+	reach, hangUp, err := revisit(ctx, r.Login, c.Environ, DefaultStartTimeout, log)
 	if err != nil {
 		return false, err
 	}
 	defer hangUp()
-	slow := time.AfterFunc(2*time.Second, func() { log.Info().Msgf("waiting for the hosts to remove the snapshots of %s", r.Title()) })
-	defer slow.Stop()
+	defer sayIfSlow(log, "the hosts to remove the snapshots of "+r.Title())()
 	filesKept, err = snapshot.Remove(ctx, c.Environ, locations, c.DeleteRankFiles, reach, log)
 	if err != nil || filesKept || r.Source == nil {
 		return filesKept, err

@@ -153,7 +153,7 @@ func (c JobCommand) fetch(ctx context.Context, log zerolog.Logger) (int, error) 
 }
 
 // revisit returns a way to log in to the hosts of an earlier job, and what ends those logins.
-func revisit(ctx context.Context, login record.Login, environ []string, log zerolog.Logger) (reach func(hostfile.Host) (*fleet.Host, error), hangUp func(), _ error) {
+func revisit(ctx context.Context, login record.Login, environ []string, timeout time.Duration, log zerolog.Logger) (reach func(hostfile.Host) (*fleet.Host, error), hangUp func(), _ error) {
 	self, err := os.Executable()
 	if err != nil {
 		return nil, nil, err
@@ -166,14 +166,14 @@ func revisit(ctx context.Context, login record.Login, environ []string, log zero
 	}
 	f.LogTo(log)
 	return func(host hostfile.Host) (*fleet.Host, error) {
-		limits := &plan.Job{StartTimeout: DefaultStartTimeout, HostTimeout: DefaultHostTimeout}
+		limits := &plan.Job{StartTimeout: timeout, HostTimeout: DefaultHostTimeout}
 		members, err := f.Ready(ctx, fleet.Want{Plan: limits, Hosts: []hostfile.Host{host}, Quiet: true})
 		return members[0].Host, err
 	}, f.Close, nil
 }
 
 func (job fetchable) fetch(ctx context.Context, config *snapshot.Config, log zerolog.Logger) error {
-	logIn, hangUp, err := revisit(ctx, job.login, config.Environ, log)
+	logIn, hangUp, err := revisit(ctx, job.login, config.Environ, config.Timeout, log)
 	if err != nil {
 		return err
 	}

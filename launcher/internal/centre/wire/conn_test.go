@@ -6,11 +6,15 @@ import (
 	"io"
 	"net"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 )
+
+// stored are the types that travel as they are kept on disk, without the fields that a record leaves out.
+var stored = []string{"record.Record", "lineage.Origin", "snapshot.Config", "outcome.Service"}
 
 // fill gives every exported field a value other than zero, which is what a field
 // that the encoding left out would arrive as.
@@ -20,7 +24,9 @@ func fill(v reflect.Value, depth int) {
 	case depth > maxDepth || !v.CanSet():
 	case kind == reflect.Struct:
 		for i := range v.NumField() {
-			fill(v.Field(i), depth+1)
+			if v.Type().Field(i).Tag.Get("json") != "-" || !slices.Contains(stored, v.Type().String()) {
+				fill(v.Field(i), depth+1)
+			}
 		}
 	case kind == reflect.Slice:
 		v.Set(reflect.MakeSlice(v.Type(), 1, 1))

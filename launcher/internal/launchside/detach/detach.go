@@ -5,6 +5,8 @@
 //
 // The relay in the middle belongs to the login, and ends with it. The launcher has a session of its
 // own, and holds no descriptor of the terminal or of the login.
+//
+// The launcher speaks an agent's protocol, so it can take the files of --sync over the same login.
 package detach
 
 import (
@@ -15,12 +17,12 @@ import (
 	"os"
 	"os/exec"
 	"strconv"
-	"sync/atomic"
 	"syscall"
 	"time"
 
+	"github.com/gorun/gorun/launcher/internal/capability/snapshot"
+	"github.com/gorun/gorun/launcher/internal/centre/fleet"
 	"github.com/gorun/gorun/launcher/internal/centre/wire"
-	"github.com/gorun/gorun/launcher/internal/common/interrupt"
 	"github.com/gorun/gorun/launcher/internal/common/proctree"
 	"github.com/gorun/gorun/launcher/internal/common/transport"
 	"github.com/gorun/gorun/launcher/internal/launchside/record"
@@ -34,8 +36,10 @@ const (
 
 const linkFD = 3
 
-// News is what a launcher tells the gorun that started it. One field is set.
-type News struct {
+var _ = wire.Register(news{}, stop{})
+
+// news is what a launcher tells the gorun that started it. One field is set.
+type news struct {
 	// Text is for stderr.
 	Text []byte
 	// Started is sent once every rank has started.
@@ -43,6 +47,9 @@ type News struct {
 	// Status comes last, unless that gorun has gone by then.
 	Status *int
 }
+
+// stop tells a launcher that the user has interrupted the start.
+type stop struct{ Why string }
 
 // Relay plays RelayRole, until either side hangs up.
 func Relay() error {
@@ -84,67 +91,93 @@ func Relay() error {
 
 // refuse answers in the launcher's place, as one whose start has failed.
 func refuse(why error) error {
-	if _, err := os.Stdout.WriteString(transport.Greeting); err != nil {
-		return err
-	}
-	talk := wire.NewTalk(struct {
-		io.Reader
+	_, link, err := accept(struct {
+		io.ReadCloser
 		io.Writer
 	}{os.Stdin, os.Stdout})
-	var order struct{}
-	if err := talk.Receive(&order); err != nil {
+	if err != nil {
 		return err
 	}
 	host, _ := os.Hostname()
-	if err := talk.Send(News{Text: fmt.Appendf(nil, "gorun: cannot detach on %s: %v\n", host, why)}); err != nil {
-		return err
-	}
-	return talk.Send(News{Status: new(1)})
+	_, _ = fmt.Fprintf(link, "gorun: cannot detach on %s: %v\n", host, why)
+	link.End(1)
+	return nil
 }
 
 // A Link is the launcher's end. The job goes on whatever becomes of it.
 type Link struct {
-	talk *wire.Talk
-	gone atomic.Bool
+	// Order is what the launcher is to do.
+	Order any
+
+	conn *wire.Conn
+	// files holds on to the snapshot that was sent, if any.
+	files *snapshot.Host
 }
 
-// Accept reads what the launcher is to do into order. The context ends if the user
+// Accept returns once the launcher has its files and its order. The context ends if the user
 // interrupts the start.
-func Accept(order any) (context.Context, *Link, error) {
+func Accept() (context.Context, *Link, error) {
 	syscall.CloseOnExec(linkFD)
-	socket := os.NewFile(linkFD, "link")
-	l := &Link{talk: wire.NewTalk(socket)}
-	_, err := socket.WriteString(transport.Greeting)
-	if err == nil {
-		err = l.talk.Receive(order)
-	}
-	if err != nil {
+	return accept(os.NewFile(linkFD, "link"))
+}
+
+func accept(stream io.ReadWriteCloser) (context.Context, *Link, error) {
+	if _, err := io.WriteString(stream, transport.Greeting); err != nil {
 		return nil, nil, err
+	}
+	l := &Link{conn: wire.NewConn(stream), files: snapshot.NewHost(os.Environ(), nil)}
+	l.conn.Send(wire.NewHello())
+	for l.Order == nil {
+		frame, err := l.conn.Receive()
+		if err != nil {
+			l.files.Close()
+			return nil, nil, err
+		}
+		switch m := frame.Message.(type) {
+		case wire.Settings, wire.Quit:
+		case snapshot.Request:
+			go l.answer(frame.Call, m)
+		default:
+			l.Order = m
+		}
 	}
 	ctx, cancel := context.WithCancelCause(context.Background())
 	go func() {
-		var why string
-		for l.talk.Receive(&why) == nil {
-			cancel(errors.New(why))
+		for l.Heard() {
+			frame, _ := l.conn.Receive()
+			if m, ok := frame.Message.(stop); ok {
+				cancel(errors.New(m.Why))
+			}
 		}
-		l.gone.Store(true)
 	}()
 	return ctx, l, nil
 }
 
-// Heard reports whether somebody is still waiting for the start.
-func (l *Link) Heard() bool { return !l.gone.Load() }
-
-// Tell sends news. A link that stays full, as when the other machine is cut off, is
-// given up.
-func (l *Link) Tell(news News) {
-	if l.Heard() && !interrupt.After(time.Minute, func() { _ = l.talk.Send(news) }) {
-		l.gone.Store(true)
+func (l *Link) answer(call uint32, request snapshot.Request) {
+	reply, err := l.files.Answer(request)
+	if err != nil {
+		l.conn.SendCall(call, wire.Reply{Error: err.Error()})
+		return
 	}
+	l.conn.SendCall(call, reply)
 }
+
+// Heard reports whether somebody is still waiting for the start.
+func (l *Link) Heard() bool { return !fleet.IsClosed(l.conn.Closed()) }
 
 // Write sends text for stderr.
 func (l *Link) Write(text []byte) (int, error) {
-	l.Tell(News{Text: append([]byte{}, text...)})
+	l.conn.Send(news{Text: text})
 	return len(text), nil
+}
+
+// End lets go of the files, and sends the launcher's status. It gives the other side a while to
+// take that and hang up, which it never does if its machine has been cut off.
+func (l *Link) End(status int) {
+	l.files.Close()
+	l.conn.Send(news{Status: &status})
+	select {
+	case <-l.conn.Closed():
+	case <-time.After(5 * time.Second):
+	}
 }
