@@ -12,10 +12,10 @@ import (
 	"testing"
 )
 
-// eachSource parses the files of this package and of those under it, less their tests.
-func eachSource(t *testing.T, visit func(path string, file *ast.File)) {
+// eachSource parses the files under root, less their tests.
+func eachSource(t *testing.T, root string, visit func(path string, file *ast.File)) {
 	t.Helper()
-	err := filepath.WalkDir(".", func(path string, _ fs.DirEntry, err error) error {
+	err := filepath.WalkDir(root, func(path string, _ fs.DirEntry, err error) error {
 		if err != nil || !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") {
 			return err
 		}
@@ -37,10 +37,7 @@ func TestImportsPointOneWay(t *testing.T) {
 		folder, _, _ := strings.Cut(inside, "/")
 		return slices.Index(order, folder)
 	}
-	eachSource(t, func(path string, file *ast.File) {
-		if !strings.HasPrefix(path, "internal/") {
-			return
-		}
+	eachSource(t, "internal", func(path string, file *ast.File) {
 		if placeOf(path) < 0 {
 			t.Errorf("%s is in none of the folders %v", path, order)
 		}
@@ -53,17 +50,21 @@ func TestImportsPointOneWay(t *testing.T) {
 }
 
 func TestNoTypeOutsideRunHasOver50Methods(t *testing.T) {
-	methods := map[string]int{}
-	eachSource(t, func(path string, file *ast.File) {
+	// A method counts once, though it may be written for several systems.
+	methods := map[string][]string{}
+	eachSource(t, "..", func(path string, file *ast.File) {
 		for _, declaration := range file.Decls {
 			if f, ok := declaration.(*ast.FuncDecl); ok && f.Recv != nil && file.Name.Name != "run" {
-				methods[filepath.Dir(path)+"."+strings.TrimPrefix(types.ExprString(f.Recv.List[0].Type), "*")]++
+				owner := filepath.Dir(path) + "." + strings.TrimPrefix(types.ExprString(f.Recv.List[0].Type), "*")
+				methods[owner] = append(methods[owner], f.Name.Name)
 			}
 		}
 	})
-	for name, count := range methods {
+	for owner, names := range methods {
+		slices.Sort(names)
+		count := len(slices.Compact(names))
 		if count > 50 {
-			t.Errorf("%s has %d methods", name, count)
+			t.Errorf("%s has %d methods", owner, count)
 		}
 	}
 }

@@ -7,7 +7,7 @@ import "path/filepath"
 const (
 	Image     = "/srv/shared/image"
 	ImagePath = "/opt/image/bin:/usr/bin:/bin"
-	// PodmanImage is its name after [Host.LoadImage].
+	// PodmanImage is its name after [Runtimes.LoadImage].
 	PodmanImage = "localhost/train:v1"
 )
 
@@ -42,19 +42,25 @@ func (c *Cluster) MakeImage() {
 	c.Head.Root(imageScript, Image, ImagePath, raceOptions, User+":")
 }
 
+// Runtimes sets up a host's container runtimes.
+type Runtimes struct{ host *Host }
+
+// Runtimes returns those of the host. It has none until they are set up.
+func (h *Host) Runtimes() Runtimes { return Runtimes{h} }
+
 // InstallApptainer puts conda-forge's Apptainer on the host's PATH.
-func (h *Host) InstallApptainer() {
-	h.c.t.Helper()
-	h.Root(`ln -s "$1" "$2"`, Tool(h.c.t, "apptainer/bin/apptainer"), filepath.Dir(GorunPath))
+func (r Runtimes) InstallApptainer() {
+	r.host.c.t.Helper()
+	r.host.Root(`ln -s "$1" "$2"`, Tool(r.host.c.t, "apptainer/bin/apptainer"), filepath.Dir(GorunPath))
 }
 
 // AllowPodman readies the host for Podman without root. Its store is in /var/tmp, since
 // hosts cannot share one.
-func (h *Host) AllowPodman() {
-	h.c.t.Helper()
-	Program(h.c.t, "podman")
-	Program(h.c.t, "newuidmap")
-	h.Root(`
+func (r Runtimes) AllowPodman() {
+	r.host.c.t.Helper()
+	Program(r.host.c.t, "podman")
+	Program(r.host.c.t, "newuidmap")
+	r.host.Root(`
 		echo "$1:100000:65536" | tee /etc/subuid >/etc/subgid
 		mount -t cgroup2 none /sys/fs/cgroup
 		mount --make-rshared /
@@ -64,9 +70,9 @@ func (h *Host) AllowPodman() {
 
 // AddDevices gives the host message queues, and a harmless device under the name of an
 // InfiniBand card's. A runtime would refuse the plain files of [Host.Fake].
-func (h *Host) AddDevices() {
-	h.c.t.Helper()
-	h.Root(`
+func (r Runtimes) AddDevices() {
+	r.host.c.t.Helper()
+	r.host.Root(`
 		mkdir /run/devices && mount -t tmpfs tmpfs /run/devices && cd /run/devices
 		mkdir dev work pts shm
 		mount --bind /dev/pts pts && mount --bind /dev/shm shm
@@ -77,8 +83,8 @@ func (h *Host) AddDevices() {
 }
 
 // LoadImage gives the host's Podman the [PodmanImage].
-func (h *Host) LoadImage() {
-	h.c.t.Helper()
-	h.Sh(`tar -C "$1" -c . | podman import --quiet --change "ENV PATH=$2" --change "ENV FROM_IMAGE=yes" --change "ENV GORACE=$3" \
+func (r Runtimes) LoadImage() {
+	r.host.c.t.Helper()
+	r.host.Sh(`tar -C "$1" -c . | podman import --quiet --change "ENV PATH=$2" --change "ENV FROM_IMAGE=yes" --change "ENV GORACE=$3" \
 		--change 'ENTRYPOINT ["/missing"]' --change "USER 1234" - "$4"`, Image, ImagePath, raceOptions, PodmanImage)
 }

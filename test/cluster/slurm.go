@@ -98,16 +98,16 @@ func (c *Cluster) StartSlurmSite(site SlurmSite) {
 		errs = append(errs, h.Do(func() error {
 			return runTool("", "sh", "-ec", prepareSlurmHost, commands)
 		}))
-		return errors.Join(append(errs, h.startDaemon("Created 2 work threads", "munged", "--foreground", "--force",
+		return errors.Join(append(errs, startDaemon(h, "Created 2 work threads", "munged", "--foreground", "--force",
 			"--key-file=/run/munge/key", "--seed-file=/run/munge/seed"))...)
 	}))
-	c.check(c.Head.startDaemon("Running as primary controller", SlurmProgram(c.t, "slurmctld"), "-D"))
+	c.check(startDaemon(c.Head, "Running as primary controller", SlurmProgram(c.t, "slurmctld"), "-D"))
 	slurmd := SlurmProgram(c.t, "slurmd")
 	c.check(c.each(func(h *Host) error {
 		if h == c.Head {
 			return nil
 		}
-		return h.startDaemon("slurmd started on", slurmd, "-D")
+		return startDaemon(h, "slurmd started on", slurmd, "-D")
 	}))
 	c.Eventually("idle Slurm nodes", func() bool {
 		return c.Head.Run("sinfo", "--noheader", "--format=%T").Stdout == "idle\n"
@@ -145,7 +145,7 @@ func (c *Cluster) slurmFiles(site SlurmSite) map[string]string {
 }
 
 // startDaemon runs a program as root, and waits for it to print ready.
-func (h *Host) startDaemon(ready string, args ...string) error {
+func startDaemon(h *Host, ready string, args ...string) error {
 	daemon, err := h.start(Cmd{Args: args, User: "root"})
 	if err != nil {
 		return err

@@ -34,9 +34,6 @@ func (h *Host) Ethernet() string {
 	return fmt.Sprintf("enp%ds0", h.number)
 }
 
-// InfiniBand returns the name of the interface that has the host's IBAddr.
-func (h *Host) InfiniBand() string { return fmt.Sprintf("ibp%ds0", h.number) }
-
 func (c *Cluster) homeOf(user string) string {
 	if c.config.Untidy && user == User {
 		return UntidyHome
@@ -58,10 +55,11 @@ func (c *Cluster) makeUntidy() {
 	}
 	for h, addr := range c.AddNetwork("ib", "10.78.0.0/16", c.Workers...) {
 		h.IBAddr = addr
+		ib := fmt.Sprintf("ibp%ds0", h.number)
 		h.RenameInterface(h.Ethernet())
-		c.check(h.ip(fmt.Sprintf("link set ib down\nlink set ib name %s\nlink set %[1]s up\n", h.InfiniBand())))
+		c.check(h.ip(fmt.Sprintf("link set ib down\nlink set ib name %s\nlink set %[1]s up\n", ib)))
 		h.FakeEthernet(h.Ethernet(), 1000)
-		h.FakeInfiniBand(h.InfiniBand())
+		h.FakeInfiniBand(ib)
 		h.FakeNUMA()
 		h.FakeNVIDIA(1, 1, 0, 0)
 	}

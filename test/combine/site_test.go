@@ -77,7 +77,7 @@ func (s *site) prepare(t *testing.T, c combination) {
 	if c.on("container") && !s.hasImage {
 		s.MakeImage()
 		for _, h := range s.Workers {
-			h.InstallApptainer()
+			h.Runtimes().InstallApptainer()
 		}
 		s.hasImage = true
 	}

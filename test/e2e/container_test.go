@@ -35,7 +35,7 @@ const workDir = cluster.Home + `/it's a:b,"c"`
 func withApptainer(t *testing.T) containerRuntime {
 	c := withImage(t)
 	for _, h := range c.Workers {
-		h.InstallApptainer()
+		h.Runtimes().InstallApptainer()
 	}
 	return containerRuntime{t: t, c: c, listed: func(*cluster.Host) string { return "" },
 		flags: []string{"--container", cluster.Image, "--container-args", "--bind /srv"}}
@@ -47,10 +47,10 @@ var podmanKeeps = []string{"parent 1: podman", "/var/tmp/podman", "/tmp/podman-r
 
 func withPodman(t *testing.T) containerRuntime {
 	c := withImage(t)
-	c.Host("a").AddDevices()
+	c.Host("a").Runtimes().AddDevices()
 	for _, h := range c.Workers {
-		h.AllowPodman()
-		h.LoadImage()
+		h.Runtimes().AllowPodman()
+		h.Runtimes().LoadImage()
 	}
 	return containerRuntime{t: t, c: c, kept: podmanKeeps,
 		listed: func(h *cluster.Host) string { return h.Sh("podman ps --all --quiet") },
@@ -253,7 +253,7 @@ func TestSetupAndContainerWithSync(t *testing.T) {
 	c := syncCluster(t, cluster.Config{Hosts: []string{"a", "b"}})
 	c.MakeImage()
 	for _, h := range c.Workers {
-		h.AllowPodman()
+		h.Runtimes().AllowPodman()
 	}
 	// The daemon of an earlier run must have gone.
 	const setup = `. ./env.sh; echo set-up $VERSION >>history; [ ! -e pid ] || ! kill -0 $(cat pid) || exit 7; sleep 86400 & echo $! >pid`

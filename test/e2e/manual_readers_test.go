@@ -82,9 +82,9 @@ func (u *reader) addSoftware() {
 	u.c.MakeImage()
 	u.c.Head.Sh(`ln -s python3 "$1"/opt/image/bin/python && ln -s "$1" "$2"/train.sif`, cluster.Image, checkout)
 	for _, h := range []*cluster.Host{u.c.Host("a"), u.c.Host("b")} {
-		h.InstallApptainer()
-		h.AllowPodman()
-		h.LoadImage()
+		h.Runtimes().InstallApptainer()
+		h.Runtimes().AllowPodman()
+		h.Runtimes().LoadImage()
 		h.Sh(`podman tag "$1" train:v2`, cluster.PodmanImage)
 	}
 	u.kept = podmanKeeps
