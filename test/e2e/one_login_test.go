@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/gorun/gorun/test/cluster"
@@ -44,4 +45,26 @@ func TestNoHostIsLoggedInToTwice(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestACoordinatorsLauncherTakesTheFilesOrLeavesNothing(t *testing.T) {
+	c := syncCluster(t, cluster.Config{Hosts: []string{"a"}})
+	c.Head.Sh("cd project; head -c 30M /dev/urandom >data; sha256sum data >sum")
+	start := func(flags ...string) *cluster.Process {
+		return inProject(c, nil, append(flags, "--sync", "--coordinator", "a", "-H", "a", "sha256sum", "-c", "sum")...)
+	}
+	start("--sync-dir", "/usr/snapshots").Wait().Want(1).WantStderr("a: --sync cannot copy the files there")
+	c.AssertClean()
+
+	c.Head.Throttle(20)
+	slow := start()
+	slow.Await("waiting for --sync to copy the files to a")
+	slow.Signal(syscall.SIGINT)
+	slow.Wait().Want(killedBy(syscall.SIGINT))
+	c.AssertClean()
+
+	c.Head.Throttle(10_000)
+	id := strings.TrimSpace(start().Wait().Want(0).Stdout)
+	jobOn(c.Head, "attach", id).Want(0).WantStdout("data: OK")
+	c.AssertClean()
 }
