@@ -71,10 +71,6 @@ func (p *blueprint) localHosts(hosts []hostfile.Host) (local []int) {
 	return local
 }
 
-func (p *blueprint) isLocal(host hostfile.Host) bool {
-	return p.localHosts([]hostfile.Host{host}) != nil
-}
-
 // findTool returns the path of a scheduler's program, or "". It looks on the
 // launcher's own PATH, whatever PATH the ranks have, and then in the other directories.
 func (p *blueprint) findTool(name string, others ...string) string {

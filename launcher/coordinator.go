@@ -22,7 +22,7 @@ import (
 
 // findCoordinator returns the job's host of that name, with its user and port.
 func findCoordinator(ctx context.Context, o Options, name string) (hostfile.Host, error) {
-	if o.Elastic != nil && o.Elastic.DiscoveryCommand != "" {
+	if o.discovers() {
 		return hostfile.Host{Name: name}, nil
 	}
 	o.SlotPerGPU, o.SlotPerCPU, o.MaxHosts, o.Hosts = false, false, 0, slices.Clone(o.Hosts) // no host need be asked
@@ -51,7 +51,7 @@ func (h *handover) packFor(ctx context.Context, coordinator hostfile.Host, p *pl
 	o := &h.Options
 	o.Hosts, o.Env = slices.Clone(o.Hosts), slices.Clone(o.Env)
 	for i, host := range o.Hosts {
-		if slices.Contains([]string{"localhost", "127.0.0.1", "::1"}, strings.ToLower(host.Name)) && p.isLocal(host) {
+		if slices.Contains([]string{"localhost", "127.0.0.1", "::1"}, strings.ToLower(host.Name)) && p.onlyHere(host) {
 			o.Hosts[i].Name = self
 		}
 	}

@@ -48,7 +48,13 @@ func (p *blueprint) describe(w io.Writer) error {
 	}
 	row("directory", p.spec.Dir)
 	p.describeSync(row)
-	row("container", p.describeContainer())
+	if c := p.container; c.Image != "" {
+		text := c.Image + ", run by " + cmp.Or(c.Runtime, "the runtime that each host has")
+		if len(c.Args) > 0 {
+			text += " with " + transport.Quote(c.Args)
+		}
+		row("container", text)
+	}
 	row("set-up", p.setup)
 	p.describeServices(row)
 	row("program", transport.Quote(p.spec.Command))
@@ -153,19 +159,6 @@ func (p *blueprint) pastable(c plan.Command, settings []string) string {
 		line = transport.Quote([]string{"cd", p.spec.Dir}) + " && " + line
 	}
 	return line
-}
-
-// describeContainer returns the text of --dry-run's container row.
-func (p *blueprint) describeContainer() string {
-	c := p.container
-	if c.Image == "" {
-		return ""
-	}
-	text := c.Image + ", run by " + cmp.Or(c.Runtime, "the runtime that each host has")
-	if len(c.Args) > 0 {
-		text += " with " + transport.Quote(c.Args)
-	}
-	return text
 }
 
 // describeSync gives --dry-run its rows.

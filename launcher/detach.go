@@ -59,7 +59,14 @@ func Detach(ctx context.Context, o Options, coordinator string, console Console)
 	console.Stderr = io.MultiWriter(&messages, console.Stderr)
 	started, status, err := handOver(ctx, o, coordinator, console)
 	if started == nil {
-		status, err = failureOfStart(stop(), status, err)
+		switch sig := stop(); {
+		case sig != 0 && err != nil:
+			status, err = 128+int(sig), interrupt.Stopped(sig)
+		case sig != 0:
+			status = 128 + int(sig)
+		case err != nil:
+			status = statusOfRefusal(err)
+		}
 		if err != nil {
 			RecordRefusal(o, true, status, err)
 		} else if status != 0 {
@@ -74,19 +81,6 @@ func Detach(ctx context.Context, o Options, coordinator string, console Console)
 		console.Log.Warn().Msgf("%s runs, but its id could not be printed: %v", started.Title(), err)
 	}
 	return 0, nil
-}
-
-// failureOfStart returns the status and the error to exit with, after a handOver that has started no job.
-func failureOfStart(sig syscall.Signal, status int, err error) (int, error) {
-	switch {
-	case sig != 0 && err != nil:
-		return 128 + int(sig), interrupt.Stopped(sig)
-	case sig != 0:
-		return 128 + int(sig), nil
-	case err != nil:
-		return statusOfRefusal(err), err
-	}
-	return status, nil
 }
 
 func statusOfRefusal(err error) int {
@@ -109,7 +103,7 @@ func handOver(ctx context.Context, o Options, coordinator string, console Consol
 	if coordinator != "" {
 		var err error
 		host, err = findCoordinator(ctx, o, coordinator)
-		if err == nil && !p.isLocal(host) {
+		if err == nil && !p.onlyHere(host) {
 			err = h.packFor(ctx, host, p)
 		}
 		if err != nil {

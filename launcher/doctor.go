@@ -19,7 +19,7 @@ import (
 // its findings as a table or as JSON. The status is 1 if the job would fail. Its errors are those of
 // NewPlan.
 func Doctor(ctx context.Context, o Options, console Console, asJSON bool) (int, error) {
-	if o.Elastic != nil && o.Elastic.DiscoveryCommand != "" {
+	if o.discovers() {
 		return 0, errors.New("gorun doctor does not run a discovery script; give it the hosts with -H or --hostfile")
 	}
 	o.OutputDir = ""

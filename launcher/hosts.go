@@ -13,8 +13,10 @@ import (
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/capability/service"
 	"github.com/gorun/gorun/launcher/internal/centre/plan"
-	"github.com/gorun/gorun/launcher/internal/hostside/site"
 )
+
+// discovers reports whether a script names the job's hosts.
+func (o Options) discovers() bool { return o.Elastic != nil && o.Elastic.DiscoveryCommand != "" }
 
 // findHosts settles the hosts that the job may use, and their slots.
 func (p *planner) findHosts(ctx context.Context) error {
@@ -23,7 +25,7 @@ func (p *planner) findHosts(ctx context.Context) error {
 		// The scheduler gives each host its own GPUs.
 		p.spec.Allocation, p.spec.Withheld = p.allocation.title, nil
 	}
-	if o.Elastic != nil && o.Elastic.DiscoveryCommand != "" {
+	if o.discovers() {
 		p.useScheduler(nil)
 		if o.SlotPerGPU && o.GPUs == nil {
 			return errors.New("--slots-per-host gpu: with a discovery script, print each host's slots there, or give --gpus")
@@ -43,7 +45,7 @@ func (p *planner) findHosts(ctx context.Context) error {
 			p.warn("--exclude %s: that is not one of the hosts", name)
 		}
 	}
-	hosts = p.selection().Apply(hosts)
+	hosts = o.selection().Apply(hosts)
 	if len(hosts) == 0 {
 		return errors.New("--exclude leaves no host")
 	}
@@ -65,7 +67,7 @@ func (p *planner) findHosts(ctx context.Context) error {
 	case o.SlotPerGPU:
 		err = p.countGPUs(ctx, hosts)
 	case o.SlotPerCPU:
-		err = p.countCPUs(ctx, hosts, map[string]site.Answer{})
+		err = p.countCPUs(ctx, hosts)
 	case stretch && o.SlotsPerHost == 0 && o.MaxHosts == 0 && o.NumProc > countSlots(hosts):
 		hosts = hostfile.Spread(hosts, o.NumProc)
 	}
@@ -76,8 +78,8 @@ func (p *planner) findHosts(ctx context.Context) error {
 	return err
 }
 
-func (p *planner) selection() plan.Selection {
-	return plan.Selection{Exclude: p.options.Exclude, GPUs: p.options.GPUs}
+func (o Options) selection() plan.Selection {
+	return plan.Selection{Exclude: o.Exclude, GPUs: o.GPUs}
 }
 
 // countGPUs gives each host a slot for each GPU, and asks the hosts whose count is not known.
@@ -86,7 +88,7 @@ func (p *planner) countGPUs(ctx context.Context, hosts []hostfile.Host) error {
 	if p.allocation != nil {
 		known = p.allocation.gpus
 	}
-	counts, counted := map[string]int{}, map[string]site.Answer{}
+	counts := map[string]int{}
 	var unknown []hostfile.Host
 	for _, host := range hosts {
 		if count, ok := known[host.Name]; host.Slots == 0 || host.GPUs != nil {
@@ -97,14 +99,14 @@ func (p *planner) countGPUs(ctx context.Context, hosts []hostfile.Host) error {
 			unknown = append(unknown, host)
 		}
 	}
-	if err := p.askHosts(ctx, unknown, counted); err != nil {
+	if err := p.askHosts(ctx, unknown...); err != nil {
 		return err
 	}
-	for name, answer := range counted {
-		counts[name] = answer.GPUs
+	for _, host := range unknown {
+		counts[host.Name] = p.counted[host.Name].GPUs
 	}
 	if p.options.SlotPerCPU && !slices.ContainsFunc(hosts, func(h hostfile.Host) bool { return counts[h.Name] > 0 }) {
-		return p.countCPUs(ctx, hosts, counted)
+		return p.countCPUs(ctx, hosts)
 	}
 	var without []string
 	total := 0
@@ -138,17 +140,21 @@ func (p *planner) placeRanks() error {
 		p.spec.Defaults = append(p.spec.Defaults, "OMPI_MCA_mpi_yield_when_idle=1")
 	}
 	slots, err := hostfile.Assign(p.spec.Hosts, np)
-	if err != nil {
-		return explainSlots(err, p.services)
+	apart, gpus := service.Reserved(p.services)
+	if err != nil && apart+gpus > 0 {
+		return fmt.Errorf("%w\n  That is without what --service-on has given to the services", err)
+	} else if err != nil {
+		return err
 	}
 	p.spec.NumProc, p.Hosts = len(slots), plan.Used(p.spec.Hosts, slots)
 	if p.allocation != nil && o.Elastic == nil && len(o.Hosts) == 0 && o.GPUs == nil && o.BindingArgs == nil {
-		p.noteIdleGPUs()
+		p.noteIdleGPUs(gpus)
 	}
 	return nil
 }
 
-func (p *planner) noteIdleGPUs() {
+// noteIdleGPUs counts the GPUs that neither a rank nor a service gets.
+func (p *planner) noteIdleGPUs(serving int) {
 	ranks := map[string]int{}
 	for _, host := range p.Hosts {
 		ranks[host.Name] = host.Slots
@@ -158,7 +164,6 @@ func (p *planner) noteIdleGPUs() {
 		gpus := p.allocation.gpus[host.Name]
 		idle, total = idle+max(gpus-ranks[host.Name], 0), total+gpus
 	}
-	_, serving := service.Reserved(p.services)
 	idle -= serving
 	if idle > 0 {
 		p.note("%d of the job's %d GPUs stay idle unless ranks use several each; --slots-per-host gpu starts one rank per GPU", idle, total)
@@ -176,7 +181,7 @@ func (p *planner) planElastic(e ElasticOptions) error {
 	if e.MaxProc > 0 && rules.StartProc > e.MaxProc {
 		return fmt.Errorf("--max-np %d is below the %d ranks that -np or --min-np asks for", e.MaxProc, rules.StartProc)
 	}
-	p.spec.Elastic = &plan.Elastic{Rules: rules, Discovery: e.DiscoveryCommand, DefaultSlots: cmp.Or(o.SlotsPerHost, 1), Selection: p.selection()}
+	p.spec.Elastic = &plan.Elastic{Rules: rules, Discovery: e.DiscoveryCommand, DefaultSlots: cmp.Or(o.SlotsPerHost, 1), Selection: o.selection()}
 	if o.SlotPerGPU {
 		p.spec.Elastic.DefaultSlots = len(o.GPUs)
 	}

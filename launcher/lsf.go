@@ -51,7 +51,7 @@ func lsfAllocation(ctx context.Context, p *planner) (*allocation, error) {
 func (p *planner) offerBlaunch(a *allocation, blaunch blaunchTool) {
 	inJob := a.covers
 	a.agents, a.login = blaunch, blaunch
-	a.covers = func(hosts []hostfile.Host) bool { return inJob(hosts) && !p.onlyHere(hosts) }
+	a.covers = func(hosts []hostfile.Host) bool { return inJob(hosts) && !p.onlyHere(hosts...) }
 	recipe := &p.spec.LSF
 	recipe.Blaunch = true
 	recipe.FirstHost, _ = os.Hostname() // without it, no host is taken for the first
@@ -62,7 +62,7 @@ func (p *planner) offerBlaunch(a *allocation, blaunch blaunchTool) {
 	}
 }
 
-func (p *planner) queryCSM(ctx context.Context, program string, args ...string) (string, error) {
+func (p *blueprint) queryCSM(ctx context.Context, program string, args ...string) (string, error) {
 	path := p.findTool(program, lsf.CSMDir)
 	if path == "" {
 		return "", errors.New("it is neither on PATH nor in " + lsf.CSMDir)

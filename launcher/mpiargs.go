@@ -107,9 +107,8 @@ func (p *planner) followMPIDefaults(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	discovered := o.Elastic != nil && o.Elastic.DiscoveryCommand != ""
 	switch {
-	case reach.Hostfile == "" || len(o.Hosts) > 0 || discovered:
+	case reach.Hostfile == "" || len(o.Hosts) > 0 || o.discovers():
 	case p.allocation != nil:
 		p.note("ignoring the hostfile %s, from %s: %s gives the hosts", reach.Hostfile, reach.HostfileSource, p.allocation.title)
 	default:
@@ -125,7 +124,7 @@ func (p *planner) followMPIDefaults(ctx context.Context) error {
 	case reach.RemoteShell == nil || len(o.RemoteShell) > 0:
 	case p.allocation != nil:
 		ignore("this is " + p.allocation.title)
-	case len(o.Hosts) == 0 && !discovered:
+	case len(o.Hosts) == 0 && !o.discovers():
 	case o.SSHPort != 0 || o.IdentityFile != "" || o.SSHClient != "":
 		ignore("-p, -i or --ssh-client says how to log in")
 	case lookup.Program(o.Environ, ".", reach.RemoteShell[0]) == "":

@@ -97,10 +97,7 @@ func (t mpirunTool) Command(step plan.Step) (plan.Command, error) {
 		// The agents give each host its own variables and interfaces.
 		job.Forward, job.Interfaces, job.Environ = []string{task.JobVariable}, nil, t.MPI.Chosen(step.Peers)
 	}
-	job.Hosts, job.NumProc = slices.Clone(step.All), 0
-	for _, host := range step.Hosts {
-		job.NumProc += host.Slots // a restart may have fewer than the plan
-	}
+	job.Hosts, job.NumProc = slices.Clone(step.All), countSlots(step.Hosts) // A restart may have fewer than the plan.
 	aliases := map[string]string{}
 	for i, host := range job.Hosts {
 		// Every mpirun takes a colon for the start of a count. The name is only handed

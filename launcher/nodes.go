@@ -9,6 +9,7 @@ import (
 
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/centre/fleet"
+	"github.com/gorun/gorun/launcher/internal/centre/plan"
 	"github.com/gorun/gorun/launcher/internal/hostside/site"
 )
 
@@ -18,7 +19,7 @@ import (
 // With stretch, a host may be given more slots than it has.
 func (p *planner) takeHosts(hosts []hostfile.Host, stretch bool) error {
 	o := &p.options
-	hosts = slices.DeleteFunc(hosts, func(h hostfile.Host) bool { return h.Slots == 0 })
+	hosts = plan.Usable(hosts)
 	switch {
 	case len(hosts) >= o.MinHosts:
 	case len(o.Hosts) == 0 && p.allocation == nil:
@@ -57,31 +58,31 @@ func (o Options) checkSize() error {
 	switch {
 	case o.Elastic != nil && o.MaxHosts > 0:
 		return errors.New("--nnodes is for jobs that restart; an elastic job is sized by --min-np and --max-np")
-	case o.Elastic != nil && o.Elastic.DiscoveryCommand != "" && o.SlotPerCPU:
+	case o.discovers() && o.SlotPerCPU:
 		return errors.New("--nproc-per-node: with a discovery script, give a number, or print each host's slots there")
 	}
 	return nil
 }
 
-// countCPUs gives each host that has slots one for each of its CPUs. The map counted has the answers of
-// the hosts that have been asked already.
-func (p *planner) countCPUs(ctx context.Context, hosts []hostfile.Host, counted map[string]site.Answer) error {
-	unknown := slices.DeleteFunc(slices.Clone(hosts), func(h hostfile.Host) bool { return h.Slots == 0 || counted[h.Name].CPUs > 0 })
-	if err := p.askHosts(ctx, unknown, counted); err != nil {
+// countCPUs gives each host that has slots one for each of its CPUs.
+func (p *planner) countCPUs(ctx context.Context, hosts []hostfile.Host) error {
+	if err := p.askHosts(ctx, plan.Usable(hosts)...); err != nil {
 		return err
 	}
 	for i, host := range hosts {
-		hosts[i].Slots = min(host.Slots, 1) * counted[host.Name].CPUs
+		hosts[i].Slots = min(host.Slots, 1) * p.counted[host.Name].CPUs
 	}
 	return nil
 }
 
-// askHosts adds the hosts' counts of GPUs and CPUs to counted. Their agents stay for the job.
-func (p *planner) askHosts(ctx context.Context, hosts []hostfile.Host, counted map[string]site.Answer) (err error) {
+// askHosts adds the hosts to p.counted, unless they are there. Their agents stay for the job.
+func (p *planner) askHosts(ctx context.Context, hosts ...hostfile.Host) (err error) {
+	hosts = slices.DeleteFunc(slices.Clone(hosts), func(h hostfile.Host) bool { return p.counted[h.Name].CPUs > 0 })
 	if len(hosts) == 0 {
 		return nil
 	}
 	if p.fleet == nil {
+		p.counted = map[string]site.Answer{}
 		p.fleet, err = fleet.New(p.spec.Transport)
 	}
 	if err != nil {
@@ -92,7 +93,7 @@ func (p *planner) askHosts(ctx context.Context, hosts []hostfile.Host, counted m
 		answer, err := fleet.Ask[site.Answer](ctx, m, site.Question{Topic: site.Count, Request: new(m.Request())})
 		mu.Lock()
 		defer mu.Unlock()
-		counted[m.Name] = answer
+		p.counted[m.Name] = answer
 		return err
 	}}
 	if _, err := p.fleet.Ready(ctx, fleet.Want{Plan: new(p.spec), Hosts: hosts, Stages: []*fleet.Stage{count}}); err != nil {

@@ -35,7 +35,7 @@ func pbsAllocation(_ context.Context, p *planner) (*allocation, error) {
 
 // pbsStarter returns the way to start a task on each host, or nil if PBS has no program here
 // for that.
-func (p *planner) pbsStarter(env environ.Env) *transport.Starter {
+func (p *blueprint) pbsStarter(env environ.Env) *transport.Starter {
 	conf := readPBSConf(env)
 	bin := filepath.Join(conf["PBS_EXEC"], "bin")
 	program := cmp.Or(p.findTool("pbs_tmrsh", bin), p.findTool("pbsdsh", bin)) // Torque has only the second

@@ -127,9 +127,8 @@ func (p *backendPlanner) usePerHost(forced Backend) error {
 		return errors.New("--per-host cannot run an MPI or Horovod program: it would be given no rank, and each host would run a separate job.\n" +
 			"  For one rank on each host, give --slots-per-host 1 instead")
 	}
-	scheduled := p.spec.Scheduler != nil && p.allocation.backend != ""
 	switch {
-	case scheduled && (forced == "" || forced == p.allocation.backend):
+	case p.schedulerFits(forced):
 		p.use(p.allocation.backend, "this is %s, and --per-host starts one process on each node", p.allocation.title)
 	case forced == "" || forced == Builtin:
 		p.use(Builtin, "--per-host starts one process on each host")

@@ -12,7 +12,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"runtime"
 	"slices"
 	"sync/atomic"
 
@@ -68,7 +67,6 @@ func newPlan(ctx context.Context, from *planner) (*Plan, error) {
 	p := &Plan{planner: from, asked: new(atomic.Pointer[fleet.Fleet])}
 	p.show(decided)
 	p.asked.Store(from.fleet)
-	runtime.AddCleanup(p, func(asked *atomic.Pointer[fleet.Fleet]) { go closeAsked(asked) }, p.asked)
 	return p, nil
 }
 
@@ -79,10 +77,9 @@ func (p *Plan) show(b *blueprint) {
 }
 
 // Close disconnects from the hosts that NewPlan has reached, if any. A plan that is run needs no Close.
-func (p *Plan) Close() { closeAsked(p.asked) }
-
-func closeAsked(asked *atomic.Pointer[fleet.Fleet]) {
-	if f := asked.Swap(nil); f != nil {
+func (p *Plan) Close() {
+	f := p.asked.Swap(nil)
+	if f != nil {
 		f.Close()
 	}
 }

@@ -30,6 +30,8 @@ type planner struct {
 	copyOf string
 	// fleet is nil until a host is asked a question. It then goes on to serve the job.
 	fleet *fleet.Fleet
+	// counted has the GPUs and CPUs of the hosts that have been asked, by name.
+	counted map[string]site.Answer
 }
 
 // planHosts reads the options and finds the hosts. The doctor can go on only if this succeeds.

@@ -41,7 +41,7 @@ func (p *backendPlanner) postpone(ctx context.Context) (err error) {
 	switch forced := p.options.Backend; {
 	case p.spec.Elastic != nil:
 		err = p.useElastic()
-	case (forced == Srun || forced == Jsrun) && (p.spec.Scheduler == nil || p.allocation.backend != forced):
+	case (forced == Srun || forced == Jsrun) && !p.schedulerFits(forced):
 		_, err = p.chooseSchedulerBackend(ctx) // That refuses.
 	default:
 		p.use("", "the backend is chosen once a host has the job's environment")

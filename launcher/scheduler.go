@@ -69,7 +69,7 @@ func (p *planner) useScheduler(hosts []hostfile.Host) {
 	case a.agents != nil && (forced || !chosen && a.covers(hosts)):
 		p.spec.Scheduler = &plan.Scheduler{Agents: a.agents, Login: a.login}
 		p.spec.LSF.Jsrun = a.backend == Jsrun
-	case chosen || a.agents != nil || a.tool == "" || p.onlyHere(hosts):
+	case chosen || a.agents != nil || a.tool == "" || p.onlyHere(hosts...):
 	case a.starter != nil:
 		p.spec.Transport.Starter = a.starter
 	default:
@@ -78,7 +78,7 @@ func (p *planner) useScheduler(hosts []hostfile.Host) {
 }
 
 // onlyHere reports whether hosts is this machine alone.
-func (p *blueprint) onlyHere(hosts []hostfile.Host) bool {
+func (p *blueprint) onlyHere(hosts ...hostfile.Host) bool {
 	return len(hosts) == 1 && len(p.localHosts(hosts)) == 1
 }
 
@@ -116,12 +116,17 @@ func jobTitle(scheduler, id string) string {
 	return scheduler + " job " + id
 }
 
+// schedulerFits reports whether the scheduler has a backend, and no other was forced.
+func (p *blueprint) schedulerFits(forced Backend) bool {
+	return p.spec.Scheduler != nil && p.allocation.backend != "" && (forced == "" || forced == p.allocation.backend)
+}
+
 // chooseSchedulerBackend reports whether the scheduler's own backend applies.
 func (p *backendPlanner) chooseSchedulerBackend(ctx context.Context) (bool, error) {
-	a, forced := p.allocation, p.options.Backend
+	forced := p.options.Backend
 	switch {
-	case p.spec.Scheduler != nil && a.backend != "" && (forced == "" || forced == a.backend):
-		return true, a.useBackend(ctx, p, forced != "")
+	case p.schedulerFits(forced):
+		return true, p.allocation.useBackend(ctx, p, forced != "")
 	case forced == Srun:
 		return true, fmt.Errorf("--srun needs a Slurm job, with srun on PATH; run gorun under sbatch or salloc")
 	case forced == Jsrun:

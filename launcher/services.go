@@ -14,7 +14,6 @@ import (
 	"github.com/gorun/gorun/launcher/internal/common/lazy"
 	"github.com/gorun/gorun/launcher/internal/common/placeholder"
 	"github.com/gorun/gorun/launcher/internal/common/transport"
-	"github.com/gorun/gorun/launcher/internal/hostside/site"
 )
 
 // Service is a server that starts before the ranks, and is stopped after them. All its fields
@@ -119,7 +118,7 @@ func (p *planner) setHostsApart(hosts []hostfile.Host) ([]hostfile.Host, error) 
 	if wanted == 0 {
 		return hosts, nil
 	}
-	hosts = slices.DeleteFunc(hosts, func(h hostfile.Host) bool { return h.Slots == 0 })
+	hosts = plan.Usable(hosts)
 	left := len(hosts) - wanted
 	if left < 1 {
 		return nil, fmt.Errorf("--service-on: the services take %d of the job's %d hosts, which leaves none for the ranks", wanted, len(hosts))
@@ -136,13 +135,13 @@ func (p *planner) setGPUsApart(ctx context.Context) error {
 	if wanted == 0 || first < 0 {
 		return nil
 	}
-	host, counted := &p.spec.Hosts[first], map[string]site.Answer{}
+	host := &p.spec.Hosts[first]
 	gpus := len(host.GPUs)
 	if host.GPUs == nil {
-		if err := p.askHosts(ctx, []hostfile.Host{*host}, counted); err != nil {
+		if err := p.askHosts(ctx, *host); err != nil {
 			return err
 		}
-		gpus = counted[host.Name].GPUs
+		gpus = p.counted[host.Name].GPUs
 	}
 	if gpus <= wanted {
 		return launchError{fmt.Errorf("--service-on: the services take %d GPUs, and %s has %d; the ranks there need at least one.\n"+
@@ -156,15 +155,6 @@ func (p *planner) setGPUsApart(ctx context.Context) error {
 		o.NumProc = countSlots(p.spec.Hosts[:min(len(p.spec.Hosts), o.MaxHosts)])
 	}
 	return nil
-}
-
-// explainSlots adds the services' share to an error in placing the ranks.
-func explainSlots(err error, services []service.Spec) error {
-	hosts, gpus := service.Reserved(services)
-	if hosts+gpus == 0 {
-		return err
-	}
-	return fmt.Errorf("%w\n  That is without what --service-on has given to the services", err)
 }
 
 // serviceReport is a service in the report's plan.

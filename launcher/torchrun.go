@@ -59,8 +59,7 @@ func runTorchrun(args, environ []string, console Console, history bool) (int, er
 	if history {
 		h.typed = append([]string{"torchrun"}, record.ConcealCommand(args[1:])...)
 	}
-	err = h.planRanks()
-	if err != nil {
+	if err := h.planRanks(); err != nil {
 		return badInput, err
 	}
 	// One of several hosts joins in any case, so that the others do not wait for it.

@@ -208,9 +208,7 @@ func slips(name string, spellings []string) []string {
 
 // nearest returns the candidate that word is probably a misspelling of, or "".
 func nearest(word string, candidates []string) string {
-	bare := func(s string) string {
-		return strings.ReplaceAll(strings.ToLower(strings.TrimLeft(s, "-")), "_", "-")
-	}
+	bare := func(s string) string { return strings.ToLower(plainFlag(s)) }
 	best, score := "", 0.8
 	for _, c := range candidates {
 		if s := smetrics.JaroWinkler(bare(word), bare(c), 0.7, 4); s > score {

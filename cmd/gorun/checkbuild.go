@@ -48,6 +48,7 @@ func checkBuild(ctx context.Context, w io.Writer, o launcher.Options) error {
 		fmt.Fprintf(&b, "Backend:     none, a job would be refused: %v\n", err)
 	} else {
 		fmt.Fprintf(&b, "Backend:     %s\nReason:      %s\n", plan.Backend, plan.Reason)
+		plan.Close()
 	}
 	_, err := io.WriteString(w, launcher.Visible(b.String()))
 	return err

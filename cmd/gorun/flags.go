@@ -131,7 +131,7 @@ func newTable(r *request) table {
 				help: "Send the working directory to the hosts, except what git or `.gorunignore` ignores, and run in a snapshot of it."},
 			{names: "--fetch", arg: "PATTERN", set: list(&o.Fetch, whole), added: true,
 				help: "At the end, copy the ranks' files that match to `gorun-fetched/`: `'*.pt'`."},
-			{names: "--resume-from", arg: "JOB", set: jobName(&o.ResumeFrom), added: true,
+			{names: "--resume-from", arg: "JOB", set: parsed(&o.ResumeFrom, notEmpty), added: true,
 				help: "Start with the files that the ranks of an earlier job wrote. JOB is its id, its name or `latest`."},
 			{names: "--sync-dir", arg: "DIR", set: text(&o.SyncDir), added: true,
 				help: "Keep the snapshots under DIR on each host. Default: in the home."},

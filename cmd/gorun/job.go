@@ -115,16 +115,6 @@ func verbNames() (names []string) {
 	return names
 }
 
-// jobName refuses an empty name, as from "$id" after a start that failed.
-func jobName(to *string) func(string) error {
-	return parsed(to, func(name string) (string, error) {
-		if name == "" {
-			return "", errors.New("the job's name is empty")
-		}
-		return name, nil
-	})
-}
-
 func jobHelp() string {
 	text := "Usage:\n  " + verbUsage + "\n\n" + wrap("", jobSyntax) + "\nVerbs:\n"
 	for _, v := range verbs() {

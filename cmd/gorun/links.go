@@ -20,10 +20,7 @@ var linkNames = []string{"torchrun", "horovodrun"}
 // setAside is the suffix under which a script is kept while a link has its name.
 const setAside = ".before-gorun"
 
-// changesLinks reports whether the command line has --link or --unlink.
-func (r *request) changesLinks() bool { return r.link != nil || r.unlink != nil }
-
-// runLinks carries out such a command line, and returns the exit status.
+// runLinks carries out a command line that has --link or --unlink, and returns the exit status.
 func (r *request) runLinks(console launcher.Console) int {
 	status, err := exitBadInput, errors.Join(r.err(), r.checkLinks())
 	if err == nil {

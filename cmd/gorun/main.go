@@ -45,7 +45,7 @@ func main() {
 	r.parse(args)
 	blankSecrets(r.secrets)
 	console.Log = launcher.NewLog(os.Stderr, r.verbose)
-	if r.changesLinks() && r.document == "" {
+	if (r.link != nil || r.unlink != nil) && r.document == "" {
 		os.Exit(r.runLinks(console))
 	}
 	run := func() int { return r.run(context.Background(), console) }

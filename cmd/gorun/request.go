@@ -194,14 +194,13 @@ func (r *request) finishElastic() {
 
 // timeFromEnv fills a time that no flag gave, or that a flag gave as 0.
 func (r *request) timeFromEnv(to *time.Duration, variable string) {
-	if text := r.getenv(variable); *to == 0 && text != "" {
+	text := valueOf(variable, r.options.Environ)
+	if *to == 0 && text != "" {
 		if err := parsed(to, parseDuration)(text); err != nil {
 			r.fail(fmt.Errorf("%s: %w", variable, err))
 		}
 	}
 }
-
-func (r *request) getenv(name string) string { return valueOf(name, r.options.Environ) }
 
 func onPath(program string) bool {
 	_, err := exec.LookPath(program)
