@@ -30,6 +30,8 @@ func RunHelper(args []string) (status int, ok bool) {
 		return 0, false
 	case args[1] == task.AgentRole:
 		status, err = agent.Main(args[2:], agentSides())
+	case args[1] == transport.RelayRole:
+		err = transport.ServeCopy(args[2:])
 	case args[1] == setup.Role:
 		err = setup.Report()
 	case args[1] == task.RankRole:

@@ -8,6 +8,7 @@ import (
 
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/centre/plan"
+	"github.com/gorun/gorun/launcher/internal/common/transport"
 )
 
 // failureWindow lets the other hosts fail too, so that a shared cause is reported with all of its hosts.
@@ -131,7 +132,7 @@ func (f *Fleet) reach(ctx context.Context, want Want, awaited *arrivals) error {
 
 // logIn reaches each host by itself: through SSH, a remote shell or a pipe.
 func (f *Fleet) logIn(ctx context.Context, p *plan.Job, awaited *arrivals) {
-	ctx, cancel := StartTimeout(ctx, p)
+	ctx, cancel := transport.WithTimeout(ctx, p.StartTimeout, noAnswer(p))
 	defer cancel()
 	var group sync.WaitGroup
 	for i, target := range awaited.hosts {

@@ -207,7 +207,11 @@ func Finish[R any](ctx context.Context, h *Host, request any) (R, error) {
 
 // StartTimeout bounds one step of the start-up.
 func StartTimeout(ctx context.Context, p *plan.Job) (context.Context, context.CancelFunc) {
-	return context.WithTimeoutCause(ctx, p.StartTimeout, fmt.Errorf("no answer within %v (--start-timeout)", p.StartTimeout))
+	return context.WithTimeoutCause(ctx, p.StartTimeout, noAnswer(p))
+}
+
+func noAnswer(p *plan.Job) error {
+	return fmt.Errorf("no answer within %v (--start-timeout)", p.StartTimeout)
 }
 
 // Ask calls Finish, and waits for at most the plan's StartTimeout.

@@ -8,10 +8,13 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"runtime"
 	"strings"
 	"sync"
+
+	"github.com/rs/zerolog"
 
 	"github.com/gorun/gorun/launcher/internal/common/lazy"
 )
@@ -26,14 +29,20 @@ const (
 	markVerified = `chmod 500 %[1]s && { TZ=UTC0 touch -m -t 200109090146.40 %[1]s; true; }`
 )
 
+var errDamaged = errors.New("the copy arrived damaged")
+
 // An installer sees to it that hosts have the launcher's binary.
 type installer struct {
 	binary   func() (*binary, error)
 	close    func()
-	distrust bool   // a file is hashed even if its size and date are right
-	launch   string // tells this launch's files from other jobs'
+	distrust bool            // a file is hashed even if its size and date are right
+	launch   string          // tells this launch's files from other jobs'
+	log      *zerolog.Logger // needed only to deliver
 
 	deliveries sync.Map // of *delivery, by id
+
+	mu    sync.Mutex
+	relay *relay // the one that hosts may still join, or nil
 }
 
 // delivery is one host's attempt to fill one directory, which others may share.
@@ -126,7 +135,7 @@ if [ -h %[1]s ] || [ ! -O %[1]s ]; then echo it is a link or belongs to another 
 	if in.holds(sh, b, dir) {
 		return nil
 	}
-	err := writeCopy(sh, b, part)
+	err := in.writeCopy(ctx, sh, b, part)
 	if err == nil {
 		// Another job's copy may have arrived, and be running: on NFS, replacing
 		// it would crash that job's agents.
@@ -166,16 +175,25 @@ func (in *installer) holds(sh *shell, b *binary, dir string) bool {
 	return err == nil
 }
 
-func writeCopy(sh *shell, b *binary, path string) error {
-	if _, err := sh.runf(`head -c 1 /dev/null && true >%[1]s && chmod 700 %[1]s &&
-if [ ! -x %[1]s ]; then echo it is mounted noexec; false; fi`, path); err != nil {
+// writeCopy makes a new file at path, and verifies it.
+func (in *installer) writeCopy(ctx context.Context, sh *shell, b *binary, path string) error {
+	relays, err := sh.runf(`head -c 1 /dev/null && true >%[1]s && chmod 700 %[1]s &&
+if [ ! -x %[1]s ]; then echo it is mounted noexec; false; else `+canRelay+`; fi`, path)
+	if err != nil {
 		return err
 	}
-	if err := sh.upload(path, b.copied.reader(), b.copied.size); err != nil {
+	if relays == "" {
+		return uploadCopy(sh, b.copied, b.copied.reader(), path)
+	}
+	return in.relayCopy(ctx, sh, b.copied, path)
+}
+
+func uploadCopy(sh *shell, want content, from io.Reader, path string) error {
+	if err := sh.upload(path, from, want.size); err != nil {
 		return err
 	}
-	if !verify(sh, b.copied, path) {
-		return errors.New("the copy arrived damaged")
+	if !verify(sh, want, path) {
+		return errDamaged
 	}
 	return nil
 }

@@ -17,6 +17,12 @@ import (
 // TestMain lets the test binary play the agent: it says which file it was
 // started from and by which process, and echoes the rest.
 func TestMain(m *testing.M) {
+	if len(os.Args) > 1 && os.Args[1] == RelayRole {
+		if err := ServeCopy(os.Args[2:]); err != nil {
+			panic(err)
+		}
+		return
+	}
 	if len(os.Args) < 2 || os.Args[1] != agentRole {
 		m.Run()
 		return

@@ -103,6 +103,7 @@ func New(config Config) (*Dialer, error) {
 	}
 	d.ctx, d.cancel = context.WithCancel(context.Background())
 	d.installer, d.starter = newInstaller(d.config), newStarter(d)
+	d.installer.log = &d.Log
 	return d, nil
 }
 
