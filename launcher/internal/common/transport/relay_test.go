@@ -75,3 +75,26 @@ func TestWaitingInVainLeavesTheWholeTimeoutForAnUpload(t *testing.T) {
 		}
 	})
 }
+
+func TestNobodyWaitsForAFastUpload(t *testing.T) {
+	const pieces = 20
+	for pause, want := range map[time.Duration]time.Duration{time.Millisecond: pieces / 2 * time.Millisecond, time.Second: pieces * time.Second} {
+		synctest.Test(t, func(t *testing.T) {
+			in := new(installer)
+			r, _ := in.join()
+			go func() {
+				defer r.settle()
+				upload := &watchedUpload{relay: r, from: strings.NewReader(strings.Repeat("x", pieces)), untilHalf: pieces / 2}
+				for range pieces {
+					_, _ = upload.Read(make([]byte, 1))
+					time.Sleep(pause)
+				}
+			}()
+			r.await(context.Background())
+			if waited := time.Since(r.began); waited != want {
+				t.Errorf("with %v for each piece, a host waited %v, want %v", pause, waited, want)
+			}
+			time.Sleep(pieces * pause) // The upload must end before the test does.
+		})
+	}
+}
