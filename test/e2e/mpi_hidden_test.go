@@ -36,6 +36,9 @@ func TestHiddenMPIAvoidsTheDockerBridgeInSlurm(t *testing.T) {
 		{cluster.MPICH3, cluster.OpenMPI4, ""},
 		{cluster.MPICH5, cluster.MPICH5, ""},
 	} {
+		if row.flags != "" && cluster.SlurmRelease(t) < "22.05" {
+			continue // That Slurm cannot be built with PMIx 4.
+		}
 		hide(t, c, row.program)
 		wantSum(t, sbatch(c, "-N2 --ntasks-per-node=2", "gorun --timeout 40 -np 3 "+row.flags+" ./wrapper", mpiEnv(t, row.onPath)...).Wait())
 	}

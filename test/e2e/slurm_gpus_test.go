@@ -3,9 +3,14 @@ package e2e
 import (
 	"slices"
 	"testing"
+
+	"github.com/gorun/gorun/test/cluster"
 )
 
 func TestSlurmTasksPerGPUFollowUnevenGPUs(t *testing.T) {
+	if cluster.SlurmRelease(t) < "20.11" {
+		t.Skip("this Slurm has no --ntasks-per-gpu")
+	}
 	c := newSlurm(t, "a", "b")
 	sbatch(c, "-wb --gres=gpu:3", "echo up; sleep 600").Await("up")
 	for _, row := range []struct {
