@@ -132,11 +132,11 @@ func (f *Fleet) reach(ctx context.Context, want Want, awaited *arrivals) error {
 
 // logIn reaches each host by itself: through SSH, a remote shell or a pipe.
 func (f *Fleet) logIn(ctx context.Context, p *plan.Job, awaited *arrivals) {
-	ctx, cancel := transport.WithTimeout(ctx, p.StartTimeout, noAnswer(p))
-	defer cancel()
 	var group sync.WaitGroup
 	for i, target := range awaited.hosts {
 		group.Go(func() {
+			ctx, cancel := transport.WithTimeout(ctx, p.StartTimeout, noAnswer(p))
+			defer cancel()
 			var agent *Agent
 			stream, err := f.dialer.Dial(ctx, target, func(why string) { awaited.note(i, why) })
 			if err == nil {

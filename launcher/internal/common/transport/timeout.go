@@ -7,8 +7,8 @@ import (
 
 type extendKey struct{}
 
-// WithTimeout bounds Dials as context.WithTimeoutCause would. But the time doubles if hosts wait for one
-// another's copies of the agent, so that a wait in vain does not use up the time for an upload.
+// WithTimeout bounds one Dial as context.WithTimeoutCause would. But the time doubles if the host waits
+// for another's copy of the agent, so that a wait in vain does not use up the time for an upload.
 func WithTimeout(ctx context.Context, timeout time.Duration, cause error) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	deadline := time.Now().Add(timeout)
