@@ -8,8 +8,8 @@ import (
 )
 
 func TestSlurmTasksPerGPUFollowUnevenGPUs(t *testing.T) {
-	if cluster.SlurmRelease(t) < "20.11" {
-		t.Skip("this Slurm has no --ntasks-per-gpu")
+	if release := cluster.SlurmRelease(t); release < "20.11" || release >= "25.11" {
+		t.Skip("this Slurm lacks --ntasks-per-gpu, or waits for an even share of GPUs")
 	}
 	c := newSlurm(t, "a", "b")
 	sbatch(c, "-wb --gres=gpu:3", "echo up; sleep 600").Await("up")
