@@ -176,7 +176,7 @@ func (h *handover) plan(ctx context.Context) (*Plan, error) {
 		}
 	}
 	h.Options.Listed = true
-	from := &planner{blueprint: blueprint{options: h.Options}}
+	from := &planner{blueprint: blueprint{options: h.Options}, coordinator: h.Coordinator}
 	if h.Source != nil {
 		from.copyOf = h.Source.Config.Dir
 	}

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/centre/fleet"
 	"github.com/gorun/gorun/launcher/internal/centre/plan"
 	"github.com/gorun/gorun/launcher/internal/common/transport"
@@ -26,6 +27,8 @@ type planner struct {
 	system software
 	// gaveMPIFlag says that there was --mpirun, --mpi-args or --binding-args.
 	gaveMPIFlag bool
+	// coordinator is the host by which a detached launcher was reached, if it has moved.
+	coordinator hostfile.Host
 	// copyOf becomes the CopyOf of the snapshot.Config.
 	copyOf string
 	// fleet is nil until a host is asked a question. It then goes on to serve the job.
@@ -114,7 +117,7 @@ func (p *planner) readOptions() error {
 		Recipe: site.Recipe{Command: o.Command, AddedPython: addedPython, Expand: o.expands() != "", Dir: dir, Interfaces: o.Interfaces, Bind: o.Bind, TFConfig: o.TFConfig, MaxRestarts: o.MaxRestarts},
 		Transport: transport.Config{
 			Port: o.SSHPort, IdentityFile: o.IdentityFile, Client: o.SSHClient, RemoteShell: o.RemoteShell,
-			AgentPath: o.AgentPath, DisableCache: o.DisableCache, AwaitNames: o.StartTimeout != 0, Self: self, Environ: o.Environ,
+			AgentPath: o.AgentPath, DisableCache: o.DisableCache, AwaitNames: o.StartTimeout != 0, Here: p.coordinator, Self: self, Environ: o.Environ,
 		},
 		StartTimeout: cmp.Or(o.StartTimeout, DefaultStartTimeout),
 		HostTimeout:  cmp.Or(o.HostTimeout, DefaultHostTimeout),

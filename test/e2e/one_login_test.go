@@ -14,6 +14,8 @@ func TestNoHostIsLoggedInToTwice(t *testing.T) {
 		"coordinator":          "--coordinator a -H a,b true",
 		"coordinator sync":     "--coordinator a --sync --fetch result -H a,b sh write",
 		"coordinator sync gpu": "--coordinator a --sync --slots-per-host gpu --ssh-client system -H a,b true",
+		"coordinator alias":    "--coordinator alpha --sync --fetch result -H alpha,b sh write",
+		"mpi, alias":           "--mpi --coordinator alpha -H b,alpha true",
 		"detach sync":          "--detach --sync -H a,b true",
 		"gpu":                  "--slots-per-host gpu -H a,b true",
 		"fetch":                "--sync --fetch result -H a,b sh write",
@@ -35,6 +37,7 @@ func TestNoHostIsLoggedInToTwice(t *testing.T) {
 				h.FakeNVIDIA(0)
 				h.Sh("mkdir project")
 			}
+			c.Head.WriteFile(".ssh/config", "Host alpha\nHostName a\n", 0o600) // Only the head knows this name.
 			b.WriteFile("/etc/healthy", "", 0o644)
 			c.Head.WriteFile("project/write", "hostname >result", 0o644)
 			c.Head.WriteFile("project/check", "#!/bin/sh\ntest -e /etc/healthy", 0o755)

@@ -30,6 +30,9 @@ func (d *Dialer) Local(ctx context.Context) (Stream, error) {
 // IsLocal reports whether host is this machine and needs no login. It sends
 // nothing to the network.
 func (d *Dialer) IsLocal(host hostfile.Host) bool {
+	if here := d.config.Here; here.Name != "" && here.Name == host.Name && here.User == host.User && here.Port == host.Port {
+		return true
+	}
 	if host.Port != 0 || host.User != "" && host.User != d.resolver().LocalUser() {
 		return false
 	}

@@ -61,6 +61,8 @@ type Config struct {
 	Once bool
 	// Role, if set, is the part that gorun plays on the host in place of the agent's.
 	Role string
+	// Here, if set, is a host that is known to be this machine, whatever its name resolves to.
+	Here hostfile.Host
 	// Self is the path of this binary.
 	Self    string
 	Environ []string
