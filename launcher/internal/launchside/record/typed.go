@@ -28,12 +28,14 @@ const (
 
 var (
 	// assignment finds NAME= in a word, also after a short option or in a list such as --export=ALL,A=1.
-	assignment   = lazy.Regexp(`(?:^|[\s'"\\,;&|({=])(?:-[a-zA-Z])?[\w.][\w.\[\]-]*\+?=`)
-	variableName = lazy.Regexp(`^[\w.-]*.`)
-	variableFlag = lazy.Regexp(`^--?(x|e|env|export|set-?env)$`)
-	shell        = lazy.Regexp(`(^|/)(ba|da|z|k|a)?sh$`)
-	shellOption  = lazy.Regexp(`^-[a-z]*c[a-z]*$`)
-	splitOption  = lazy.Regexp(`^(-[iv]*S|--split-string=?)`)
+	assignment = lazy.Regexp(`(?:^|[\s'"\\,;&|({=])(?:-[a-zA-Z])?[\w.][\w.\[\]-]*\+?=`)
+	// hydraVariable finds what comes before the value in Hydra's "-genv NAME VALUE".
+	hydraVariable = lazy.Regexp(`(?:^|\s)(?:--?genv|-env)\s+[^\s=]+\s+`)
+	variableName  = lazy.Regexp(`^[\w.-]*.`)
+	variableFlag  = lazy.Regexp(`^--?(x|e|env|export|set-?env)$`)
+	shell         = lazy.Regexp(`(^|/)(ba|da|z|k|a)?sh$`)
+	shellOption   = lazy.Regexp(`^-[a-z]*c[a-z]*$`)
+	splitOption   = lazy.Regexp(`^(-[iv]*S|--split-string=?)`)
 )
 
 // A Concealer takes out values, and remembers them for Message. Its zero value is ready for use.
@@ -138,6 +140,11 @@ func (c *Concealer) Flags(flags []string, plain ...string) []string {
 }
 
 func (c *Concealer) flagValue(flag, value string, plain []string) string {
+	if strings.Contains(value, "env") {
+		if found := hydraVariable().FindStringIndex(value); found != nil {
+			return c.words(value[:found[1]-1]) + c.from(value[found[1]-1:], 1)
+		}
+	}
 	switch {
 	case flag != "-x" && !strings.Contains(value, "="): // Most jobs then start without compiling a pattern.
 		return value

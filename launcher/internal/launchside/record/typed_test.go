@@ -16,6 +16,7 @@ func TestACommandLineLosesItsValuesAndNothingElse(t *testing.T) {
 		{`-x K=«hush» -xK=«hush» -x=K=«hush» -x 'k=«a b»' -x PATH -x K:«hush» -xK:«hush» --env 'K=«a b»' --env=K=«hush»`, ``},
 		{`--setup 'export k=«hush:$USER»; K+=«hush» make' '--setup=export T=«"a $(date) b"» U=«(a b)»; ls'`, ``},
 		{`--mpi-args '-x K=«hush» --mca a b' --srun-args=--export=ALL,K=«hush,L=hush»`, ``},
+		{`--mpi-args '-genv K «hush»' '--mpi-args=-x A=«a» -l -env K «"a b" -l»' --mpi-args '-genv K=«hush» -genvlist A -l'`, ``},
 		{`--container-args '--env K=«hush» -eL=«hush» --rm' --container-args '-e K=«a;b»' --rsh 'env T=«hush» ./rsh'`, ``},
 		{`--service 'gen=T=«hush» python gen.py'`, `k=«hush» env -u X a.b=«hush» python train.py LR=0.1`},
 		{``, `/bin/bash -lc 'token=«hush» printenv token'`},
