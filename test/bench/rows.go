@@ -22,6 +22,7 @@ var rows = []row{
 	{name: "2x4", title: "true, 2 hosts x 4", hosts: 2, run: smallStart},
 	{name: "32x4", title: "true, 32 hosts x 4", hosts: 32, run: largeStart},
 	{name: "far", title: "true, 2 hosts behind a 200 ms round trip", hosts: 2, privateHomes: true, run: farStart},
+	{name: "bottleneck", title: "a first --sync of 100 MB to 8 hosts behind one slow link", hosts: 8, privateHomes: true, run: bottleneck},
 	{name: "copy", title: "true, 32 hosts x 4 that share no home", hosts: 32, privateHomes: true, run: agentCopies},
 	{name: "sync", title: "--sync of 5,000 files to 32 hosts that share no home", hosts: 32, privateHomes: true, run: syncTree},
 	{name: "checkpoint", title: "a checkpoint reaches three other hosts before a restart", hosts: 4, privateHomes: true, run: spreadCheckpoint},

@@ -56,10 +56,13 @@ func (u *update) copy(donor string, e Entry) error {
 	return cmp.Or(err, fmt.Errorf("%s has changed", donor))
 }
 
+// arriving is where a live tree's next file is written.
+func (u *update) arriving() string { return filepath.Join(u.staging, "next") }
+
 func (u *update) create(e Entry) (*os.File, error) {
 	path := u.path(e)
 	if u.live {
-		path = filepath.Join(u.staging, "next")
+		path = u.arriving()
 	}
 	// O_NONBLOCK means nothing to a file, but saves package os four system calls.
 	return os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL|syscall.O_NONBLOCK, 0o600)

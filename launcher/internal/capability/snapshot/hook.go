@@ -112,6 +112,9 @@ func CallTo(h *fleet.Host) Call {
 
 func (c *copies) bring(ctx context.Context, m *fleet.Member) error {
 	c.takeFirst()
+	if m.Local() {
+		c.snapshot.local.Store(m.Name, true)
+	}
 	brought, err := c.snapshot.Bring(ctx, m.Name, CallTo(m.Host))
 	if errors.Is(err, ErrCopy) && ctx.Err() == nil {
 		m.Unfit.Store(true) // It may still be at work on the copy.

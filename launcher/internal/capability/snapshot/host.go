@@ -30,6 +30,9 @@ type Host struct {
 
 	// opened is set by Open.
 	opened atomic.Pointer[other]
+	// supply is that of the last update, and peer is where the one under way takes its parts from.
+	supply atomic.Pointer[supply]
+	peer   atomic.Pointer[peer]
 
 	mu sync.Mutex
 	// moved wakes the Puts that wait for their turn.
@@ -70,6 +73,22 @@ func (h *Host) Answer(r Request) (reply Reply, err error) {
 	} else if dir != nil && r.Prune {
 		dir.prune(h.ctx)
 		return reply, nil
+	}
+	switch {
+	case r.Offer:
+		reply.Ticket, err = h.supply.Load().offer(h.ctx)
+		return reply, err
+	case r.Follow != "":
+		source, err := dialPeer(h.ctx, r.Follow)
+		h.peer.Swap(source).close()
+		return reply, err
+	case r.Put != nil && r.Put.Sum != nil:
+		data, err := h.peer.Load().take(*r.Put)
+		if err != nil {
+			return Reply{Missed: err.Error()}, nil
+		}
+		defer data.release()
+		r.Put = &Put{Offset: r.Put.Offset, Data: data}
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -199,6 +218,7 @@ func (h *Host) begin(r Update) (_ Reply, err error) {
 	}
 	if err == nil {
 		err = u.begin(want)
+		h.supply.Store(u.supply())
 	}
 	return Reply{Need: slices.Clone(u.need), Replaced: u.aside.to, Moved: u.moved, Held: u.held}, err
 }
@@ -236,6 +256,7 @@ func (h *Host) settle(err error) {
 		}
 	}
 	h.update, h.failure = nil, err
+	h.peer.Swap(nil).close()
 }
 
 // Close lets other jobs remove the snapshot, so no rank may be left. It does not wait

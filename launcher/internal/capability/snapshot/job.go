@@ -3,6 +3,7 @@ package snapshot
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -45,10 +46,14 @@ type Job struct {
 	relayed, toRelay atomic.Int64
 	// large is set if the tree has more than lookLimit entries.
 	large atomic.Bool
+	// local has the names of the hosts that are this machine, and so take no part in a relay.
+	local sync.Map
 
 	mu     sync.Mutex
 	latest *take
 	copies map[string]*sharedCopy
+	// relays are by a hash of the files that they carry.
+	relays map[[sha256.Size]byte]*relay
 }
 
 // take is one reading of the user's directory. The rest is set when done is closed.
@@ -68,7 +73,8 @@ type sharedCopy struct {
 
 // NewJob reads no file.
 func NewJob(config *Config, id string, log zerolog.Logger) *Job {
-	j := &Job{config: config, id: id, log: log, slots: semaphore.NewWeighted(copiesAtOnce), copies: map[string]*sharedCopy{}}
+	j := &Job{config: config, id: id, log: log, slots: semaphore.NewWeighted(copiesAtOnce),
+		copies: map[string]*sharedCopy{}, relays: map[[sha256.Size]byte]*relay{}}
 	j.copying, j.stop = context.WithCancel(context.Background())
 	return j
 }
@@ -259,6 +265,8 @@ func (j *Job) send(host string, call Call, f *frozen, begin func() (Reply, error
 	}
 	j.log.Debug().Msgf("%s: sending %d of the snapshot's files (%s)", host, len(reply.Need), visible.Size(total))
 	j.due.Add(total)
+	put, done := j.route(host, call, f, reply.Need, total)
+	defer done()
 	puts, ctx := errgroup.WithContext(ctx)
 	puts.SetLimit(putWindow)
 	for offset := int64(0); offset < total; offset += chunkSize {
@@ -268,7 +276,7 @@ func (j *Job) send(host string, call Call, f *frozen, begin func() (Reply, error
 			return cmp.Or(putErr, err, context.Cause(ctx))
 		}
 		puts.Go(func() error {
-			_, err := call(ctx, Request{Put: &Put{Offset: offset, Data: data}})
+			err := put(ctx, Put{Offset: offset, Data: data})
 			j.sent.Add(int64(len(data)))
 			return err
 		})

@@ -38,6 +38,10 @@ type Request struct {
 	BeginIf string  `cbor:",omitempty"`
 	Update  *Update `cbor:",omitempty"`
 	Put     *Put    `cbor:",omitempty"`
+	// Offer has the host pass on the files of its last Update to one other host, whose Follow
+	// has the Reply's Ticket.
+	Offer  bool   `cbor:",omitempty"`
+	Follow string `cbor:",omitempty"`
 	// Finish asks whether the ranks wrote anything.
 	Finish bool `cbor:",omitempty"`
 
@@ -80,6 +84,9 @@ type Update struct{ Manifest []byte }
 type Put struct {
 	Offset int64
 	Data   []byte
+	// Size and Sum, a SHA-256, stand for Data that is to be taken from the host of the last Follow.
+	Size int64  `cbor:",omitempty"`
+	Sum  []byte `cbor:",omitempty"`
 }
 
 // List asks what the ranks wrote.
@@ -130,6 +137,8 @@ type Reply struct {
 	Has string `cbor:",omitempty"`
 	// Need has indexes into the manifest.
 	Need []int `cbor:",omitempty"`
+	// Ticket is a secret, and answers an Offer. Missed says why a Put must come again with its Data.
+	Ticket, Missed string `cbor:",omitempty"`
 	// Replaced is where an Update or an Install has moved ranks' files, if it has. Moved are
 	// those of an Update, and Held the user's files that it has left out in favour of the ranks'.
 	Replaced    string   `cbor:",omitempty"`

@@ -9,7 +9,7 @@ import (
 )
 
 // Version changes whenever an agent of the previous version would misread a message.
-const Version = 6
+const Version = 7
 
 var _ = Register(
 	ping{}, Settings{}, Beacon{}, Reply{}, Quit{}, Progress{}, Idle{},
