@@ -35,12 +35,14 @@ type Host struct {
 	peer   atomic.Pointer[peer]
 
 	mu sync.Mutex
-	// moved wakes the Puts that wait for their turn.
+	// moved wakes the requests that wait for their turn.
 	moved sync.Cond
 	// user, dir and tree are set by Open.
 	user string
 	dir  snapshotDir
 	tree string
+	// made says whether an Open made the snapshot, by its Token, until a Survey has asked.
+	made map[string]bool
 	// inUse is the user's file, which is locked while it is open.
 	inUse *os.File
 	// expecting says that other hosts' files may be lying beside the tree.
@@ -52,7 +54,7 @@ type Host struct {
 
 // NewHost touches no file. The environment is the host's own, and guard may be nil.
 func NewHost(environ []string, guard Guard) *Host {
-	h := &Host{environ: environ, guard: guard}
+	h := &Host{environ: environ, guard: guard, made: map[string]bool{}}
 	h.ctx, h.stop = context.WithCancel(context.Background())
 	h.moved.L = &h.mu
 	return h
@@ -99,6 +101,9 @@ func (h *Host) Answer(r Request) (reply Reply, err error) {
 	case r.Open != nil:
 		reply.Place, err = h.open(*r.Open)
 		reply.LacksVenv = r.Open.Venv != "" && !exists(r.Open.Venv)
+		h.made[r.Open.Token] = err == nil && reply.Place.Token == r.Open.Token
+	case r.IfMade != "" && !h.awaitOpen(r.IfMade):
+		reply.NotMade = true
 	case h.dir == "":
 		err = errors.New("no snapshot is open")
 	case r.Survey:
@@ -190,6 +195,20 @@ func (h *Host) open(o Open) (Place, error) {
 	h.tree = place.Dir
 	h.opened.Store(&other{snapshotDir: dir, tree: place.Dir})
 	return place, dir.providePython(place.Dir, o.Origins)
+}
+
+// awaitOpen waits for the Open with a token, since an agent answers calls side by side. It reports
+// whether that made the snapshot.
+func (h *Host) awaitOpen(token string) bool {
+	for h.ctx.Err() == nil {
+		made, answered := h.made[token]
+		if answered {
+			delete(h.made, token)
+			return made
+		}
+		h.moved.Wait()
+	}
+	return false
 }
 
 // renew shows other jobs that this one is still there.

@@ -3,6 +3,7 @@ package snapshot
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -150,38 +151,70 @@ func (j *Job) files() *frozen {
 
 // Bring returns once a host has the latest files. Take must have been called.
 func (j *Job) Bring(ctx context.Context, host string, call Call) (Copy, error) {
-	opened, err := j.within(1, call)(ctx, j.config.Open(j.id))
+	// A new snapshot gets its token from here. So the host that makes it has the first turn, and
+	// can begin the copy without waiting for the answer to its Open.
+	request, token := j.config.Open(j.id), rand.Text()
+	request.Open.Token = token
+	result, err := j.takeTurn(ctx, host, call, token, true)
+	if err != nil {
+		return Copy{}, err
+	}
+	opened, err := j.within(1, call)(ctx, request)
 	if err != nil {
 		return Copy{}, j.copyError(err)
 	}
 	j.log.Debug().Msgf("%s: the ranks start in %s", host, opened.Place.Dir)
-	j.mu.Lock()
-	shared := cmp.Or(j.copies[opened.Place.Token], &sharedCopy{turn: semaphore.NewWeighted(1)})
-	j.copies[opened.Place.Token] = shared
-	j.mu.Unlock()
-	if err := shared.turn.Acquire(ctx, 1); err != nil {
-		return Copy{}, context.Cause(ctx)
-	}
-	// The copy outlasts ctx. Its host would go on with it anyway, and the next host of
-	// the same file system must not begin until then.
-	result := make(chan error, 1)
-	var t *take
-	go func() {
-		defer shared.turn.Release(1)
+	if opened.Place.Token != token {
 		j.mu.Lock()
-		t = j.latest
+		delete(j.copies, token)
 		j.mu.Unlock()
-		result <- j.refresh(host, j.within(10, call), shared, t)
-	}()
-	select {
-	case <-ctx.Done():
-		return Copy{}, context.Cause(ctx)
-	case err := <-result:
+		result, err = j.takeTurn(ctx, host, call, opened.Place.Token, false)
 		if err != nil {
 			return Copy{}, err
 		}
-		return Copy{opened.Place, t.frozen, opened.LacksVenv}, nil
 	}
+	select {
+	case <-ctx.Done():
+		return Copy{}, context.Cause(ctx)
+	case r := <-result:
+		if r.err != nil {
+			return Copy{}, r.err
+		}
+		return Copy{opened.Place, r.frozen, opened.LacksVenv}, nil
+	}
+}
+
+type refreshed struct {
+	*frozen
+	err error
+}
+
+// takeTurn waits until no other host is at work on the snapshot with a token, and starts to refresh it.
+// With ifNew, the token is that of an Open that is yet to be answered.
+func (j *Job) takeTurn(ctx context.Context, host string, call Call, token string, ifNew bool) (<-chan refreshed, error) {
+	j.mu.Lock()
+	shared := cmp.Or(j.copies[token], &sharedCopy{turn: semaphore.NewWeighted(1)})
+	j.copies[token] = shared
+	j.mu.Unlock()
+	if err := shared.turn.Acquire(ctx, 1); err != nil {
+		return nil, context.Cause(ctx)
+	}
+	survey := Request{Survey: true}
+	if ifNew {
+		survey.IfMade = token
+	}
+	// The copy outlasts ctx. Its host would go on with it anyway, and the next host of
+	// the same file system must not begin until then.
+	result := make(chan refreshed, 1)
+	go func() {
+		defer shared.turn.Release(1)
+		j.mu.Lock()
+		t := j.latest
+		j.mu.Unlock()
+		err := j.refresh(host, j.within(10, call), shared, t, survey)
+		result <- refreshed{t.frozen, err}
+	}()
+	return result, nil
 }
 
 func (j *Job) copyError(err error) error {
@@ -204,23 +237,22 @@ func (j *Job) within(times time.Duration, call Call) Call {
 }
 
 // refresh brings a shared copy up to date with a take. The caller holds shared.turn.
-func (j *Job) refresh(host string, call Call, shared *sharedCopy, t *take) error {
-	if shared.digest != "" {
+func (j *Job) refresh(host string, call Call, shared *sharedCopy, t *take, survey Request) error {
+	if shared.digest != "" || survey.IfMade != "" {
 		<-t.done
 		if t.err != nil || shared.digest == t.digest {
 			return t.err
 		}
 	}
 	shared.digest = ""
-	// The host looks at its files while the user's are still being read. If they have been read
-	// already, and an earlier job sent the same, their list need not be sent again.
-	request := Request{Survey: true}
+	// A host that may have files to look at does so while the user's are still being read. If they
+	// have been read, and an earlier job sent the same, their list need not be sent again.
 	if fleet.IsClosed(t.done) && t.err == nil {
-		request.BeginIf = t.digest
+		survey.BeginIf = t.digest
 	}
-	surveyed, err := call(j.copying, request)
+	surveyed, err := call(j.copying, survey)
 	<-t.done
-	if t.err != nil {
+	if t.err != nil || surveyed.NotMade {
 		return t.err
 	}
 	begin := func() (Reply, error) {

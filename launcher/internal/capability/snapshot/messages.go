@@ -34,8 +34,10 @@ type Request struct {
 	Open *Open `cbor:",omitempty"`
 	// Survey finds out what the host has, and comes before each Update. If the snapshot is new, and an
 	// earlier one has the manifest with the digest BeginIf, it does the work of the Update too.
+	// With IfMade, it waits for the Open that has this Token, and does nothing unless that made the snapshot.
 	Survey  bool    `cbor:",omitempty"`
 	BeginIf string  `cbor:",omitempty"`
+	IfMade  string  `cbor:",omitempty"`
 	Update  *Update `cbor:",omitempty"`
 	Put     *Put    `cbor:",omitempty"`
 	// Offer has the host pass on the files of its last Update to one other host, whose Follow
@@ -73,6 +75,8 @@ type Open struct {
 	// Origins are the names of the user's directory, and Venv their virtual environment, if any.
 	Origins []string
 	Venv    string
+	// Token, if set, becomes the Place's if the snapshot is new.
+	Token string
 }
 
 // Update makes the tree match a manifest, which is left out if the host has it. The
@@ -131,8 +135,8 @@ type Reply struct {
 	// LacksVenv says that the host has no directory at the Open's Venv.
 	LacksVenv bool `cbor:",omitempty"`
 
-	// Begun says that a Survey has done the work of the Update.
-	Begun bool `cbor:",omitempty"`
+	// Begun says that a Survey has done the work of the Update, and NotMade that it has done nothing.
+	Begun, NotMade bool `cbor:",omitempty"`
 	// Has is the digest of the manifest that a Survey has found, if any.
 	Has string `cbor:",omitempty"`
 	// Need has indexes into the manifest.

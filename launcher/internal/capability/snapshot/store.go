@@ -1,6 +1,7 @@
 package snapshot
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -125,7 +126,7 @@ func open(ctx context.Context, environ []string, o Open, user string) (snapshotD
 			err = checkStore(store)
 		}
 		if err == nil {
-			err = d.use(ctx, o.Name, user)
+			err = d.use(ctx, o, user)
 		}
 		if err == nil {
 			return d, nil
@@ -135,13 +136,13 @@ func open(ctx context.Context, environ []string, o Open, user string) (snapshotD
 	return "", errors.New(strings.Join(refusals, "; "))
 }
 
-func (d snapshotDir) use(ctx context.Context, name, user string) error {
+func (d snapshotDir) use(ctx context.Context, o Open, user string) error {
 	for {
 		err := os.WriteFile(d.meta("users/"+user), nil, 0o600)
 		if !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
-		err = d.create(name, user)
+		err = d.create(o.Name, cmp.Or(o.Token, rand.Text()), user)
 		if !errors.Is(err, fs.ErrExist) {
 			return err
 		}
@@ -156,9 +157,8 @@ func (d snapshotDir) use(ctx context.Context, name, user string) error {
 
 // create makes the snapshot in one step, so that of the hosts that share the store
 // only one succeeds.
-func (d snapshotDir) create(name, user string) error {
-	token := rand.Text()
-	draft := snapshotDir(filepath.Join(filepath.Dir(string(d)), newPrefix+token))
+func (d snapshotDir) create(name, token, user string) error {
+	draft := snapshotDir(filepath.Join(filepath.Dir(string(d)), newPrefix+rand.Text()))
 	defer func() { _ = os.RemoveAll(string(draft)) }() // If this fails, a later job removes it.
 	if err := os.MkdirAll(draft.meta("users"), 0o700); err != nil {
 		return err
