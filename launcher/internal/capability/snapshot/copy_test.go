@@ -6,7 +6,9 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
+	"time"
 )
 
 func TestACopyKeepsModesLinksAndTimesAndGetsOnlyWhatItLacks(t *testing.T) {
@@ -36,6 +38,29 @@ func TestAHostIsNotSentAListOfFilesThatItHas(t *testing.T) {
 		return nil
 	}
 	j.bringWhole("a", 3)
+}
+
+func TestAnUnchangedTreeTakesOneRoundTrip(t *testing.T) {
+	s := newSite(t, "printf 123 >file")
+	s.run(3, ":")
+	j := s.start()
+	j.Take(func(error) {}) // The files are still being read when the host is reached.
+	var requests atomic.Int64
+	surveying := make(chan struct{})
+	j.host("a").before = func(r Request) error {
+		requests.Add(1)
+		if r.Survey {
+			close(surveying)
+		}
+		select {
+		case <-surveying:
+			return nil
+		case <-time.After(10 * time.Second):
+			return errors.New("the survey waits for the answer to the Open")
+		}
+	}
+	j.bringWhole("a", 0)
+	wantEqual(t, "the number of requests", requests.Load(), 2)
 }
 
 func TestNothingIsWrittenThroughALink(t *testing.T) {

@@ -57,6 +57,12 @@ func (c *copies) together(ctx context.Context, members []*fleet.Member) error {
 		}
 		return err
 	}
+	if !c.hasRun() {
+		// No other job's snapshot is needed from here on. What is removed now does not delay the job's end.
+		for _, r := range targets {
+			go func() { _, _ = r.call(c.snapshot.copying, Request{Prune: true}) }() // End asks again.
+		}
+	}
 	c.gathered = attempt
 	c.setGroups(targets)
 	if err := c.record(ctx, targets); err != nil {
