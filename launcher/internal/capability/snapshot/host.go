@@ -95,6 +95,7 @@ func (h *Host) Answer(r Request) (reply Reply, err error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	defer h.moved.Broadcast()
+	notMade := r.IfMade != "" && !h.awaitOpen(r.IfMade)
 	switch {
 	case h.ctx.Err() != nil:
 		err = errors.New("the job is over")
@@ -102,7 +103,7 @@ func (h *Host) Answer(r Request) (reply Reply, err error) {
 		reply.Place, err = h.open(*r.Open)
 		reply.LacksVenv = r.Open.Venv != "" && !exists(r.Open.Venv)
 		h.made[r.Open.Token] = err == nil && reply.Place.Token == r.Open.Token
-	case r.IfMade != "" && !h.awaitOpen(r.IfMade):
+	case notMade:
 		reply.NotMade = true
 	case h.dir == "":
 		err = errors.New("no snapshot is open")

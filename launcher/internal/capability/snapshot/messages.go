@@ -18,7 +18,8 @@
 //	STORE/JOB/.gorun/.ledger.json  the job's Ledger, once it has had ranks here
 //
 // No two snapshots share a file, so a rank can change only its own job's. A new snapshot
-// copies what it can from the host's others, and checks each file as it does.
+// copies what it can from the host's others, and checks each file as it does. The rest comes
+// from the launcher or, if it is large, through one of the job's other hosts (see relay.go).
 package snapshot
 
 import "context"
