@@ -16,8 +16,8 @@ const (
 	printDigest = "cat weights* | cksum"
 )
 
-// behindSlowLink has hosts with their own homes, and a head that sends at 40 Mbit/s.
-func behindSlowLink(t *testing.T, hosts ...string) *cluster.Cluster {
+// withWeightsToSync has hosts with their own homes, and a head that sends at 40 Mbit/s.
+func withWeightsToSync(t *testing.T, hosts ...string) *cluster.Cluster {
 	c := syncCluster(t, cluster.Config{Hosts: hosts})
 	writeWeights(c)
 	c.Head.Throttle(40)
@@ -66,7 +66,7 @@ func wantWeights(t *testing.T, c *cluster.Cluster, job *cluster.Process) cluster
 }
 
 func TestSyncedFilesCrossTheLaunchersLinkOnce(t *testing.T) {
-	c := behindSlowLink(t, "a", "b", "c", "spare")
+	c := withWeightsToSync(t, "a", "b", "c", "spare")
 	crossings := countCrossings(t, c)
 	job := inProject(c, nil, "-np", "3", "-H", "a,b,c,spare", "--sync", "--max-restarts", "1", cluster.Puppet, printDigest).AwaitPuppets(3)
 	c.Eventually("the spare has the files", func() bool { return c.Host("spare").Sh("find . -name sealed") != "" })
@@ -92,7 +92,7 @@ func TestSyncedFilesCrossTheLaunchersLinkOnce(t *testing.T) {
 
 func TestSyncSendsTheFilesItselfWhenHostsCannotPassThemOn(t *testing.T) {
 	t.Run("a firewall", func(t *testing.T) {
-		c := behindSlowLink(t, "a", "b", "c")
+		c := withWeightsToSync(t, "a", "b", "c")
 		for _, h := range c.Workers {
 			h.Firewall(fmt.Sprintf(`iifname != "lo" ip saddr != %s ip protocol tcp drop`, c.Head.Addr))
 		}
@@ -109,7 +109,7 @@ func TestSyncSendsTheFilesItselfWhenHostsCannotPassThemOn(t *testing.T) {
 		c.AssertClean()
 	})
 	t.Run("a stall in mid-copy", func(t *testing.T) {
-		c := behindSlowLink(t, "a", "b", "c")
+		c := withWeightsToSync(t, "a", "b", "c")
 		job, source := startRelayed(c)
 		source.Firewall(fmt.Sprintf(`iifname != "lo" ip saddr != %s ip protocol tcp drop`, c.Head.Addr))
 		job.AwaitCount("it has stalled or hung up", 2)
@@ -119,7 +119,7 @@ func TestSyncSendsTheFilesItselfWhenHostsCannotPassThemOn(t *testing.T) {
 		c.AssertClean()
 	})
 	t.Run("a slow source", func(t *testing.T) {
-		c := behindSlowLink(t, "a", "b", "c")
+		c := withWeightsToSync(t, "a", "b", "c")
 		for _, h := range c.Workers {
 			h.Throttle(8)
 		}
@@ -131,7 +131,7 @@ func TestSyncSendsTheFilesItselfWhenHostsCannotPassThemOn(t *testing.T) {
 }
 
 func TestASignalEndsACopyBetweenHosts(t *testing.T) {
-	c := behindSlowLink(t, "a", "b", "c")
+	c := withWeightsToSync(t, "a", "b", "c")
 	job, _ := startRelayed(c)
 	job.Signal(syscall.SIGTERM)
 	wantEqual(t, "the ranks' output", job.Wait().Want(killedBy(syscall.SIGTERM)).Stdout, "")
@@ -148,4 +148,24 @@ func TestASignalEndsACopyBetweenHosts(t *testing.T) {
 	wantRanks(t, other.Wait().Want(0), digest, digest, digest)
 	wantOneCrossing(t, crossings()/2)
 	c.AssertClean()
+}
+
+func TestElasticNewcomersTakeTheFilesFromAHostWithAContainer(t *testing.T) {
+	c := withWeightsToSync(t, "a", "b", "c")
+	c.MakeImage()
+	for _, h := range c.Workers {
+		h.Runtimes().AllowPodman()
+	}
+	c.Head.WriteFile("hosts", "a:1\n", 0o644)
+	crossings := countCrossings(t, c)
+	job := inProject(c, nil, "--sync", "-np", "3", "--host-discovery-script", "cat ../hosts", "--container", cluster.Image,
+		"--container-runtime", "podman", "--verbose", "--setup", "echo the first host is set up", "sh", "code")
+	job.Await("the first host is set up")
+	c.Head.Sh("printf 'b:1\\nc:1\\n' >>hosts")
+	job.Wait().Want(0)
+	wantOneCrossing(t, crossings())
+	for _, h := range c.Workers {
+		wantEqual(t, h.Name+"'s files", h.Sh("cd "+snapshotStore+"/*/project; "+printDigest), c.Head.Sh("cd project; "+printDigest))
+	}
+	c.AssertClean(podmanKeeps...)
 }
