@@ -3,6 +3,7 @@ package snapshot
 import (
 	"bytes"
 	"context"
+	"encoding/base64"
 	"fmt"
 	"io/fs"
 	"os"
@@ -125,6 +126,9 @@ func (h *testHost) call(_ context.Context, r Request) (Reply, error) {
 		h.received.Add(int64(len(r.Put.Data)))
 	}
 	reply, err := h.Answer(r)
+	if reply.Ticket != "" { // The tests dial only loopback, and none of this machine's other addresses.
+		reply.Ticket = reply.Ticket[:strings.LastIndexByte(reply.Ticket, '.')+1] + base64.RawURLEncoding.EncodeToString([]byte("127.0.0.1"))
+	}
 	if h.after != nil {
 		h.after(&reply)
 	}

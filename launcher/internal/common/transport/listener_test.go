@@ -8,7 +8,7 @@ import (
 	"testing"
 )
 
-// newGang returns a Gang, and a ticket that leads to it twice by loopback.
+// newListener returns an AgentListener, and a ticket that leads to it twice by loopback.
 func newListener(t *testing.T) (*AgentListener, string) {
 	t.Helper()
 	g, err := ListenForAgents()
@@ -43,7 +43,7 @@ func TestAnAgentListenerAcceptsEachAgentOnce(t *testing.T) {
 	}
 	g.Close()
 	if _, err := g.Accept(t.Context()); err == nil {
-		t.Error("a closed gang accepted an agent")
+		t.Error("a closed listener accepted an agent")
 	}
 }
 
