@@ -155,7 +155,8 @@ func (j *Job) Bring(ctx context.Context, host string, call Call) (Copy, error) {
 	// can begin the copy without waiting for the answer to its Open.
 	request, token := j.config.Open(j.id), rand.Text()
 	request.Open.Token = token
-	result, err := j.takeTurn(ctx, host, call, token, true)
+	notNew := make(chan struct{})
+	result, err := j.takeTurn(ctx, host, call, token, notNew)
 	if err != nil {
 		return Copy{}, err
 	}
@@ -165,10 +166,12 @@ func (j *Job) Bring(ctx context.Context, host string, call Call) (Copy, error) {
 	}
 	j.log.Debug().Msgf("%s: the ranks start in %s", host, opened.Place.Dir)
 	if opened.Place.Token != token {
+		close(notNew)
+		<-result // A Survey that was sent already is answered with the Open, and has done nothing.
 		j.mu.Lock()
 		delete(j.copies, token)
 		j.mu.Unlock()
-		result, err = j.takeTurn(ctx, host, call, opened.Place.Token, false)
+		result, err = j.takeTurn(ctx, host, call, opened.Place.Token, nil)
 		if err != nil {
 			return Copy{}, err
 		}
@@ -190,18 +193,15 @@ type refreshed struct {
 }
 
 // takeTurn waits until no other host is at work on the snapshot with a token, and starts to refresh it.
-// With ifNew, the token is that of an Open that is yet to be answered.
-func (j *Job) takeTurn(ctx context.Context, host string, call Call, token string, ifNew bool) (<-chan refreshed, error) {
+// If notNew is set, the token is that of an Open that is yet to be answered, and the caller closes
+// notNew if that has made no snapshot.
+func (j *Job) takeTurn(ctx context.Context, host string, call Call, token string, notNew <-chan struct{}) (<-chan refreshed, error) {
 	j.mu.Lock()
 	shared := cmp.Or(j.copies[token], &sharedCopy{turn: semaphore.NewWeighted(1)})
 	j.copies[token] = shared
 	j.mu.Unlock()
 	if err := shared.turn.Acquire(ctx, 1); err != nil {
 		return nil, context.Cause(ctx)
-	}
-	survey := Request{Survey: true}
-	if ifNew {
-		survey.IfMade = token
 	}
 	// The copy outlasts ctx. Its host would go on with it anyway, and the next host of
 	// the same file system must not begin until then.
@@ -211,6 +211,16 @@ func (j *Job) takeTurn(ctx context.Context, host string, call Call, token string
 		j.mu.Lock()
 		t := j.latest
 		j.mu.Unlock()
+		survey := Request{Survey: true}
+		if notNew != nil {
+			survey.IfMade = token
+			select {
+			case <-t.done:
+			case <-notNew:
+				close(result)
+				return
+			}
+		}
 		err := j.refresh(host, j.within(10, call), shared, t, survey)
 		result <- refreshed{t.frozen, err}
 	}()
@@ -238,7 +248,7 @@ func (j *Job) within(times time.Duration, call Call) Call {
 
 // refresh brings a shared copy up to date with a take. The caller holds shared.turn.
 func (j *Job) refresh(host string, call Call, shared *sharedCopy, t *take, survey Request) error {
-	if shared.digest != "" || survey.IfMade != "" {
+	if shared.digest != "" {
 		<-t.done
 		if t.err != nil || shared.digest == t.digest {
 			return t.err
