@@ -35,8 +35,8 @@ func Stage() *fleet.Stage {
 }
 
 // Serve returns the agent's hook.
-func Serve(*agent.Agent) agent.Hook {
-	var h host
+func Serve(a *agent.Agent) agent.Hook {
+	h := host{guard: a.Guard()}
 	return agent.Hook{
 		Handlers: []agent.Handler{agent.Answer(func(wanted) (wire.Reply, error) { return wire.Reply{}, h.install() })},
 		Environ:  h.environ,
@@ -46,6 +46,8 @@ func Serve(*agent.Agent) agent.Hook {
 
 // host has the directory of the module and of the ranks' sockets, once it is wanted.
 type host struct {
+	guard agent.Guard
+
 	mu  sync.Mutex
 	dir string
 }
@@ -60,6 +62,7 @@ func (h *host) install() error {
 	dir, err := os.MkdirTemp("/tmp", recorder.DirPrefix)
 	if err == nil {
 		h.dir = dir
+		h.guard.Own(dir)
 		err = os.WriteFile(filepath.Join(dir, "sitecustomize.py"), module, 0o600)
 	}
 	if err != nil {
@@ -82,6 +85,7 @@ func (h *host) remove() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.dir != "" {
-		_ = os.RemoveAll(h.dir) // it holds nothing of the user's
+		_ = os.RemoveAll(h.dir) // It holds nothing of the user's.
+		h.guard.Disown(h.dir)
 	}
 }
