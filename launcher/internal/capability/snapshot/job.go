@@ -231,6 +231,9 @@ func (j *Job) copyError(err error) error {
 	if err == nil {
 		return nil
 	}
+	if errors.Is(err, fleet.ErrGone) {
+		return fmt.Errorf("%w: %w", ErrCopy, err) // Another directory would not help.
+	}
 	return fmt.Errorf("%w: %w\n  --sync-dir names another place for them", ErrCopy, err)
 }
 
