@@ -6,16 +6,15 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"os/exec"
 	"strings"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/centre/run"
 	"github.com/gorun/gorun/launcher/internal/common/interrupt"
+	"github.com/gorun/gorun/launcher/internal/common/proctree"
 )
 
 // guardedScript runs the user's command, which is shell text as it is for
@@ -104,17 +103,12 @@ func (d *discovery) runOnce(ctx context.Context, limit time.Duration, tooSlow er
 	return elastic.Selection.Apply(hosts), err
 }
 
+// runScript runs the user's command, which is shell text as it is for horovodrun.
 func runScript(ctx context.Context, script string, environ []string) (string, error) {
-	watched, lifeline, err := os.Pipe()
-	if err != nil {
-		return "", err
-	}
-	defer func() { _, _ = watched.Close(), lifeline.Close() }()
 	var stdout, stderr limitedBuffer
-	cmd := exec.CommandContext(ctx, "/bin/sh", "-c", guardedScript, "sh", script)
-	cmd.Env, cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = environ, &stdout, &stderr, []*os.File{watched}
-	cmd.SysProcAttr, cmd.WaitDelay = &syscall.SysProcAttr{Setsid: true}, 200*time.Millisecond
-	err = cmd.Run()
+	cmd := proctree.NewShell(ctx, script)
+	cmd.Env, cmd.Stdout, cmd.Stderr = environ, &stdout, &stderr
+	err := cmd.Run()
 	said := strings.TrimSpace(stderr.text.String())
 	switch {
 	case stdout.full:

@@ -12,13 +12,13 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/rs/zerolog"
 
 	"github.com/gorun/gorun/launcher/internal/centre/event"
 	"github.com/gorun/gorun/launcher/internal/centre/outcome"
+	"github.com/gorun/gorun/launcher/internal/common/proctree"
 	"github.com/gorun/gorun/launcher/internal/common/tail"
 	"github.com/gorun/gorun/launcher/internal/launchside/lineage"
 )
@@ -161,17 +161,16 @@ func (c Config) call(ctx context.Context, m message, limit time.Duration) error 
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("it was killed after %v", limit))
 	defer cancel()
-	args := []string{"-c", c.Command}
+	script := c.Command
 	if m.Outcome == outcome.ForRequeue {
 		// Slurm is about to send TERM to every process of the job.
-		args = []string{"-c", `trap '' TERM; exec /bin/sh -c "$0"`, c.Command}
+		script = "trap '' TERM; " + script
 	}
 	said := lastLines{tail.New()}
-	cmd := exec.CommandContext(ctx, "/bin/sh", args...)
+	cmd := proctree.NewShell(ctx, script)
 	cmd.Env = append(slices.Clip(c.Environ), "GORUN_JOB_ID="+c.ID)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = bytes.NewReader(append(input, '\n')), said, said
-	cmd.SysProcAttr, cmd.WaitDelay = &syscall.SysProcAttr{Setsid: true}, 200*time.Millisecond
-	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	cmd.LeaveBackground = true // A mailer may go on to deliver by itself.
 	err = cmd.Run()
 	switch {
 	case err == nil || errors.Is(err, exec.ErrWaitDelay):
