@@ -7,7 +7,6 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/gorun/gorun/hostfile"
 	"github.com/gorun/gorun/launcher/internal/capability/snapshot"
 	"github.com/gorun/gorun/launcher/internal/launchside/record"
 )
@@ -23,7 +22,7 @@ func (c JobCommand) removeSnapshots(ctx context.Context, r record.Record, log ze
 		}
 	}
 	if r.Source != nil {
-		locations = append(locations, snapshot.Location{ID: r.Source.ID, Under: r.Source.Config.Under, Hosts: []hostfile.Host{r.Login.Host}})
+		locations = append(locations, r.Source.On(r.Login.Host))
 	}
 	if locations == nil {
 		return false, nil

@@ -34,6 +34,9 @@ type Location struct {
 	Token string          `json:"token"`
 	Dir   string          `json:"directory"`
 	Hosts []hostfile.Host `json:"hosts"`
+	// Source marks the snapshot that was sent to a coordinator. No rank runs there, so whatever was
+	// written in it is the launcher's: a report, logs or fetched files. Remove never deletes those.
+	Source bool `json:"source,omitempty"`
 }
 
 // Locations collects those of a job that runs. It is safe for concurrent use, and may be nil.
@@ -165,7 +168,11 @@ func Remove(ctx context.Context, environ []string, locations []Location, rankFil
 			if err := errs[i]; err != nil {
 				troubles[err.Error()] = append(troubles[err.Error()], host.Name)
 			} else if r := results[i]; r.Wrote != "" {
-				text := fmt.Sprintf("%s stays, as it holds what the ranks wrote, such as %s", r.Dir, r.Wrote)
+				what := "the job's report, logs or fetched files"
+				if !l.Source {
+					what, filesKept = "what the ranks wrote", true
+				}
+				text := fmt.Sprintf("%s stays, as it holds %s, such as %s", r.Dir, what, r.Wrote)
 				kept[text] = append(kept[text], host.Name)
 			}
 		}
@@ -177,11 +184,11 @@ func Remove(ctx context.Context, environ []string, locations []Location, rankFil
 	for _, text := range slices.Sorted(maps.Keys(troubles)) {
 		failures = append(failures, fmt.Errorf("cannot remove the snapshot on %s: %s", hostfile.Fold(troubles[text]), text))
 	}
-	return len(kept) > 0, errors.Join(failures...)
+	return filesKept, errors.Join(failures...)
 }
 
 func (l Location) remove(ctx context.Context, environ []string, rankFiles bool, reach func(hostfile.Host) (*fleet.Host, error)) (result removed, err error) {
-	request := removal{ID: l.ID, Under: l.Under, Token: l.Token, RankFiles: rankFiles}
+	request := removal{ID: l.ID, Under: l.Under, Token: l.Token, RankFiles: rankFiles && !l.Source}
 	if l.Token != "" {
 		result, err = request.apply(ctx, environ)
 	}

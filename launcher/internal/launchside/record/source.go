@@ -1,6 +1,9 @@
 package record
 
-import "github.com/gorun/gorun/launcher/internal/capability/snapshot"
+import (
+	"github.com/gorun/gorun/hostfile"
+	"github.com/gorun/gorun/launcher/internal/capability/snapshot"
+)
 
 // Source says where the files of a job with --sync and --coordinator come from.
 type Source struct {
@@ -9,4 +12,9 @@ type Source struct {
 	Config  snapshot.Config `json:"config"`
 	// ID names the coordinator's copy.
 	ID string `json:"id"`
+}
+
+// On returns the location of the coordinator's copy.
+func (s Source) On(coordinator hostfile.Host) snapshot.Location {
+	return snapshot.Location{ID: s.ID, Under: s.Config.Under, Hosts: []hostfile.Host{coordinator}, Source: true}
 }
