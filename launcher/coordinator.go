@@ -1,6 +1,7 @@
 package launcher
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"fmt"
@@ -20,10 +21,18 @@ import (
 // This file moves a job's options to the host of --coordinator, so that they mean
 // there what they meant where they were typed.
 
-// findCoordinator returns the job's host of that name, with its user and port.
-func findCoordinator(ctx context.Context, o Options, name string) (hostfile.Host, error) {
+// findCoordinator returns the job's host that [USER@]NAME stands for, with its user and port.
+func findCoordinator(ctx context.Context, o Options, given string) (hostfile.Host, error) {
+	user, name := "", given
+	if at := strings.LastIndexByte(given, '@'); at > 0 {
+		hosts, err := hostfile.ParseList(given)
+		if err != nil {
+			return hostfile.Host{}, fmt.Errorf("--coordinator: %w", err)
+		}
+		user, name = hosts[0].User, given[at+1:]
+	}
 	if o.discovers() {
-		return hostfile.Host{Name: name}, nil
+		return hostfile.Host{Name: name, User: user}, nil
 	}
 	o.SlotPerGPU, o.SlotPerCPU, o.MaxHosts, o.Hosts = false, false, 0, slices.Clone(o.Hosts) // no host need be asked
 	p := &planner{blueprint: blueprint{options: o}}
@@ -35,10 +44,13 @@ func findCoordinator(ctx context.Context, o Options, name string) (hostfile.Host
 	names := plan.Names(hosts)
 	i := hostfile.Finder(names)(name)
 	if i < 0 {
-		return hostfile.Host{}, fmt.Errorf("--coordinator %s: that is not one of the job's hosts, %s", name, hostfile.Fold(names))
+		return hostfile.Host{}, fmt.Errorf("--coordinator %s: that is not one of the job's hosts, %s", given, hostfile.Fold(names))
 	}
 	host := hosts[i]
-	return hostfile.Host{Name: host.Name, User: host.User, Port: host.Port}, nil
+	if user != "" && host.User != "" && user != host.User {
+		return hostfile.Host{}, fmt.Errorf("--coordinator %s: the job logs in to %s as %s", given, host.Name, host.User)
+	}
+	return hostfile.Host{Name: host.Name, User: cmp.Or(host.User, user), Port: host.Port}, nil
 }
 
 // packFor replaces what has a meaning only on this machine, such as "localhost" or a bare -x NAME, so
