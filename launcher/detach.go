@@ -2,11 +2,13 @@ package launcher
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -14,6 +16,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/gorun/gorun/hostfile"
+	"github.com/gorun/gorun/launcher/internal/capability/snapshot"
 	"github.com/gorun/gorun/launcher/internal/centre/job"
 	"github.com/gorun/gorun/launcher/internal/centre/outcome"
 	"github.com/gorun/gorun/launcher/internal/centre/wire"
@@ -51,36 +54,83 @@ var _ = wire.Register(handover{})
 // Detach runs a job under a launcher of its own, which outlives this process. That is
 // on coordinator, one of the job's hosts, or here if that is empty. Detach prints the
 // job's id once the ranks have started, and returns the status to exit with. Until
-// then it shows gorun's messages, and a signal or the end of ctx stops the job.
+// then it shows gorun's messages, and a signal or the end of ctx stops the job. An error means
+// that the job was refused. If the launcher is lost the job may run, so that is only a message and a status.
 func Detach(ctx context.Context, o Options, coordinator string, console Console) (status int, err error) {
 	ctx, stop := interrupt.Context(ctx, console.Signals, syscall.SIGHUP) // Losing the terminal stops no start.
 	defer stop()
 	var messages bytes.Buffer
 	console.Stderr = io.MultiWriter(&messages, console.Stderr)
-	started, status, err := handOver(ctx, o, coordinator, console)
-	if started == nil {
-		switch sig := stop(); {
-		case sig != 0 && err != nil:
-			status, err = 128+int(sig), interrupt.Stopped(sig)
-		case sig != 0:
-			status = 128 + int(sig)
-		case err != nil:
-			status = statusOfRefusal(err)
+	d := &detaching{options: o, console: console, signal: stop}
+	err = d.handOver(ctx, coordinator)
+	if d.Started {
+		if _, err := fmt.Fprintln(console.Stdout, d.Record.ID); err != nil {
+			console.Log.Warn().Msgf("%s runs, but its id could not be printed: %v", d.Record.Title(), err)
 		}
-		if err != nil {
-			RecordRefusal(o, true, status, err)
-		} else if status != 0 {
-			recordFailedStart(o, true, status, "it did not start; gorun job logs says why", messages.Bytes())
+		return 0, nil
+	}
+	status = d.Status
+	sig := stop()
+	if sig != 0 {
+		status = 128 + int(sig)
+	} else if err != nil && !d.ordered {
+		status = statusOfRefusal(err)
+	}
+	switch {
+	case err != nil && d.ordered:
+		console.Log.Error().Msgf("%v\n  %s", err, d.advice())
+		if d.Record == nil {
+			// No verdict is known, but the name must no longer lead to an earlier job's.
+			control.FailedStart{Job: record.Job{Name: o.Name}, Environ: o.Environ}.Save()
 		}
-		return status, err
+		return cmp.Or(status, 1), nil
+	case err != nil:
+		if sig != 0 {
+			err = interrupt.Stopped(sig)
+		}
+		d.keep(refusedStart(o, true, status, err))
+	case status != 0 && (d.Record == nil || d.Withdrawn):
+		d.keep(failedStart(o, true, status, "it did not start; gorun job logs says why", messages.Bytes()))
 	}
-	if err := keepCopy(*started, o.Environ); err != nil {
-		console.Log.Warn().Msgf("only gorun job on %s will see this job: %v", started.Launcher, err)
+	return status, err
+}
+
+// detaching is one call of Detach.
+type detaching struct {
+	options Options
+	console Console
+	// signal returns the one that has interrupted the start. It also ends the start's context.
+	signal func() syscall.Signal
+
+	// login leads to the launcher's machine, and sent is the snapshot that was sent there, if any.
+	login record.Login
+	sent  []snapshot.Location
+	// ordered is set once the launcher has been told to run the job.
+	ordered bool
+	detach.Result
+}
+
+// advice is for a start whose outcome is unknown.
+func (d *detaching) advice() string {
+	if d.Record == nil {
+		return fmt.Sprintf("The job may be running. gorun job list on %s shows it, and gorun job stop there ends it", d.login.Host.Name)
 	}
-	if _, err := fmt.Fprintln(console.Stdout, started.ID); err != nil {
-		console.Log.Warn().Msgf("%s runs, but its id could not be printed: %v", started.Title(), err)
+	return fmt.Sprintf("The job may be running. gorun job status %s says whether it is, and gorun job stop %[1]s ends it", d.Record.ID)
+}
+
+// keep records a start that has failed, with what "gorun job remove" needs to delete its snapshots.
+func (d *detaching) keep(failed control.FailedStart) {
+	failed.Details.Snapshots = d.sent
+	if r := d.Record; r != nil {
+		failed.Job.ID, failed.Details.Snapshots = r.ID, slices.Concat(r.Details.Snapshots, d.sent)
+		if store, err := record.Locate(d.options.Environ); err == nil {
+			store.Remove(r.Job) // That is the copy of the withdrawn record.
+		}
 	}
-	return 0, nil
+	if len(failed.Details.Snapshots) > 0 {
+		failed.Login = d.login
+	}
+	failed.Save()
 }
 
 func statusOfRefusal(err error) int {
@@ -90,13 +140,14 @@ func statusOfRefusal(err error) int {
 	return 2
 }
 
-func handOver(ctx context.Context, o Options, coordinator string, console Console) (*record.Record, int, error) {
+func (d *detaching) handOver(ctx context.Context, coordinator string) error {
+	o, console := d.options, d.console
 	p := &planner{blueprint: blueprint{options: o}}
 	if err := p.readOptions(); err != nil {
-		return nil, 0, err
+		return err
 	}
 	if err := o.checkDetachedReport(); err != nil {
-		return nil, 0, err
+		return err
 	}
 	h := handover{Options: o, Verbose: console.Log.GetLevel() <= zerolog.DebugLevel, Origin: lineage.Here(o.Environ)}
 	host := hostfile.Host{Name: "localhost"}
@@ -107,28 +158,57 @@ func handOver(ctx context.Context, o Options, coordinator string, console Consol
 			err = h.packFor(ctx, host, p)
 		}
 		if err != nil {
-			return nil, 0, err
+			return err
 		}
 	}
 	done := sayIfSlow(console.Log, "the launcher to start on "+host.Name)
 	launcher, err := detach.Dial(ctx, p.spec.Transport, host, p.spec.StartTimeout, console.Log)
 	done()
 	if err != nil {
-		return nil, 0, launchError{fmt.Errorf("cannot start the job's launcher: %w", err)}
+		return launchError{fmt.Errorf("cannot start the job's launcher: %w", err)}
 	}
 	defer launcher.Close()
+	d.login = record.LoginOf(host, p.spec.Transport)
 	if h.Source != nil {
 		if err := h.sendSource(ctx, launcher.Host, console.Log); err != nil {
-			return nil, 0, launchError{err}
+			return launchError{err}
+		}
+		sent := h.Source.On(host)
+		sent.Dir = h.Options.Dir
+		d.sent = append(d.sent, sent)
+	}
+	waiting, giveUp := context.WithCancelCause(context.WithoutCancel(ctx))
+	defer giveUp(nil)
+	defer context.AfterFunc(ctx, func() { giveUp(d.awaitStop(waiting, p.spec.Grace+10*time.Second)) })()
+	var warnOnce sync.Once
+	d.ordered = true
+	d.Result, err = launcher.Hand(ctx, waiting, h, detach.Watch{Stderr: console.Stderr, Silence: p.spec.HostTimeout, Signal: d.signal,
+		Recorded: func(r record.Record) {
+			if err := keepCopy(r, o.Environ); err != nil {
+				warnOnce.Do(func() { console.Log.Warn().Msgf("only gorun job on %s will see this job: %v", r.Launcher, err) })
+			}
+		}})
+	return err
+}
+
+// awaitStop gives a launcher that has been told to stop so much time, and says why the wait ended.
+func (d *detaching) awaitStop(ctx context.Context, limit time.Duration) error {
+	// One signal may arrive twice: from the terminal, and from a parent that passes it on.
+	const repeatWindow = 500 * time.Millisecond
+	began, late := time.Now(), time.After(limit)
+	defer sayIfSlow(d.console.Log, "the launcher to stop the job; a second Ctrl-C ends the wait")()
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-late:
+			return fmt.Errorf("the launcher has not confirmed the stop within %v", limit)
+		case sig := <-d.console.Signals:
+			if (sig == syscall.SIGINT || sig == syscall.SIGQUIT) && time.Since(began) > repeatWindow {
+				return errors.New("the launcher has not confirmed the stop")
+			}
 		}
 	}
-	// A launcher that has been told to stop gets its grace, and is then left to it.
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(p.spec.Grace+10*time.Second, launcher.Host.HangUp) })()
-	started, status, err := launcher.Hand(ctx, h, console.Stderr)
-	if err != nil {
-		err = launchError{err}
-	}
-	return started, status, err
 }
 
 // sayIfSlow tells the user what is being waited for, unless done is called within two seconds.
@@ -145,14 +225,17 @@ func keepCopy(r record.Record, environ []string) error {
 	if err := store.Create(); err != nil {
 		return err
 	}
-	if _, err := store.Load(r.ID); err == nil {
+	if known, err := store.Load(r.ID); err != nil {
+		store.Number(&r)
+	} else if known.Copy {
+		r.Serial = known.Serial
+	} else {
 		return nil
 	}
 	r.Copy = true
 	if r.Over() {
 		r.State = record.Stopping // Its log is not complete yet.
 	}
-	store.Number(&r)
 	return store.Save(r)
 }
 
@@ -186,7 +269,8 @@ func (h *handover) plan(ctx context.Context) (*Plan, error) {
 func (h *handover) run(ctx context.Context, console Console) int {
 	p, err := h.plan(ctx)
 	if err != nil {
-		status := statusOfRefusal(err)
+		err = cmp.Or(context.Cause(ctx), err)
+		status := interrupt.Status(err, statusOfRefusal(err))
 		if h.Coordinator.Name != "" {
 			err = fmt.Errorf("on the coordinator %s: %w", h.Coordinator.Name, err)
 		}
@@ -211,6 +295,7 @@ func (h *handover) report(j *job.Job, server *control.Server) func(*outcome.Atte
 		switch r := server.Record(); {
 		case h.failedInSight():
 			r.Store.Remove(r.Job)
+			h.link.Withdraw(r)
 		case !start.Done:
 			log := NewLog(h.link, false)
 			log.Info().Msgf("gorun job logs %s shows what the ranks printed", r.ID)

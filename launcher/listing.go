@@ -72,18 +72,22 @@ func (c JobCommand) Run(ctx context.Context, console Console) (int, error) {
 // RecordRefusal tells "gorun job" of a job that was refused, so that neither its name nor
 // its script leads to an earlier job. Detach does this by itself.
 func RecordRefusal(o Options, detached bool, status int, why error) {
-	recordFailedStart(o, detached, status, why.Error(), []byte(formatMessage(event.Message{Text: why.Error()})))
+	refusedStart(o, detached, status, why).Save()
 }
 
-func recordFailedStart(o Options, detached bool, status int, why string, messages []byte) {
+func refusedStart(o Options, detached bool, status int, why error) control.FailedStart {
+	return failedStart(o, detached, status, why.Error(), []byte(formatMessage(event.Message{Text: why.Error()})))
+}
+
+func failedStart(o Options, detached bool, status int, why string, messages []byte) control.FailedStart {
 	if record.CheckName(o.Name) != nil {
 		o.Name = ""
 	}
 	shown := record.Job{ID: o.refusalID(), Name: o.Name, Detached: detached, Command: o.Command}
 	var values record.Concealer
 	details := o.details(&values)
-	control.FailedStart{Job: shown, Details: details, Status: status, Why: values.Message(why), Messages: []byte(values.Message(string(messages))),
-		Environ: o.Environ, History: o.History != nil}.Save()
+	return control.FailedStart{Job: shown, Details: details, Status: status, Why: values.Message(why), Messages: []byte(values.Message(string(messages))),
+		Environ: o.Environ, History: o.History != nil}
 }
 
 func (o Options) refusalID() string {

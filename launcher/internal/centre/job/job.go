@@ -20,6 +20,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/centre/outcome"
 	"github.com/gorun/gorun/launcher/internal/centre/plan"
 	"github.com/gorun/gorun/launcher/internal/centre/run"
+	"github.com/gorun/gorun/launcher/internal/common/interrupt"
 )
 
 // Config is what a job needs beside its plan and its fleet. Any field may be zero.
@@ -120,11 +121,11 @@ func (j *Job) Abandon() {
 }
 
 // Run returns the last attempt, once nothing of the job is left. Ending ctx stops
-// it as TERM does.
+// it as TERM does, or as the signal does if the cause is an interrupt.Stopped.
 func (j *Job) Run(ctx context.Context) *outcome.Attempt {
 	defer j.Bus.Close()
 	defer j.end()
-	defer context.AfterFunc(ctx, func() { j.Tell(run.Cancelled{Why: context.Cause(ctx).Error()}) })()
+	defer context.AfterFunc(ctx, func() { j.Tell(stopFor(context.Cause(ctx))) })()
 	j.fleet.LogTo(j.Log)
 	p := j.plan
 	config := run.Config{Hosts: slices.Concat(p.Hosts, p.Apart), NumProc: p.NumProc, Apart: len(p.Apart), ShrinkTo: p.ShrinkTo, Warning: p.Warning, Signals: p.Signals,
@@ -156,6 +157,13 @@ func (j *Job) Run(ctx context.Context) *outcome.Attempt {
 			j.showWait(r.Waiting())
 		}
 	}
+}
+
+func stopFor(cause error) run.Input {
+	if sig, ok := errors.AsType[interrupt.Stopped](cause); ok {
+		return run.Signalled{Signal: syscall.Signal(sig)}
+	}
+	return run.Cancelled{Why: cause.Error()}
 }
 
 func (j *Job) do(order run.Order) {

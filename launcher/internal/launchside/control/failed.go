@@ -20,8 +20,10 @@ type FailedStart struct {
 	// Job needs its name, its command, and whether it was to be detached. It may have an id.
 	Job     record.Job
 	Details record.Details
-	Status  int
-	Why     string
+	// Login leads to the hosts of Details.Snapshots.
+	Login  record.Login
+	Status int
+	Why    string
 	// Messages are what the user was shown. They become the job's log.
 	Messages []byte
 	Environ  []string
@@ -60,7 +62,7 @@ func (f FailedStart) Save() {
 }
 
 func (f FailedStart) save(store record.Store) {
-	r := record.Record{Version: record.Version, Job: f.Job, Details: f.Details, Store: store, Origin: lineage.Here(f.Environ),
+	r := record.Record{Version: record.Version, Job: f.Job, Details: f.Details, Login: f.Login, Store: store, Origin: lineage.Here(f.Environ),
 		Unlisted: f.Job.Detached && f.Job.Name == ""}
 	if r.Detached {
 		self := lineage.Self()

@@ -23,6 +23,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/capability/snapshot"
 	"github.com/gorun/gorun/launcher/internal/centre/fleet"
 	"github.com/gorun/gorun/launcher/internal/centre/wire"
+	"github.com/gorun/gorun/launcher/internal/common/interrupt"
 	"github.com/gorun/gorun/launcher/internal/common/proctree"
 	"github.com/gorun/gorun/launcher/internal/common/transport"
 	"github.com/gorun/gorun/launcher/internal/launchside/record"
@@ -36,12 +37,17 @@ const (
 
 const linkFD = 3
 
+// beat is how often a launcher that has its order shows that the link works.
+const beat = 500 * time.Millisecond
+
 var _ = wire.Register(news{}, stop{})
 
-// news is what a launcher tells the gorun that started it. One field is set.
+// news is what a launcher tells the gorun that started it. One field is set, or none in a heartbeat.
 type news struct {
 	// Text is for stderr.
 	Text []byte
+	// Recorded is sent as soon as the job has a record, and Withdrawn if the launcher has deleted that again.
+	Recorded, Withdrawn *record.Record
 	// Started is sent once every rank has started.
 	Started *record.Record
 	// Status comes last, unless that gorun has gone by then.
@@ -49,7 +55,7 @@ type news struct {
 }
 
 // stop tells a launcher that the user has interrupted the start.
-type stop struct{ Why string }
+type stop struct{ Signal syscall.Signal }
 
 // Relay plays RelayRole, until either side hangs up.
 func Relay() error {
@@ -115,7 +121,7 @@ type Link struct {
 }
 
 // Accept returns once the launcher has its files and its order. The context ends if the user
-// interrupts the start.
+// interrupts the start, and its cause is then an interrupt.Stopped.
 func Accept() (context.Context, *Link, error) {
 	syscall.CloseOnExec(linkFD)
 	return accept(os.NewFile(linkFD, "link"))
@@ -146,12 +152,25 @@ func accept(stream io.ReadWriteCloser) (context.Context, *Link, error) {
 		for l.Heard() {
 			frame, _ := l.conn.Receive()
 			if m, ok := frame.Message.(stop); ok {
-				cancel(errors.New(m.Why))
+				cancel(interrupt.Stopped(m.Signal))
 			}
 		}
 	}()
+	go l.sendHeartbeats()
 	return ctx, l, nil
 }
+
+func (l *Link) sendHeartbeats() {
+	for !interrupt.Await(l.conn.Closed(), beat) {
+		if l.conn.Unsent() == 0 {
+			l.conn.Send(news{})
+		}
+	}
+}
+
+// Withdraw says that the launcher has deleted the record of a start that failed, and leaves it to the
+// other side to keep one.
+func (l *Link) Withdraw(r record.Record) { l.conn.Send(news{Withdrawn: &r}) }
 
 func (l *Link) answer(call uint32, request snapshot.Request) {
 	reply, err := l.files.Answer(request)

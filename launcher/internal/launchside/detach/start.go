@@ -1,9 +1,12 @@
 package detach
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
+	"syscall"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -50,7 +53,7 @@ func Dial(ctx context.Context, config transport.Config, host hostfile.Host, time
 	l := &Launcher{fleet: f, heard: listener{queue.New[*news]()}}
 	f.LogTo(log)
 	f.Observe(l.heard)
-	// A launcher sends no heartbeats, as the start must outlast an outage or a suspended terminal.
+	// Hand watches for silence. The launcher does not, as it must outlast an outage or a suspended terminal.
 	limits := &plan.Job{StartTimeout: timeout, HostTimeout: 365 * 24 * time.Hour}
 	members, err := f.Ready(ctx, fleet.Want{Plan: limits, Hosts: []hostfile.Host{host}})
 	if err != nil {
@@ -67,27 +70,72 @@ func (l *Launcher) Close() {
 	l.fleet.Close()
 }
 
-// Hand gives the launcher its order, whose type must be known to package wire, and passes its messages
-// to stderr. It returns the job's record once the ranks have started, or else the status that the job
-// ended with. Ending ctx stops the job.
-func (l *Launcher) Hand(ctx context.Context, order any, stderr io.Writer) (*record.Record, int, error) {
+// A Watch says how Hand follows a start.
+type Watch struct {
+	// Stderr takes the launcher's messages.
+	Stderr io.Writer
+	// Recorded is called as soon as the job has a record, and again once its ranks have started.
+	Recorded func(record.Record)
+	// Silence is how long the launcher may go unheard.
+	Silence time.Duration
+	// Signal returns the one with which to stop the job, once Hand's context has ended.
+	Signal func() syscall.Signal
+}
+
+// A Result is what is known of a start.
+type Result struct {
+	// Record is the last that the launcher sent, if any. Withdrawn says that it has deleted its own.
+	Record    *record.Record
+	Withdrawn bool
+	// Started says that every rank has started. If not, the job has ended with Status.
+	Started bool
+	Status  int
+}
+
+// Hand gives the launcher its order, whose type must be known to package wire, and waits until the ranks have
+// started or the job has ended. Ending ctx stops the job. An error says why the launcher was lost, or is
+// the cause of giveUp. The job may then be running.
+func (l *Launcher) Hand(ctx, giveUp context.Context, order any, w Watch) (result Result, err error) {
 	l.Host.Send(order)
-	spare := context.AfterFunc(ctx, func() { l.Host.Send(stop{context.Cause(ctx).Error()}) })
+	spare := context.AfterFunc(ctx, func() { l.Host.Send(stop{w.Signal()}) })
 	defer spare()
-	for {
-		<-l.heard.Ready()
+	// Silence is counted in ticks, so that the time for which this process was suspended is left out.
+	ticks := time.NewTicker(beat)
+	defer ticks.Stop()
+	patience := max(w.Silence, 4*beat)
+	for silent := time.Duration(0); silent <= patience; {
+		select {
+		case <-giveUp.Done():
+			l.Host.HangUp()
+			return result, context.Cause(giveUp)
+		case <-ticks.C:
+			silent += beat
+		case <-l.heard.Ready():
+			silent = 0
+		}
 		for _, m := range l.heard.Take() {
 			switch {
 			case m == nil:
-				return nil, 0, errors.New("lost the launcher before the ranks had started; gorun job list says whether it lives")
-			case m.Started != nil && spare():
-				return m.Started, 0, nil
+				return result, errors.New("the connection to the launcher broke")
+			case m.Recorded != nil || m.Started != nil:
+				result.Record = cmp.Or(m.Recorded, m.Started)
+				w.Recorded(*result.Record)
+				result.Started = m.Started != nil && spare()
+				if result.Started {
+					return result, nil
+				}
+			case m.Withdrawn != nil:
+				result.Record, result.Withdrawn = m.Withdrawn, true
 			case m.Status != nil:
-				return nil, *m.Status, nil
+				result.Status = *m.Status
+				return result, nil
+			case len(m.Text) > 0:
+				_, _ = w.Stderr.Write(m.Text) // the terminal may have gone
 			}
-			_, _ = stderr.Write(m.Text) // the terminal may have gone
 		}
 	}
+	l.Host.HangUp()
+	return result, fmt.Errorf("the launcher was silent for %v (--host-timeout)", patience)
 }
 
 // Start reports a job's start over a link: gorun's messages as look would show them,
@@ -103,8 +151,9 @@ type Start struct {
 	Began, Done bool
 }
 
-// NewStart returns a Start whose Reader is yet to be subscribed.
+// NewStart sends the record as it stands, and returns a Start whose Reader is yet to be subscribed.
 func NewStart(link *Link, look output.Console, record func() record.Record) *Start {
+	link.conn.Send(news{Recorded: new(record())})
 	look.ShowRanks, look.Stdout, look.Stderr = "none", link, link
 	return &Start{link: link, console: look.Readers()[0], record: record}
 }
