@@ -45,8 +45,6 @@ type handover struct {
 	Origin lineage.Origin
 
 	link *detach.Link
-	// failedInSight reports, once the job has ended, whether it is left to Detach to record.
-	failedInSight func() bool
 }
 
 var _ = wire.Register(handover{})
@@ -286,14 +284,11 @@ func (h *handover) run(ctx context.Context, console Console) int {
 func (h *handover) report(j *job.Job, server *control.Server) func(*outcome.Attempt) {
 	start := detach.NewStart(h.link, server.Look, server.Record)
 	told := j.Bus.Subscribe(start.Reader())
-	h.failedInSight = sync.OnceValue(func() bool {
-		<-told
-		return !start.Began && h.link.Heard()
-	})
 	return func(last *outcome.Attempt) {
 		server.End(last)
+		<-told
 		switch r := server.Record(); {
-		case h.failedInSight():
+		case !start.Began && h.link.Heard():
 			r.Store.Remove(r.Job)
 			h.link.Withdraw(r)
 		case !start.Done:

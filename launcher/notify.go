@@ -23,9 +23,6 @@ func (e *execution) notifier() func(*outcome.Attempt) error {
 			ctx, stop = signal.NotifyContext(ctx, os.Interrupt)
 		}
 		defer stop()
-		if id := o.refusalID(); id != "" && e.detached != nil && e.detached.failedInSight() {
-			n.ID = id
-		}
 		return n.End(ctx, last)
 	}
 }

@@ -11,7 +11,7 @@ import (
 // startHeldInSetup returns once the job, named held, is in a set-up that lasts until it is stopped.
 func startHeldInSetup(c *cluster.Cluster, flags ...string) *cluster.Process {
 	c.Head.Sh("rm -f /srv/shared/in")
-	start := inProject(c, nil, append(flags, "--sync", "--name", "held", "-H", "a,b", "--setup", "touch /srv/shared/in; sleep 600", "true")...)
+	start := inProject(c, nil, append(flags, "--sync", "--grace", "2", "--name", "held", "-H", "a,b", "--setup", "touch /srv/shared/in; sleep 600", "true")...)
 	c.Eventually("the set-up", func() bool { return c.Head.Exists("/srv/shared/in") })
 	return start
 }
