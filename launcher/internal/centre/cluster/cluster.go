@@ -47,6 +47,8 @@ type Cluster struct {
 	generation atomic.Pointer[generation]
 	// heard is set by any output of a rank.
 	heard atomic.Bool
+	// linked names the hosts that last passed the network test. Only prepare uses it.
+	linked map[string]bool
 
 	mu sync.Mutex
 	// serving has the agents whose loss concerns the run, by their hosts' names.

@@ -11,6 +11,7 @@ import (
 	"github.com/gorun/gorun/launcher/internal/centre/plan"
 	"github.com/gorun/gorun/launcher/internal/centre/run"
 	"github.com/gorun/gorun/launcher/internal/centre/wire"
+	"github.com/gorun/gorun/launcher/internal/hostside/netprobe"
 	"github.com/gorun/gorun/launcher/internal/hostside/pmi"
 )
 
@@ -22,6 +23,9 @@ func (g *generation) prepare(o run.Prepare) run.Input {
 	slots, err := g.getReady(o.Slots, o.Apart)
 	if err == nil {
 		return run.Prepared{Slots: slots}
+	}
+	if cutOff, ok := errors.AsType[cutOffError](err); ok {
+		return run.NotPrepared{Why: err.Error(), Unreachable: cutOff.hosts, CutOff: true}
 	}
 	problems, _ := errors.AsType[fleet.Problems](err)
 	_, toolFailed := errors.AsType[fleet.ToolError](err)
@@ -42,7 +46,7 @@ func (g *generation) getReady(planned []hostfile.Slot, setApart []hostfile.Host)
 	members = slices.DeleteFunc(members, func(m *member) bool { return slices.Contains(apart, m.Member) })
 	c.compare(inFleet(members))
 	ready := append(inFleet(members), apart...)
-	if err := c.Fleet.ChooseNetwork(ctx, ready); err != nil {
+	if err := c.chooseNetwork(ctx, ready); err != nil {
 		return nil, err
 	}
 	// A scheduler that was given the user's own layout may have left hosts out.
@@ -89,6 +93,30 @@ func (g *generation) getReady(planned []hostfile.Slot, setApart []hostfile.Host)
 		g.servePMI(c.Fleet.NewName(), placed.slots)
 	}
 	return placed.slots, nil
+}
+
+// cutOffError is a failed network test that lies with these hosts, which are new to the job.
+type cutOffError struct {
+	error
+	hosts []string
+}
+
+// chooseNetwork returns a cutOffError if the job may do better with other spares.
+func (c *Cluster) chooseNetwork(ctx context.Context, members []*fleet.Member) error {
+	err := c.Fleet.ChooseNetwork(ctx, members)
+	if failed, ok := errors.AsType[*netprobe.Error](err); ok {
+		if hosts := failed.Newcomers(c.linked); len(hosts) > 0 {
+			return cutOffError{err, hosts}
+		}
+	}
+	if err != nil {
+		return err
+	}
+	c.linked = map[string]bool{}
+	for _, m := range members {
+		c.linked[m.Name] = true
+	}
+	return nil
 }
 
 // compare warns of each difference between hosts once in a job.

@@ -45,8 +45,8 @@ type attempt struct {
 	// toolFailed says that its mpirun could not start, and restart that the user
 	// asked for another attempt.
 	toolFailed, restart bool
-	// unhealthy says that the lost hosts failed the health check.
-	unhealthy bool
+	// unhealthy says that the lost hosts failed the health check, and cutOff the network test.
+	unhealthy, cutOff bool
 }
 
 type rank struct {
@@ -103,7 +103,7 @@ func (r *Run) blame() *outcome.Ending { return outcome.Blame(r.attempt.facts, r.
 func (r *Run) notPrepared(in NotPrepared) {
 	if r.state == Starting {
 		r.attempt.lost, r.attempt.toolFailed = append(r.attempt.lost, in.Unreachable...), in.ToolFailed
-		r.attempt.unhealthy = in.Unhealthy
+		r.attempt.unhealthy, r.attempt.cutOff = in.Unhealthy, in.CutOff
 		r.decide(outcome.NotStarted, 1, in.Why)
 	}
 }

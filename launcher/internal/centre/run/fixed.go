@@ -134,6 +134,8 @@ func whyLost(a *attempt) string {
 	switch {
 	case a.unhealthy:
 		return "it failed the health check"
+	case a.cutOff:
+		return "it failed the network test"
 	case len(a.ranks) == 0:
 		return "it did not come up"
 	}

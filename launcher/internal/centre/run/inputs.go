@@ -50,8 +50,9 @@ type (
 		Unreachable []string
 		// ToolFailed says that the hosts were ready, and the mpirun was not.
 		ToolFailed bool
-		// Unhealthy says that the Unreachable hosts failed the health check.
-		Unhealthy bool
+		// Unhealthy says that the Unreachable hosts failed the health check, and CutOff that
+		// they failed the network test.
+		Unhealthy, CutOff bool
 	}
 	// Examined answers Examine.
 	Examined struct {

@@ -411,6 +411,8 @@ func (w *world) prepare(o Prepare) {
 			w.tell(NotPrepared{Why: "no route", Unreachable: down})
 		case sick != nil:
 			w.tell(NotPrepared{Why: "sick", Unreachable: sick, Unhealthy: true})
+		case w.chaotic && attempt > 0 && !w.used[hosts[len(hosts)-1]] && w.oneIn(3):
+			w.tell(NotPrepared{Why: "cut off", Unreachable: hosts[len(hosts)-1:], CutOff: true})
 		case w.chaotic && w.oneIn(10):
 			w.tell(NotPrepared{Why: "mpirun failed", ToolFailed: true})
 		default:

@@ -47,6 +47,36 @@ func (e *Error) Error() string {
 	return strings.Join(append(lines, e.Remedy), "\n")
 }
 
+// Newcomers names the hosts that the faults lie with, given those that have passed an earlier
+// test together. It names none if a fault lies among those. A fault between two newcomers
+// does not show which is to blame, and so counts against neither.
+func (e *Error) Newcomers(passed map[string]bool) []string {
+	split := func(hosts []string) (fresh []string, anyPassed bool) {
+		fresh = slices.DeleteFunc(slices.Clone(hosts), func(host string) bool { return passed[host] })
+		return fresh, len(fresh) < len(hosts)
+	}
+	if len(passed) == 0 {
+		return nil
+	}
+	var blamed []string
+	for _, fault := range e.Faults {
+		to, toPassed := split(fault.Hosts)
+		from, fromPassed := split(fault.From)
+		if toPassed && (len(fault.From) == 0 || fromPassed && fault.cutOff) {
+			return nil
+		}
+		if fromPassed || len(fault.From) == 0 {
+			blamed = append(blamed, to...)
+		}
+		// Without cutOff, From also has hosts that missed only an address which nobody needs.
+		if toPassed && (fault.cutOff || len(from) == 1) {
+			blamed = append(blamed, from...)
+		}
+	}
+	slices.Sort(blamed)
+	return slices.Compact(blamed)
+}
+
 // unmatched reports the nodes that have no candidate at all.
 func (s *search) unmatched() error {
 	var fault Fault
