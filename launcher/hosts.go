@@ -72,6 +72,12 @@ func (p *planner) findHosts(ctx context.Context) error {
 		hosts = hostfile.Spread(hosts, o.NumProc)
 	}
 	p.spec.Hosts = hosts
+	if len(p.uncounted) > 0 {
+		if err != nil || !p.canDoWithoutUncounted(hosts) {
+			return launchError{p.uncounted}
+		}
+		p.warn("going on without %s, whose slots could not be counted:\n%v", hostfile.Fold(p.uncountedNames()), p.uncounted)
+	}
 	if err == nil && o.MaxHosts > 0 {
 		return p.takeHosts(hosts, stretch)
 	}
@@ -99,7 +105,7 @@ func (p *planner) countGPUs(ctx context.Context, hosts []hostfile.Host) error {
 			unknown = append(unknown, host)
 		}
 	}
-	if err := p.askHosts(ctx, unknown...); err != nil {
+	if err := p.askOrLeaveOut(ctx, hosts, unknown); err != nil {
 		return err
 	}
 	for _, host := range unknown {

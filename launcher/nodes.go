@@ -66,7 +66,7 @@ func (o Options) checkSize() error {
 
 // countCPUs gives each host that has slots one for each of its CPUs.
 func (p *planner) countCPUs(ctx context.Context, hosts []hostfile.Host) error {
-	if err := p.askHosts(ctx, plan.Usable(hosts)...); err != nil {
+	if err := p.askOrLeaveOut(ctx, hosts, plan.Usable(hosts)); err != nil {
 		return err
 	}
 	for i, host := range hosts {
@@ -75,8 +75,58 @@ func (p *planner) countCPUs(ctx context.Context, hosts []hostfile.Host) error {
 	return nil
 }
 
+// askOrLeaveOut asks some of the hosts. If the job's size does not depend on them all, one
+// that fails loses its slots, and is added to p.uncounted.
+func (p *planner) askOrLeaveOut(ctx context.Context, hosts, some []hostfile.Host) error {
+	o := p.options
+	sized := o.Elastic != nil || o.NumProc > 0 || o.MaxHosts > 0 || o.ShrinkTo > 0
+	err := p.ask(ctx, some, sized)
+	problems, ofHosts := errors.AsType[fleet.Problems](err)
+	if !sized || !ofHosts || ctx.Err() != nil {
+		return err
+	}
+	p.uncounted = append(p.uncounted, problems...)
+	failed := p.uncountedNames()
+	for i, host := range hosts {
+		if slices.Contains(failed, host.Name) {
+			hosts[i].Slots = 0
+		}
+	}
+	return nil
+}
+
+func (p *planner) uncountedNames() (names []string) {
+	for _, problem := range p.uncounted {
+		names = append(names, problem.Host)
+	}
+	return names
+}
+
+// canDoWithoutUncounted reports whether the other hosts hold the job. One that is not elastic
+// and has no restarts replaces no host, so it must fit on those before the first uncounted one.
+func (p *planner) canDoWithoutUncounted(hosts []hostfile.Host) bool {
+	o, failed := p.options, p.uncountedNames()
+	if o.Elastic != nil {
+		return countSlots(hosts) >= max(o.NumProc, o.Elastic.MinProc, 1)
+	}
+	leastHosts, leastRanks := o.MinHosts, max(o.NumProc, o.ShrinkTo, 1)
+	if o.MaxRestarts == 0 {
+		if o.NumProc == 0 && o.MaxHosts == 0 {
+			return false
+		}
+		first := slices.IndexFunc(hosts, func(h hostfile.Host) bool { return slices.Contains(failed, h.Name) })
+		hosts, leastHosts = hosts[:max(first, 0)], o.MaxHosts
+	}
+	return len(plan.Usable(hosts)) >= leastHosts && countSlots(hosts) >= leastRanks
+}
+
 // askHosts adds the hosts to p.counted, unless they are there. Their agents stay for the job.
-func (p *planner) askHosts(ctx context.Context, hosts ...hostfile.Host) (err error) {
+func (p *planner) askHosts(ctx context.Context, hosts ...hostfile.Host) error {
+	return p.ask(ctx, hosts, false)
+}
+
+// ask is askHosts. With keepGoing, one host's failure does not end the wait for the others.
+func (p *planner) ask(ctx context.Context, hosts []hostfile.Host, keepGoing bool) (err error) {
 	hosts = slices.DeleteFunc(slices.Clone(hosts), func(h hostfile.Host) bool { return p.counted[h.Name].CPUs > 0 })
 	if len(hosts) == 0 {
 		return nil
@@ -96,7 +146,7 @@ func (p *planner) askHosts(ctx context.Context, hosts ...hostfile.Host) (err err
 		p.counted[m.Name] = answer
 		return err
 	}}
-	if _, err := p.fleet.Ready(ctx, fleet.Want{Plan: new(p.spec), Hosts: hosts, Stages: []*fleet.Stage{count}}); err != nil {
+	if _, err := p.fleet.Ready(ctx, fleet.Want{Plan: new(p.spec), Hosts: hosts, Stages: []*fleet.Stage{count}, KeepGoing: keepGoing}); err != nil {
 		return launchError{err}
 	}
 	return nil

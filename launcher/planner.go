@@ -35,6 +35,8 @@ type planner struct {
 	fleet *fleet.Fleet
 	// counted has the GPUs and CPUs of the hosts that have been asked, by name.
 	counted map[string]site.Answer
+	// uncounted says why hosts could not be asked for their slots.
+	uncounted fleet.Problems
 }
 
 // planHosts reads the options and finds the hosts. The doctor can go on only if this succeeds.
