@@ -19,6 +19,10 @@ import (
 
 // This file carries out the orders by which hosts join and leave an elastic job.
 
+// retryWindow is how long a host that could not join keeps its agent. One that is still
+// listed is tried again well within it.
+const retryWindow = 20 * time.Second
+
 // membership tracks the hosts that are joining or leaving.
 type membership struct {
 	// tenures holds each host's latest tenure, until the host has left. Only Do uses the map.
@@ -35,7 +39,11 @@ type tenure struct {
 	cancel context.CancelFunc
 	// joined is closed when the Join has been answered, and left is closed when the Drop is done.
 	joined, left chan struct{}
-	dropped      bool
+	// followed is closed by the host's next Join.
+	followed chan struct{}
+	dropped  bool
+	// refused says that the Join failed before the Drop. It is set before joined is closed.
+	refused bool
 }
 
 func (ms *membership) joiningNames() string {
@@ -69,7 +77,10 @@ func (g *generation) join(o run.Join) {
 	maps.DeleteFunc(tenures, func(_ string, t *tenure) bool { return fleet.IsClosed(t.left) })
 	ctx, cancel := context.WithCancel(g.starting)
 	last := tenures[o.Host.Name]
-	t := &tenure{cancel: cancel, joined: make(chan struct{}), left: make(chan struct{})}
+	t := &tenure{cancel: cancel, joined: make(chan struct{}), left: make(chan struct{}), followed: make(chan struct{})}
+	if last != nil {
+		close(last.followed)
+	}
 	tenures[o.Host.Name] = t
 	g.tasks.Go(func() {
 		defer cancel()
@@ -80,7 +91,7 @@ func (g *generation) join(o run.Join) {
 		joined := run.Joined{Host: o.Host.Name, Ticket: o.Ticket}
 		if err := g.admit(ctx, o.Host); err != nil {
 			problems, _ := errors.AsType[fleet.Problems](err)
-			joined.Why = err.Error()
+			joined.Why, t.refused = err.Error(), ctx.Err() == nil
 			joined.JobAtFault = slices.ContainsFunc(problems, func(p fleet.Problem) bool { return p.OfJob })
 		}
 		g.cluster.Tell(joined)
@@ -144,7 +155,8 @@ func (g *generation) joinNetwork(ctx context.Context, m *fleet.Member) error {
 	return nil
 }
 
-// drop lets a host go once its ranks have had their grace and their output is in.
+// drop lets a host go once its ranks have had their grace and their output is in. One that
+// could not join keeps its agent for the next try.
 func (g *generation) drop(o run.Drop) {
 	c, ms := g.cluster, &g.membership
 	t := ms.tenures[o.Host]
@@ -176,13 +188,28 @@ func (g *generation) drop(o run.Drop) {
 		ms.networkMu.Unlock()
 		m.store.Close()
 		m.Order(wire.Finish{})
-		fleet.Release(m.Host)
+		if !t.refused || m.Unfit.Load() || !g.awaitRetry(t, m.Host) {
+			fleet.Release(m.Host)
+		}
 		m.leave()
 		g.mu.Lock()
 		delete(g.members, o.Host)
 		g.mu.Unlock()
 		c.Fleet.Sweep(c.Plan)
 	})
+}
+
+// awaitRetry reports whether the agent of a host that could not join may be of use again.
+func (g *generation) awaitRetry(t *tenure, h *fleet.Host) bool {
+	select {
+	case <-t.followed:
+		return true
+	case <-g.starting.Done():
+		return true // It serves the next attempt, or ends with the fleet.
+	case <-h.Gone():
+	case <-time.After(retryWindow):
+	}
+	return false
 }
 
 func (g *generation) regroup(o run.Regroup) {

@@ -35,15 +35,18 @@ type elastic struct {
 	signalled map[string]outcome.Fact
 	// complaints holds the last reason why each host could not join.
 	complaints map[string]string
-	// discovered is set once the hosts are known.
+	// unsuited has the hosts whose last answer was that the job cannot run there.
+	unsuited map[string]bool
+	// discovered is set once the hosts are known, and listed has the latest of them.
 	discovered bool
+	listed     []hostfile.Host
 }
 
 func (e *elastic) begin() {
 	config := e.run.config
 	*e = elastic{run: e.run, lastTicket: e.lastTicket, membership: gloo.NewMembership(*config.Elastic), discovered: !config.Discovers,
 		members: map[string]bool{}, joining: map[string]int{}, workers: map[gloo.Worker]*rank{}, complaints: map[string]string{},
-		signalled: map[string]outcome.Fact{}}
+		signalled: map[string]outcome.Fact{}, unsuited: map[string]bool{}, listed: config.Hosts}
 	if config.Discovers {
 		e.run.order(Discover{})
 	} else {
@@ -62,7 +65,7 @@ func (e *elastic) step(in Input) {
 			}
 		}
 	case Discovered:
-		e.discovered = true
+		e.discovered, e.listed = true, in.Hosts
 		e.membership.Discovered(in.Hosts)
 	case Joined:
 		e.joined(in)
@@ -82,12 +85,13 @@ func (e *elastic) joined(in Joined) {
 		return
 	}
 	delete(e.joining, in.Host)
+	e.unsuited[in.Host] = in.JobAtFault
 	switch {
 	case in.Why == "":
 		e.members[in.Host] = true
 		delete(e.complaints, in.Host)
 		e.membership.Joined(in.Host)
-	case in.JobAtFault && e.run.state == Starting:
+	case in.JobAtFault && e.run.state == Starting && !e.mayStart():
 		e.run.decide(outcome.NotStarted, 1, in.Why) // waiting would not bring a missing program
 	default:
 		if e.complaints[in.Host] != in.Why {
@@ -97,6 +101,12 @@ func (e *elastic) joined(in Joined) {
 		e.disconnect(in.Host)
 		e.membership.Lost(e.run.now, in.Host, "cannot join")
 	}
+}
+
+// mayStart reports whether the listed hosts have enough slots without the unsuited ones.
+func (e *elastic) mayStart() bool {
+	suited := slices.DeleteFunc(slices.Clone(e.listed), func(h hostfile.Host) bool { return e.unsuited[h.Name] })
+	return size(suited) >= e.run.config.Elastic.StartProc
 }
 
 func (e *elastic) exited(k *rank, fact *outcome.Fact) {
