@@ -1,6 +1,7 @@
 package launcher
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -85,7 +86,24 @@ func (e *execution) examine(ctx context.Context, c *cluster.Cluster) doctor.Job 
 			found.Hosts[i].Login.Via = p.allocation.tool
 		}
 	}
+	found.Leeway = p.leeway()
+	needed := slices.DeleteFunc(fleet.Going(members), func(m *fleet.Member) bool { return found.Leeway.Spares[m.Name] })
+	if found.Network != nil && len(needed) > 0 && len(needed) < len(fleet.Going(members)) {
+		found.Leeway.Linked = c.Fleet.ChooseNetwork(ctx, needed) == nil
+	}
 	return found
+}
+
+func (p *blueprint) leeway() doctor.Leeway {
+	l := doctor.Leeway{Spares: map[string]bool{}, Slots: map[string]int{}, Least: cmp.Or(p.spec.ShrinkTo, p.spec.NumProc),
+		Elastic: p.spec.Elastic != nil, Restarts: p.spec.MaxRestarts > 0}
+	for _, host := range plan.Usable(p.spec.Hosts) {
+		l.Spares[host.Name], l.Slots[host.Name] = true, host.Slots
+	}
+	for _, host := range p.spec.Needed(p.spec.Hosts, p.Hosts) {
+		delete(l.Spares, host.Name)
+	}
+	return l
 }
 
 func (p *blueprint) tableStyle(console Console) doctor.Style {

@@ -38,6 +38,8 @@ type Job struct {
 	// Network is why no network joins the hosts that answered.
 	Network error  `json:"-"`
 	Hosts   []Host `json:"hosts"`
+	// Leeway says which of the hosts the job can do without.
+	Leeway Leeway `json:"-"`
 }
 
 // Host is what was found out about one host.
@@ -150,8 +152,8 @@ func (r *Report) repeat(check string, err error, warnings []string) {
 	}
 }
 
-// OK reports whether nothing was found that would fail the job.
-func (r *Report) OK() bool { return r.count(failure) == 0 }
+// OK reports whether the job would start, if need be without some of its hosts.
+func (r *Report) OK() bool { return r.count(failure) == 0 || r.avoidable() }
 
 func (r *Report) count(l level) int {
 	n := 0

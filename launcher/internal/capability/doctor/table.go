@@ -42,8 +42,10 @@ func (r *Report) WriteTable(w io.Writer, style Style) error {
 	r.writeRows(&b, style)
 	r.writeProblems(&b, style)
 	verdict := "No problems found on " + counted(len(r.job.Hosts), "host") + "."
-	if errors, warnings := r.count(failure), counted(r.count(warning), "warning"); errors > 0 {
+	if errors, warnings := r.count(failure), counted(r.count(warning), "warning"); !r.OK() {
 		verdict = fmt.Sprintf("A job would fail: %s, %s.", counted(errors, "error"), warnings)
+	} else if errors > 0 {
+		verdict = fmt.Sprintf("A job would start without the unfit hosts: %s, %s.", counted(errors, "error"), warnings)
 	} else if len(r.problems) > 0 {
 		verdict = "A job would start, with " + warnings + "."
 	}
@@ -89,7 +91,11 @@ func (r *Report) writeRows(b *strings.Builder, style Style) {
 		}
 	}
 	if slices.ContainsFunc(rows, func(r row) bool { return r.level != fine }) {
-		b.WriteString("\nX would fail a job   ! warning   * differs from the rest\n")
+		meaning := "would fail a job"
+		if r.count(failure) > 0 && r.OK() {
+			meaning = "unfit for the job"
+		}
+		b.WriteString("\nX " + meaning + "   ! warning   * differs from the rest\n")
 	}
 }
 
