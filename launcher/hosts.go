@@ -76,7 +76,7 @@ func (p *planner) findHosts(ctx context.Context) error {
 		if err != nil || !p.canDoWithoutUncounted(hosts) {
 			return launchError{p.uncounted}
 		}
-		p.warn("going on without %s, whose slots could not be counted:\n%v", hostfile.Fold(p.uncountedNames()), p.uncounted)
+		p.warn("going on without %s, whose slots could not be counted:\n%v", hostfile.Fold(hostsWith(p.uncounted)), p.uncounted)
 	}
 	if err == nil && o.MaxHosts > 0 {
 		return p.takeHosts(hosts, stretch)

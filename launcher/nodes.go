@@ -86,7 +86,7 @@ func (p *planner) askOrLeaveOut(ctx context.Context, hosts, some []hostfile.Host
 		return err
 	}
 	p.uncounted = append(p.uncounted, problems...)
-	failed := p.uncountedNames()
+	failed := hostsWith(p.uncounted)
 	for i, host := range hosts {
 		if slices.Contains(failed, host.Name) {
 			hosts[i].Slots = 0
@@ -95,8 +95,8 @@ func (p *planner) askOrLeaveOut(ctx context.Context, hosts, some []hostfile.Host
 	return nil
 }
 
-func (p *planner) uncountedNames() (names []string) {
-	for _, problem := range p.uncounted {
+func hostsWith(problems fleet.Problems) (names []string) {
+	for _, problem := range problems {
 		names = append(names, problem.Host)
 	}
 	return names
@@ -105,7 +105,7 @@ func (p *planner) uncountedNames() (names []string) {
 // canDoWithoutUncounted reports whether the other hosts hold the job. One that is not elastic
 // and has no restarts replaces no host, so it must fit on those before the first uncounted one.
 func (p *planner) canDoWithoutUncounted(hosts []hostfile.Host) bool {
-	o, failed := p.options, p.uncountedNames()
+	o, failed := p.options, hostsWith(p.uncounted)
 	if o.Elastic != nil {
 		return countSlots(hosts) >= max(o.NumProc, o.Elastic.MinProc, 1)
 	}
