@@ -7,6 +7,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/gorun/gorun/test/cluster"
 )
@@ -48,6 +49,17 @@ func awaitUpload(c *cluster.Cluster) (first *cluster.Host, reader cluster.Proc) 
 		return false
 	})
 	return first, reader
+}
+
+// awaitCopying returns the host that the launcher is sending gorun to, once all hosts are ready for a copy.
+func awaitCopying(c *cluster.Cluster) *cluster.Host {
+	c.Eventually("every host has a partial copy", func() bool {
+		return !slices.ContainsFunc(c.Workers, func(h *cluster.Host) bool {
+			return !strings.Contains(h.Sh("ls -A .cache/gorun 2>/dev/null || true"), ".part-")
+		})
+	})
+	first, _ := awaitUpload(c)
+	return first
 }
 
 func wantNoScraps(c *cluster.Cluster) {
@@ -96,7 +108,7 @@ func TestSSHAgentIsUploadedWhereFetchingFails(t *testing.T) {
 
 func TestSSHHostsDoNotWaitForAnUploadThatHangs(t *testing.T) {
 	c := behindSlowLink(t, cluster.Config{})
-	job := c.StartGorun("-H", "n[1-4]", "--start-timeout", "3600", "hostname")
+	job := c.StartGorun("--verbose", "-H", "n[1-4]", "--start-timeout", "3600", "hostname")
 	first, reader := awaitUpload(c)
 	reader.Signal(syscall.SIGSTOP)
 	c.Eventually("the other hosts have gorun", func() bool {
@@ -105,7 +117,54 @@ func TestSSHHostsDoNotWaitForAnUploadThatHangs(t *testing.T) {
 		})
 	})
 	reader.Signal(syscall.SIGCONT)
+	wantRanks(t, job.Wait().Want(0).WantStderr("has stood still"), cluster.Names(4)...)
+	wantEqual(t, "copies sent by the launcher", copiesSent(t, c), 2)
+}
+
+func TestSSHACopyMayTakeLongerThanTheStartTimeout(t *testing.T) {
+	for name, private := range map[string]bool{"own homes": true, "shared home": false} {
+		t.Run(name, func(t *testing.T) {
+			c := newClusterWith(t, cluster.Config{Hosts: cluster.Names(3), PrivateHomes: private})
+			c.Head.Throttle(8) // A copy takes about 20 s.
+			wantRanks(t, sshHostname(c, "n[1-3]", "--start-timeout", "10").Want(0), cluster.Names(3)...)
+			wantEqual(t, "copies sent by the launcher", copiesSent(t, c), 1)
+		})
+	}
+}
+
+func TestSSHAnOutageOfTheLaunchersLinkCostsNoSecondCopy(t *testing.T) {
+	c := behindSlowLink(t, cluster.Config{})
+	c.Head.Throttle(20)
+	job := c.StartGorun("-H", "n[1-4]", "--start-timeout", "600", "hostname")
+	awaitCopying(c)
+	c.Head.Cut()
+	time.Sleep(4 * time.Second) // This is the length of the outage.
+	c.Head.Restore()
 	wantRanks(t, job.Wait().Want(0), cluster.Names(4)...)
+	wantEqual(t, "copies sent by the launcher", copiesSent(t, c), 1)
+}
+
+func TestSSHOnlyTheHostThatIsLostDuringTheCopyIsBlamed(t *testing.T) {
+	for name, lose := range map[string]func(*cluster.Host){"crash": (*cluster.Host).Crash, "cut": (*cluster.Host).Cut} {
+		t.Run(name, func(t *testing.T) {
+			c := behindSlowLink(t, cluster.Config{})
+			c.Head.Throttle(20)
+			job := c.StartGorun("-H", "n[1-4]", "--start-timeout", "10", "hostname")
+			first := awaitCopying(c)
+			lose(first)
+			sshUnwrapped(job.Wait().Want(1)).WantStderr(first.Name+": putting gorun's agent", "still up").WantNo("GORUN-", "--start-timeout")
+		})
+	}
+}
+
+func TestSSHNoCopyIsSentToAFullDirectory(t *testing.T) {
+	c := behindSlowLink(t, cluster.Config{})
+	for _, h := range c.Workers[1:] {
+		h.Sh("mkdir -p .cache")
+		h.MountTmpfs(h.Sh("pwd")+"/.cache", "size=8m")
+	}
+	wantRanks(t, sshHostname(c, "n[1-4]", "--start-timeout", "600").Want(0), cluster.Names(4)...)
+	wantEqual(t, "copies sent by the launcher", copiesSent(t, c), 1)
 }
 
 func TestSSHSignalWhileHostsFetchLeavesNothing(t *testing.T) {

@@ -65,6 +65,11 @@ func describeBinary(file *os.File) (*binary, error) {
 	if program, err := elf.NewFile(file); err == nil {
 		b.copied, version = newContent(file, loadedSize(program)), buildID(program)
 	}
+	// A copy lacks some of what its name was made from, so it must keep that name.
+	if name := filepath.Base(b.path); copyName().MatchString(name) && info.ModTime().Unix() == verifiedTime {
+		b.name = name
+		return b, nil
+	}
 	if version == "" {
 		version = b.whole.digest()
 	}

@@ -63,6 +63,7 @@ const (
 	remedyShort   = "ask the host's administrator for a longer key, or lower RequiredRSASize in ~/.ssh/config"
 	remedyByHand  = `see whether "ssh HOST true" works`
 	remedyShell   = "check that the login shell and its start-up files let a command run, without waiting for input"
+	remedyLost    = "check that the host is still up, that the network reaches it, and that its disks respond"
 	remedyAgent   = "install the same version of gorun there, on PATH or named by --agent-path"
 )
 

@@ -8,11 +8,12 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"runtime"
+	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/rs/zerolog"
 
@@ -29,7 +30,10 @@ const (
 	markVerified = `chmod 500 %[1]s && { TZ=UTC0 touch -m -t 200109090146.40 %[1]s; true; }`
 )
 
-var errDamaged = errors.New("the copy arrived damaged")
+var (
+	errDamaged = errors.New("the copy arrived damaged")
+	errNoRoom  = errors.New("No space left on device") //nolint:staticcheck // It reads like a failed write's reason.
+)
 
 // An installer sees to it that hosts have the launcher's binary.
 type installer struct {
@@ -89,6 +93,8 @@ func (in *installer) provide(ctx context.Context, sh *shell, waiting func(string
 		return b.path, nil
 	}
 	waiting("copying gorun")
+	sh.watchdog = watchdogOf(ctx)
+	sh.watchdog.restart()
 	var refusals []string
 	for _, dir := range found.places {
 		err := in.deliver(ctx, sh, b, dir)
@@ -122,11 +128,13 @@ if [ -h %[1]s ] || [ ! -O %[1]s ]; then echo it is a link or belongs to another 
 	link, _ := sh.runf(`ln -s %s %[2]s 2>/dev/null; ls -ld %[2]s`, id, claim)
 	owner := strings.Trim(link[strings.LastIndexByte(link, ' ')+1:], `"'`)
 	if other, ok := in.deliveries.Load(owner); ok && owner != id {
+		sh.watchdog.pause()
 		select {
 		case <-other.(*delivery).done:
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
+		sh.watchdog.restart()
 		if err := other.(*delivery).refusal; err != nil {
 			return err
 		}
@@ -182,14 +190,31 @@ if [ ! -x %[1]s ]; then echo it is mounted noexec; false; else `+canRelay+`; fi`
 	if err != nil {
 		return err
 	}
+	if report, _ := sh.runf("df -Pk %s", path); lacksRoom(report, b.copied.size) {
+		return errNoRoom
+	}
 	if relays == "" {
-		return uploadCopy(sh, b.copied, b.copied.reader(), path)
+		return uploadCopy(sh, b.copied, path, nil)
 	}
 	return in.relayCopy(ctx, sh, b.copied, path)
 }
 
-func uploadCopy(sh *shell, want content, from io.Reader, path string) error {
-	if err := sh.upload(path, from, want.size); err != nil {
+// diskSpace finds the free kilobytes in what "df -Pk" prints. It does not match a file system that
+// gives its size as 0, which means that it has no limit or does not know it.
+var diskSpace = lazy.Regexp(`\s[1-9]\d*\s+\d+\s+(-?\d+)\s+\d+%\s+/`)
+
+// lacksRoom reports whether the output of "df -Pk" shows that size bytes will not fit.
+func lacksRoom(report string, size int64) bool {
+	found := diskSpace().FindStringSubmatch(report)
+	if found == nil {
+		return false
+	}
+	free, err := strconv.ParseInt(found[1], 10, 64)
+	return err == nil && free < (size+1023)/1024
+}
+
+func uploadCopy(sh *shell, want content, path string, watch func(sent int64, unseen time.Duration)) error {
+	if err := sh.upload(path, want, watch); err != nil {
 		return err
 	}
 	if !verify(sh, want, path) {

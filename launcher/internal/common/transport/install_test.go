@@ -272,3 +272,28 @@ func TestACopyThatAnotherHostRunsIsKept(t *testing.T) {
 		t.Errorf("the directory holds %q, want %q", got, want)
 	}
 }
+
+func TestOnlyAClearReportShowsALackOfRoom(t *testing.T) {
+	const header = "Filesystem 1024-blocks Used Available Capacity Mounted on\n"
+	for report, want := range map[string]bool{
+		header + "tmpfs 8192 8000 192 98% /home/my files": true,
+		header + "/dev/da0 8192 8200 -8 101% /":           true,
+		header + "my server:/home 8192 0 8192 0% /home":   false,
+		header + "fuse 0 0 0 0% /home":                    false,
+		header + "tmpfs 0 0 0 - /tmp":                     false,
+		"sh: df: not found":                               false,
+	} {
+		if lacksRoom(report, 1<<20) != want {
+			t.Errorf("%q: got %v, want %v", report, !want, want)
+		}
+	}
+}
+
+func TestAGorunThatRunsFromACopyKeepsItsName(t *testing.T) {
+	s := newSite(t, logIn)
+	first := s.wantAgent(s.dialer(Config{}, 0), cached)
+	elsewhere := newSite(t, logIn)
+	d := elsewhere.dialer(Config{Self: first}, 0)
+	s.check(os.Remove(first))
+	elsewhere.wantAgent(d, "home/.cache/gorun/"+filepath.Base(first))
+}

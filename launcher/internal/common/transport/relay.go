@@ -1,23 +1,23 @@
 package transport
 
 import (
+	"cmp"
 	"context"
 	"fmt"
-	"io"
 	"net/netip"
 	"sync"
-	"sync/atomic"
 	"time"
 )
 
 // This file lets the agent cross a slow link once. The first host that needs a copy gets it from
-// the launcher. Those that need one meanwhile wait, and then fetch it from that host. Whenever
-// that fails, they get it from the launcher too.
+// the launcher. Those that need one meanwhile wait, and then fetch it from that host. If the
+// upload fails or stands still, one of them begins another, and the rest fetch from whichever ends
+// first. A host whose fetch fails gets its copy from the launcher too.
 
 const (
 	// A link that takes half of the agent in this time is so fast that a relay would only add delay.
 	fastUpload = 100 * time.Millisecond
-	// relayPatience is how long a host may stand still before the others stop waiting for it.
+	// relayPatience is how long the uploads may stand still before the waiting hosts look into it.
 	relayPatience = 2 * time.Second
 	// fetchTick is how often a fetch must show progress. It lets TCP repeat one lost SYN.
 	fetchTick = 1500 * time.Millisecond
@@ -28,6 +28,7 @@ const canRelay = `if [ -n "$SSH_CONNECTION" ]; then command -v bash; fi; true`
 
 // fetchScript is for bash, whose /dev/tcp has no time-out. It reads the secret on its input. Its
 // arguments are the address, the port, the size, the file, a tick, and the least growth in each tick.
+// It prints fetchMoved after each tick with that growth.
 const fetchScript = `read -r secret
 { { exec 3<>"/dev/tcp/$1/$2" && echo "$secret" >&3 && exec head -c "$3" <&3 >"$4"; } & echo $!; wait $!; echo $?; } 2>/dev/null | {
   read -r fetcher
@@ -36,24 +37,29 @@ const fetchScript = `read -r secret
     has=$(wc -c <"$4")
     if ((has - had < $6)); then kill -9 "$fetcher"; echo "it is silent or slow"; exit 1; fi
     had=$has
+    echo +
   done
   [ "$status" = 0 ] || { echo "the transfer failed"; exit 1; }
 }`
 
-// A relay is one upload, and the hosts that wait for it.
+const fetchMoved = "+\n"
+
+// A relay is the hosts that need a copy at the same time. Some upload it, and the rest wait.
 type relay struct {
-	began time.Time
-	// moved is when the upload last made progress, as the time since began.
-	moved atomic.Int64
-	// fast is set if nobody is to wait for the upload.
-	fast atomic.Bool
-	// settle closes settled, after which offer does not change. It stays nil if nothing is served.
-	settle  func()
+	// settled is closed when the waiting is over. After that, offer does not change. It stays nil if
+	// nothing is served.
 	settled chan struct{}
+	once    sync.Once
 	offer   *offer
-	// followers counts all who joined, under installer.mu. busy has those who may still fetch.
-	followers int
-	busy      sync.WaitGroup
+	// busy counts the hosts that may still fetch.
+	busy sync.WaitGroup
+
+	mu               sync.Mutex
+	uploads, waiting int
+	// moved is when an upload last made progress, or until when one is thought to.
+	moved time.Time
+	// closed is set once a copy has arrived. No host joins after that.
+	closed bool
 }
 
 // An offer is where to fetch the agent, and how long that may take.
@@ -63,113 +69,213 @@ type offer struct {
 	allowed time.Duration
 }
 
-// join returns the relay whose upload is under way, or begins one that the caller must lead.
-func (in *installer) join() (r *relay, leads bool) {
+// join adds a waiting host to the relay that is open, or to a new one.
+func (in *installer) join() *relay {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	if in.relay != nil {
-		in.relay.followers++
-		in.relay.busy.Add(1)
-		return in.relay, false
+	for in.relay == nil || !in.relay.admit() {
+		in.relay = &relay{settled: make(chan struct{})}
 	}
-	settled := make(chan struct{})
-	in.relay = &relay{began: time.Now(), settled: settled, settle: sync.OnceFunc(func() { close(settled) })}
-	return in.relay, true
+	return in.relay
+}
+
+func (r *relay) admit() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !r.closed {
+		r.waiting++
+		r.busy.Add(1)
+	}
+	return !r.closed
+}
+
+// leave is for a host that will not fetch, or has done so.
+func (r *relay) leave() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.waiting--
+	r.busy.Done()
+}
+
+// settle ends the waiting. Only the first call counts.
+func (r *relay) settle(from *offer) {
+	r.once.Do(func() {
+		r.offer = from
+		close(r.settled)
+	})
+}
+
+func (r *relay) isSettled() bool {
+	select {
+	case <-r.settled:
+		return true
+	default:
+		return false
+	}
+}
+
+// stillFor returns how long no upload has made progress.
+func (r *relay) stillFor() time.Duration {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return time.Since(r.moved)
+}
+
+// claim reports whether the caller is to upload. That is so if nobody does, or if the uploads have
+// made no progress since stuckSince. Of the hosts that ask together, one gets the turn.
+func (r *relay) claim(stuckSince time.Time) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.isSettled() || r.uploads > 0 && r.moved.After(stuckSince) {
+		return false
+	}
+	r.uploads++
+	r.moved = time.Now()
+	return true
+}
+
+// await waits until the relay is settled or ctx ends, and returns "". Or it returns why the host is to
+// upload. ping must return once the host has answered, with an error if it never will.
+func (r *relay) await(ctx context.Context, ping func() error) (why string) {
+	if r.claim(time.Time{}) {
+		return "no other host is getting it"
+	}
+	for r.sleep(ctx, fastUpload) {
+		if r.claim(time.Time{}) {
+			return "the upload that it waited for has failed"
+		}
+		if r.stillFor() < relayPatience {
+			continue
+		}
+		// If the launcher's own link is down, another upload would not help, and this host cannot answer
+		// either. After an outage, TCP may take as long again to resume the upload.
+		asked := time.Now()
+		if ping() != nil || !r.sleep(ctx, relayPatience+time.Since(asked)) {
+			break
+		}
+		if still := r.stillFor(); r.claim(asked) {
+			return fmt.Sprintf("the upload that it waited for has stood still for %v", still.Round(time.Second))
+		}
+	}
+	return ""
+}
+
+// sleep reports whether there is still something to wait for after that time.
+func (r *relay) sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-r.settled:
+	case <-ctx.Done():
+	case <-time.After(d):
+		return true
+	}
+	return false
+}
+
+// watch returns the function by which an upload of size bytes reports its progress.
+func (r *relay) watch(size int64) func(sent int64, unseen time.Duration) {
+	var began time.Time
+	return func(sent int64, unseen time.Duration) {
+		if began.IsZero() {
+			began = time.Now()
+		}
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		if until := time.Now().Add(unseen); until.After(r.moved) {
+			r.moved = until
+		}
+		if sent >= size/2 && time.Since(began) < fastUpload {
+			r.settle(nil)
+		}
+	}
+}
+
+// arrived notes that an upload is complete, and returns how many hosts wait for it.
+func (r *relay) arrived() int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.isSettled() {
+		return 0 // The relay of a fast link stays open, so that later hosts do not wait either.
+	}
+	r.closed = true
+	return r.waiting
+}
+
+// release ends the turn that claim gave.
+func (r *relay) release() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.uploads--
 }
 
 // relayCopy puts a verified copy at path, from the launcher or from another host.
 func (in *installer) relayCopy(ctx context.Context, sh *shell, want content, path string) error {
-	r, leads := in.join()
-	if leads {
-		return in.lead(ctx, r, sh, want, path)
+	r := in.join()
+	sh.watchdog.pause()
+	why := r.await(ctx, func() error {
+		sh.watchdog.restart()
+		defer sh.watchdog.pause()
+		_, err := sh.run("true")
+		return err
+	})
+	sh.watchdog.restart()
+	if why != "" {
+		r.leave()
+		defer r.release()
+		in.log.Debug().Msgf("%s gets gorun from the launcher: %s", sh.route.Address, why)
+		return r.lead(ctx, sh, want, path)
 	}
-	from := r.await(ctx)
-	if from == nil {
-		r.busy.Done()
-		return uploadCopy(sh, want, want.reader(), path)
-	}
-	err := from.fetch(sh, want.size, path)
-	r.busy.Done()
-	if err == nil && verify(sh, want, path) {
-		return nil
-	} else if err == nil {
-		err = errDamaged
-	}
-	in.log.Debug().Msgf("%s cannot fetch gorun from %s, so the launcher sends it: %v", sh.route.Address, from.address, err)
-	return uploadCopy(sh, want, want.reader(), path)
-}
-
-// lead uploads the copy, and then has the host serve it until the followers have it.
-func (in *installer) lead(ctx context.Context, r *relay, sh *shell, want content, path string) error {
-	defer r.settle()
-	err := uploadCopy(sh, want, &watchedUpload{relay: r, from: want.reader(), untilHalf: want.size / 2}, path)
-	if r.fast.Load() {
-		return err // The relay stays in place, so that later hosts do not wait either.
-	}
-	in.mu.Lock()
-	in.relay = nil
-	in.mu.Unlock()
-	if err != nil || r.followers == 0 {
+	if err := cmp.Or(sh.lost, context.Cause(ctx)); err != nil {
+		r.leave()
 		return err
 	}
+	if r.offer == nil {
+		r.leave()
+		in.log.Debug().Msgf("%s gets gorun from the launcher: the link is fast, or no host can pass it on", sh.route.Address)
+		return uploadCopy(sh, want, path, nil)
+	}
+	in.log.Debug().Msgf("%s fetches gorun from %s", sh.route.Address, r.offer.address)
+	err := r.offer.fetch(sh, want.size, path)
+	r.leave()
+	if err == nil && verify(sh, want, path) {
+		return nil
+	}
+	in.log.Debug().Msgf("%s cannot fetch gorun from %s, so the launcher sends it: %v", sh.route.Address, r.offer.address, cmp.Or(err, errDamaged))
+	return uploadCopy(sh, want, path, nil)
+}
+
+// lead uploads the copy, and then has the host serve it until those who wait have it.
+func (r *relay) lead(ctx context.Context, sh *shell, want content, path string) error {
+	began := time.Now()
+	if err := uploadCopy(sh, want, path, r.watch(want.size)); err != nil {
+		return err
+	}
+	followers := r.arrived()
+	if followers == 0 {
+		return nil
+	}
 	// A fetch is not worth more time than the uploads that it saves.
-	allowed := min(time.Since(r.began)*time.Duration(r.followers), extendTimeout(ctx)/3)
+	allowed := time.Since(began) * time.Duration(followers)
 	lifetime := allowed + relayPatience
 	sh.send(quotef("{ %s %s %s; echo; } 2>/dev/null; ", path, RelayRole, lifetime.String()) + reportStatus + "\n")
-	line, _ := sh.readUntil("\n") // The last read meets the same error.
-	r.offer = parseOffer(line, allowed)
-	r.settle()
+	line, err := sh.readUntil("\n")
+	if err != nil {
+		sh.lost = err
+		return err
+	}
+	r.settle(parseOffer(line, allowed))
 	serving, stop := context.WithTimeout(ctx, lifetime)
 	defer stop()
 	go func() {
 		r.busy.Wait()
 		stop()
 	}()
+	sh.watchdog.pause()
 	<-serving.Done()
+	sh.watchdog.restart()
 	// An empty line ends the server, and means nothing to the shell if that has ended already.
 	sh.send("\n")
 	_, _ = sh.result()
 	return sh.lost
-}
-
-// watchedUpload tells a relay how its upload is going.
-type watchedUpload struct {
-	*relay
-	from      io.Reader
-	untilHalf int64
-	firstRead time.Time
-}
-
-func (u *watchedUpload) Read(p []byte) (int, error) {
-	if u.firstRead.IsZero() {
-		u.firstRead = time.Now()
-	}
-	u.moved.Store(int64(time.Since(u.began)))
-	if u.untilHalf <= 0 && time.Since(u.firstRead) < fastUpload {
-		u.fast.Store(true)
-		u.settle()
-	}
-	n, err := u.from.Read(p)
-	u.untilHalf -= int64(n)
-	return n, err
-}
-
-// await returns the first host's offer, or nil if there is none worth waiting for.
-func (r *relay) await(ctx context.Context) *offer {
-	for {
-		select {
-		case <-r.settled:
-			return r.offer
-		case <-ctx.Done():
-			return nil
-		case <-time.After(2 * fastUpload):
-		}
-		// The patience grows with the upload, whose last megabytes drain from SSH's window unseen.
-		spent, moved := time.Since(r.began), time.Duration(r.moved.Load())
-		if spent > extendTimeout(ctx)*2/3 || spent-moved > relayPatience+moved/4 {
-			return nil
-		}
-	}
 }
 
 // parseOffer returns nil unless line is what ServeCopy prints.
@@ -190,6 +296,15 @@ func (o *offer) fetch(sh *shell, size int64, path string) error {
 	least := 1 + int64(float64(size)*fetchTick.Seconds()/o.allowed.Seconds())
 	command := Quote([]string{"bash", "--norc", "-p", "-c", fetchScript, "gorun", o.address.Addr().String(),
 		fmt.Sprint(o.address.Port()), fmt.Sprint(size), path, fmt.Sprint(fetchTick.Seconds()), fmt.Sprint(least)})
-	_, err := sh.run(command + " <<'end'\n" + o.secret + "\nend")
+	sh.begin(command + " <<'end'\n" + o.secret + "\nend")
+	for {
+		next, _ := sh.out.Peek(len(fetchMoved)) // The last read meets the same error.
+		if string(next) != fetchMoved {
+			break
+		}
+		_, _ = sh.out.Discard(len(fetchMoved))
+		sh.watchdog.restart()
+	}
+	_, err := sh.result()
 	return err
 }

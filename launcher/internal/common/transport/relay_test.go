@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -59,42 +60,94 @@ func TestAnOfferHoldsOnlyAnAddressAndASecret(t *testing.T) {
 	}
 }
 
-func TestWaitingInVainLeavesTheWholeTimeoutForAnUpload(t *testing.T) {
+func TestTheTimeoutMeasuresSilence(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		began, cause := time.Now(), errors.New("late")
+		cause := errors.New("late")
 		ctx, cancel := WithTimeout(context.Background(), time.Minute, cause)
 		defer cancel()
-		// This upload always makes progress, and never ends.
-		r := &relay{began: began}
-		r.moved.Store(int64(time.Hour))
-		r.await(ctx)
-		gaveUp := time.Now()
+		w := watchdogOf(ctx)
+		w.pause()
+		time.Sleep(time.Hour)
+		w.allow(time.Hour)
+		time.Sleep(time.Hour - time.Second)
+		w.restart()
+		last := time.Now()
 		<-ctx.Done()
-		if time.Since(gaveUp) < time.Minute || time.Since(began) != 2*time.Minute || !errors.Is(context.Cause(ctx), cause) {
-			t.Errorf("the wait took %v, and %v came after %v", gaveUp.Sub(began), context.Cause(ctx), time.Since(began))
+		if time.Since(last) != time.Minute || !errors.Is(context.Cause(ctx), cause) {
+			t.Errorf("%v came after %v of silence", context.Cause(ctx), time.Since(last))
+		}
+	})
+}
+
+// waitingHosts returns a relay with one upload and eight hosts that wait, and the count of further uploads.
+func waitingHosts(ping func() error) (*relay, *atomic.Int32) {
+	in, uploads := new(installer), new(atomic.Int32)
+	r := in.join()
+	r.await(context.Background(), ping)
+	for range 8 {
+		go func() {
+			if in.join().await(context.Background(), ping) != "" {
+				uploads.Add(1)
+			}
+		}()
+	}
+	synctest.Wait()
+	return r, uploads
+}
+
+func TestOneHostTakesOverFromAnUploadThatFailsOrStandsStill(t *testing.T) {
+	for _, fails := range []bool{true, false} {
+		synctest.Test(t, func(t *testing.T) {
+			r, uploads := waitingHosts(func() error { return nil })
+			defer r.settle(nil)
+			if fails {
+				r.release()
+			}
+			for uploads.Load() == 0 {
+				time.Sleep(time.Second)
+			}
+			watch := r.watch(1000)
+			for sent := range int64(100) {
+				watch(sent, 0)
+				time.Sleep(time.Second)
+			}
+			watch(1000, time.Minute)
+			time.Sleep(time.Minute)
+			if uploads.Load() != 1 {
+				t.Errorf("%d hosts took over, want 1", uploads.Load())
+			}
+		})
+	}
+}
+
+func TestNobodyTakesOverBecauseTheLaunchersLinkIsDown(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const outage = 10 * time.Second
+		restored := time.Now().Add(outage)
+		r, uploads := waitingHosts(func() error { time.Sleep(time.Until(restored)); return nil })
+		defer r.settle(nil)
+		time.Sleep(outage * 3 / 2) // TCP resumes late.
+		r.watch(1000)(1, time.Minute)
+		time.Sleep(time.Minute)
+		if uploads.Load() != 0 {
+			t.Errorf("%d hosts took over", uploads.Load())
 		}
 	})
 }
 
 func TestNobodyWaitsForAFastUpload(t *testing.T) {
 	const pieces = 20
-	for pause, want := range map[time.Duration]time.Duration{time.Millisecond: pieces / 2 * time.Millisecond, time.Second: pieces * time.Second} {
+	for pause, want := range map[time.Duration]bool{time.Millisecond: true, time.Second: false} {
 		synctest.Test(t, func(t *testing.T) {
-			in := new(installer)
-			r, _ := in.join()
-			go func() {
-				defer r.settle()
-				upload := &watchedUpload{relay: r, from: strings.NewReader(strings.Repeat("x", pieces)), untilHalf: pieces / 2}
-				for range pieces {
-					_, _ = upload.Read(make([]byte, 1))
-					time.Sleep(pause)
-				}
-			}()
-			r.await(context.Background())
-			if waited := time.Since(r.began); waited != want {
-				t.Errorf("with %v for each piece, a host waited %v, want %v", pause, waited, want)
+			r := new(installer).join()
+			watch := r.watch(pieces)
+			for sent := range int64(pieces/2 + 1) {
+				watch(sent, 0)
+				time.Sleep(pause)
 			}
-			time.Sleep(pieces * pause) // The upload must end before the test does.
+			if r.isSettled() != want {
+				t.Errorf("with %v for each piece, the waiting is over: %v, want %v", pause, !want, want)
+			}
 		})
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"time"
 )
 
 const (
@@ -20,13 +21,20 @@ type shell struct {
 	lost error
 	// said is the output that came before the stream failed.
 	said string
+	// watchdog is restarted by each answer, and by each piece of a file that passes.
+	watchdog *watchdog
 }
 
 // run returns a script's output, stderr included. If the script fails, the
 // error is the reason that the last tool gave, such as "Read-only file system".
 func (sh *shell) run(script string) (string, error) {
-	sh.send("{ " + script + "\n} 2>&1; " + reportStatus + "\n")
+	sh.begin(script)
 	return sh.result()
+}
+
+// begin starts a script, whose result the caller must read.
+func (sh *shell) begin(script string) {
+	sh.send("{ " + script + "\n} 2>&1; " + reportStatus + "\n")
 }
 
 // runf is run with each %s replaced by a quoted argument.
@@ -58,6 +66,7 @@ func (sh *shell) result() (string, error) {
 		sh.said, sh.lost = text, err
 		return "", err
 	}
+	sh.watchdog.restart()
 	end := strings.LastIndexByte(text, '\n')
 	output := strings.TrimSpace(text[:max(0, end)])
 	if text[end+1:] == "0" {
@@ -73,16 +82,30 @@ func (sh *shell) result() (string, error) {
 // upload writes size bytes to a file. They share the stream with the commands,
 // so the shell must never read one: a full disk still drains them all, and
 // anything but the closing word after them ends the shell.
-func (sh *shell) upload(path string, content io.Reader, size int64) error {
+//
+// watch, unless it is nil, is told after each piece how much has been sent, and
+// for how long the upload may now go on without a sign.
+func (sh *shell) upload(path string, from content, watch func(sent int64, unseen time.Duration)) error {
 	sh.send(fmt.Sprintf(`{ %[1]s
 { head -c %[2]d | { cat >%[3]s || { cat >/dev/null; false; }; }; } 2>&1; %[1]s
 read -r gorun_word && [ "$gorun_word" = sent ] || exit; }
-`, reportStatus, size, Quote([]string{path})))
+`, reportStatus, from.size, Quote([]string{path})))
 	_, _ = sh.result() // only now has the shell read all of the script
-	if sh.lost == nil {
-		if _, err := io.CopyN(sh, content, size); err != nil {
-			sh.lost = err
+	began, sent := time.Now(), int64(0)
+	progress := onWrite(func(n int) {
+		sent += int64(n)
+		var unseen time.Duration
+		if sent == from.size {
+			// The last megabytes are still in SSH's window, which holds about a tenth of the agent.
+			unseen = time.Since(began) / 4
 		}
+		sh.watchdog.allow(unseen)
+		if watch != nil {
+			watch(sent, unseen)
+		}
+	})
+	if sh.lost == nil {
+		_, sh.lost = io.CopyN(io.MultiWriter(sh, progress), from.reader(), from.size)
 	}
 	_, err := sh.result()
 	sh.send("sent\n")
@@ -94,7 +117,15 @@ func (sh *shell) download(path string, w io.Writer, size int64) error {
 	// The padding makes up for a file that is short or unreadable.
 	sh.send(fmt.Sprintf("cat %s /dev/zero 2>/dev/null | head -c %d\n", Quote([]string{path}), size))
 	if sh.lost == nil {
-		_, sh.lost = io.CopyN(w, sh, size)
+		_, sh.lost = io.CopyN(io.MultiWriter(w, onWrite(func(int) { sh.watchdog.restart() })), sh, size)
 	}
 	return sh.lost
+}
+
+// onWrite is a writer that only reports the size of each write.
+type onWrite func(n int)
+
+func (f onWrite) Write(p []byte) (int, error) {
+	f(len(p))
+	return len(p), nil
 }

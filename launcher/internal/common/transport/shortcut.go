@@ -84,5 +84,7 @@ func (sh *shell) foundAgent() string {
 	if sh.lost != nil {
 		return ""
 	}
-	return strings.TrimSpace(strings.TrimPrefix(sh.said, agentFound))
+	path := strings.TrimSpace(strings.TrimPrefix(sh.said, agentFound))
+	sh.said = ""
+	return path
 }

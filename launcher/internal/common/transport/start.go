@@ -32,7 +32,7 @@ func (l *login) startAgent(ctx context.Context, s *stream, waiting func(string))
 			path, err = l.installer.provide(ctx, sh, waiting)
 		}
 		if sh.lost != nil || ctx.Err() != nil {
-			return fail(findingAgent, s.abandon(ctx, sh.said, sh.lost), "try again; a slow network may need a longer --start-timeout")
+			return fail(findingAgent, s.abandon(ctx, sh.said, sh.lost), remedyLost)
 		} else if err != nil {
 			return fail(findingAgent, err, remedyAgent)
 		}
