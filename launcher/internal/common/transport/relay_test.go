@@ -151,3 +151,34 @@ func TestNobodyWaitsForAFastUpload(t *testing.T) {
 		})
 	}
 }
+
+func TestAFetchMayOutlastTheTimeoutWhileItMoves(t *testing.T) {
+	if _, err := exec.LookPath("bash"); err != nil {
+		t.Skip("needs bash")
+	}
+	const timeout, pause, pieces, piece = 4 * fetchTick, fetchTick / 10, 50, 64 << 10
+	s := newSite(t, logIn)
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	s.check(err)
+	defer func() { _ = listener.Close() }()
+	go func() {
+		conn, err := listener.Accept()
+		if err != nil {
+			return
+		}
+		defer func() { _ = conn.Close() }()
+		_, _ = bufio.NewReader(conn).ReadString('\n')
+		for range pieces {
+			_, _ = conn.Write(make([]byte, piece))
+			time.Sleep(pause)
+		}
+	}()
+	host, err := startProcess(Route{}, "", []string{"/bin/sh"}, []string{"PATH=" + os.Getenv("PATH")})
+	s.check(err)
+	defer host.close()
+	ctx, cancel := WithTimeout(context.Background(), timeout, errNoAnswer)
+	defer cancel()
+	from := parseOffer(listener.Addr().String()+" "+strings.Repeat("A", 26), time.Hour)
+	s.check(from.fetch(&shell{stream: host, watchdog: watchdogOf(ctx)}, pieces*piece, s.path("copy")))
+	s.check(context.Cause(ctx))
+}
