@@ -17,12 +17,6 @@ import (
 	"github.com/gorun/gorun/launcher/internal/common/proctree"
 )
 
-// guardedScript runs the user's command, which is shell text as it is for
-// horovodrun. Its process group is killed when descriptor 3 closes, which it
-// does however gorun ends.
-const guardedScript = `{ read -r _ <&3; kill -9 0; } >/dev/null 2>&1 &
-/bin/sh -c "$1" 3<&-`
-
 // maxDiscovery bounds each stream of the script's output.
 const maxDiscovery = 16 << 20
 
