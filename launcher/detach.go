@@ -121,9 +121,6 @@ func (d *detaching) keep(failed control.FailedStart) {
 	failed.Details.Snapshots = d.sent
 	if r := d.Record; r != nil {
 		failed.Job.ID, failed.Details.Snapshots = r.ID, slices.Concat(r.Details.Snapshots, d.sent)
-		if store, err := record.Locate(d.options.Environ); err == nil {
-			store.Remove(r.Job) // That is the copy of the withdrawn record.
-		}
 	}
 	if len(failed.Details.Snapshots) > 0 {
 		failed.Login = d.login
@@ -280,7 +277,8 @@ func (h *handover) run(ctx context.Context, console Console) int {
 }
 
 // report sends news of the job's start over the link, and returns a function to call at its end. A start
-// that fails before the user's eyes is recorded by Detach, on their machine.
+// that fails before the user's eyes is recorded by Detach, on their machine. That record replaces the
+// launcher's in one step, so that the job's name never leads to an earlier job.
 func (h *handover) report(j *job.Job, server *control.Server) func(*outcome.Attempt) {
 	start := detach.NewStart(h.link, server.Look, server.Record)
 	told := j.Bus.Subscribe(start.Reader())
@@ -289,7 +287,6 @@ func (h *handover) report(j *job.Job, server *control.Server) func(*outcome.Atte
 		<-told
 		switch r := server.Record(); {
 		case !start.Began && h.link.Heard():
-			r.Store.Remove(r.Job)
 			h.link.Withdraw(r)
 		case !start.Done:
 			log := NewLog(h.link, false)

@@ -100,3 +100,22 @@ func TestADetachedStartThatFailsIsRemovedWithItsSnapshots(t *testing.T) {
 		jobOn(c.Head, "list").Want(0).WantNo("held", "failed")
 	}
 }
+
+// While it had none, "gorun job wait NAME" would answer for an earlier job of that name.
+func TestAStartThatFailsIsNeverWithoutARecord(t *testing.T) {
+	c := syncCluster(t, cluster.Config{Hosts: []string{"a", "b"}})
+	for _, mode := range []string{"--coordinator=a", "--detach"} {
+		start := startHeldInSetup(c, mode)
+		watch := c.Head.Start(cluster.Cmd{Args: []string{"sh", "-c", `cd .local/state/gorun/jobs; id=$(ls | head -1); id=${id%%.*}; echo watching
+until [ -e ~/over ]; do [ -e "$id.copy" ] || [ -e "$id.json" ] || exit 1; done; rm ~/over`}})
+		watch.Await("watching")
+		start.Signal(syscall.SIGINT)
+		start.Wait().Want(killedBy(syscall.SIGINT))
+		c.Head.Sh("touch over")
+		watch.Wait().Want(0)
+		c.AssertClean()
+		jobOn(c.Head, "wait", "held").Want(killedBy(syscall.SIGINT))
+		jobOn(c.Head, "remove", "held").Want(0)
+		wantEqual(t, "what is kept", c.Head.Sh("ls .local/state/gorun/jobs | grep -E 'json|copy|log' || true"), "")
+	}
+}

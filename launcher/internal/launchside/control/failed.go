@@ -31,7 +31,7 @@ type FailedStart struct {
 	History bool
 }
 
-// Save does nothing if the job has a record already. A home that hangs is given up, in
+// Save replaces a record that has the job's id, and does nothing if the job has another. A home that hangs is given up, in
 // silence: the user has been told of a worse failure than this one can be.
 func (f FailedStart) Save() {
 	kept := f.Job.Detached || f.History && !record.HistoryOff(f.Environ)
@@ -67,7 +67,9 @@ func (f FailedStart) save(store record.Store) {
 	if r.Detached {
 		self := lineage.Self()
 		records, _ := store.List(func(error) {})
-		if slices.ContainsFunc(records, func(r record.Record) bool { return len(r.Origin.Processes) > 0 && r.Origin.Processes[0] == self }) {
+		if slices.ContainsFunc(records, func(other record.Record) bool {
+			return other.ID != r.ID && len(other.Origin.Processes) > 0 && other.Origin.Processes[0] == self
+		}) {
 			return
 		}
 	}
@@ -81,6 +83,7 @@ func (f FailedStart) save(store record.Store) {
 	r.Message = shorten(f.Why, longestText)
 	r.Details.Summary, r.Details.Console = r.Message, consoleFile()
 	store.Number(&r)
+	store.Log(r.ID).Remove()
 	if log, err := store.Log(r.ID).Create(); err == nil {
 		log.Put(record.Chunk{Stderr: true, Data: []byte(shorten(string(f.Messages), record.EndingBytes)), Stamp: &record.Stamp{Time: r.Started.UnixMilli()}})
 		_ = log.Close() // The record matters more than its log.
@@ -90,5 +93,6 @@ func (f FailedStart) save(store record.Store) {
 		store.Remove(r.Job)
 		supersede(store, r)
 	}
+	store.RemoveCopy(r.ID)
 	store.PruneIfDue()
 }

@@ -46,7 +46,7 @@ var _ = wire.Register(news{}, stop{})
 type news struct {
 	// Text is for stderr.
 	Text []byte
-	// Recorded is sent as soon as the job has a record, and Withdrawn if the launcher has deleted that again.
+	// Recorded is sent as soon as the job has a record, and Withdrawn if the other side is to replace it.
 	Recorded, Withdrawn *record.Record
 	// Started is sent once every rank has started.
 	Started *record.Record
@@ -168,8 +168,7 @@ func (l *Link) sendHeartbeats() {
 	}
 }
 
-// Withdraw says that the launcher has deleted the record of a start that failed, and leaves it to the
-// other side to keep one.
+// Withdraw leaves it to the other side to write the last record of a start that failed.
 func (l *Link) Withdraw(r record.Record) { l.conn.Send(news{Withdrawn: &r}) }
 
 func (l *Link) answer(call uint32, request snapshot.Request) {

@@ -84,7 +84,7 @@ type Watch struct {
 
 // A Result is what is known of a start.
 type Result struct {
-	// Record is the last that the launcher sent, if any. Withdrawn says that it has deleted its own.
+	// Record is the last that the launcher sent, if any. Withdrawn says that the caller is to replace it.
 	Record    *record.Record
 	Withdrawn bool
 	// Started says that every rank has started. If not, the job has ended with Status.

@@ -291,6 +291,9 @@ func (s Store) loadAll(ids []string) ([]Record, []error) {
 // Remove deletes what it can of a job's files.
 func (s Store) Remove(job Job) { _ = s.Delete(job.ID) }
 
+// RemoveCopy deletes the copy of a coordinator's record, once this machine has written its own.
+func (s Store) RemoveCopy(id string) { _ = os.Remove(s.path(id + copySuffix)) }
+
 // Delete deletes a job's files. The record goes last, so that a failure leaves it listed.
 func (s Store) Delete(id string) error {
 	for _, suffix := range []string{logSuffix, copySuffix, ownSuffix} {
