@@ -18,8 +18,8 @@ request() {
 
 case $1 in
 timed) # Whichever rank takes the order fails.
-	echo "started $GORUN_RESTART_COUNT $EPOCHREALTIME"
 	trap 'echo "exited $GORUN_RESTART_COUNT $EPOCHREALTIME"' EXIT
+	echo "started $GORUN_RESTART_COUNT $EPOCHREALTIME"
 	read -r -N 1 -u 9
 	exit 1
 	;;
